@@ -1,0 +1,26 @@
+"""Neural architecture search and hyperparameter sweeps with Lamarckian inheritance."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from evolve.errors import EvolveError, RunError, UsageError
+from evolve.plugins import load_reference
+
+if TYPE_CHECKING:
+    from evolve.api import load, search
+
+__version__ = "0.1.0"
+__all__ = ["EvolveError", "RunError", "UsageError", "load", "search"]
+
+# Resolved on first use, so that `import evolve` and `evolve --help` stay instant.
+_LAZY = {
+    "load": "evolve.api:load",
+    "search": "evolve.api:search",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY:
+        return load_reference(_LAZY[name])
+    raise AttributeError(f"module 'evolve' has no attribute {name!r}")

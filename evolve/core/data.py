@@ -1,0 +1,23 @@
+"""What a space must know of a data set, without loading it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DataInfo:
+    """A data set's shape and identity. The defaults are CIFAR-10's shape."""
+
+    name: str = ""
+    channels: int = 3
+    height: int = 32
+    width: int = 32
+    classes: tuple[str, ...] = tuple("0123456789")
+    train_size: int = 0
+    valid_size: int = 0
+    mean: tuple[float, ...] = ()
+    """Per channel, of the training split's stored values. Inputs are standardised with it."""
+    std: tuple[float, ...] = ()
+    fingerprint: str = ""
+    """A hash of the training data. A run resumes only on data with the same one."""

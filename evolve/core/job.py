@@ -1,0 +1,166 @@
+"""What goes to a trainer and what comes back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from evolve.core.genes import Genome
+
+if TYPE_CHECKING:
+    from evolve.core.data import DataInfo
+    from evolve.core.space import Space
+    from evolve.settings import Settings
+
+FinalState = Literal["complete", "pruned", "failed"]
+StartMode = Literal["inherit", "continue"]
+
+
+@dataclass(frozen=True)
+class Blob:
+    """An immutable file in the blob store."""
+
+    name: str
+    sha256: str
+    size: int
+
+
+class BlobError(Exception):
+    """A blob is lost, corrupt or out of reach. Its content is never handed out."""
+
+
+class Preempted(BaseException):
+    """Ends an attempt without failing its trial. The next starts from the last checkpoint."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """A donor's genome and blobs, to `inherit` (weights only) or `continue` (optimiser too)."""
+
+    trial: int
+    genome: Genome
+    blobs: Mapping[str, Blob]
+    mode: StartMode = "inherit"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One attempt at one trial."""
+
+    trial: int
+    attempt: int
+    genome: Genome
+    seed: int
+    """The same for every attempt."""
+    start: Start | None = None
+    checkpoint: Blob | None = None
+    """An earlier attempt's last checkpoint. Where it can be read, it replaces `start`."""
+    stoppable: bool = False
+    """Whether each report waits for the controller's verdict."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a trainer may return in place of a plain dict of metrics."""
+
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    epochs: float | None = None
+    """Epochs trained; by default, the number of reports."""
+    inherited: float | None = None
+    """The share of parameters taken from the donor; by default, the space's coverage."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """JSON facts for the record, such as the device and the compile time."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """How an attempt ended. A failure is a result."""
+
+    state: FinalState
+    outcome: Outcome = field(default_factory=Outcome)
+    blobs: Mapping[str, Blob] = field(default_factory=dict)
+    seconds: float = 0.0
+    started_from_donor: bool = False
+    error: str | None = None
+    log: str = ""
+    """The end of a failed attempt's output."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one process of a worker computes."""
+
+    stream: str = "cpu"
+    threads: int = 1
+    rank: int = 0
+    ranks: int = 1
+    sharers: int = 1
+    """How many workers share the device's memory."""
+
+    @property
+    def device(self) -> str:
+        """The torch device's name. A process sees only the devices that it was given."""
+        return {"cpu": "cpu", "gpu": "cuda", "tpu": "xla"}[self.stream]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What every job of a run has in common. A worker gets it once."""
+
+    settings: Settings
+    space: Space
+    data: DataInfo | None
+
+
+class Context(Protocol):
+    """A trainer's view of the run during one job."""
+
+    @property
+    def workload(self) -> Workload:
+        """The run's settings, space and data."""
+
+    @property
+    def placement(self) -> Placement:
+        """This process's stream, threads and rank."""
+
+    @property
+    def device(self) -> str:
+        """The torch device to train on: `cpu`, `cuda` or `xla`."""
+
+    @property
+    def should_stop(self) -> bool:
+        """Whether to return now. The trial is then recorded as pruned. Cheap to ask."""
+
+    @property
+    def checkpoint_due(self) -> bool:
+        """Whether to call `save_checkpoint` now: it is time, or the worker is being preempted."""
+
+    def report(self, metrics: Mapping[str, float]) -> bool:
+        """Add a point to the trial's curves, and return `should_stop`."""
+
+    def save_blob(self, name: str, content: bytes) -> None:
+        """Store a file with the result. Children get it in `job.start.blobs[name]`."""
+
+    def load_blob(self, blob: Blob) -> bytes:
+        """A blob's verified content. Raises BlobError, which the trial's record notes."""
+
+    def save_checkpoint(self, content: bytes) -> None:
+        """Store what a later attempt gets as `job.checkpoint`.
+
+        Raises Preempted afterwards if the worker has been told to leave.
+        """
+
+    def recycle(self) -> None:
+        """Have this worker replaced by a fresh process after the job."""
+
+
+class Trainer(Protocol):
+    """Evaluates genomes. One instance serves all of a worker's jobs, so it can keep data loaded.
+
+    It may also define `prepare(workload, placement)`, which is called once before any job; a
+    UsageError raised there stops the run. A plain function `train(job, context)` is a trainer too.
+    """
+
+    def train(self, job: Job, context: Context) -> Outcome | Mapping[str, float] | None:
+        """Run one job. Metrics returned here override the last ones reported."""

@@ -1,0 +1,100 @@
+"""The problem that a strategy works on: a space, the settings searched beside it, and limits."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from evolve.core.genes import Genome, check_declarations, count_genomes, every_genome
+from evolve.core.objectives import Objective
+from evolve.core.space import Space
+from evolve.errors import UsageError, unknown
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+
+class Problem:
+    """Joins a space's genes with those that the settings declare, such as `train.lr`."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.settings = settings = space.settings
+        self._added = settings.declared_genes()
+        self.genes = (*space.genes, *self._added)
+        check_declarations(self.genes)
+        self.objectives = tuple(map(Objective.parse, settings.objectives or space.objectives))
+        self.limits = settings.limits()
+        """The highest value allowed for each limited cost."""
+
+    def key(self, genome: Genome) -> str:
+        """A hash that is equal for genomes that mean the same experiment."""
+        added = {gene.name: genome[gene.name] for gene in self._added if gene.name in genome}
+        text = json.dumps([self.space.canonical(genome), added], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+    def cost(self, genome: Genome) -> Mapping[str, float]:
+        """The metrics known without training."""
+        return self.space.cost(genome)
+
+    def excess(self, genome: Genome) -> float:
+        """How far a genome is over the limits: 0 within them, infinite if it is not valid."""
+        if not self.space.valid(genome):
+            return math.inf
+        if not self.limits:
+            return 0.0
+        cost = self.cost(genome)
+        return sum(max(0.0, cost[name] / limit - 1) for name, limit in self.limits.items())
+
+    def admits(self, genome: Genome) -> bool:
+        """Whether the genome is valid and within the limits."""
+        return self.excess(genome) == 0
+
+    def sample(self, rng: Generator) -> Genome:
+        """A random genome, admitted or not."""
+        return self.fill(self.space.sample(rng), rng)
+
+    def fill(self, partial: Mapping[str, object], rng: Generator) -> Genome:
+        """The genome that has these values, and random ones for the active genes they lack."""
+        genome: Genome = {}
+        for gene in self.genes:
+            if gene.when is None or gene.active(genome):
+                known = gene.name in partial
+                genome[gene.name] = partial[gene.name] if known else gene.from_unit(rng.random())
+        return genome
+
+    def size(self) -> float:
+        """An upper bound on the number of genomes."""
+        return self.space.size() * count_genomes(self._added)
+
+    def genomes(self) -> Iterator[Genome]:
+        """Every genome of a finite problem, lazily, admitted or not."""
+        for genome in self.space.genomes():
+            yield from every_genome(self._added, genome)
+
+    def parse(self, text: str) -> Genome:
+        """Read a genome as a user writes it: a JSON object, or one of the space's short forms."""
+        if not text.lstrip().startswith("{"):
+            return self.checked(self.space.parse(text.strip()))
+        try:
+            return self.checked(json.loads(text))
+        except json.JSONDecodeError as error:
+            raise UsageError(f"The genome {text[:60]!r} is not valid JSON: {error}.") from None
+
+    def checked(self, genome: Genome) -> Genome:
+        """The genome itself, if it sets all of the space's genes and every value is allowed."""
+        genes = {gene.name: gene for gene in self.genes}
+        for name, value in genome.items():
+            if name not in genes:
+                raise unknown("gene", name, genes)
+            if not genes[name].allows(value):
+                low, high = genes[name].from_unit(0), genes[name].from_unit(1)
+                allowed = f"{low} to {high}" if genes[name].ordered else genes[name].levels
+                raise UsageError(f"The gene {name!r} cannot be {value!r}. It allows {allowed}.")
+        for gene in self.space.genes:
+            if gene.active(genome) and gene.name not in genome:
+                raise UsageError(f"The genome has no value for the gene {gene.name!r}. Add one.")
+        return genome

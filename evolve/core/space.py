@@ -1,0 +1,99 @@
+"""What a search space declares."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from evolve.core.data import DataInfo
+from evolve.core.genes import Gene, Genome, assemble, count_genomes, every_genome
+from evolve.core.transfer import Transfer
+from evolve.errors import unknown
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+    from evolve.settings import Settings
+
+
+class Space:
+    """Declares genes. Everything else has a default.
+
+    Genomes passed to a space may hold more genes than it declared, such as `train.*`.
+    """
+
+    genes: Sequence[Gene] = ()
+    objectives: Sequence[str] = ("valid_acc", "flops")
+    """Used when the settings name none."""
+    metrics: Sequence[str] | None = None
+    """The metrics that the space's own trainer gives, if known, so a typo is caught early."""
+    trainer: ClassVar[str | None] = None
+    """The `module:attribute` of the trainer used when the settings name none."""
+    executor: ClassVar[str] = "local"
+    """The executor used when the settings name none."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def valid(self, genome: Genome) -> bool:
+        """Whether the genome can be evaluated. An invalid one is never proposed."""
+        return True
+
+    def canonical(self, genome: Genome) -> Any:
+        """A JSON value that is equal for exactly those genomes that mean the same thing."""
+        return {gene.name: genome[gene.name] for gene in self.genes if gene.name in genome}
+
+    def cost(self, genome: Genome) -> Mapping[str, float]:
+        """The metrics known without training. Called hundreds of times per proposal."""
+        return {}
+
+    def coverage(self, donor: Genome, child: Genome) -> float:
+        """The share of the child that can start from the donor's blobs; 0 for no inheritance."""
+        return 0.0
+
+    def sample(self, rng: Generator) -> Genome:
+        """A random genome of the space's own genes, valid or not."""
+        return assemble(self.genes, lambda gene: gene.from_unit(rng.random()))
+
+    def size(self) -> float:
+        """An upper bound on how many genomes `genomes` yields."""
+        return count_genomes(self.genes)
+
+    def genomes(self) -> Iterator[Genome]:
+        """Every genome of a finite space, lazily."""
+        return every_genome(self.genes)
+
+    def parse(self, text: str) -> Genome:
+        """The genome that a name or other short form stands for."""
+        raise unknown("genome", text, [], "a JSON object with a value for each gene")
+
+    def describe(self, genome: Genome) -> list[dict[str, str]]:
+        """The rows of a table that shows the genome to a person."""
+        return [{"gene": name, "value": str(value)} for name, value in genome.items()]
+
+
+class NeuralSpace(Space, ABC):
+    """A space of image classifiers, which the built-in trainer can train."""
+
+    trainer = "evolve_trainers.trainer:NetworkTrainer"
+    metrics = ("valid_acc", "valid_loss", "train_loss")
+
+    def __init__(self, settings: Settings, data: DataInfo) -> None:
+        super().__init__(settings)
+        self.data = data
+
+    @abstractmethod
+    def build(self, genome: Genome) -> Any:
+        """A `torch.nn.Module` from standardised NCHW images to logits.
+
+        While training it may return `(logits, auxiliary_logits)`. If it has a method
+        `set_progress(share)`, that is told before each epoch how far training has come.
+        """
+
+    @abstractmethod
+    def transfer(self, donor: Genome, child: Genome) -> Transfer:
+        """Which slices of the donor's tensors the child starts from."""
+
+    def coverage(self, donor: Genome, child: Genome) -> float:
+        return self.transfer(donor, child).coverage

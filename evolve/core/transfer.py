@@ -1,0 +1,47 @@
+"""How a child's tensors correspond to its donor's, slice by slice, as plain data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """Along one axis, `length` entries at `source` in the donor go to `target` in the child."""
+
+    target: int
+    source: int
+    length: int
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Fills part of one child tensor from the donor's tensor `source`."""
+
+    source: str
+    axes: tuple[tuple[Span, ...], ...]
+    """The spans of each axis. Every combination of them is copied."""
+
+    @property
+    def size(self) -> int:
+        """How many elements are copied."""
+        return math.prod(sum(span.length for span in axis) for axis in self.axes)
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """The plan for starting a child from a donor.
+
+    An output channel (an index of axis 0) that takes anything from the donor has the rest of its
+    weights zeroed, so that new inputs and kernel taps do not disturb it. Whatever the plan does
+    not touch keeps its fresh values.
+    """
+
+    copies: Mapping[str, Copy] = field(default_factory=dict)
+    """By the child's name in its `state_dict`."""
+    damped: frozenset[str] = frozenset()
+    """The last BN scales of new branches, which start small."""
+    coverage: float = 0.0
+    """The share of the child's parameters that is copied."""

@@ -1,0 +1,58 @@
+"""A trial: one genome, evaluated."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from evolve.core.genes import Genome
+from evolve.core.job import Blob, StartMode
+
+State = Literal["running", "complete", "pruned", "failed"]
+Curves = dict[str, list[float | None]]
+"""Each metric's reported values in order, with None for one that was not finite."""
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """All that is known of a trial. While it runs, `metrics` holds only its cost."""
+
+    id: int
+    genome: Genome
+    key: str
+    state: State = "running"
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    curves: Curves = field(default_factory=dict)
+
+    parents: tuple[int, ...] = ()
+    generation: int = 0
+    donor: int | None = None
+    start_mode: StartMode = "inherit"
+    inherited: float = 0.0
+    prior_epochs: float = 0
+    """Training that the weights had before this trial: the donor's `lineage_epochs`."""
+    epochs: float = 0
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """JSON that the strategy attached to its proposal."""
+
+    attempt: int = 0
+    losses: int = 0
+    """How many attempts ended with a dead worker. Preemption does not count."""
+    checkpoint: Blob | None = None
+
+    seconds: float = 0.0
+    worker: str | None = None
+    finished_at: float = 0.0
+    """The run's running time when the trial finished, in seconds."""
+    order: int = -1
+    """Its place in the order of finishing."""
+    blobs: Mapping[str, Blob] = field(default_factory=dict)
+    details: Mapping[str, Any] = field(default_factory=dict)
+    error: str | None = None
+    log: str = ""
+
+    @property
+    def lineage_epochs(self) -> float:
+        """All the training behind the trial's weights, its own included."""
+        return self.prior_epochs + self.epochs

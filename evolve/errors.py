@@ -1,0 +1,39 @@
+"""The errors that users see, each shown as one message and no traceback."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class EvolveError(Exception):
+    """Base of every error that evolve explains itself."""
+
+    exit_code = 1
+
+
+class RunError(EvolveError):
+    """The run could not go on. What it had finished is kept."""
+
+
+class UsageError(EvolveError):
+    """Bad usage, bad input or a missing device. The message names the cause and the fix."""
+
+    exit_code = 2
+
+
+def unknown(what: str, value: object, allowed: Iterable[str], also: str = "") -> UsageError:
+    """The error for a name that is not among `allowed`, with the nearest one suggested."""
+    names = list(allowed)
+    close = difflib.get_close_matches(str(value), names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    shown = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+    return UsageError(f"Unknown {what} {value!r}.{hint} Choose from: {shown}{also}.")
+
+
+def missing_extra(extra: str, feature: str) -> UsageError:
+    """The error for a feature whose optional dependencies are not installed."""
+    return UsageError(
+        f"{feature} needs the {extra!r} extra, which is not installed. "
+        f'In a clone of evolve, run: pip install ".[{extra}]"'
+    )

@@ -1,0 +1,62 @@
+"""Reaching implementations by `module:attribute`; a built-in name is a short form of one."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+from evolve.errors import UsageError, unknown
+
+SPACES = {
+    "micro": "evolve_spaces.micro:MicroSpace",
+    "table": "evolve_spaces.table:TableSpace",
+}
+STRATEGIES = {
+    "nsga2": "evolve.strategies.nsga2:Nsga2",
+    "aging": "evolve.strategies.aging:Aging",
+    "random": "evolve.strategies.random:Random",
+}
+EXECUTORS = {
+    "local": "evolve.executors.local:LocalExecutor",
+    "inline": "evolve.executors.inline:InlineExecutor",
+}
+
+
+def load_reference(reference: str) -> Any:
+    """Import `module:attribute`."""
+    module, _, attribute = reference.partition(":")
+    return reduce(getattr, attribute.split("."), importlib.import_module(module))
+
+
+def resolve(what: str, name: str, built_in: Mapping[str, str]) -> Any:
+    """The object behind a built-in name, or behind a user's `module:attribute`.
+
+    A user's module may lie in the working folder, which is searched last so that it hides
+    no installed package.
+    """
+    if name in built_in:
+        return load_reference(built_in[name])
+    module, _, attribute = name.partition(":")
+    if any(known.startswith(f"{module}:") for known in built_in) or not all(
+        part.isidentifier() for part in (*module.split("."), *attribute.split("."))
+    ):
+        raise unknown(what, name, built_in, ", or module:attribute for your own")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return load_reference(name)
+    except (ImportError, AttributeError) as error:
+        raise UsageError(
+            f"Cannot load the {what} {name!r}: {error}. Write it as module:attribute, and run "
+            "from the folder that holds the module or put that folder on PYTHONPATH."
+        ) from error
+
+
+def reference_to(thing: Any) -> str:
+    """The `module:attribute` that names a class or function, or the class of an instance."""
+    named = thing if hasattr(thing, "__qualname__") else type(thing)
+    return f"{named.__module__}:{named.__qualname__}"

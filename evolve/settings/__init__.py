@@ -1,0 +1,5 @@
+"""Settings: frozen, typed, and validated before any worker starts."""
+
+from evolve.settings.model import Settings
+
+__all__ = ["Settings"]

@@ -1,0 +1,99 @@
+"""Every setting of a run. Flags, a YAML file and the Python API all fill this one object."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from evolve.core.genes import Gene
+from evolve.errors import UsageError, unknown
+from evolve.settings.genes import GeneSettings
+from evolve.settings.network import SEARCHABLE, NetworkSettings
+from evolve.settings.section import Section
+from evolve.settings.selection import EvolutionSettings
+from evolve.settings.training import DataSettings, TrainSettings
+from evolve.settings.units import Count, Duration, Names
+
+
+def _genome_texts(given: Any) -> Any:
+    items = given if isinstance(given, list | tuple) else [given]
+    return [json.dumps(item) if isinstance(item, dict) else str(item) for item in items]
+
+
+class Settings(Section):
+    """A run's settings. docs/settings.md describes each."""
+
+    preset: Literal["quick", "standard", "nsganet"] = "standard"
+
+    # What to search.
+    space: str = "micro"
+    trainer: str | None = None
+    dataset: str | None = None
+    objectives: Names | None = Field(None, min_length=1, max_length=4)
+    max_flops: Count | None = None
+    max_params: Count | None = None
+    genes: dict[str, GeneSettings] = Field(default_factory=dict)
+    network: NetworkSettings = Field(default_factory=NetworkSettings)
+    data: DataSettings = Field(default_factory=DataSettings)
+
+    # How.
+    strategy: str = "nsga2"
+    trials: int | None = Field(None, ge=1)
+    time: Duration | None = None
+    seed: int = Field(0, ge=0)
+    weight_init: Literal["lamarckian", "xavier", "kaiming"] = "lamarckian"
+    max_weight: float | None = Field(None, gt=0)
+    start_from: Annotated[tuple[str, ...], BeforeValidator(_genome_texts)] = ()
+    evolution: EvolutionSettings = Field(default_factory=EvolutionSettings)
+    train: TrainSettings = Field(default_factory=TrainSettings)
+
+    # Where, and what to do about faults.
+    stream: str = "auto"
+    workers: int | None = Field(None, ge=1, le=4096)
+    cpus_per_trial: int | None = Field(None, ge=1)
+    executor: str | None = None
+    out: str | None = None
+    blobs: str | None = None
+    keep_blobs: Literal["needed", "all"] = "needed"
+    trial_timeout: Duration | None = None
+    retries: int = Field(2, ge=0)
+    give_up_after: int = Field(5, ge=1)
+    recycle_after: int | None = Field(None, ge=1)
+    checkpoint_every: Duration = 300.0
+    grace: Duration = 20.0
+
+    def limits(self) -> dict[str, float]:
+        """The highest value allowed for each limited cost."""
+        limits = {"flops": self.max_flops, "params": self.max_params}
+        return {name: limit for name, limit in limits.items() if limit is not None}
+
+    def declared_genes(self) -> tuple[Gene, ...]:
+        """The settings that the `genes` section searches over."""
+        sections: dict[str, Section] = {
+            **{f"train.{name}": self.train for name in TrainSettings.model_fields},
+            **{f"network.{name}": self.network for name in SEARCHABLE},
+        }
+        genes = []
+        for name, declaration in self.genes.items():
+            if name not in sections:
+                raise unknown("gene", name, sections)
+            try:
+                genes.append(declaration.declare(name, sections[name]))
+            except ValidationError as error:
+                fault = error.errors()[0]
+                raise UsageError(
+                    f"The gene {name} cannot be {fault['input']!r}: {fault['msg']}."
+                ) from None
+        return tuple(genes)
+
+
+CHANGEABLE = frozenset(
+    {
+        *("trials", "time", "stream", "workers", "cpus_per_trial", "executor", "out"),
+        *("keep_blobs", "trial_timeout", "retries", "give_up_after", "recycle_after"),
+        *("checkpoint_every", "grace", "dataset", "data.mirror"),
+    }
+)
+"""What may differ when a run is resumed. The data may move, but its fingerprint must hold."""

@@ -1,0 +1,48 @@
+"""Quantities as people write them: `50M`, `1.5e6`, `8h`, `1h30m`."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+_NUMBER = r"(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)"
+_SCALES = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "b": 1e9, "t": 1e12}
+_SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def parse_count(value: Any) -> Any:
+    """A number from text such as `50M`; anything but text passes through."""
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(rf"{_NUMBER}\s*([kmgbt]?)", value.strip().lower().replace("_", ""))
+    if not match:
+        raise ValueError("write a positive number such as 50M, 1.5e6 or 1500000")
+    return round(float(match[1]) * _SCALES[match[2]], 6)
+
+
+def parse_duration(value: Any) -> Any:
+    """Seconds from text such as `8h`, `1h30m` or `12:00:00`; a bare number is seconds."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower().replace(" ", "")
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", text):
+        return 3600 * int(clock[1]) + 60 * int(clock[2]) + int(clock[3])
+    part = rf"{_NUMBER}(ms|sec|min|s|m|h|d)"
+    if not re.fullmatch(f"(?:{part})+", text):
+        raise ValueError("write a duration such as 90s, 30m, 8h or 1h30m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
+
+
+def _split_commas(value: Any) -> Any:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return value
+
+
+Count = Annotated[float, BeforeValidator(parse_count), Field(gt=0)]
+Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]

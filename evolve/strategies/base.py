@@ -1,0 +1,64 @@
+"""The strategy's seam."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from evolve.core.genes import Genome
+from evolve.core.history import History
+from evolve.core.problem import Problem
+from evolve.strategies.sampling import Sampler
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A genome to try, and where its weights may come from."""
+
+    genome: Genome
+    parents: tuple[int, ...] = ()
+    """The donor is the parent that covers most of the child or, if none is kept, the closest."""
+    borrow: bool = False
+    """Without parents: start from the closest kept trial, and not from scratch."""
+    continues: int | None = None
+    """A trial whose training to continue, optimiser included, in place of inheriting."""
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """JSON to keep in the record, as `Trial.notes`."""
+
+
+class Strategy(ABC):
+    """Proposes genomes.
+
+    A proposal must be a pure function of the problem, the history and `rng`. Caches are welcome,
+    but a fresh instance given the same history has to propose the same genome: that is what makes
+    a resumed run equal an unbroken one.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.sampler = Sampler(problem)
+
+    @abstractmethod
+    def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        """The next trial, whose id will be `len(history)`.
+
+        None means nothing for now. The run ends if no trial is pending either.
+        """
+
+    def donors(self, history: History) -> Collection[int]:
+        """The bounded set of trials whose blobs are worth keeping, beside the front's."""
+        return ()
+
+    def explore(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        """A random unseen genome to train from scratch, or None if the space is used up."""
+        genome = self.sampler.unseen(history.keys, rng)
+        return None if genome is None else Proposal(genome)
+
+
+def proposal_rng(seed: int, trial: int) -> np.random.Generator:
+    """The randomness of one proposal, which depends on nothing that happened before it."""
+    return np.random.default_rng([seed, trial])

@@ -1,0 +1,50 @@
+"""NSGA-II (Deb et al., 2002) in steady state."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from evolve.core.history import History
+from evolve.core.objectives import best_first, losses
+from evolve.core.problem import Problem
+from evolve.core.trial import Trial
+from evolve.strategies.population import PopulationStrategy
+
+
+class Nsga2(PopulationStrategy):
+    """Each finished trial joins the population, and the worst by rank and crowding leaves.
+
+    Inherited scores grow with lineage training, so old lineages would fill the population. The
+    last quarter of its places is therefore contested with youth as one more objective (age-fitness
+    Pareto optimisation; Schmidt and Lipson, 2010), which changes nothing without inheritance.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._members: list[Trial] = []
+        self._read = 0
+
+    def population(self, history: History) -> Sequence[Trial]:
+        """Best first."""
+        for trial in history.complete[self._read :]:
+            self._members = self._survivors([*self._members, trial])
+        self._read = len(history.complete)
+        return self._members
+
+    def _survivors(self, trials: list[Trial]) -> list[Trial]:
+        size = self.evolution.population
+        points = losses(trials, self.problem.objectives)
+        order = best_first(points)
+        ages = np.array([trial.prior_epochs for trial in trials], dtype=np.float64)
+        if len(trials) > size and ages.any():
+            safe = set(order[: size - size // 4])
+            with_age = best_first(np.column_stack([points, ages]))
+            order.remove(next(row for row in reversed(with_age) if row not in safe))
+        return [trials[row] for row in order[:size]]
+
+    def select(self, population: Sequence[Trial], rng: np.random.Generator) -> list[Trial]:
+        tournaments = 2 if rng.random() < self.evolution.crossover else 1
+        winners = rng.integers(len(population), size=(tournaments, 2)).min(axis=1)
+        return [population[place] for place in dict.fromkeys(winners.tolist())]
