@@ -1,0 +1,92 @@
+"""Genomes as Optuna params, and back.
+
+Optuna knows numbers and scalar choices. Any other choice is shown as its JSON text, and a gene
+with a prior of its own as a quantile of that prior.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from evolve.core.genes import Categorical, Gene, Genome, Numeric
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One gene as Optuna sees it."""
+
+    distribution: BaseDistribution
+    to_param: Callable[[Any], Any]
+    to_value: Callable[[Any], Any]
+
+
+def axis_of(gene: Gene, *, ranks: bool = False) -> Axis:
+    """The gene's axis.
+
+    Optuna's choices have no order. With `ranks`, an ordered gene's values are replaced by their
+    positions, which serves a sampler better and a reader worse.
+    """
+    if isinstance(gene, Numeric):
+        if gene.integer:
+            return Axis(IntDistribution(int(gene.low), int(gene.high), log=gene.log), int, int)
+        return Axis(FloatDistribution(gene.low, gene.high, log=gene.log), float, float)
+    if not gene.ordered and not isinstance(gene, Categorical) and gene.levels is not None:
+        gene = Categorical(gene.name, list(gene.levels))
+    if not isinstance(gene, Categorical):
+        return _quantile_axis(gene)
+    if ranks and gene.ordered:
+        return Axis(IntDistribution(0, len(gene.values) - 1), gene.index, gene.values.__getitem__)
+    return _choice_axis(gene)
+
+
+def _quantile_axis(gene: Gene) -> Axis:
+    def to_param(value: Any) -> float:
+        return min(max(float(gene.to_unit(value)), 0.0), 1.0)
+
+    def to_value(unit: float) -> Any:
+        # Samplers like the very ends, where a prior such as the normal is infinite.
+        return gene.from_unit(min(max(unit, 1e-6), 1 - 1e-6))
+
+    return Axis(FloatDistribution(0.0, 1.0), to_param, to_value)
+
+
+def _choice_axis(gene: Categorical) -> Axis:
+    labels = [
+        value if isinstance(value, bool | int | float | str | None) else _text(value)
+        for value in gene.values
+    ]
+    if len(set(labels)) < len(labels):  # Optuna cannot tell `true` from 1
+        labels = [_text(value) for value in gene.values]
+    return Axis(
+        CategoricalDistribution(labels),
+        lambda value: labels[gene.index(value)],
+        lambda label: gene.values[labels.index(label)],
+    )
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def distribution_of(gene: Gene) -> BaseDistribution:
+    """The distribution under which the record holds the gene."""
+    return axis_of(gene).distribution
+
+
+def project(
+    genes: Sequence[Gene], genome: Genome
+) -> tuple[dict[str, Any], dict[str, BaseDistribution]]:
+    """The Optuna params of the genome's active genes, and their distributions."""
+    axes = {gene.name: axis_of(gene) for gene in genes if gene.name in genome}
+    params = {name: axis.to_param(genome[name]) for name, axis in axes.items()}
+    return params, {name: axis.distribution for name, axis in axes.items()}

@@ -1,0 +1,175 @@
+"""The one reader of delimited text: CSV and TSV, plain or gzipped, from any spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import io
+import itertools
+import re
+import statistics
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from evolve.errors import UsageError, unknown
+from evolve.files.text import decode
+
+MAX_BYTES = 256 * 2**20
+"""The largest table, after unpacking."""
+
+# Commas come after tabs and semicolons, since files that use those often hold decimal commas.
+_DELIMITERS = "\t;,|"
+_SAMPLE_ROWS = 200
+_DECLARED_DELIMITER = re.compile(r'"?sep=([^\r\n])"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)
+
+_Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's cells as text, without padding. Every row is as long as the header."""
+
+    path: Path
+    header: list[str]
+    rows: list[list[str]]
+    lines: list[int]
+    """The line of the file on which each row starts, counted from 1."""
+
+    def column(self, name: str) -> list[str]:
+        """The cells under a name."""
+        if name not in self.header:
+            raise unknown(f"column of {self.path}", name, filter(None, self.header))
+        position = self.header.index(name)
+        return [row[position] for row in self.rows]
+
+    def fault(self, row: int, message: str) -> UsageError:
+        """An error that points at `rows[row]`."""
+        return _fault(self.path, self.lines[row], message)
+
+
+def read_table(path: Path, max_bytes: int = MAX_BYTES) -> Table:
+    """Read a table, finding its encoding, delimiter and header.
+
+    Titles above the header and blank rows are skipped. A column without a name, such as a data
+    frame's index, is kept under the name "".
+    """
+    text = decode(_read_bytes(path, max_bytes))
+    if "\0" in text:
+        raise UsageError(f"{path} is not a text file. Save the table as CSV in UTF-8.")
+    if declared := _DECLARED_DELIMITER.match(text):
+        delimiter, text = declared[1], text[declared.end() :]
+    else:
+        delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
+
+    rows = _parse(path, text, delimiter)
+    if len(rows) < 2:
+        raise UsageError(f"{path} has no rows. It needs a header and at least one row under it.")
+    (header_line, header), *body = rows[_find_header(rows) :]
+    if not body:
+        raise _fault(path, header_line, "the header has no rows under it. Add at least one.")
+    del header[_reach(header) :]
+    for name, count in Counter(header).items():
+        if name and count > 1:
+            raise _fault(path, header_line, f"{count} columns are named {name!r}. Rename one.")
+
+    width = len(header)
+    for line, cells in body:
+        if len(cells) != width:
+            if any(cells[width:]):
+                raise _fault(
+                    path,
+                    line,
+                    f"the row has {_reach(cells)} cells, but the header on line {header_line} has "
+                    f"{width}. Name every column, and quote any cell that holds {delimiter!r}.",
+                )
+            cells[:] = (cells + [""] * width)[:width]
+    return Table(path, header, [cells for _, cells in body], [line for line, _ in body])
+
+
+def _fault(path: Path, line: int, message: str) -> UsageError:
+    return UsageError(f"{path}, line {line}: {message}")
+
+
+def _read_bytes(path: Path, max_bytes: int) -> bytes:
+    """The content, unpacked no further than the limit."""
+    try:
+        with path.open("rb") as file:
+            packed = file.peek(2).startswith(b"\x1f\x8b")
+            raw = (gzip.GzipFile(fileobj=file) if packed else file).read(max_bytes + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UsageError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(raw) > max_bytes:
+        raise UsageError(
+            f"{path} holds more than {max_bytes:,} bytes, the limit for a table. "
+            "Drop the rows or columns that are not needed."
+        )
+    return raw
+
+
+def _split(text: str, delimiter: str, *, quotes: bool = True, strict: bool) -> Iterator[_Row]:
+    """The rows that are not blank. A csv.Error gains the line of its row as a last argument."""
+    reader = csv.reader(
+        io.StringIO(text, newline=""),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
+        skipinitialspace=delimiter != " ",
+        strict=strict,
+    )
+    line = 1
+    try:
+        for row in reader:
+            if any(cells := list(map(str.strip, row))):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(str(error), line) from None
+
+
+def _parse(path: Path, text: str, delimiter: str) -> list[_Row]:
+    try:
+        try:
+            return list(_split(text, delimiter, strict=True))
+        except csv.Error:
+            # Text corpora come as TSV in which a quote is just a character. In CSV a stray quote
+            # is harmless, unless it has swallowed the next lines.
+            rows = list(_split(text, delimiter, quotes=delimiter != "\t", strict=False))
+            if any("\n" in cell or "\r" in cell for _, cells in rows for cell in cells):
+                raise
+            return rows
+    except csv.Error as error:
+        reason, line = error.args
+        raise _fault(
+            path,
+            line,
+            f"cannot split the row into cells ({reason}). Close each quote, and write a quote "
+            'inside a cell as "".',
+        ) from None
+
+
+def _regularity(text: str, delimiter: str) -> int:
+    """How many of the first rows the delimiter cuts into the same number of cells, above one."""
+    rows = _split(text[: 2**18], delimiter, strict=False)
+    try:
+        widths = Counter(len(cells) for _, cells in itertools.islice(rows, _SAMPLE_ROWS))
+    except csv.Error:  # an open quote, which says nothing about the delimiter
+        return _regularity(text.replace('"', ""), delimiter) if '"' in text else 0
+    return max((count for width, count in widths.items() if width > 1), default=0)
+
+
+def _reach(cells: list[str]) -> int:
+    """The length of a row without the empty cells at its end."""
+    return max(position for position, cell in enumerate(cells, 1) if cell)
+
+
+def _find_header(rows: list[_Row]) -> int:
+    """The first row that is about as full as a typical one; titles and notes are shorter."""
+    filled = [sum(map(bool, cells)) for _, cells in rows[:_SAMPLE_ROWS]]
+    typical = statistics.median_high(filled)
+    # One name may be missing, above an index.
+    needed = typical - 1 if typical > 2 else typical
+    return next(row for row, count in enumerate(filled) if count >= needed)

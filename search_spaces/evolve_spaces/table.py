@@ -1,0 +1,163 @@
+"""A benchmark table as a space: a trial looks its row up, and trains nothing."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evolve.core.genes import Categorical, Genome, Ordered
+from evolve.core.job import Context, Job
+from evolve.core.objectives import Objective
+from evolve.core.space import Space
+from evolve.errors import UsageError
+from evolve.files.numbers import is_missing, is_number, read_numbers
+from evolve.files.tables import Table, read_table
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+    from evolve.settings import Settings
+
+COSTS = ("flops", "params")
+"""The metrics that count as known before a trial."""
+
+
+class TableSpace(Space):
+    """`table:FILE`. Columns named `x_*` are genes, and other columns of numbers are metrics."""
+
+    trainer = "evolve_spaces.table:train"
+    executor = "inline"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        file = settings.space.partition(":")[2]
+        if not file:
+            raise UsageError("The table space needs a file. Write --space table:FILE.")
+        table = read_table(Path(file))
+
+        self._names = [name for name in table.header if name.lower().startswith("x_")]
+        if not self._names:
+            raise UsageError(
+                f"{file} has no genes: none of its columns ({', '.join(table.header[:20])}) starts "
+                "with x_. Rename those that describe a configuration, such as lr to x_lr."
+            )
+        columns = [_gene_values(table, name) for name in self._names]
+        self.genes = tuple(map(_declare, self._names, columns))
+        self._combinations: list[tuple[Any, ...]] = list(zip(*columns, strict=True))
+        self._rows = _index(table, self._combinations)
+
+        self._columns = {
+            name.lower() if name.lower() in COSTS else name: read_numbers(table, name)
+            for name in table.header
+            if name and name not in self._names and _holds_numbers(table.column(name))
+        }
+        self.metrics = tuple(self._columns)
+        self._costs = {
+            name: self._columns[name]
+            for name in COSTS
+            if name in self._columns and all(map(math.isfinite, self._columns[name]))
+        }
+        for name in settings.limits().keys() - self._costs.keys():
+            raise UsageError(
+                f"A limit on {name} needs a column {name!r} with a number in every row, which "
+                f"{file} lacks. Add it, or drop --max-{name}."
+            )
+        self.objectives = settings.objectives or _default_objectives(file, self.metrics)
+
+    def _combination(self, genome: Genome) -> tuple[Any, ...]:
+        return tuple(map(genome.get, self._names))
+
+    def _genome(self, combination: tuple[Any, ...]) -> Genome:
+        return dict(zip(self._names, combination, strict=True))
+
+    def valid(self, genome: Genome) -> bool:
+        return self._combination(genome) in self._rows
+
+    def cost(self, genome: Genome) -> Mapping[str, float]:
+        row = self._rows[self._combination(genome)]
+        return {name: column[row] for name, column in self._costs.items()}
+
+    def row(self, genome: Genome) -> dict[str, float]:
+        """The genome's metrics, without those that are missing or not finite."""
+        row = self._rows[self._combination(genome)]
+        cells = {name: column[row] for name, column in self._columns.items()}
+        return {name: value for name, value in cells.items() if math.isfinite(value)}
+
+    def sample(self, rng: Generator) -> Genome:
+        return self._genome(self._combinations[rng.integers(len(self._combinations))])
+
+    def size(self) -> float:
+        return len(self._combinations)
+
+    def genomes(self) -> Iterator[Genome]:
+        return map(self._genome, self._combinations)
+
+
+def train(job: Job, context: Context) -> Mapping[str, float]:
+    """The table's trainer."""
+    space = context.workload.space
+    if not isinstance(space, TableSpace):
+        raise UsageError("The table's trainer needs a table. Write --space table:FILE.")
+    return space.row(job.genome)
+
+
+def _gene_values(table: Table, name: str) -> Sequence[Any]:
+    """A gene's column: integers if all are whole, else floats, else text."""
+    cells = table.column(name)
+    if "" in cells:
+        raise table.fault(
+            cells.index(""),
+            f"the gene {name!r} is empty. Give it a value, such as none, or delete the row.",
+        )
+    if not all(is_number(cell) and "inf" not in cell.lower() for cell in set(cells)):
+        return cells
+    numbers = read_numbers(table, name)
+    return list(map(int, numbers)) if all(map(float.is_integer, set(numbers))) else numbers
+
+
+def _declare(name: str, column: Sequence[Any]) -> Categorical:
+    kind = Categorical if isinstance(column[0], str) else Ordered
+    return kind(name, sorted(set(column)))
+
+
+def _index(table: Table, combinations: Sequence[tuple[Any, ...]]) -> dict[tuple[Any, ...], int]:
+    rows: dict[tuple[Any, ...], int] = {}
+    for row, combination in enumerate(combinations):
+        if (first := rows.setdefault(combination, row)) != row:
+            raise table.fault(
+                row,
+                f"the genes {combination} are those of line {table.lines[first]}. Keep one row "
+                "for each combination, such as the mean over seeds.",
+            )
+    return rows
+
+
+def _holds_numbers(cells: Sequence[str]) -> bool:
+    """Tells a metric with a typo in it, which is an error, from a column of names or notes."""
+    filled = (cell for cell in cells if not is_missing(cell))
+    first = [cell for cell, _ in zip(filled, range(100), strict=False)]
+    return 2 * sum(map(is_number, first)) >= max(len(first), 1)
+
+
+def _default_objectives(file: str, metrics: Sequence[str]) -> tuple[str, ...]:
+    """The first score, by preference one measured on validation data, and the first cost."""
+    scores = sorted(filter(_is_score, metrics), key=lambda name: not name.lower().startswith("val"))
+    if not scores:
+        raise UsageError(
+            f"Cannot tell which column of {file} to optimise. Write --objectives NAME:min or "
+            f"NAME:max. Its columns of numbers are: {', '.join(metrics) or 'none'}."
+        )
+    return (scores[0], *[name for name in COSTS if name in metrics][:1])
+
+
+def _is_score(name: str) -> bool:
+    if re.search("flops|params|latency|seconds|cost", name.lower()):
+        return False
+    try:
+        Objective.parse(name)
+    except UsageError:
+        return False
+    return True
