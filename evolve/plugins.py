@@ -13,6 +13,7 @@ from evolve.errors import UsageError, unknown
 
 SPACES = {
     "micro": "evolve_spaces.micro:MicroSpace",
+    "macro": "evolve_spaces.macro:MacroSpace",
     "table": "evolve_spaces.table:TableSpace",
 }
 STRATEGIES = {

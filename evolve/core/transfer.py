@@ -45,3 +45,5 @@ class Transfer:
     """The last BN scales of new branches, which start small."""
     coverage: float = 0.0
     """The share of the child's parameters that is copied."""
+    identities: Mapping[str, Span] = field(default_factory=dict)
+    """New 1×1 convolutions that start by passing on their input channels at `source` unchanged."""

@@ -17,5 +17,6 @@ class NetworkSettings(Section):
     init_channels: int = Field(16, ge=1, le=4096)
     layers: int = Field(8, ge=1, le=256)
     blocks: int = Field(5, ge=1, le=64)
+    nodes: int = Field(4, ge=2, le=8)
     ops: Names | None = Field(None, min_length=1)
     auxiliary: bool = False

@@ -1,0 +1,95 @@
+"""The macro space's genes, and what a genome means."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from evolve.core import Categorical, DataInfo, Genome, NeuralSpace
+from evolve.core.transfer import Transfer
+from evolve.errors import UsageError
+from evolve.settings import Settings
+from evolve_spaces.macro import inheritance
+from evolve_spaces.macro.layout import OUTPUT, PHASES, Layout, Phase, lay_out
+from evolve_spaces.parts.graphs import canonical_graph
+from evolve_spaces.parts.layers import total_cost
+from evolve_spaces.parts.notation import parse_indices
+
+
+class MacroSpace(NeuralSpace):
+    """For each phase, a bit for each edge from an earlier node and one that joins its input."""
+
+    genes: list[Categorical]
+
+    def __init__(self, settings: Settings, data: DataInfo) -> None:
+        super().__init__(settings, data)
+        if "network.layers" in settings.genes:
+            raise UsageError(
+                "The macro space has no layers to search: its depth is in its own genes. "
+                "Remove the gene network.layers."
+            )
+        self._nodes = range(1, settings.network.nodes + 1)
+        edges = [f"edge_{node}_{source}" for node in self._nodes for source in range(1, node)]
+        self.genes = [
+            Categorical(f"phase{phase}.{bit}", (0, 1))
+            for phase in range(PHASES)
+            for bit in (*edges, "join")
+        ]
+
+    def phases(self, genome: Genome) -> list[Phase]:
+        """The three phases' graphs."""
+        return [
+            Phase(
+                tuple(
+                    tuple(s for s in range(1, node) if genome[f"phase{phase}.edge_{node}_{s}"])
+                    for node in self._nodes
+                ),
+                bool(genome[f"phase{phase}.join"]),
+            )
+            for phase in range(PHASES)
+        ]
+
+    def layout(self, genome: Genome) -> Layout:
+        """The whole network as plain data."""
+        channels = self.settings.network.with_genes("network", genome).init_channels
+        return lay_out(self.phases(genome), channels, self.data)
+
+    def canonical(self, genome: Genome) -> Any:
+        # Without edges the input is the output anyway, so the join bit means nothing.
+        return [
+            [canonical_graph(phase.graph(), 1)[0], phase.joined and any(phase.reads)]
+            for phase in self.phases(genome)
+        ]
+
+    def cost(self, genome: Genome) -> Mapping[str, float]:
+        return total_cost(self.layout(genome).parts())
+
+    def build(self, genome: Genome) -> Any:
+        from evolve_spaces.macro.network import MacroNetwork  # only workers need torch
+
+        return MacroNetwork(self.layout(genome))
+
+    def transfer(self, donor: Genome, child: Genome) -> Transfer:
+        return inheritance.transfer(self.layout(donor), self.layout(child))
+
+    def parse(self, text: str) -> Genome:
+        spaced = " ".join(re.findall("[01]", text)) if re.fullmatch(r"[01\s,-]+", text) else text
+        genome = parse_indices(spaced, self.genes)
+        if genome is None:
+            raise UsageError(
+                f"Unknown genome {text!r}. Write a macro genome as {len(self.genes)} bits, "
+                "such as 1-01-001-1 for each phase of four nodes."
+            )
+        return genome
+
+    def describe(self, genome: Genome) -> list[dict[str, str]]:
+        return [
+            {
+                "phase": str(index),
+                "node": "output" if node == OUTPUT else str(node),
+                "reads": ", ".join(f"node {source}" if source else "input" for source in sources),
+            }
+            for index, phase in enumerate(self.phases(genome))
+            for node, sources in phase.wiring().items()
+        ]

@@ -1,0 +1,111 @@
+"""The micro space's genes, and what a genome means."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from evolve.core import Categorical, DataInfo, Genome, NeuralSpace
+from evolve.core.transfer import Transfer
+from evolve.errors import unknown
+from evolve.settings import Settings
+from evolve_spaces.micro import inheritance
+from evolve_spaces.micro.layout import KINDS, Cell, Layout, lay_out, output_blocks
+from evolve_spaces.micro.ops import OPS
+from evolve_spaces.parts.graphs import canonical_graph
+from evolve_spaces.parts.layers import total_cost
+from evolve_spaces.parts.notation import parse_indices
+
+NAMED = {
+    "nsganet": "2,0,0,0 6,0,0,0 6,1,3,3 0,1,4,3 3,1,3,0  1,0,3,1 5,1,0,0 2,2,6,1 2,2,1,1 6,1,5,1",
+    "nasnet": "4,1,3,0 4,0,3,0 1,1,2,0 1,0,1,0 3,1,2,1  4,1,7,0 0,1,7,0 1,1,4,0 2,3,1,2 3,2,0,1",
+    "amoebanet": "1,0,0,1 3,0,4,2 3,0,1,3 3,1,2,1 2,0,1,1  1,0,3,1 0,0,7,2 7,0,1,1 0,0,0,1 8,0,3,5",
+}
+_OP_NUMBERS = {name: number for number, name in enumerate(OPS)}
+
+
+def _genes(blocks: int, ops: tuple[str, ...]) -> list[Categorical]:
+    return [
+        gene
+        for kind in KINDS
+        for block in range(blocks)
+        for side in (0, 1)
+        for gene in (
+            Categorical(f"{kind}.{block}.op{side}", ops),
+            Categorical(f"{kind}.{block}.input{side}", range(block + 2)),
+        )
+    ]
+
+
+class MicroSpace(NeuralSpace):
+    """A normal and a reduction cell. Each block picks two ops and the input of each."""
+
+    def __init__(self, settings: Settings, data: DataInfo) -> None:
+        super().__init__(settings, data)
+        network = settings.network
+        for op in network.ops or ():
+            if op not in OPS:
+                raise unknown("op", op, OPS)
+        self.genes = _genes(network.blocks, tuple(dict.fromkeys(network.ops or OPS)))
+        self._names = [gene.name for gene in self.genes]
+
+    def cells(self, genome: Genome) -> dict[str, Cell]:
+        """The two cells, by kind."""
+        values = iter([genome[name] for name in self._names])
+        blocks = tuple(
+            [
+                ((_OP_NUMBERS[op0], input0), (_OP_NUMBERS[op1], input1))
+                for op0, input0, op1, input1 in zip(values, values, values, values, strict=True)
+            ]
+        )
+        return {"normal": blocks[: len(blocks) // 2], "reduction": blocks[len(blocks) // 2 :]}
+
+    def layout(self, genome: Genome) -> Layout:
+        """The whole network as plain data."""
+        network = self.settings.network.with_genes("network", genome)
+        return lay_out(
+            self.cells(genome), network.init_channels, network.layers, self.data, network.auxiliary
+        )
+
+    def canonical(self, genome: Genome) -> Any:
+        cells = self.cells(genome)
+        if genome.get("network.layers", self.settings.network.layers) < 3:
+            del cells["normal"]  # one or two layers are all reductions
+        return {kind: canonical_graph(cell, 2)[0] for kind, cell in cells.items()}
+
+    def cost(self, genome: Genome) -> Mapping[str, float]:
+        return total_cost(self.layout(genome).parts())
+
+    def build(self, genome: Genome) -> Any:
+        from evolve_spaces.micro.network import MicroNetwork  # only workers need torch
+
+        drop_path = self.settings.train.with_genes("train", genome).drop_path
+        return MicroNetwork(self.layout(genome), drop_path)
+
+    def transfer(self, donor: Genome, child: Genome) -> Transfer:
+        return inheritance.transfer(self.layout(donor), self.layout(child))
+
+    def parse(self, text: str) -> Genome:
+        # The integers count all nine ops, even where the settings allow fewer.
+        genes = _genes(self.settings.network.blocks, OPS)
+        genome = parse_indices(NAMED.get(text.lower(), text), genes)
+        if genome is None:
+            raise unknown("genome", text, NAMED, f", or {len(genes)} integers")
+        return genome
+
+    def describe(self, genome: Genome) -> list[dict[str, str]]:
+        def branch(op: int, source: int) -> str:
+            origin = ("cell before last", "last cell")[source] if source < 2 else None
+            return f"{OPS[op]}({origin or f'block {source - 2}'})"
+
+        return [
+            {
+                "cell": kind,
+                "block": str(number),
+                "first branch": branch(*block[0]),
+                "second branch": branch(*block[1]),
+                "output": "yes" if number in output_blocks(cell) else "",
+            }
+            for kind, cell in self.cells(genome).items()
+            for number, block in enumerate(cell)
+        ]

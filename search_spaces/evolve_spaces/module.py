@@ -1,0 +1,79 @@
+"""A base for users' own neural spaces, which then need only genes and `build`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from evolve.core import DataInfo, Genome, NeuralSpace
+from evolve.core.transfer import Copy, Span, Transfer
+from evolve.settings import Settings
+from evolve_spaces.parts.matching import centred
+
+_REMEMBERED = 20_000
+
+
+def count_cost(model: nn.Module, shape: tuple[int, ...]) -> dict[str, int]:
+    """The `flops` for one input of `shape` and the `params` of a model on the meta device.
+
+    On the CPU, torch's counter would score fused attention as 0.
+    """
+    with FlopCounterMode(display=False) as counter:
+        model.eval()(torch.empty(1, *shape, device="meta"))
+    params = sum(parameter.numel() for parameter in model.parameters())
+    return {"flops": counter.get_total_flops() // 2, "params": params}
+
+
+class _Survey(NamedTuple):
+    cost: dict[str, int]
+    shapes: dict[str, torch.Size]
+    parameters: frozenset[str]
+
+
+class ModuleSpace(NeuralSpace):
+    """Counts cost by a pass on the meta device, and inherits tensors by name.
+
+    A tensor that changed shape gives its leading channels and the centre of its kernel. Where a
+    tensor can keep its name and change its meaning, override `transfer`.
+    """
+
+    def __init__(self, settings: Settings, data: DataInfo) -> None:
+        super().__init__(settings, data)
+        self._surveys: dict[str, _Survey] = {}
+
+    def _survey(self, genome: Genome) -> _Survey:
+        architecture = {n: v for n, v in genome.items() if not n.startswith("train.")}
+        key = json.dumps(architecture, sort_keys=True)
+        if key not in self._surveys:
+            if len(self._surveys) >= _REMEMBERED:
+                self._surveys.clear()
+            with torch.device("meta"):
+                model = self.build(genome)
+            self._surveys[key] = _Survey(
+                count_cost(model, (self.data.channels, self.data.height, self.data.width)),
+                {name: tensor.shape for name, tensor in model.state_dict().items()},
+                frozenset(name for name, _ in model.named_parameters()),
+            )
+        return self._surveys[key]
+
+    def cost(self, genome: Genome) -> Mapping[str, float]:
+        return self._survey(genome).cost
+
+    def transfer(self, donor: Genome, child: Genome) -> Transfer:
+        old, new = self._survey(donor), self._survey(child)
+        copies = {
+            name: Copy(name, tuple(map(_overlap, range(len(shape)), shape, old.shapes[name])))
+            for name, shape in new.shapes.items()
+            if shape and len(old.shapes.get(name, ())) == len(shape)
+        }
+        copied = sum(copy.size for name, copy in copies.items() if name in new.parameters)
+        return Transfer(copies, coverage=copied / max(new.cost["params"], 1))
+
+
+def _overlap(axis: int, child: int, donor: int) -> tuple[Span, ...]:
+    return (Span(0, 0, min(child, donor)),) if axis < 2 else centred(child, donor)
