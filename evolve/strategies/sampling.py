@@ -40,10 +40,12 @@ class Sampler:
                 return genome
         return None
 
-    def descend(self, seen: Container[str], rng: np.random.Generator) -> Genome:
-        """Mutate a random genome towards the limits until it is new; else the nearest found."""
+    def descend(
+        self, seen: Container[str], rng: np.random.Generator, start: Genome | None = None
+    ) -> Genome:
+        """Mutate `start` or a random genome towards the limits until it is new, or give up."""
         problem = self.problem
-        best = problem.sample(rng)
+        best = problem.sample(rng) if start is None else start
         excess = problem.excess(best)
         for _ in range(100 * len(problem.genes)):
             child = mutate(problem, best, rng, 1.5)

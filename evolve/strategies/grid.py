@@ -1,0 +1,41 @@
+"""Grid search."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from evolve.core.history import History
+from evolve.core.problem import Problem
+from evolve.errors import UsageError
+from evolve.strategies.base import Proposal, Strategy
+
+
+class Grid(Strategy):
+    """Every admitted genome once, in order, with the last gene varying fastest."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        for gene in problem.genes:
+            if gene.levels is None:
+                raise UsageError(
+                    f"A grid cannot list the values of the continuous gene {gene.name!r}. "
+                    "Give it a list of values, or choose another strategy."
+                )
+        self._genomes = problem.genomes()
+        self._current = next(self._genomes, None)
+
+    def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        # The cursor passes a genome only once the history has it, so asking twice skips nothing.
+        while self._current is not None:
+            if self.sampler.is_new(self._current, history.keys):
+                inherits = self.problem.settings.weight_init == "lamarckian"
+                return Proposal(self._current, borrow=inherits)
+            self._current = next(self._genomes, None)
+        return None
+
+    def donors(self, history: History) -> Collection[int]:
+        """The newest trials, which are the next one's neighbours on the grid."""
+        newest = history.complete[-self.problem.settings.evolution.population :]
+        return [trial.id for trial in newest]

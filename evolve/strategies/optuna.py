@@ -1,0 +1,267 @@
+"""Optuna's samplers as strategies.
+
+A sampler works on a study in memory that mirrors the history. It never sees the run's record.
+"""
+
+from __future__ import annotations
+
+import copy
+from abc import abstractmethod
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
+from typing import Any, Self
+
+import numpy as np
+import optuna
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, TPESampler
+from optuna.storages import InMemoryStorage
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from evolve.core.genes import Gene, Genome, assemble
+from evolve.core.history import History
+from evolve.core.problem import Problem
+from evolve.core.projection import axis_of
+from evolve.core.trial import Trial
+from evolve.errors import UsageError
+from evolve.strategies import nsga2
+from evolve.strategies.base import Proposal, Strategy
+
+_STATES = {
+    "running": TrialState.RUNNING,
+    "complete": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    "failed": TrialState.FAIL,
+}
+_NO_TIME = datetime.fromtimestamp(0, UTC)
+_FIRST_GENERATION = {"NSGAIISampler:generation": 0}
+_ASKS = 10
+"""How often a user's sampler may repeat itself before its suggestion is mutated."""
+
+
+class _Mirrored(FrozenTrial):
+    """A storage deep-copies each trial that it takes, which would cost more than sampling does."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return copy.copy(self)
+
+
+class _SamplerStrategy(Strategy):
+    """Translates between genomes and trials on one side, and Optuna's on the other."""
+
+    startup = 10
+    """Trials trained from scratch before the others borrow weights."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._axes = {gene.name: axis_of(gene, ranks=True) for gene in problem.genes}
+        self._params: dict[int, dict[str, Any]] = {}
+        self._elite = nsga2.Nsga2(problem)
+
+    def donors(self, history: History) -> Collection[int]:
+        return self._elite.donors(history)
+
+    def _new_storage(self) -> tuple[InMemoryStorage, int]:
+        """A storage and the id of its one study. `create_study` would log a line each time."""
+        directions = [
+            StudyDirection.MAXIMIZE if objective.maximize else StudyDirection.MINIMIZE
+            for objective in self.problem.objectives
+        ]
+        storage = InMemoryStorage()
+        return storage, storage.create_new_study(directions, "mirror")
+
+    def _values(self, trial: Trial) -> list[float] | None:
+        if trial.state != "complete":
+            return None
+        return [trial.metrics[objective.name] for objective in self.problem.objectives]
+
+    def _mirror(self, trial: Trial, values: list[float] | None) -> FrozenTrial:
+        if trial.id not in self._params:
+            self._params[trial.id] = {
+                name: axis.to_param(trial.genome[name])
+                for name, axis in self._axes.items()
+                if name in trial.genome
+            }
+        params = self._params[trial.id]
+        return _Mirrored(
+            number=-1,
+            trial_id=-1,
+            state=_STATES[trial.state] if values is None else TrialState.COMPLETE,
+            value=None,
+            values=values,
+            datetime_start=_NO_TIME,
+            datetime_complete=None if trial.state == "running" else _NO_TIME,
+            params=params,
+            distributions={name: self._axes[name].distribution for name in params},
+            user_attrs={},
+            system_attrs={},
+            intermediate_values={},
+        )
+
+    def _suggest(self, asked: optuna.Trial) -> Genome:
+        def choose(gene: Gene) -> Any:
+            axis = self._axes[gene.name]
+            match axis.distribution:
+                case CategoricalDistribution(choices=choices):
+                    return axis.to_value(asked.suggest_categorical(gene.name, choices))
+                case IntDistribution(low=low, high=high, log=log):
+                    param: float = asked.suggest_int(gene.name, low, high, log=log)
+                case FloatDistribution(low=low, high=high, log=log):
+                    param = asked.suggest_float(gene.name, low, high, log=log)
+            if not low <= param <= high:
+                raise UsageError(
+                    f"The sampler chose {param} for the gene {gene.name!r}, whose param runs from "
+                    f"{low} to {high}. For a list of numbers, give it a position in the list."
+                )
+            return axis.to_value(param)
+
+        return assemble(self.problem.genes, choose)
+
+    def _propose_near(
+        self, genome: Genome, history: History, rng: np.random.Generator, **notes: Any
+    ) -> Proposal | None:
+        """The genome or, since samplers repeat themselves and know no limits, a new one nearby."""
+        if not self.sampler.is_new(genome, history.keys):
+            genome = self.sampler.descend(history.keys, rng, genome)
+        if not self.sampler.is_new(genome, history.keys):
+            return self.explore(history, rng)
+        return Proposal(genome, borrow=len(history) >= self.startup, notes=notes)
+
+
+class OptunaStrategy(_SamplerStrategy):
+    """Any sampler object, driven by ask and tell.
+
+    The sampler keeps its own state and randomness, so a resumed run can differ from an unbroken
+    one.
+    """
+
+    def __init__(self, problem: Problem, sampler: BaseSampler) -> None:
+        super().__init__(problem)
+        storage, _ = self._new_storage()
+        self.study = optuna.load_study(study_name="mirror", storage=storage, sampler=sampler)
+        self._numbers: dict[str, int] = {}
+        """By key, the study's number for each trial that it has as running."""
+        self._told = 0
+
+    def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        self._catch_up(history)
+        for _ in range(_ASKS):
+            asked = self.study.ask()
+            genome = self._suggest(asked)
+            if self.sampler.is_new(genome, history.keys):
+                self._numbers[self.problem.key(genome)] = asked.number
+                break
+            self._tell(asked.number, None, TrialState.FAIL)
+        return self._propose_near(genome, history, rng)
+
+    def _catch_up(self, history: History) -> None:
+        for trial in [*history.finished[self._told :], *history.pending.values()]:
+            if trial.key not in self._numbers:  # from before a resume, or not the sampler's idea
+                self._numbers[trial.key] = len(self.study.get_trials(deepcopy=False))
+                running = self._mirror(trial, None)
+                running.state, running.datetime_complete = TrialState.RUNNING, None
+                self.study.add_trial(running)
+            if trial.state != "running":
+                self._tell(self._numbers.pop(trial.key), self._values(trial), _STATES[trial.state])
+        self._told = len(history.finished)
+
+    def _tell(self, number: int, values: list[float] | None, state: TrialState) -> None:
+        try:
+            self.study.tell(number, values, state)
+        except RuntimeError as error:
+            # Exhaustive samplers end by calling `stop`, which only `optimize` allows.
+            if "Study.stop" not in str(error):
+                raise
+
+
+class _Reseeded(_SamplerStrategy):
+    """Makes the sampler and its study anew for each proposal, which keeps proposals pure."""
+
+    @abstractmethod
+    def _new_sampler(self, seed: int) -> BaseSampler:
+        """A sampler that has no state yet."""
+
+    def _fill(self, storage: InMemoryStorage, study_id: int, history: History) -> None:
+        for trial in history.trials.values():
+            storage.create_new_trial(study_id, self._mirror(trial, self._values(trial)))
+
+    def _memory(self, storage: InMemoryStorage, study_id: int, history: History) -> dict[str, Any]:
+        """What the sampler wrote during this proposal and will need again, to keep as notes."""
+        return {}
+
+    def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        # Optuna would sample these at random too, but without the genes' priors.
+        if len(history) < self.startup or len(history.complete) < 2:
+            return self.explore(history, rng)
+        storage, study_id = self._new_storage()
+        self._fill(storage, study_id, history)
+        sampler = self._new_sampler(int(rng.integers(2**32)))
+        study = optuna.load_study(study_name="mirror", storage=storage, sampler=sampler)
+        genome = self._suggest(study.ask())
+        return self._propose_near(genome, history, rng, **self._memory(storage, study_id, history))
+
+
+class Tpe(_Reseeded):
+    """`optuna:tpe`, the tree-structured Parzen estimator."""
+
+    def _new_sampler(self, seed: int) -> BaseSampler:
+        return TPESampler(seed=seed, n_startup_trials=self.startup)
+
+
+class Gp(_Reseeded):
+    """`optuna:gp`, Gaussian-process optimisation.
+
+    The sampler ignores pruned and failed trials, and so would return to the same spot for ever.
+    They are shown to it as complete, with the worst values seen.
+    """
+
+    def _new_sampler(self, seed: int) -> BaseSampler:
+        return GPSampler(seed=seed, n_startup_trials=self.startup, warn_independent_sampling=False)
+
+    def _fill(self, storage: InMemoryStorage, study_id: int, history: History) -> None:
+        worst = [
+            max((trial.metrics[objective.name] for trial in history.complete), key=objective.loss)
+            for objective in self.problem.objectives
+        ]
+        for trial in history.trials.values():
+            values = worst if trial.state in ("pruned", "failed") else self._values(trial)
+            storage.create_new_trial(study_id, self._mirror(trial, values))
+
+
+class Nsga2(_Reseeded):
+    """`optuna:nsga2`, generational NSGA-II.
+
+    The sampler keeps each trial's generation and each generation's parents in the study's system
+    attributes. Those travel in the trials' notes.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.startup = problem.settings.evolution.population
+
+    def _new_sampler(self, seed: int) -> BaseSampler:
+        return NSGAIISampler(seed=seed, population_size=self.startup)
+
+    def _fill(self, storage: InMemoryStorage, study_id: int, history: History) -> None:
+        for trial in history.trials.values():
+            mirrored = self._mirror(trial, self._values(trial))
+            mirrored.system_attrs = dict(trial.notes.get("optuna_trial", _FIRST_GENERATION))
+            storage.create_new_trial(study_id, mirrored)
+        for name, value in _study_attributes(history).items():
+            storage.set_study_system_attr(study_id, name, value)
+
+    def _memory(self, storage: InMemoryStorage, study_id: int, history: History) -> dict[str, Any]:
+        known, now = _study_attributes(history), storage.get_study_system_attrs(study_id)
+        return {
+            "optuna_trial": storage.get_all_trials(study_id, deepcopy=False)[-1].system_attrs,
+            "optuna_study": {name: value for name, value in now.items() if name not in known},
+        }
+
+
+def _study_attributes(history: History) -> Mapping[str, Any]:
+    return {
+        name: value
+        for trial in history.trials.values()
+        for name, value in trial.notes.get("optuna_study", {}).items()
+    }
