@@ -1,0 +1,52 @@
+"""Mutation and crossover as in `variation`, on hundreds of codes at once."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from evolve.core.objectives import Array
+from evolve.strategies.surrogate.encoding import Encoding
+
+_EDGE = 1e-4
+"""Quantiles stay this far inside [0, 1], at whose ends an unbounded prior is infinite."""
+
+
+class Breeder:
+    """Varies codes. The results may be invalid or seen before."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        self._sizes, self._ordered = encoding.sizes, encoding.ordered
+        names = [gene.name for gene in encoding.genes]
+        blocks = [name.rpartition(".")[0] if name.count(".") > 1 else name for name in names]
+        self._blocks = np.unique(blocks, return_inverse=True)[1]
+
+    def cross(self, first: Array, second: Array, rng: np.random.Generator) -> Array:
+        """Uniform crossover, in which genes that share a prefix (`normal.2.*`) travel together."""
+        taken = (rng.random(first.shape) < 0.5)[:, self._blocks]
+        return np.where((taken | np.isnan(first)) & ~np.isnan(second), second, first)
+
+    def mutate(self, codes: Array, mean: float, rng: np.random.Generator) -> Array:
+        """Copies with at least one gene changed, and `mean` on average."""
+        free = ~np.isnan(codes) & (self._sizes != 1)
+        turns = np.where(free, rng.random(codes.shape), 2).argsort(axis=1).argsort(axis=1)
+        chosen = free & (turns <= rng.poisson(mean - 1, (len(codes), 1)))
+        moved = np.where(self._sizes > 0, self._hop(codes, rng), _drift(codes, 0.1, 0.5, rng))
+        return np.where(chosen, moved, codes)
+
+    def nudge(self, codes: Array, rng: np.random.Generator) -> Array:
+        """Copies with all continuous genes moved together, which can follow a slanted valley."""
+        return np.where(self._sizes == 0, _drift(codes, 0.002, 0.15, rng), codes)
+
+    def _hop(self, codes: Array, rng: np.random.Generator) -> Array:
+        """Any other level, or mostly a neighbouring one if the gene is ordered."""
+        sizes = np.maximum(self._sizes, 2)
+        other = (codes + 1 + np.floor(rng.random(codes.shape) * (sizes - 1))) % sizes
+        step = np.where(rng.random(codes.shape) < 0.5, 1, -1)
+        near = np.where((codes + step < 0) | (codes + step >= sizes), codes - step, codes + step)
+        return np.where(self._ordered & (rng.random(codes.shape) < 0.7), near, other)
+
+
+def _drift(codes: Array, least: float, most: float, rng: np.random.Generator) -> Array:
+    """Quantiles moved by normal steps, whose size is drawn for each row on a log scale."""
+    size = least * (most / least) ** rng.random((len(codes), 1))
+    return np.clip(codes + size * rng.standard_normal(codes.shape), _EDGE, 1 - _EDGE)

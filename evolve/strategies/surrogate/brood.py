@@ -1,0 +1,71 @@
+"""The candidates of one proposal, and what each is expected to gain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from evolve.core.genes import Genome
+from evolve.core.objectives import Array
+from evolve.strategies.surrogate.encoding import Encoding, fingerprints
+from evolve.strategies.surrogate.hypervolume import OpenRegion, nondominated, reference_point
+from evolve.strategies.surrogate.model import Model
+
+Parents = tuple[int, ...]
+
+
+class Brood:
+    """Distinct, admitted children. Keys are costly, so it is left to the caller to check them."""
+
+    def __init__(self, encoding: Encoding, model: Model) -> None:
+        self._encoding, self._model = encoding, model
+        self._met = set(fingerprints(model.evidence.codes))
+        self._claimed = nondominated(model.claimed())
+        self._region: OpenRegion | None = None
+        self._genomes: list[Genome] = []
+        self._parents: list[Parents] = []
+        self._codes = model.evidence.codes[:0]
+        self._scores = np.zeros(0)
+
+    def __len__(self) -> int:
+        return len(self._genomes)
+
+    def add(self, codes: Array, parents: Sequence[Parents], rng: np.random.Generator) -> None:
+        """Score those of the children that are admitted and not met before."""
+        genomes, codes = self._encoding.decode(codes, rng)
+        rows = []
+        for row, fingerprint in enumerate(fingerprints(codes)):
+            if fingerprint not in self._met:
+                self._met.add(fingerprint)
+                if self._encoding.problem.admits(genomes[row]):
+                    rows.append(row)
+        if rows:
+            genomes, codes = [genomes[row] for row in rows], codes[rows]
+            self._genomes += genomes
+            self._parents += [parents[row] for row in rows]
+            self._codes = np.vstack([self._codes, codes])
+            self._scores = np.concatenate([self._scores, self._score(genomes, codes)])
+
+    def _score(self, genomes: Sequence[Genome], codes: Array) -> Array:
+        forecast = self._model.forecast(genomes, codes)
+        if self._region is None:
+            # The first children help to place the corner, or the front's ends could never move out.
+            reference = reference_point(np.vstack([self._claimed, forecast.medians]))
+            self._region = OpenRegion(self._claimed, reference)
+        gain = self._region.expected_gain(forecast.shortfalls) * forecast.success
+        # Where nothing is to be gained, as with exact costs alone, the nearest miss is best.
+        miss = (forecast.medians[:, None] - self._claimed).min(axis=2).max(axis=1)
+        return np.where(gain > 0, gain, -np.abs(miss))
+
+    def favourites(self, among: int, count: int) -> tuple[Array, list[Parents]]:
+        """The codes and parents of the best `among` children, repeated to make `count`."""
+        rows = np.resize(self._ranking()[:among], count)
+        return self._codes[rows], [self._parents[row] for row in rows]
+
+    def best_first(self) -> Iterator[tuple[Genome, Parents]]:
+        """Every child with its parents, by falling expected gain."""
+        return ((self._genomes[row], self._parents[row]) for row in self._ranking())
+
+    def _ranking(self) -> list[int]:
+        return list(np.argsort(-self._scores, kind="stable").tolist())

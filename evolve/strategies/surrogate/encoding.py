@@ -1,0 +1,90 @@
+"""Genomes as rows of numbers, so that hundreds can be bred and judged at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from evolve.core.genes import Gene, Genome, same_value
+from evolve.core.objectives import Array
+from evolve.core.problem import Problem
+
+_MOST_STEPS = 32
+_MOST_CATEGORIES = 256
+
+
+def listed_levels(gene: Gene) -> list[Any]:
+    """The gene's values, if they are few enough to be told apart one by one; else none."""
+    levels = gene.levels
+    most = _MOST_STEPS if gene.ordered else _MOST_CATEGORIES
+    return list(levels) if levels is not None and len(levels) <= most else []
+
+
+class Encoding:
+    """Translates between genomes and codes.
+
+    A code has one number per gene: the position of its value if the levels are listed, its
+    quantile in the prior if not, and NaN if the gene is inactive.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.genes = problem.genes
+        self.levels = [listed_levels(gene) for gene in self.genes]
+        self.sizes = np.array([len(levels) for levels in self.levels], dtype=np.int64)
+        """How many levels each gene lists; 0 for one that is coded by quantile."""
+        self.ordered = np.array([gene.ordered for gene in self.genes], dtype=bool)
+        self._conditional = any(gene.when is not None for gene in self.genes)
+
+    def encode(self, genomes: Sequence[Genome]) -> Array:
+        """One code per genome."""
+        rows = [
+            [
+                _number(gene, levels, genome[gene.name]) if gene.name in genome else math.nan
+                for gene, levels in zip(self.genes, self.levels, strict=True)
+            ]
+            for genome in genomes
+        ]
+        return np.array(rows, dtype=np.float64).reshape(len(genomes), len(self.genes))
+
+    def decode(self, codes: Array, rng: np.random.Generator) -> tuple[list[Genome], Array]:
+        """The genomes that bred codes stand for, and those genomes' exact codes.
+
+        The two sets of codes differ where a gene rounds its value, and where breeding switched a
+        conditional gene on or off.
+        """
+        names = [gene.name for gene in self.genes]
+        exact, columns = codes.copy(), []
+        for index, (gene, levels) in enumerate(zip(self.genes, self.levels, strict=True)):
+            column = np.nan_to_num(codes[:, index])
+            if levels:
+                values = [levels[position] for position in column.astype(int).tolist()]
+            else:
+                column[np.isnan(codes[:, index])] = 0.5
+                values = [gene.from_unit(unit) for unit in column.tolist()]
+                exact[:, index] = [gene.to_unit(value) for value in values]
+            columns.append(values)
+        genomes = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        if not self._conditional:
+            return genomes, exact
+        for row, index in np.argwhere(np.isnan(codes)).tolist():
+            del genomes[row][names[index]]
+        genomes = [self.problem.fill(genome, rng) for genome in genomes]
+        return genomes, self.encode(genomes)
+
+
+def _number(gene: Gene, levels: list[Any], value: Any) -> float:
+    if not levels:
+        return gene.to_unit(value)
+    position = levels.index(value)
+    while not same_value(levels[position], value):
+        position = levels.index(value, position + 1)
+    return position
+
+
+def fingerprints(codes: Array) -> list[bytes]:
+    """For each code, a value that it shares with those that differ only by rounding error."""
+    return [row.tobytes() for row in np.nan_to_num(codes, nan=-1.0).round(9) + 0.0]

@@ -1,0 +1,170 @@
+"""What the evidence predicts of genomes not yet tried."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.special import ndtr
+
+from evolve.core.genes import Genome
+from evolve.core.history import History
+from evolve.core.objectives import Array
+from evolve.strategies.surrogate.encoding import Encoding
+from evolve.strategies.surrogate.evidence import Evidence, Reader, Scales
+from evolve.strategies.surrogate.features import Features
+from evolve.strategies.surrogate.hypervolume import Shortfall, certain
+from evolve.strategies.surrogate.process import Inputs, Kernel, Process, fit_kernel
+from evolve.strategies.surrogate.warp import Warp, tame
+
+_MOST_FITTED = 200
+_MOST_REMEMBERED = 500
+_GROWTH = 1.15
+_FAILURE = -1
+"""Stands in for an objective's number, for the process that predicts failures."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What is expected of some candidates."""
+
+    medians: Array
+    """A row per candidate and a column per objective."""
+    shortfalls: Sequence[Shortfall]
+    success: Array
+    """The chance of not failing."""
+
+
+class Viewpoint:
+    """Builds a process's inputs, with cost and age scaled to suit some evidence."""
+
+    def __init__(self, features: Features, evidence: Evidence, lineage: bool) -> None:
+        self._features = features
+        self._cheapest = evidence.costs.min(axis=0)
+        span = np.ptp(evidence.costs, axis=0)
+        self._cost_span = np.where(span > 0, span, 1)
+
+        complete = evidence.trials[: evidence.complete]
+        # Only inherited training is age. A trial's own epochs are a setting, and may be a gene.
+        prior = np.array([trial.prior_epochs for trial in evidence.trials], dtype=np.float64)
+        rounds = prior[:, None] / (np.median([trial.epochs for trial in complete]) or 1)
+        ages = rounds / (rounds + np.array([1.0, 5.0] if lineage else []))
+        self._common_age = np.median(ages[: evidence.complete], axis=0)
+        ages[evidence.finished :] = self._common_age
+        self.trained = self._inputs(evidence.codes, evidence.costs, ages)
+        """The evidence's trials, each finished one at its own age."""
+
+    def at_common_age(self, codes: Array, costs: Array) -> Inputs:
+        """Inputs that differ in nothing but the genome."""
+        return self._inputs(codes, costs, np.tile(self._common_age, (len(codes), 1)))
+
+    def _inputs(self, codes: Array, costs: Array, ages: Array) -> Inputs:
+        extras = np.hstack([COSTW * (costs - self._cheapest) / self._cost_span, AGEW * ages])
+        return self._features(codes, extras)
+
+
+COSTW = 2.0
+AGEW = 2.0
+
+
+class Model:
+    """One Gaussian process per measured objective, and one for failures if there are any."""
+
+    def __init__(
+        self, scales: Scales, evidence: Evidence, viewpoint: Viewpoint, kernels: dict[int, Kernel]
+    ) -> None:
+        self.evidence, self._scales, self._viewpoint = evidence, scales, viewpoint
+        self._warps: dict[int, Warp] = {}
+        self._processes: dict[int, Process] = {}
+        self.merits = evidence.losses[: evidence.complete].copy()
+        """The complete trials' losses, as they would be had all lineages trained equally long."""
+
+        complete, trained = slice(evidence.complete), viewpoint.trained
+        levelled = viewpoint.at_common_age(evidence.codes[complete], evidence.costs[complete])
+        for axis, kernel in kernels.items():
+            losses = _targets(evidence, axis)
+            self._warps[axis] = warp = Warp.of(losses, kernel.depth)
+            self._processes[axis] = process = Process(kernel, trained, warp(losses))
+            if axis != _FAILURE:
+                head_start = process.mean(levelled) - process.mean(trained[complete])
+                self.merits[:, axis] = warp.invert(warp(losses[complete]) + head_start)
+
+    def forecast(self, genomes: Sequence[Genome], codes: Array) -> Forecast:
+        """The genomes' exact costs and predicted scores."""
+        costs = self._scales.costs_of(genomes)
+        inputs = self._viewpoint.at_common_age(codes, costs)
+        medians, shortfalls = [], []
+        for axis in range(self.merits.shape[1]):
+            if axis in self._scales.known:
+                medians.append(self._scales.known_loss(axis, costs))
+                shortfalls.append(certain(medians[-1]))
+            else:
+                mean, deviation = self._processes[axis].predict(inputs)
+                medians.append(self._warps[axis].invert(mean))
+                shortfalls.append(partial(self._warps[axis].shortfall, mean, deviation))
+        return Forecast(np.column_stack(medians), shortfalls, self._success(inputs))
+
+    def _success(self, inputs: Inputs) -> Array:
+        if _FAILURE not in self._processes:
+            return np.ones(len(inputs.places))
+        mean, deviation = self._processes[_FAILURE].predict(inputs)
+        midway = self._warps[_FAILURE](np.array([0.0, 1.0])).mean()
+        return np.asarray(ndtr((midway - mean) / deviation))
+
+    def claimed(self) -> Array:
+        """The losses reached so far, with those that the pending trials are expected to reach."""
+        pending = slice(self.evidence.finished, None)
+        genomes = [trial.genome for trial in self.evidence.trials[pending]]
+        if not genomes:
+            return self.merits
+        expected = self.forecast(genomes, self.evidence.codes[pending]).medians
+        return np.vstack([self.merits, expected])
+
+
+def _targets(evidence: Evidence, axis: int) -> Array:
+    if axis == _FAILURE:
+        return (np.arange(evidence.finished) >= len(evidence.losses)).astype(np.float64)
+    return tame(evidence.losses[:, axis])
+
+
+class Learner:
+    """Makes models, and refits their kernels only when the history has grown by a good share.
+
+    A kernel is fitted from a fixed start, on a first part of the history whose length comes from
+    a fixed series. So remembering it saves time and cannot change a proposal.
+    """
+
+    def __init__(self, encoding: Encoding, lineage: bool) -> None:
+        self._encoding, self._lineage = encoding, lineage
+        self._features, self._reader = Features(encoding), Reader(encoding)
+        self._kernels: dict[int, tuple[object, Kernel]] = {}
+
+    def model(self, history: History) -> Model:
+        """The model of a history that has a complete trial."""
+        scales = Scales(self._encoding, history.complete)
+        pending = sorted(history.pending.values(), key=lambda trial: trial.id)
+        evidence = self._reader.read(scales, history.finished, pending, _MOST_REMEMBERED)
+        aged = self._lineage and any(trial.prior_epochs for trial in history.finished)
+        axes = [axis for axis in range(len(history.objectives)) if axis not in scales.known]
+        if evidence.finished > len(evidence.losses):
+            axes.append(_FAILURE)
+        kernels = {axis: self._kernel(history, scales, axis, aged) for axis in axes}
+        return Model(scales, evidence, Viewpoint(self._features, evidence, aged), kernels)
+
+    def _kernel(self, history: History, scales: Scales, axis: int, aged: bool) -> Kernel:
+        size = 1
+        while (larger := math.ceil(size * _GROWTH)) <= len(history.finished):
+            size = larger
+        trials = history.finished[:size]
+        if not any(trial.state == "complete" for trial in trials):
+            trials = list(history.finished)
+        basis = (trials, aged, scales.logged)
+        if axis not in self._kernels or self._kernels[axis][0] != basis:
+            evidence = self._reader.read(scales, trials, (), _MOST_FITTED)
+            losses = _targets(evidence, axis)
+            inputs = Viewpoint(self._features, evidence, aged).trained[: len(losses)]
+            self._kernels[axis] = (basis, fit_kernel(inputs, losses))
+        return self._kernels[axis][1]

@@ -1,0 +1,117 @@
+"""The strategy: breed many children, and train the one that promises most."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from evolve.core.history import History
+from evolve.core.objectives import best_first, pareto_ranks
+from evolve.core.problem import Problem
+from evolve.strategies.base import Proposal, Strategy
+from evolve.strategies.surrogate.breeding import Breeder
+from evolve.strategies.surrogate.brood import Brood
+from evolve.strategies.surrogate.encoding import Encoding
+from evolve.strategies.surrogate.model import Learner, Model
+
+DESIGN = 10
+CHILDREN = 300
+STRANGERS = 30
+ROUNDS = 2
+REFINED = 120
+
+
+class Surrogate(Strategy):
+    """Steady-state evolution in which Gaussian processes choose among the children.
+
+    With `lineage=False`, inherited scores are taken at face value.
+    """
+
+    def __init__(self, problem: Problem, *, lineage: bool = True) -> None:
+        super().__init__(problem)
+        self._evolution = problem.settings.evolution
+        self._lineage = lineage
+        self._encoding = Encoding(problem)
+        self._breeder = Breeder(self._encoding)
+        self._learner = Learner(self._encoding, lineage)
+        self._threads = ThreadpoolController()
+
+    def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        if len(history) < DESIGN:
+            return self._design(history, rng)
+        if len(history.complete) < 2 or not self.problem.genes:
+            return self.explore(history, rng)
+        # The cores belong to the workers, and sums split over threads would round differently.
+        with self._threads.limit(limits=1, user_api="blas"):
+            brood = self._breed(self._learner.model(history), rng)
+        for genome, parents in brood.best_first():
+            if self.problem.key(genome) not in history.keys:
+                return Proposal(genome, parents, borrow=not parents)
+        stranger = self.sampler.unseen(history.keys, rng)
+        return None if stranger is None else Proposal(stranger, borrow=True)
+
+    def donors(self, history: History) -> Collection[int]:
+        if len(history.complete) <= self._evolution.population or not self.problem.genes:
+            return [trial.id for trial in history.complete]
+        with self._threads.limit(limits=1, user_api="blas"):
+            model = self._learner.model(history)
+        return [model.evidence.trials[row].id for row in self._population(model)]
+
+    def _design(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        """A random genome whose cost is as far as can be from that of every trial so far."""
+        first = self.explore(history, rng)
+        if first is None or not history.trials:
+            return first
+        known = self.problem.cost(first.genome)
+        name = next((o.name for o in self.problem.objectives if o.name in known), None)
+        if name is None:
+            return first
+        drawn = (self.problem.sample(rng) for _ in range(CHILDREN))
+        genomes = [first.genome, *(g for g in drawn if self.sampler.is_new(g, history.keys))]
+        tried = [trial.genome for trial in history.trials.values()]
+        costs = np.array([self.problem.cost(genome)[name] for genome in (*tried, *genomes)])
+        costs = np.log(costs) if costs.min() > 0 else costs
+        gaps = np.abs(costs[len(tried) :, None] - costs[: len(tried)]).min(axis=1)
+        return Proposal(genomes[gaps.argmax()])
+
+    def _population(self, model: Model) -> list[int]:
+        """The rows of the best trials. Youth counts as an objective for a quarter of the places."""
+        size = self._evolution.population
+        order = best_first(model.merits)
+        ages = [trial.prior_epochs for trial in model.evidence.trials[: len(order)]]
+        if self._lineage and any(ages):
+            with_age = best_first(np.column_stack([model.merits, ages]))
+            order = list(dict.fromkeys([*order[: size - size // 4], *with_age]))
+        return order[:size]
+
+    def _breed(self, model: Model, rng: np.random.Generator) -> Brood:
+        """Children of the population, some strangers, and then variants of the most promising."""
+        evidence, breeder = model.evidence, self._breeder
+        ranks = pareto_ranks(model.merits)
+        pool = np.union1d(self._population(model), np.flatnonzero(ranks == 0))
+        odds = 1 / (1 + ranks[pool])
+        first, second = rng.choice(pool, (2, CHILDREN), p=odds / odds.sum())
+        second = np.where(rng.random(CHILDREN) < self._evolution.crossover, second, first)
+        crossed = breeder.cross(evidence.codes[first], evidence.codes[second], rng)
+        children = breeder.mutate(crossed, self._evolution.mutations, rng)
+        ids = [trial.id for trial in evidence.trials]
+        parents = [
+            (ids[a],) if a == b else (ids[a], ids[b])
+            for a, b in zip(first.tolist(), second.tolist(), strict=True)
+        ]
+        strangers = self._encoding.encode([self.problem.sample(rng) for _ in range(STRANGERS)])
+
+        brood = Brood(self._encoding, model)
+        brood.add(np.vstack([children, strangers]), [*parents, *[()] * STRANGERS], rng)
+        if not brood:
+            return brood
+        for _ in range(ROUNDS):
+            codes, parents = brood.favourites(12, REFINED)
+            brood.add(breeder.mutate(codes, 1.3, rng), parents, rng)
+        if not self._encoding.sizes.all():
+            for among in (12, 6, 3, 1):
+                codes, parents = brood.favourites(among, 60)
+                brood.add(breeder.nudge(codes, rng), parents, rng)
+        return brood
