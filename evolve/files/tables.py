@@ -167,9 +167,10 @@ def _reach(cells: list[str]) -> int:
 
 
 def _find_header(rows: list[_Row]) -> int:
-    """The first row that is about as full as a typical one; titles and notes are shorter."""
-    filled = [sum(map(bool, cells)) for _, cells in rows[:_SAMPLE_ROWS]]
-    typical = statistics.median_high(filled)
-    # One name may be missing, above an index.
-    needed = typical - 1 if typical > 2 else typical
-    return next(row for row, count in enumerate(filled) if count >= needed)
+    """The first row that is as long as a typical one; titles and notes are shorter."""
+    sample = [cells for _, cells in rows[:_SAMPLE_ROWS]]
+    typical = statistics.median_high(map(_reach, sample))
+    first = next(row for row, cells in enumerate(sample) if _reach(cells) >= typical)
+    # Numbers are data, so the row above them is a header that lacks names, and no title.
+    is_data = any(re.fullmatch(r"-?[\d.,]+", cell) for cell in sample[first])
+    return first - 1 if is_data and first and _reach(sample[first - 1]) > 1 else first

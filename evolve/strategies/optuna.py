@@ -63,13 +63,17 @@ class _SamplerStrategy(Strategy):
         return self._elite.donors(history)
 
     def _new_storage(self) -> tuple[InMemoryStorage, int]:
-        """A storage and the id of its one study. `create_study` would log a line each time."""
+        """A storage and the id of its one study."""
         directions = [
             StudyDirection.MAXIMIZE if objective.maximize else StudyDirection.MINIMIZE
             for objective in self.problem.objectives
         ]
-        storage = InMemoryStorage()
-        return storage, storage.create_new_study(directions, "mirror")
+        storage, verbosity = InMemoryStorage(), optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)  # or each new study is announced
+        try:
+            return storage, storage.create_new_study(directions, "mirror")
+        finally:
+            optuna.logging.set_verbosity(verbosity)
 
     def _values(self, trial: Trial) -> list[float] | None:
         if trial.state != "complete":

@@ -1,0 +1,1 @@
+"""Our strategies inside other frameworks. Each module imports its own framework."""

@@ -1,0 +1,144 @@
+"""The space that a define-by-run Optuna objective has shown so far."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import FrozenTrial
+
+from evolve.core.genes import Categorical, Gene, Genome, Numeric, When
+from evolve.core.space import Space
+from evolve.settings import Settings
+
+Params = Mapping[str, Any]
+Cost = Callable[[dict[str, Any]], float]
+
+_MOST_BRANCHES = 32
+_RECENT = 10
+
+
+def distributions_in(trials: Sequence[FrozenTrial]) -> dict[str, BaseDistribution]:
+    """Every param seen, with a range that spans its recent ones.
+
+    That covers a range that depends on another param, and soon follows one that the user narrows.
+    """
+    seen = defaultdict(list)
+    for trial in trials:
+        for name, distribution in trial.distributions.items():
+            seen[name].append(distribution)
+    return {name: _spanning(found[-_RECENT:]) for name, found in seen.items()}
+
+
+def _spanning(distributions: Sequence[Any]) -> BaseDistribution:
+    span: BaseDistribution = copy.copy(distributions[-1])
+    if isinstance(span, FloatDistribution | IntDistribution):
+        span.low = min(distribution.low for distribution in distributions)
+        span.high = max(distribution.high for distribution in distributions)
+    return span
+
+
+def gene_for(name: str, distribution: BaseDistribution) -> Gene:
+    """The gene for a param. It counts steps, and names choices, which need not be JSON."""
+    if isinstance(distribution, CategoricalDistribution):
+        return Categorical(name, [repr(choice) for choice in distribution.choices])
+    assert isinstance(distribution, FloatDistribution | IntDistribution)
+    low, high = distribution.low, distribution.high
+    if distribution.single():
+        return Categorical(name, [low])
+    if step := _step(distribution):
+        return Numeric(name, 0, round((high - low) / step), integer=True)
+    return Numeric(name, low, high, distribution.log, isinstance(distribution, IntDistribution))
+
+
+def to_param(distribution: BaseDistribution, value: Any) -> Any:
+    """The param that a gene's value stands for."""
+    if isinstance(distribution, CategoricalDistribution):
+        return next(choice for choice in distribution.choices if repr(choice) == value)
+    assert isinstance(distribution, FloatDistribution | IntDistribution)
+    if step := _step(distribution):
+        return min(distribution.low + value * step, distribution.high)
+    return value
+
+
+def _to_value(distribution: BaseDistribution, param: Any) -> Any:
+    """The inverse of `to_param`. Raises ValueError for a param outside the distribution."""
+    position = distribution.to_internal_repr(param)
+    if isinstance(distribution, CategoricalDistribution):
+        return repr(distribution.choices[int(position)])
+    assert isinstance(distribution, FloatDistribution | IntDistribution)
+    if not distribution.low <= position <= distribution.high:
+        raise ValueError(f"{param} is outside {distribution}")
+    if step := _step(distribution):
+        return round((position - distribution.low) / step)
+    return distribution.to_external_repr(position)
+
+
+def _step(distribution: FloatDistribution | IntDistribution) -> float | None:
+    """The step, unless the gene can hold the param as it is."""
+    plain = isinstance(distribution, IntDistribution) and distribution.step == 1
+    return None if plain or distribution.single() else distribution.step
+
+
+class StudySpace(Space):
+    """Genes for a study's params, with the conditions that its complete trials reveal."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        distributions: Mapping[str, BaseDistribution],
+        complete: Sequence[Params],
+        cost: Cost | None,
+    ) -> None:
+        super().__init__(settings)
+        self.distributions = dict(distributions)
+        self._cost = cost
+        seen = [values for params in complete if (values := self.values(params)) is not None]
+        genes: list[Gene] = []
+        # A param is asked for at least as often as those that depend on it.
+        for name in sorted(distributions, key=lambda n: (-sum(n in values for values in seen), n)):
+            when = _condition(name, genes, seen)
+            genes.append(replace(gene_for(name, distributions[name]), when=when))
+        self.genes = genes
+
+    def values(self, params: Params) -> Genome | None:
+        """The genes' values for the params that a trial asked for; None if one is out of range."""
+        try:
+            return {
+                name: _to_value(distribution, params[name])
+                for name, distribution in self.distributions.items()
+                if name in params
+            }
+        except ValueError:
+            return None
+
+    def params(self, genome: Genome) -> dict[str, Any]:
+        """The params that a genome stands for."""
+        return {name: to_param(self.distributions[name], value) for name, value in genome.items()}
+
+    def cost(self, genome: Genome) -> Mapping[str, float]:
+        return {"cost": float(self._cost(self.params(genome)))} if self._cost else {}
+
+
+def _condition(name: str, earlier: Sequence[Gene], seen: Sequence[Genome]) -> When | None:
+    """The simplest gene whose value has always told whether `name` is asked for, if any has."""
+    asked = [values for values in seen if name in values]
+    skipped = [values for values in seen if name not in values]
+    if not asked or not skipped:
+        return None
+    branches = {gene.name: len(gene.levels) for gene in earlier if gene.levels is not None}
+    for switch in sorted(branches, key=branches.__getitem__):
+        on = {values.get(switch) for values in asked}
+        off = {None, *(values.get(switch) for values in skipped)}
+        if branches[switch] <= _MOST_BRANCHES and on.isdisjoint(off):
+            return When(switch, sorted(on - off, key=repr))
+    return None
