@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from evolve.files.tables import Table
 
 _MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null"})
-_TYPOGRAPHY = str.maketrans(
-    {"\N{MINUS SIGN}": "-"}
-    | dict.fromkeys("\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'", " ")
-)
 _SAMPLE_ROWS = 200
 
 
@@ -27,7 +24,7 @@ _NOTATIONS = {".": _notation(".", ","), ",": _notation(",", ".")}
 
 def _readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark with which it is a number."""
-    text = cell.translate(_TYPOGRAPHY)
+    text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-").replace("'", " ")
     return {
         mark: float(re.sub(f"[ {'.' if mark == ',' else ','}]", "", text).replace(",", "."))
         for mark, notation in _NOTATIONS.items()

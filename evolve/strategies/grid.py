@@ -15,6 +15,9 @@ from evolve.strategies.base import Proposal, Strategy
 class Grid(Strategy):
     """Every admitted genome once, in order, with the last gene varying fastest."""
 
+    patience = 1_000_000
+    """How many refused points in a row to pass. A vast grid may have more than time allows."""
+
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         for gene in problem.genes:
@@ -27,11 +30,17 @@ class Grid(Strategy):
         self._current = next(self._genomes, None)
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        refused = 0
         # The cursor passes a genome only once the history has it, so asking twice skips nothing.
-        while self._current is not None:
-            if self.sampler.is_new(self._current, history.keys):
-                inherits = self.problem.settings.weight_init == "lamarckian"
-                return Proposal(self._current, borrow=inherits)
+        while (genome := self._current) is not None:
+            refused = 0 if self.problem.admits(genome) else refused + 1
+            if not refused and self.problem.key(genome) not in history.keys:
+                return Proposal(genome, borrow=self.problem.settings.weight_init == "lamarckian")
+            if refused >= self.patience:
+                raise UsageError(
+                    f"{refused:,} points of the grid in a row are invalid or over the limits. "
+                    "Narrow the genes, raise the limits, or choose another strategy."
+                )
             self._current = next(self._genomes, None)
         return None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 COSTS = ("flops", "params")
 """The metrics that count as known before a trial."""
+
+_NO_VALUE = re.compile(r"|#[A-Z/0]+[!?]|#N/A")  # empty, or a spreadsheet's error
+_TOTALS = ("total", "totals", "grand total")
 
 
 class TableSpace(Space):
@@ -60,7 +64,7 @@ class TableSpace(Space):
             for name in COSTS
             if name in self._columns and all(map(math.isfinite, self._columns[name]))
         }
-        for name in settings.limits().keys() - self._costs.keys():
+        for name in sorted(settings.limits().keys() - self._costs.keys()):
             raise UsageError(
                 f"A limit on {name} needs a column {name!r} with a number in every row, which "
                 f"{file} lacks. Add it, or drop --max-{name}."
@@ -107,11 +111,14 @@ def train(job: Job, context: Context) -> Mapping[str, float]:
 def _gene_values(table: Table, name: str) -> Sequence[Any]:
     """A gene's column: integers if all are whole, else floats, else text."""
     cells = table.column(name)
-    if "" in cells:
+    for cell in filter(_NO_VALUE.fullmatch, dict.fromkeys(cells)):
         raise table.fault(
-            cells.index(""),
-            f"the gene {name!r} is empty. Give it a value, such as none, or delete the row.",
+            cells.index(cell),
+            f"the gene {name!r} is {repr(cell) if cell else 'empty'}. Give it a value, such as "
+            "none, or delete the row.",
         )
+    if cells[-1].lower().rstrip(":") in _TOTALS and cells.count(cells[-1]) == 1:
+        raise table.fault(len(cells) - 1, f"{cells[-1]!r} marks a row of totals. Delete the row.")
     if not all(is_number(cell) and "inf" not in cell.lower() for cell in set(cells)):
         return cells
     numbers = read_numbers(table, name)
@@ -137,8 +144,7 @@ def _index(table: Table, combinations: Sequence[tuple[Any, ...]]) -> dict[tuple[
 
 def _holds_numbers(cells: Sequence[str]) -> bool:
     """Tells a metric with a typo in it, which is an error, from a column of names or notes."""
-    filled = (cell for cell in cells if not is_missing(cell))
-    first = [cell for cell, _ in zip(filled, range(100), strict=False)]
+    first = list(itertools.islice(itertools.filterfalse(is_missing, cells), 100))
     return 2 * sum(map(is_number, first)) >= max(len(first), 1)
 
 

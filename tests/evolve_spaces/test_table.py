@@ -83,6 +83,8 @@ def test_named_objectives_need_no_telling_column(load):
         ("a,loss\n1,2\n", {}, "has no genes"),
         ("x_a,merit\n1,2\n", {}, "--objectives NAME:min .* merit"),
         ("x_a,loss\n1,2\n,3\n", {}, "line 3: the gene 'x_a' is empty"),
+        ("x_a,loss\n1,2\n#DIV/0!,3\n", {}, "line 3: the gene 'x_a' is '#DIV/0!'"),
+        ("x_a,loss\n1,2\nTotal,2\n", {}, "line 3: 'Total' marks a row of totals"),
         ("x_a,loss\n1,2\n2,2\n1.0,3\n", {}, "line 4: .* those of line 2"),
         ("x_a,loss\n1,2\n2,3\n3,oops\n", {}, "line 4: 'oops' in the column 'loss'"),
         ("x_a,loss\n1,2\n", {"max_flops": 5}, "drop --max-flops"),

@@ -121,6 +121,7 @@ def test_a_gzip_bomb_is_refused_before_it_is_unpacked(read):
         (["1.234", "2"], "0,5", [1234, 2]),
         (["1.234,5", "1 000"], "x", [1234.5, 1000]),
         (["\N{MINUS SIGN}2", "1,5E-03"], "x", [-2, 0.0015]),
+        (["\uff10\uff0e\uff15", "1\N{NO-BREAK SPACE}000"], "x", [0.5, 1000]),
         (["", "NA"], "x", [math.nan, math.nan]),
     ],
 )

@@ -25,6 +25,14 @@ def test_a_vast_grid_starts_at_once():
     assert values(drive(Grid(problem), toy_loss, 3)) == [(1, 1), (1, 2), (1, 3)]
 
 
+def test_a_vast_stretch_over_the_limits_is_an_error_and_no_hang():
+    genes = Ordered("width", [64, 8]), Numeric("a", 1, 10**12, integer=True)
+    grid = Grid(toy_problem(*genes, max_flops="8k"))
+    grid.patience = 1000
+    with pytest.raises(UsageError, match="1,000 points of the grid in a row"):
+        drive(grid, toy_loss, 1)
+
+
 def test_work_per_proposal_does_not_grow():
     class Counting(ToySpace):
         looks = 0
