@@ -17,14 +17,21 @@ SPACES = {
     "table": "evolve_spaces.table:TableSpace",
 }
 STRATEGIES = {
+    "surrogate": "evolve.strategies.surrogate:Surrogate",
     "nsga2": "evolve.strategies.nsga2:Nsga2",
     "aging": "evolve.strategies.aging:Aging",
     "random": "evolve.strategies.random:Random",
+    "grid": "evolve.strategies.grid:Grid",
+    "optuna:tpe": "evolve.strategies.optuna:Tpe",
+    "optuna:gp": "evolve.strategies.optuna:Gp",
+    "optuna:nsga2": "evolve.strategies.optuna:Nsga2",
 }
 EXECUTORS = {
     "local": "evolve.executors.local:LocalExecutor",
     "inline": "evolve.executors.inline:InlineExecutor",
 }
+DATA = "evolve_trainers.data:describe"
+"""Reads and checks the data set that the settings name, and returns its DataInfo."""
 
 
 def load_reference(reference: str) -> Any:

@@ -58,6 +58,8 @@ class Job:
     """An earlier attempt's last checkpoint. Where it can be read, it replaces `start`."""
     stoppable: bool = False
     """Whether each report waits for the controller's verdict."""
+    rehearsal: bool = False
+    """A dry run: the trainer's `rehearse` is called in place of `train`."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,6 @@ class Result:
     state: FinalState
     outcome: Outcome = field(default_factory=Outcome)
     blobs: Mapping[str, Blob] = field(default_factory=dict)
-    seconds: float = 0.0
     started_from_donor: bool = False
     error: str | None = None
     log: str = ""
@@ -139,7 +140,7 @@ class Context(Protocol):
     def report(self, metrics: Mapping[str, float]) -> bool:
         """Add a point to the trial's curves, and return `should_stop`."""
 
-    def save_blob(self, name: str, content: bytes) -> None:
+    def save_blob(self, name: str, content: bytes, suffix: str = "") -> None:
         """Store a file with the result. Children get it in `job.start.blobs[name]`."""
 
     def load_blob(self, blob: Blob) -> bytes:
@@ -158,8 +159,9 @@ class Context(Protocol):
 class Trainer(Protocol):
     """Evaluates genomes. One instance serves all of a worker's jobs, so it can keep data loaded.
 
-    It may also define `prepare(workload, placement)`, which is called once before any job; a
-    UsageError raised there stops the run. A plain function `train(job, context)` is a trainer too.
+    A plain function `train(job, context)` is a trainer too. Two more methods are optional:
+    `prepare(workload, placement)` is called once before any job, and an error there stops the run;
+    `rehearse(job, context)` returns an estimate of the job's seconds, for `--dry-run`.
     """
 
     def train(self, job: Job, context: Context) -> Outcome | Mapping[str, float] | None:

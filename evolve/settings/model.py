@@ -13,6 +13,7 @@ from evolve.settings.genes import GeneSettings
 from evolve.settings.network import SEARCHABLE, NetworkSettings
 from evolve.settings.section import Section
 from evolve.settings.selection import EvolutionSettings
+from evolve.settings.stopping import StoppingSettings
 from evolve.settings.training import DataSettings, TrainSettings
 from evolve.settings.units import Count, Duration, Names
 
@@ -39,7 +40,7 @@ class Settings(Section):
     data: DataSettings = Field(default_factory=DataSettings)
 
     # How.
-    strategy: str = "nsga2"
+    strategy: str = "surrogate"
     trials: int | None = Field(None, ge=1)
     time: Duration | None = None
     seed: int = Field(0, ge=0)
@@ -47,6 +48,7 @@ class Settings(Section):
     max_weight: float | None = Field(None, gt=0)
     start_from: Annotated[tuple[str, ...], BeforeValidator(_genome_texts)] = ()
     evolution: EvolutionSettings = Field(default_factory=EvolutionSettings)
+    early_stopping: StoppingSettings = Field(default_factory=StoppingSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
 
     # Where, and what to do about faults.

@@ -78,11 +78,11 @@ class MicroNetwork(nn.Module):
         self.auxiliary_after = layout.auxiliary_after
         self.drop_path = drop_path
         # A tensor, because a changing Python number would make compilers start again.
-        self.register_buffer("keep", torch.tensor(1.0 - drop_path), persistent=False)
+        self.register_buffer("keep", torch.tensor([1.0 - drop_path]), persistent=False)
 
     def set_progress(self, share: float) -> None:
         """Raise the drop-path rate linearly over the training."""
-        self.keep.copy_(torch.tensor(1.0 - self.drop_path * share))
+        self.keep.copy_(torch.tensor([1.0 - self.drop_path * share]))
 
     def forward(self, images: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         keep = self.keep if self.training and self.drop_path else None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from evolve.core import Categorical, DataInfo, Genome, NeuralSpace
@@ -10,10 +11,10 @@ from evolve.core.transfer import Transfer
 from evolve.errors import unknown
 from evolve.settings import Settings
 from evolve_spaces.micro import inheritance
+from evolve_spaces.micro.cost import CostTable
 from evolve_spaces.micro.layout import KINDS, Cell, Layout, lay_out, output_blocks
 from evolve_spaces.micro.ops import OPS
 from evolve_spaces.parts.graphs import canonical_graph
-from evolve_spaces.parts.layers import total_cost
 from evolve_spaces.parts.notation import parse_indices
 
 NAMED = {
@@ -48,6 +49,7 @@ class MicroSpace(NeuralSpace):
                 raise unknown("op", op, OPS)
         self.genes = _genes(network.blocks, tuple(dict.fromkeys(network.ops or OPS)))
         self._names = [gene.name for gene in self.genes]
+        self._costs: dict[Hashable, CostTable] = defaultdict(CostTable)
 
     def cells(self, genome: Genome) -> dict[str, Cell]:
         """The two cells, by kind."""
@@ -74,7 +76,8 @@ class MicroSpace(NeuralSpace):
         return {kind: canonical_graph(cell, 2)[0] for kind, cell in cells.items()}
 
     def cost(self, genome: Genome) -> Mapping[str, float]:
-        return total_cost(self.layout(genome).parts())
+        table = self._costs[genome.get("network.init_channels"), genome.get("network.layers")]
+        return table.cost(self.cells(genome), lambda: self.layout(genome))
 
     def build(self, genome: Genome) -> Any:
         from evolve_spaces.micro.network import MicroNetwork  # only workers need torch

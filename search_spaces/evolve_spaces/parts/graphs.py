@@ -9,7 +9,9 @@ Node = tuple[tuple[int, int], ...]
 
 
 @lru_cache(maxsize=1 << 15)
-def canonical_graph(nodes: tuple[Node, ...], first: int) -> tuple[tuple[Node, ...], tuple[int, ...]]:
+def canonical_graph(
+    nodes: tuple[Node, ...], first: int
+) -> tuple[tuple[Node, ...], tuple[int, ...]]:
     """The graph renumbered so that isomorphic graphs are equal, and the old index of each node.
 
     Sources below `first` are fixed inputs, and source `first + i` is `nodes[i]`. The form is the

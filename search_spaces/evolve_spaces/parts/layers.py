@@ -118,5 +118,5 @@ def count(of: Unit, size: Pair) -> Pair:
 
 def total_cost(parts: Iterable[Part]) -> dict[str, int]:
     """A network's `flops` and `params`."""
-    flops, params = zip(*[count(part.unit, part.size) for part in parts], strict=True)
-    return {"flops": sum(flops), "params": sum(params)}
+    counts = [count(part.unit, part.size) for part in parts]
+    return {"flops": sum(c[0] for c in counts), "params": sum(c[1] for c in counts)}

@@ -1,0 +1,48 @@
+"""The blob store's seam."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+
+from evolve.core.job import Blob, BlobError
+
+
+class BlobStore(ABC):
+    """One run's blobs. A store is sent to each worker, so it must be picklable."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise UsageError unless the store can be written to."""
+
+    @abstractmethod
+    def write(self, name: str, content: bytes) -> None:
+        """Store a file durably, whole or not at all."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes:
+        """A file's content, unverified. Raises BlobError if it cannot be had."""
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """Every file in the store, the remains of interrupted writes included."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """Remove a file, if it is there."""
+
+    @abstractmethod
+    def locate(self, name: str) -> str:
+        """The path or URL at which a user finds the file."""
+
+    def put(self, name: str, content: bytes) -> Blob:
+        """Store a file, and return what the record needs to find and verify it."""
+        self.write(name, content)
+        return Blob(name, hashlib.sha256(content).hexdigest(), len(content))
+
+    def get(self, blob: Blob) -> bytes:
+        """A blob's content. Raises BlobError if it is lost or differs from what was put."""
+        content = self.read(blob.name)
+        if hashlib.sha256(content).hexdigest() != blob.sha256:
+            raise BlobError(f"{self.locate(blob.name)} is corrupt: its checksum has changed")
+        return content

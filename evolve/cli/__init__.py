@@ -1,0 +1,49 @@
+"""The `evolve` command. Each command imports what it needs when run, so `--help` is instant."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from evolve import __version__
+from evolve.cli import inspect, leaderboard, search
+from evolve.errors import EvolveError
+from evolve.reporting.text import printable
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (search.search, search.resume, leaderboard.leaderboard, inspect.inspect):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"evolve {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _evolve(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find the best trade-offs between a network's accuracy and its cost."""
+
+
+def main() -> None:
+    """Exits with 0 when done, 1 if the run failed, 2 for bad usage and 130 if interrupted."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="evolve")
+    except EvolveError as error:
+        print(f"Error: {printable(error)}", file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,80 @@
+"""`evolve inspect`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evolve.cli import flags
+from evolve.cli.output import check_format, show, show_json
+from evolve.errors import UsageError
+
+if TYPE_CHECKING:
+    from evolve.core.genes import Genome
+    from evolve.core.problem import Problem
+    from evolve.settings.given import Given
+
+
+def inspect(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="A run, to show one of its trials.")
+    ] = None,
+    trial: Annotated[int | None, flags.flag("ID", "With RUN. By default, the best.")] = None,
+    space: flags.Space = None,
+    genome: Annotated[
+        str | None, flags.flag("GENOME", "A name such as nsganet, integers, or a JSON object.")
+    ] = None,
+    init_channels: flags.InitChannels = None,
+    layers: flags.Layers = None,
+    dataset: flags.Dataset = None,
+    assignments: flags.Set = None,
+    format: Annotated[str, flags.flag("FORMAT", "table (the default) or json.")] = "table",
+) -> None:
+    """Show a genome's cells, parameters and FLOPs, without training."""
+    given = flags.gather(locals(), "run", "trial", "genome", "format")
+    check_format(format, "table", "json")
+    from evolve.reporting.table import Column, render
+    from evolve.reporting.text import count
+
+    if run is not None and genome is None:
+        problem, chosen = _from_run(run, trial, given)
+    elif run is None and genome is not None and trial is None:
+        problem, chosen = _from_text(genome, given)
+    else:
+        raise UsageError("Give either --genome, as in --genome nsganet, or a run and its --trial.")
+    cost, key = problem.cost(chosen), problem.key(chosen)
+    if format == "json":
+        return show_json({"key": key, "genome": chosen, **cost})
+    rows = problem.space.describe(chosen)
+    table = render([Column(title, [row[title] for row in rows], True) for title in rows[0]])
+    facts = {name: f"{value:,.0f} ({count(value)})" for name, value in cost.items()}
+    facts |= {name: str(chosen[name]) for name in problem.settings.genes if name in chosen}
+    facts["key"] = key
+    width = max(map(len, facts))
+    table.append("\n" + "".join(f"\n{name:{width}}  {fact}" for name, fact in facts.items()))
+    return show(table)
+
+
+def _from_text(text: str, given: Given) -> tuple[Problem, Genome]:
+    from evolve.control.spaces import make_space
+    from evolve.core.data import DataInfo
+    from evolve.core.problem import Problem
+
+    settings = given.settings({})
+    problem = Problem(make_space(settings, None if settings.dataset else DataInfo()))
+    genome = problem.parse(text)
+    if not problem.space.valid(genome):
+        raise UsageError(f"The space {settings.space} does not admit that genome.")
+    return problem, genome
+
+
+def _from_run(path: str, trial: int | None, given: Given) -> tuple[Problem, Genome]:
+    from evolve.control.spaces import make_space
+    from evolve.core.problem import Problem
+    from evolve.record.run import Run
+
+    run = Run(path)
+    settings = given.settings(run.settings.model_dump(mode="json"))
+    problem = Problem(make_space(settings, None if "dataset" in given.values else run.data))
+    return problem, run.trial(trial).genome

@@ -1,0 +1,130 @@
+"""`evolve search` and `evolve resume`."""
+
+from __future__ import annotations
+
+import shlex
+from typing import TYPE_CHECKING
+
+import typer
+
+from evolve.cli import flags
+from evolve.cli.output import say, show
+
+if TYPE_CHECKING:
+    from evolve.record.run import Run
+    from evolve.settings.given import Given
+
+
+def search(
+    config: flags.Config = None,
+    preset: flags.Preset = None,
+    assignments: flags.Set = None,
+    dry_run: flags.DryRun = False,
+    space: flags.Space = None,
+    dataset: flags.Dataset = None,
+    init_channels: flags.InitChannels = None,
+    layers: flags.Layers = None,
+    objectives: flags.Objectives = None,
+    max_flops: flags.MaxFlops = None,
+    max_params: flags.MaxParams = None,
+    strategy: flags.Strategy = None,
+    trials: flags.Trials = None,
+    time: flags.Time = None,
+    epochs: flags.Epochs = None,
+    batch_size: flags.BatchSize = None,
+    seed: flags.Seed = None,
+    weight_init: flags.WeightInit = None,
+    max_weight: flags.MaxWeight = None,
+    start_from: flags.StartFrom = None,
+    stream: flags.Stream = None,
+    workers: flags.Workers = None,
+    cpus_per_trial: flags.CpusPerTrial = None,
+    executor: flags.Executor = None,
+    out: flags.Out = None,
+    resume: flags.Resume = False,
+    blobs: flags.Blobs = None,
+) -> None:
+    """Search for the networks with the best accuracy at each cost."""
+    given = flags.gather(locals(), "dry_run", "resume")
+    if dry_run:
+        _dry_run(given, resume)
+    else:
+        run_to_the_end(given, resume)
+
+
+def resume(
+    run: flags.RunArgument,
+    trials: flags.Trials = None,
+    time: flags.Time = None,
+    workers: flags.Workers = None,
+    stream: flags.Stream = None,
+    dataset: flags.Dataset = None,
+    assignments: flags.Set = None,
+) -> None:
+    """Continue a run that was stopped, or extend one that finished."""
+    given = flags.gather(locals(), "run")
+    from evolve.record.folder import RunFolder
+
+    RunFolder(run).check_readable()
+    run_to_the_end(given.add({"out": run}), resume=True)
+
+
+def run_to_the_end(given: Given, resume: bool) -> None:
+    """Run with progress shown, then print the front and what to type next."""
+    from evolve.control.launch import launch
+    from evolve.reporting.table import trial_table
+    from evolve.reporting.terminal import progress_display
+
+    display = progress_display()
+    try:
+        run = launch(given, resume, [display])
+    except KeyboardInterrupt:
+        if display.opening is not None:
+            folder = shlex.quote(str(display.opening.folder))
+            say(f"Interrupted. No finished trial is lost. Continue with: evolve resume {folder}")
+        raise typer.Exit(130) from None
+    if run.front:
+        say("\nThe front:")
+        show(trial_table(run.front, run.objectives))
+    say("\nNext:\n" + "\n".join(f"  {line}" for line in _next_steps(run)))
+
+
+def _next_steps(run: Run) -> list[str]:
+    folder = shlex.quote(str(run.folder))
+    more = [f"--trials {2 * run.settings.trials}"] if run.settings.trials else []
+    more += [f"--time {2 * run.settings.time:.0f}s"] if run.settings.time else []
+    steps = {f"evolve leaderboard {folder}": "every trial"}
+    if run.best is not None and run.data is not None:
+        steps[f"evolve inspect {folder} --trial {run.best.id}"] = "the best network"
+    steps[f"evolve resume {folder} {' '.join(more)}"] = "search for as long again"
+    width = max(map(len, steps))
+    return [f"{command:{width}}  # {purpose}" for command, purpose in steps.items()]
+
+
+def _dry_run(given: Given, resume: bool) -> None:
+    import yaml
+
+    from evolve.control.launch import plan_for
+    from evolve.control.rehearsal import rehearse
+    from evolve.control.seeds import seed_genomes
+    from evolve.reporting.terminal import headline
+    from evolve.reporting.text import duration
+
+    plan, _ = plan_for(given, resume)
+    seed_genomes(plan.problem)
+    settings = plan.settings
+    say(f"Would search {headline(plan.workload, plan.hardware.label)}")
+    resolved = settings.model_dump(mode="json")
+    resolved["objectives"] = [str(objective) for objective in plan.problem.objectives]
+    print(yaml.safe_dump(resolved, sort_keys=False), end="", flush=True)
+    # A comment, so that the whole output is a config file.
+    if (estimate := rehearse(plan)) is None:
+        print("# No time estimate: this trainer cannot time a few steps.")
+        return
+    line = f"about {duration(estimate.trial_seconds)} a trial on {estimate.workers} worker(s)"
+    if settings.trials:
+        line += f", so {duration(estimate.seconds(settings.trials))} for {settings.trials} trials"
+    if settings.time:
+        fit = estimate.workers * (settings.time - estimate.start_seconds) // estimate.trial_seconds
+        line += f"; {max(fit, 0):.0f} trials fit in {duration(settings.time)}"
+    print(f"# Time estimate: {line}.")

@@ -1,0 +1,182 @@
+"""The controller's loop."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+from evolve.control.ledger import Ledger
+from evolve.core.job import Result
+from evolve.core.trial import Trial
+from evolve.errors import RunError
+from evolve.executors import Executor
+from evolve.executors.events import Checkpointed, Event, Finished, Lost, Reported, Started
+from evolve.reporting.observer import Observer, Status
+from evolve.strategies.stopping import Stopper
+
+_log = logging.getLogger("evolve")
+
+_TICK_SECONDS = 0.2
+_NOTE_TIME_SECONDS = 30.0
+_CTRL_C_GRACE_SECONDS = 5.0
+_OUT_OF_TIME = "stopped when the run's time was up"
+
+
+class Controller:
+    """Asynchronous and steady-state: a worker gets its next job the moment it is free."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        executor: Executor,
+        stopper: Stopper | None = None,
+        observers: Sequence[Observer] = (),
+        signals: Sequence[int] = (),
+    ) -> None:
+        self._ledger = ledger
+        self._history = ledger.history
+        self._settings = ledger.settings
+        self._executor = executor
+        self._stopper = stopper
+        self._observers = observers
+        self._signals = signals
+        self._queued = deque(ledger.retry(t).id for t in list(self._history.pending.values()))
+        self._out_of_time: set[int] = set()
+        self._nothing_after = -1
+        """The number of finished trials at which the strategy last had nothing to propose."""
+        self._finished_before = len(self._history.finished)
+        self._noted_at = ledger.seconds
+
+    def run(self) -> str:
+        """Search, and return why the search ended. Raises KeyboardInterrupt after a signal."""
+        while not self._signals:
+            if ending := self._ending():
+                return ending
+            dispatched = self._dispatch()
+            for event in self._executor.wait(0 if dispatched else _TICK_SECONDS):
+                self._handle(event)
+            self._watch_the_clock()
+            self._show()
+        self._wind_down()
+        raise KeyboardInterrupt
+
+    def _ending(self) -> str | None:
+        history = self._history
+        if self._overtime() >= 0 and len(history.pending) == len(self._queued):
+            reason = "the time is up"
+        elif not history.pending and self._all_proposed():
+            reason = f"{len(history)} trials are done"
+        elif not history.pending and self._nothing_after == len(history.finished):
+            reason = f"the space is used up after {len(history)} trials"
+        else:
+            reason = None
+        self._check_failures(self._settings.give_up_after if reason is None else 1)
+        return reason
+
+    def _check_failures(self, limit: int) -> None:
+        """Stop a run in which nothing has ever worked."""
+        finished = self._history.finished
+        if self._history.complete or len(finished) - self._finished_before < limit:
+            return
+        if all(trial.state == "failed" for trial in finished):
+            last = finished[-1]
+            raise RunError(
+                f"All {len(finished)} trials so far failed, so the run has stopped. "
+                f"Trial {last.id}: {last.error}\n{last.log}".rstrip()
+            )
+
+    def _all_proposed(self) -> bool:
+        return self._settings.trials is not None and len(self._history) >= self._settings.trials
+
+    def _overtime(self) -> float:
+        return self._ledger.seconds - (self._settings.time or float("inf"))
+
+    def _dispatch(self) -> bool:
+        """Start at most one job, so that reports are answered between two slow proposals."""
+        if not self._executor.capacity or self._overtime() >= 0:
+            return False
+        if self._queued:
+            trial: Trial | None = self._history.pending[self._queued.popleft()]
+        elif self._all_proposed() or self._nothing_after == len(self._history.finished):
+            return False
+        else:
+            trial = self._ledger.propose()
+        if trial is None:
+            self._nothing_after = len(self._history.finished)
+        else:
+            self._executor.submit(self._ledger.job(trial, stoppable=self._stopper is not None))
+        return True
+
+    def _handle(self, event: Event) -> None:
+        trial = self._history.pending.get(event.trial)
+        if trial is None or trial.attempt != event.attempt:
+            return
+        match event:
+            case Started(worker=worker):
+                self._ledger.started(trial, worker)
+            case Reported(metrics=metrics):
+                self._ledger.reported(trial, metrics)
+                if self._stopper is not None:
+                    self._executor.answer(trial.id, self._stopper.should_stop(trial, self._history))
+            case Checkpointed(blob=blob):
+                self._ledger.checkpointed(trial, blob)
+            case Finished(result=result):
+                self._finish(trial, result)
+            case Lost(preempted=False) if trial.losses >= self._settings.retries:
+                error = f"{event.cause}, in each of {trial.losses + 1} attempt(s)"
+                self._finish(trial, Result("failed", error=error, log=event.log))
+            case Lost():
+                if not self._signals:
+                    _log.warning("Trial %d will be retried: %s.", trial.id, event.cause)
+                self._queued.append(self._ledger.retry(trial, lost=not event.preempted).id)
+
+    def _finish(self, trial: Trial, result: Result) -> None:
+        if trial.id in self._out_of_time and result.state == "pruned":
+            result = replace(result, error=_OUT_OF_TIME)
+        done = self._ledger.finish(trial, result)
+        for problem in done.details.get("blob_errors", ()):
+            _log.warning("Trial %d went on without a blob: %s.", trial.id, problem)
+        for observer in self._observers:
+            observer.finished(done, self._status())
+
+    def _watch_the_clock(self) -> None:
+        limit, overtime = self._settings.trial_timeout, self._overtime()
+        for trial in [t for t in self._history.pending.values() if t.worker is not None]:
+            if limit is not None and trial.seconds + self._ledger.running_for(trial) > limit:
+                error = f"it passed the trial_timeout of {limit:g} s"
+                self._finish(
+                    trial, Result("failed", error=error, log=self._executor.kill(trial.id))
+                )
+            elif overtime > self._settings.grace:
+                self._executor.kill(trial.id)
+                self._finish(trial, Result("pruned", error=_OUT_OF_TIME))
+            elif overtime >= 0 and trial.id not in self._out_of_time:
+                self._out_of_time.add(trial.id)
+                self._executor.answer(trial.id, stop=True)
+        if self._ledger.seconds - self._noted_at > _NOTE_TIME_SECONDS:
+            self._ledger.note_time()
+            self._noted_at = self._ledger.seconds
+
+    def _status(self) -> Status:
+        return Status(self._history, self._ledger.seconds, self._executor.workers)
+
+    def _show(self) -> None:
+        for observer in self._observers:
+            observer.tick(self._status())
+
+    def _wind_down(self) -> None:
+        """Give running trials a moment to checkpoint. A second signal cuts it short."""
+        grace = self._settings.grace
+        if self._signals[0] == signal.SIGINT:
+            grace = min(grace, _CTRL_C_GRACE_SECONDS)
+        deadline = time.monotonic() + grace
+        self._executor.preempt()
+        while len(self._history.pending) > len(self._queued):
+            if time.monotonic() > deadline or len(self._signals) > 1:
+                break
+            for event in self._executor.wait(_TICK_SECONDS):
+                self._handle(event)

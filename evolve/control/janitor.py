@@ -1,0 +1,43 @@
+"""Deleting blobs without holding up the search."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+
+from evolve.blobs import BlobStore
+from evolve.core.job import BlobError
+
+_log = logging.getLogger("evolve")
+
+
+class Janitor:
+    """Deletes on a thread of its own. A blob that it misses is caught by the next sweep."""
+
+    def __init__(self, store: BlobStore) -> None:
+        self._store = store
+        self._thread = ThreadPoolExecutor(1, "evolve-janitor")
+
+    def delete(self, names: Collection[str]) -> None:
+        """Delete blobs that the record, as already written, no longer points to."""
+        if names:
+            self._thread.submit(self._delete, names)
+
+    def sweep(self, referenced: Collection[str]) -> None:
+        """Delete all other blobs, such as those of killed attempts. No worker may be running."""
+        try:
+            self.delete([name for name in self._store.names() if name not in referenced])
+        except (BlobError, OSError) as error:
+            _log.warning("Could not list the blobs to delete those not needed: %s", error)
+
+    def close(self) -> None:
+        """Wait for the deletions asked for."""
+        self._thread.shutdown()
+
+    def _delete(self, names: Collection[str]) -> None:
+        try:
+            for name in names:
+                self._store.delete(name)
+        except (BlobError, OSError) as error:
+            _log.warning("Could not delete a blob that is no longer needed: %s", error)

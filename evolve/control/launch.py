@@ -1,0 +1,136 @@
+"""Creating or reopening a run, and running its controller."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from pathlib import Path
+
+from evolve import __version__
+from evolve.blobs import open_store
+from evolve.control.controller import Controller
+from evolve.control.janitor import Janitor
+from evolve.control.ledger import Ledger
+from evolve.control.plan import Plan, make_plan
+from evolve.control.proposer import Proposer
+from evolve.control.seeds import seed_genomes
+from evolve.control.signals import caught_signals
+from evolve.core.genes import Genome
+from evolve.errors import RunError, UsageError
+from evolve.executors import Setup
+from evolve.record.folder import FORMAT, RunFolder
+from evolve.record.run import Run
+from evolve.record.study import Record
+from evolve.reporting.observer import Observer, Opening
+from evolve.settings import Settings
+from evolve.settings.given import Given
+
+
+def plan_for(given: Given, resume: bool) -> tuple[Plan, RunFolder | None]:
+    """The plan, and the folder that `out` names. Nothing is written."""
+    out = given.values.get("out")
+    if out is None:
+        if resume:
+            raise UsageError("--resume needs --out, to know which run to create or continue.")
+        return make_plan(given), None
+    folder = RunFolder(str(out))
+    if not (resume and folder.holds_run()):
+        folder.check_free()
+        return make_plan(given), folder
+    run = Run(folder.path)
+    plan = make_plan(given, run.settings)
+    if run.data and plan.workload.data and run.data.fingerprint != plan.workload.data.fingerprint:
+        raise UsageError(
+            f"The data at {plan.settings.dataset} is not what the run in {folder.path} was started "
+            "on. Point --dataset at the original data, or start a new run."
+        )
+    return plan, folder
+
+
+def launch(given: Given, resume: bool = False, observers: Sequence[Observer] = ()) -> Run:
+    """Run a search to its end."""
+    plan, folder = plan_for(given, resume)
+    creating = folder is None or not folder.holds_run()
+    seeds = seed_genomes(plan.problem) if creating else []
+    folder = folder or _fresh_folder(plan.settings)
+    try:
+        with folder.locked():
+            if creating:
+                _create(folder, plan, seeds)
+            _run(folder, plan, observers)
+    except OSError as error:
+        raise RunError(
+            f"{error}. What had finished is kept: once that is mended, continue with "
+            f"evolve resume {folder.path}"
+        ) from error
+    return Run(folder.path)
+
+
+def _fresh_folder(settings: Settings) -> RunFolder:
+    space = re.sub(r"\W+", "-", settings.space.partition(":")[0])
+    name = f"{space}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for number in itertools.count(1):
+        path = Path("runs", name if number == 1 else f"{name}-{number}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise UsageError(f"Cannot create {path}: {error.strerror}. Give --out.") from None
+        break
+    return RunFolder(path)
+
+
+def _stored(settings: Settings) -> dict[str, object]:
+    return settings.model_dump(mode="json") | {"out": None}  # the folder may move
+
+
+def _create(folder: RunFolder, plan: Plan, seeds: list[Genome]) -> None:
+    run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
+    folder.stamp()
+    open_store(plan.settings.blobs, folder.path, run_id).check()
+    data, objectives = plan.workload.data, plan.problem.objectives
+    header = {
+        "format": FORMAT,
+        "id": run_id,
+        "evolve": __version__,
+        "objectives": [str(objective) for objective in objectives],
+        "data": data and asdict(data),
+        "seeds": seeds,
+    }
+    Record.create(folder.journal, objectives, {"run": header, "settings": _stored(plan.settings)})
+
+
+def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
+    settings = plan.settings
+    record = Record.take_over(folder.journal)
+    store = open_store(settings.blobs, folder.path, record.header["id"])
+    store.check()
+    if record.fact("settings") != _stored(settings):
+        record.set_fact("settings", _stored(settings))
+    setup = Setup(plan.workload, plan.trainer, store, folder.logs.absolute())
+
+    with ExitStack() as stack:
+        signals = stack.enter_context(caught_signals())
+        janitor = stack.enter_context(closing(Janitor(store)))
+        ledger = Ledger(
+            record, plan.problem, Proposer(plan.strategy, record.header["seeds"]), janitor
+        )
+        janitor.sweep(ledger.referenced_blobs())
+        stack.callback(ledger.note_time)
+        opening = Opening(
+            record.header["id"], folder.path, plan.workload, plan.hardware.label, store
+        )
+        for observer in observers:
+            observer.open(opening, ledger.history)
+            stack.callback(observer.close)
+        with plan.executor(setup, plan.hardware) as executor:
+            ending = Controller(ledger, executor, plan.stopper, observers, signals).run()
+        janitor.sweep(ledger.referenced_blobs())
+        for observer in observers:
+            observer.ended(ending)

@@ -1,0 +1,164 @@
+"""Every change to a trial: into the record, the history and the blob store, in a safe order."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from evolve.control.janitor import Janitor
+from evolve.control.proposer import Proposer
+from evolve.core.history import History
+from evolve.core.job import Blob, Job, Result, Start
+from evolve.core.problem import Problem
+from evolve.core.trial import Curves, Trial
+from evolve.record.study import Record
+
+
+class Ledger:
+    """The only writer of a run's record."""
+
+    def __init__(
+        self, record: Record, problem: Problem, proposer: Proposer, janitor: Janitor
+    ) -> None:
+        self.settings = problem.settings
+        self._record = record
+        self._problem = problem
+        self._proposer = proposer
+        self._janitor = janitor
+        trials = record.trials()
+        self.history = History(problem.objectives, trials)
+        self._origin = time.monotonic() - record.seconds(trials)
+        self._checkpointed = {t.id: _copy(t.curves) for t in self.history.pending.values()}
+        """Each running trial's curves as of its last checkpoint, where a retry picks up."""
+        self._since: dict[int, float] = {}
+
+    @property
+    def seconds(self) -> float:
+        """The run's running time, across resumes."""
+        return time.monotonic() - self._origin
+
+    def note_time(self) -> None:
+        """Record the running time, so that a crash in a long trial does not refund it."""
+        self._record.set_fact("seconds", round(self.seconds, 3))
+
+    def referenced_blobs(self) -> set[str]:
+        """The names of the blobs that the record still points to."""
+        history = self.history
+        stored = [blob for n in history.stored for blob in history.trials[n].blobs.values()]
+        return _names([*stored, *(trial.checkpoint for trial in history.pending.values())])
+
+    def propose(self) -> Trial | None:
+        """Record the next trial, if there is one."""
+        trial = self._proposer.next_trial(self.history)
+        if trial is not None:
+            self._record.add(trial, self._problem.genes)
+            self.history.put(trial)
+        return trial
+
+    def job(self, trial: Trial, stoppable: bool) -> Job:
+        """The job for a trial's current attempt. Its seed depends on the run's and the id alone."""
+        start = None
+        if trial.donor is not None:
+            donor = self.history.trials[trial.donor]
+            start = Start(donor.id, donor.genome, donor.blobs, trial.start_mode)
+        seed = int(np.random.SeedSequence([self.settings.seed, trial.id, 1]).generate_state(1)[0])
+        return Job(trial.id, trial.attempt, trial.genome, seed, start, trial.checkpoint, stoppable)
+
+    def started(self, trial: Trial, worker: str) -> None:
+        self._since[trial.id] = time.monotonic()
+        self.history.put(replace(trial, worker=worker))
+
+    def running_for(self, trial: Trial) -> float:
+        """The seconds of work on a running trial since its last checkpoint or start."""
+        return time.monotonic() - self._since[trial.id] if trial.id in self._since else 0.0
+
+    def reported(self, trial: Trial, metrics: Mapping[str, float]) -> None:
+        for name, value in metrics.items():
+            trial.curves.setdefault(name, []).append(value if math.isfinite(value) else None)
+
+    def checkpointed(self, trial: Trial, blob: Blob) -> None:
+        self._checkpointed[trial.id] = _copy(trial.curves)
+        seconds = trial.seconds + self.running_for(trial)
+        self._since[trial.id] = time.monotonic()
+        self._advance(replace(trial, checkpoint=blob, seconds=seconds))
+        self._janitor.delete(_names([trial.checkpoint]))
+
+    def retry(self, trial: Trial, lost: bool = False) -> Trial:
+        """Wind a trial back to its last checkpoint, for a new attempt."""
+        self._since.pop(trial.id, None)
+        curves = _copy(self._checkpointed.get(trial.id, {}))
+        attempt, losses = trial.attempt + 1, trial.losses + lost
+        return self._advance(
+            replace(trial, attempt=attempt, losses=losses, curves=curves, worker=None)
+        )
+
+    def finish(self, trial: Trial, result: Result) -> Trial:
+        """Record a result, and then delete the blobs that it leaves unneeded."""
+        done = replace(
+            _judge(trial, result, self._problem),
+            seconds=round(trial.seconds + self.running_for(trial), 3),
+            finished_at=round(self.seconds, 3),
+            order=len(self.history.finished),
+        )
+        history = self.history
+        history.put(done)
+        frees: set[int] = set()
+        if history.stored and self.settings.keep_blobs != "all":
+            frees = history.stored - self._proposer.needed(history)
+            history.stored -= frees
+        self._record.finish(done, frees)
+        freed = [blob for number in frees for blob in history.trials[number].blobs.values()]
+        unwanted = [] if done.blobs else result.blobs.values()
+        self._janitor.delete(_names([*freed, *unwanted, trial.checkpoint]))
+        self._checkpointed.pop(trial.id, None)
+        self._since.pop(trial.id, None)
+        return done
+
+    def _advance(self, trial: Trial) -> Trial:
+        self._record.progress(trial)
+        self.history.put(trial)
+        return trial
+
+
+def _judge(trial: Trial, result: Result, problem: Problem) -> Trial:
+    """The finished trial. One that lacks a finite value for an objective has failed."""
+    outcome, state, error = result.outcome, result.state, result.error
+    last = {name: curve[-1] for name, curve in trial.curves.items()}
+    given = {**last, **outcome.metrics, **trial.metrics}
+    metrics = {name: v for name, v in given.items() if v is not None and math.isfinite(v)}
+    missing = next((o.name for o in problem.objectives if o.name not in metrics), None)
+    if state == "complete" and missing is not None:
+        state = "failed"
+        error = (
+            f"diverged: {missing} is not finite"
+            if missing in given
+            else f"{missing} was never reported; the trial gave: {', '.join(given) or 'nothing'}"
+        )
+    inherited = trial.inherited if outcome.inherited is None else outcome.inherited
+    if (result.state == "complete" and not result.started_from_donor) or not inherited:
+        trial, inherited = replace(trial, donor=None, prior_epochs=0), 0.0
+    reports = max(map(len, trial.curves.values()), default=0)
+    return replace(
+        trial,
+        state=state,
+        metrics=metrics,
+        inherited=inherited,
+        epochs=reports if outcome.epochs is None else outcome.epochs,
+        checkpoint=None,
+        blobs=result.blobs if state == "complete" else {},
+        details=outcome.details,
+        error=error,
+        log=result.log,
+    )
+
+
+def _copy(curves: Curves) -> Curves:
+    return {name: list(curve) for name, curve in curves.items()}
+
+
+def _names(blobs: Iterable[Blob | None]) -> set[str]:
+    return {blob.name for blob in blobs if blob is not None}

@@ -1,0 +1,75 @@
+"""Turning a strategy's proposal into a trial, with its donor chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from evolve.core.genes import Genome
+from evolve.core.history import History
+from evolve.core.trial import Trial
+from evolve.strategies.base import Proposal, Strategy, proposal_rng
+from evolve.strategies.variation import distance
+
+_CLOSEST = 3
+"""How many of the nearest genomes are compared by coverage, which costs far more than distance."""
+
+
+class Proposer:
+    """Proposes the seeds first, and then whatever the strategy does."""
+
+    def __init__(self, strategy: Strategy, seeds: Sequence[Genome] = ()) -> None:
+        self._strategy = strategy
+        self._problem = strategy.problem
+        self._seeds = seeds
+
+    def next_trial(self, history: History) -> Trial | None:
+        """A running trial with the next id, or None if there is nothing to try now."""
+        problem, number = self._problem, len(history)
+        if number < len(self._seeds):
+            proposal: Proposal | None = Proposal(self._seeds[number])
+        else:
+            proposal = self._strategy.propose(history, proposal_rng(problem.settings.seed, number))
+        if proposal is None:
+            return None
+        donor, coverage = self._donor(proposal, history)
+        return Trial(
+            id=number,
+            genome=proposal.genome,
+            key=problem.key(proposal.genome),
+            metrics=dict(problem.cost(proposal.genome)),
+            parents=proposal.parents,
+            generation=max((history.trials[p].generation + 1 for p in proposal.parents), default=0),
+            donor=donor.id if donor else None,
+            start_mode="inherit" if proposal.continues is None else "continue",
+            inherited=coverage,
+            prior_epochs=donor.lineage_epochs if donor else 0,
+            notes=proposal.notes,
+        )
+
+    def needed(self, history: History) -> set[int]:
+        """The trials whose blobs must be kept."""
+        needed = {trial.id for trial in history.front}
+        needed.update(trial.donor for trial in history.pending.values() if trial.donor is not None)
+        if self._problem.settings.weight_init == "lamarckian":
+            needed.update(self._strategy.donors(history))
+        return needed
+
+    def _donor(self, proposal: Proposal, history: History) -> tuple[Trial | None, float]:
+        if proposal.continues is not None:
+            kept = proposal.continues in history.stored
+            return (history.trials[proposal.continues], 1.0) if kept else (None, 0.0)
+        if self._problem.settings.weight_init != "lamarckian" or not history.stored:
+            return None, 0.0
+        # Only what is needed anyway may give, so that keeping all blobs changes no result.
+        available = history.stored & self.needed(history)
+        candidates = [history.trials[p] for p in proposal.parents if p in available]
+        if not candidates and (proposal.parents or proposal.borrow):
+            candidates = sorted(
+                (history.trials[number] for number in sorted(available, reverse=True)),
+                key=lambda trial: distance(self._problem.genes, trial.genome, proposal.genome),
+            )[:_CLOSEST]
+        space = self._problem.space
+        coverages = [space.coverage(trial.genome, proposal.genome) for trial in candidates]
+        if not any(coverages):
+            return None, 0.0
+        return candidates[coverages.index(max(coverages))], max(coverages)

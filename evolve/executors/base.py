@@ -1,0 +1,93 @@
+"""The executor's seam."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from evolve.blobs import BlobStore
+from evolve.core.job import Job, Workload
+from evolve.executors.events import Event
+from evolve.settings import Settings
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What an executor found to run on."""
+
+    stream: str
+    """The `stream` setting, with `auto` decided."""
+    label: str
+    """For people, such as "2 CPU cores" or "XLA on the CPU"."""
+    devices: tuple[str, ...] = ()
+    """The ids of this machine's GPUs or TPU chips that may be used."""
+    accelerated: bool = False
+    """Whether it is a real GPU or TPU."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a worker needs before its first job."""
+
+    workload: Workload
+    trainer: Any
+    """A `module:attribute`, which only the workers import, or the trainer itself."""
+    store: BlobStore
+    logs: Path
+
+
+class Executor(ABC):
+    """Starts its workers when constructed. Only the controller's thread calls it."""
+
+    @classmethod
+    @abstractmethod
+    def survey(cls, settings: Settings) -> Hardware:
+        """Find the devices for `settings.stream`. Raises UsageError if they are missing."""
+
+    @abstractmethod
+    def __init__(self, setup: Setup, hardware: Hardware) -> None: ...
+
+    @property
+    @abstractmethod
+    def workers(self) -> list[str]:
+        """The names of the workers, whether starting, idle or busy."""
+
+    @property
+    @abstractmethod
+    def capacity(self) -> int:
+        """How many jobs would start at once if submitted now."""
+
+    @abstractmethod
+    def submit(self, job: Job) -> None:
+        """Give a job to an idle worker. `capacity` must be above 0."""
+
+    @abstractmethod
+    def wait(self, timeout: float) -> list[Event]:
+        """The events so far, after waiting up to `timeout` seconds for one or for capacity.
+
+        Raises EvolveError if workers cannot start.
+        """
+
+    @abstractmethod
+    def answer(self, trial: int, stop: bool) -> None:
+        """Answer a stoppable job's report. With `stop`, it may also be sent unasked to any job."""
+
+    @abstractmethod
+    def kill(self, trial: int) -> str:
+        """End a trial's attempt now, and return the end of its log. No event of it follows."""
+
+    @abstractmethod
+    def preempt(self) -> None:
+        """Have every job checkpoint, if it can, and end as Lost. No worker is replaced after."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """End every worker, leaving no process behind."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,105 @@
+"""Finding this machine's devices without loading torch or XLA into the controller."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from evolve.errors import UsageError, missing_extra, unknown
+from evolve.executors.base import Hardware
+
+_GOOGLE = "0x1ae0"
+_TPU_MODELS = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}
+_PCI = Path("/sys/bus/pci/devices")
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+_LIST_GPUS = (
+    "import json, torch;"
+    "print(json.dumps([torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]))"
+)
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, given its affinity and its cgroup's quota."""
+    import joblib
+
+    return int(joblib.cpu_count())
+
+
+def find_hardware(stream: str) -> Hardware:
+    """The devices for a stream. `auto` takes a TPU, else GPUs, else the CPU."""
+    if stream not in ("auto", "cpu", "gpu", "tpu"):
+        raise unknown("stream", stream, ("auto", "cpu", "gpu", "tpu"))
+    xla_on_cpu = os.environ.get("PJRT_DEVICE", "").upper() == "CPU"
+    if stream == "tpu" or (stream == "auto" and not xla_on_cpu and tpu_chips()):
+        return _tpu(xla_on_cpu)
+    if stream != "cpu" and (names := gpu_names()):
+        label = f"{len(names)} × {' / '.join(dict.fromkeys(names))}"
+        return Hardware("gpu", label, visible_gpus(len(names)), accelerated=True)
+    if stream == "gpu":
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        setting = "" if visible is None else f" (CUDA_VISIBLE_DEVICES is {visible!r})"
+        raise UsageError(
+            f"--stream gpu needs a GPU, and torch finds none{setting}. Check the driver with "
+            "nvidia-smi and that torch is a CUDA build, or use --stream cpu."
+        )
+    cores = usable_cores()
+    return Hardware("cpu", f"{cores} CPU core{'s' * (cores > 1)}")
+
+
+def _tpu(on_cpu: bool) -> Hardware:
+    chips = () if on_cpu else tpu_chips()
+    if not on_cpu and not chips:
+        raise UsageError(
+            "--stream tpu needs a TPU, and this machine has none. Set PJRT_DEVICE=CPU to run the "
+            "same XLA path on the CPU, or use --stream cpu."
+        )
+    if importlib.util.find_spec("torch_xla") is None:
+        raise missing_extra("tpu", "The tpu stream")
+    if on_cpu:
+        return Hardware("tpu", "XLA on the CPU (PJRT_DEVICE=CPU)")
+    return Hardware("tpu", f"{len(chips)} × TPU chip", chips, accelerated=True)
+
+
+def tpu_chips(pci: Path = _PCI) -> tuple[str, ...]:
+    """The ids of the attached TPU chips that TPU_VISIBLE_CHIPS allows."""
+    attached = 0
+    for device in pci.glob("*"):
+        with suppress(OSError):
+            vendor, model = ((device / name).read_text().strip() for name in ("vendor", "device"))
+            attached += vendor == _GOOGLE and model in _TPU_MODELS
+    return _listed("TPU_VISIBLE_CHIPS", attached)
+
+
+def visible_gpus(count: int) -> tuple[str, ...]:
+    """What to put in CUDA_VISIBLE_DEVICES for each of the `count` GPUs that torch sees."""
+    return _listed("CUDA_VISIBLE_DEVICES", count)
+
+
+def _listed(variable: str, count: int) -> tuple[str, ...]:
+    # A scheduler's entries are passed on as they are: they may be UUIDs or MIG instances.
+    granted = os.environ.get(variable)
+    if granted is None:
+        return tuple(map(str, range(count)))
+    return tuple(entry.strip() for entry in granted.split(",") if entry.strip())[:count]
+
+
+def gpu_names() -> list[str]:
+    """The GPUs that torch can use, asked in another process and only if there is a driver."""
+    if not (shutil.which("nvidia-smi") or any(map(os.path.exists, _GPU_DRIVERS))):
+        return []
+    probe = subprocess.run(
+        [sys.executable, "-P", "-c", _LIST_GPUS], capture_output=True, text=True, check=False
+    )
+    if probe.returncode:
+        reason = (probe.stderr.strip().splitlines() or ["it crashed"])[-1]
+        raise UsageError(
+            f"This machine has a GPU driver, but torch cannot use it: {reason}. "
+            "Install a torch build that matches the driver, or use --stream cpu."
+        )
+    return list(json.loads(probe.stdout.splitlines()[-1]))

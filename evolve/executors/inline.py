@@ -1,0 +1,45 @@
+"""Workers as threads of the controller's process, for trials too quick to be worth a process."""
+
+from __future__ import annotations
+
+import threading
+from multiprocessing import Pipe
+
+from evolve.core.job import Placement
+from evolve.errors import UsageError
+from evolve.executors.base import Hardware, Setup
+from evolve.executors.pool import Handle, Pool
+from evolve.executors.worker import Worker
+from evolve.settings import Settings
+
+
+class _Thread:
+    def __init__(self, setup: Setup) -> None:
+        ours, theirs = Pipe()
+        self.connections = [ours]
+        worker = Worker(theirs, Placement(), on_hangup=None)
+        threading.Thread(target=worker.serve, args=(lambda: setup,), daemon=True).start()
+
+    def end(self) -> str:
+        # A thread cannot be killed. It is told to stop, and nothing more of it is heard.
+        self.connections[0].close()
+        return "ended"
+
+
+class InlineExecutor(Pool):
+    """Runs on the CPU only, and cannot shield the controller from a trial that crashes."""
+
+    @classmethod
+    def survey(cls, settings: Settings) -> Hardware:
+        if settings.stream not in ("auto", "cpu"):
+            raise UsageError(
+                f"The inline executor has no {settings.stream} stream. Use --executor local."
+            )
+        return Hardware("cpu", "this process")
+
+    def __init__(self, setup: Setup, hardware: Hardware) -> None:
+        workers = setup.workload.settings.workers or 1
+        super().__init__(setup, [f"inline-{number}" for number in range(workers)])
+
+    def _start(self, name: str) -> Handle:
+        return _Thread(self._setup)

@@ -1,0 +1,94 @@
+"""Both ends of a worker's processes: starting and ending them, and what they run."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
+
+from evolve.executors.seats import Seat
+from evolve.executors.worker import Worker
+
+# A fresh interpreter, not multiprocessing's spawn: that would run a user's script again, and could
+# not set the environment before the libraries that read it are imported.
+_BOOT = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]);"
+    "from evolve.executors.process import main; main(int(sys.argv[2]))"
+)
+
+
+class WorkerProcesses:
+    """One process for each rank, each the leader of a session that Ctrl-C does not reach."""
+
+    def __init__(self, seats: Sequence[Seat], payload: bytes, log: Path) -> None:
+        self.connections: list[Connection] = []
+        self._processes: list[subprocess.Popen[bytes]] = []
+        paths = json.dumps([os.path.abspath(path) for path in sys.path])
+        for seat in seats:
+            ours, theirs = Pipe()
+            with theirs, log.open("ab") as output:
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-u", "-c", _BOOT, paths, str(theirs.fileno())],
+                    env=os.environ | seat.environment,
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,
+                )
+            self.connections.append(ours)
+            self._processes.append(process)
+            # From a thread, since a large payload would block until the worker has booted.
+            greeting = pickle.dumps((seat.placement, payload))
+            threading.Thread(target=_feed, args=(process, greeting), daemon=True).start()
+
+    def end(self) -> str:
+        for process in self._processes:
+            kill_tree(process.pid)
+        codes = [process.wait() for process in self._processes]
+        for connection in self.connections:
+            connection.close()
+        code = next((code for code in codes if code != -signal.SIGKILL), -signal.SIGKILL)
+        if code == -signal.SIGKILL:
+            return "was killed (SIGKILL), perhaps for running out of memory"
+        return f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+
+
+def _feed(process: subprocess.Popen[bytes], greeting: bytes) -> None:
+    assert process.stdin is not None
+    with suppress(OSError), process.stdin:
+        process.stdin.write(greeting)
+
+
+def kill_tree(leader: int) -> None:
+    """Kill a process group, and those of its leader's descendants that have left it."""
+    with suppress(psutil.Error):
+        for descendant in psutil.Process(leader).children(recursive=True):
+            with suppress(psutil.Error):
+                descendant.kill()
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+def main(descriptor: int) -> None:
+    """A worker process. It kills itself when its connection closes, as when the controller dies."""
+    os.set_inheritable(descriptor, False)
+    connection = Connection(descriptor)
+    # A forked helper that kept the connection open would hide this process's death.
+    os.register_at_fork(after_in_child=connection.close)
+    placement, payload = pickle.load(sys.stdin.buffer)
+    worker = Worker(connection, placement, on_hangup=lambda: kill_tree(os.getpid()))
+    signal.signal(signal.SIGTERM, lambda *_: worker.leave())
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    worker.serve(lambda: pickle.loads(payload))

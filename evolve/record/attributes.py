@@ -1,0 +1,58 @@
+"""Trials as the JSON attributes of Optuna trials. Changing these changes the stored format."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, fields
+from typing import Any
+
+from evolve.core.job import Blob
+from evolve.core.trial import Trial
+
+_PROPOSAL = (
+    *("genome", "key", "parents", "generation", "donor", "start_mode", "inherited"),
+    *("prior_epochs", "notes"),
+)
+_RESULT = (
+    *("state", "metrics", "curves", "donor", "inherited", "prior_epochs", "epochs", "attempt"),
+    *("losses", "seconds", "worker", "finished_at", "order", "details", "error", "log"),
+)
+_FIELDS = frozenset(field.name for field in fields(Trial))
+
+
+def proposal(trial: Trial) -> dict[str, Any]:
+    """The attributes that a trial is created with."""
+    return {name: getattr(trial, name) for name in _PROPOSAL} | {"cost": dict(trial.metrics)}
+
+
+def progress(trial: Trial) -> dict[str, Any]:
+    """The `progress` attribute: what the next attempt needs."""
+    return {
+        "attempt": trial.attempt,
+        "losses": trial.losses,
+        "checkpoint": trial.checkpoint and asdict(trial.checkpoint),
+        "curves": trial.curves,
+        "seconds": trial.seconds,
+    }
+
+
+def result(trial: Trial, frees: Collection[int]) -> dict[str, Any]:
+    """The `result` attribute. `frees` names the trials whose blobs are not needed after it."""
+    blobs = {name: asdict(blob) for name, blob in trial.blobs.items()}
+    stored = {name: getattr(trial, name) for name in _RESULT}
+    return stored | {"blobs": blobs, "frees": sorted(frees)}
+
+
+def to_trial(number: int, attributes: Mapping[str, Any], freed: bool) -> Trial:
+    """The trial that these attributes describe."""
+    latest = attributes.get("result") or attributes.get("progress", {})
+    merged = {**attributes, "metrics": attributes["cost"], **latest}
+    known = {name: value for name, value in merged.items() if name in _FIELDS}
+    blobs = {} if freed else known.get("blobs", {})
+    known |= {
+        "parents": tuple(known["parents"]),
+        "blobs": {name: Blob(**blob) for name, blob in blobs.items()},
+        "checkpoint": Blob(**known["checkpoint"]) if known.get("checkpoint") else None,
+        "curves": {name: list(curve) for name, curve in known.get("curves", {}).items()},
+    }
+    return Trial(id=number, **known)

@@ -1,0 +1,85 @@
+"""The run folder: its files, its format version, and the lock that admits one controller."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+
+from evolve.errors import UsageError
+from evolve.files.atomic import write_atomically
+
+FORMAT = 1
+
+
+class RunFolder:
+    """Nothing in it refers to its own location, so it can be moved."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.marker = self.path / "evolve.json"
+        self.journal = self.path / "study.journal"
+        self.logs = self.path / "logs"
+
+    def holds_run(self) -> bool:
+        """Whether a run was created here. The journal is the last thing that creation writes."""
+        return self.journal.is_file()
+
+    def check_readable(self) -> None:
+        """Raise UsageError unless there is a run here, in a format that this version reads."""
+        if not self.holds_run():
+            inner = sorted(path.parent for path in self.path.glob(f"*/{self.journal.name}"))
+            hint = f"Did you mean {inner[-1]}?" if inner else "Give a search's --out folder."
+            raise UsageError(f"There is no run in {self.path}. {hint}")
+        try:
+            version = int(json.loads(self.marker.read_bytes())["format"])
+        except (OSError, ValueError, KeyError, TypeError):
+            raise UsageError(
+                f"{self.marker} is missing or damaged. Copy the whole run folder, or if this "
+                f'version of evolve wrote the run, write {{"format": {FORMAT}}} to that file.'
+            ) from None
+        if version > FORMAT:
+            raise UsageError(
+                f"The run in {self.path} has format {version}, and this evolve reads up to "
+                f"{FORMAT}. Upgrade evolve."
+            )
+
+    def check_free(self) -> None:
+        """Raise UsageError if a new run here would overwrite anything."""
+        if self.holds_run():
+            raise UsageError(
+                f"{self.path} already holds a run. Add --resume to continue it, "
+                "or choose another --out."
+            )
+        for taken in (self.logs, self.path / "blobs"):
+            if taken.exists() and not self.marker.exists():
+                raise UsageError(f"{taken} exists and is not a run's. Choose another --out.")
+
+    def stamp(self) -> None:
+        """Claim the folder for a new run."""
+        self.check_free()
+        write_atomically(self.marker, json.dumps({"format": FORMAT}).encode() + b"\n")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder, creating it if need be. The system frees the lock if we are killed."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(
+                f"Another controller is running the search in {self.path}. Stop it first, or "
+                f"watch it with: evolve leaderboard {self.path}"
+            ) from None
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write a run to {self.path}: {error.strerror}. Choose another --out."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()

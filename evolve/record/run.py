@@ -1,0 +1,100 @@
+"""A run, opened for reading."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import optuna
+from pydantic import TypeAdapter
+
+from evolve.blobs import BlobStore, open_store
+from evolve.core.data import DataInfo
+from evolve.core.objectives import Objective, front_of
+from evolve.core.trial import Trial
+from evolve.errors import UsageError
+from evolve.record.folder import RunFolder
+from evolve.record.study import Record
+from evolve.reporting.rows import trial_row
+from evolve.settings import Settings
+
+
+class Run:
+    """A search as it stood when it was loaded, finished or not."""
+
+    def __init__(self, path: str | Path) -> None:
+        folder = RunFolder(path)
+        folder.check_readable()
+        self._record = Record(folder.journal)
+        self.folder: Path = folder.path
+        self.id: str = self._record.header["id"]
+        self.objectives: tuple[Objective, ...] = self._record.objectives
+        self.trials: list[Trial] = self._record.trials()
+        """Every trial; a trial's id is its index."""
+
+    def __repr__(self) -> str:
+        return f"<Run {self.folder}: {len(self.trials)} trials, {len(self.front)} on the front>"
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The settings that the run last ran with."""
+        return Settings.model_validate(self._record.fact("settings"))
+
+    @cached_property
+    def data(self) -> DataInfo | None:
+        """The data set's shape and identity, if the space trains on one."""
+        stored = self._record.header["data"]
+        return TypeAdapter(DataInfo).validate_python(stored) if stored else None
+
+    @cached_property
+    def store(self) -> BlobStore:
+        """Where the trials' blobs are: `run.store.get(trial.blobs["weights"])`."""
+        return open_store(self._record.fact("settings")["blobs"], self.folder, self.id)
+
+    @property
+    def study(self) -> optuna.Study:
+        """The record itself, for Optuna's plots and analyses. Do not write to it."""
+        return self._record.study
+
+    @property
+    def seconds(self) -> float:
+        """The running time so far, across resumes."""
+        return self._record.seconds(self.trials)
+
+    @cached_property
+    def front(self) -> list[Trial]:
+        """The complete trials that no other dominates, best in the first objective first."""
+        return self._ranked(front_of(self.trials, self.objectives))
+
+    @property
+    def best(self) -> Trial | None:
+        """The best trial by the first objective; None until one is complete."""
+        return self.front[0] if self.front else None
+
+    def trial(self, number: int | None = None) -> Trial:
+        """The trial with this id, or the best. Raises UsageError if there is none."""
+        if number is None and self.best is not None:
+            return self.best
+        if number is None:
+            raise UsageError(
+                f"{self.folder} has no complete trial yet. Resume it, or give --trial."
+            )
+        if not 0 <= number < len(self.trials):
+            raise UsageError(
+                f"{self.folder} has no trial {number}. It has {len(self.trials)}, with ids from 0."
+            )
+        return self.trials[number]
+
+    def leaderboard(self, all: bool = False) -> list[dict[str, Any]]:
+        """What `evolve leaderboard --format json` prints.
+
+        The complete trials, best in the first objective first; with `all`, every trial by id.
+        """
+        on_front = {trial.id for trial in self.front}
+        complete = [trial for trial in self.trials if trial.state == "complete"]
+        trials = self.trials if all else self._ranked(complete)
+        return [trial_row(trial, trial.id in on_front, self.store) for trial in trials]
+
+    def _ranked(self, trials: list[Trial]) -> list[Trial]:
+        return sorted(trials, key=lambda t: [o.loss(t.metrics[o.name]) for o in self.objectives])

@@ -1,0 +1,150 @@
+"""The one module that reads and writes a run's Optuna study."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.study import StudyDirection
+from optuna.trial import TrialState
+
+from evolve.core.genes import Gene
+from evolve.core.objectives import Objective
+from evolve.core.projection import project
+from evolve.core.trial import Trial
+from evolve.errors import RunError
+from evolve.files.atomic import atomic_path
+from evolve.record import attributes
+
+STUDY_NAME = "evolve"
+_STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+
+
+class _NoLock(JournalFileOpenLock):
+    """The run folder's lock already admits one writer, and Optuna's would outlive a kill."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+def _storage(path: Path) -> JournalStorage:
+    return JournalStorage(JournalFileBackend(str(path), lock_obj=_NoLock(str(path))))
+
+
+class Record:
+    """A run's study. Each write is one journal line, on disk when the call returns."""
+
+    def __init__(self, path: Path) -> None:
+        """Open for reading, which is safe while a controller writes."""
+        try:
+            self._storage = _storage(path)
+            self.study = optuna.load_study(
+                study_name=STUDY_NAME,
+                storage=self._storage,
+                sampler=optuna.samplers.RandomSampler(),  # unused, and the quickest to make
+            )
+        except (ValueError, KeyError) as error:
+            raise RunError(
+                f"The record {path} is damaged before its last line ({error}). Restore it from a "
+                "copy, or cut the file short just before the damaged line."
+            ) from error
+        self._id = self._storage.get_study_id_from_name(STUDY_NAME)
+        self.header: dict[str, Any] = self.study.user_attrs["run"]
+        """What was fixed at creation: the run's id, objectives, data and seed genomes."""
+        self.objectives = tuple(map(Objective.parse, self.header["objectives"]))
+
+    @staticmethod
+    def create(path: Path, objectives: Sequence[Objective], facts: Mapping[str, Any]) -> None:
+        """Write a study with `facts` as its attributes. It appears whole or not at all."""
+        directions = [
+            StudyDirection.MAXIMIZE if o.maximize else StudyDirection.MINIMIZE for o in objectives
+        ]
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        try:
+            with atomic_path(path) as temporary:
+                storage = _storage(temporary)
+                study = storage.create_new_study(directions, STUDY_NAME)
+                names = [objective.name for objective in objectives]
+                storage.set_study_system_attr(study, "study:metric_names", names)
+                for name, value in facts.items():
+                    storage.set_study_user_attr(study, name, value)
+        finally:
+            optuna.logging.set_verbosity(verbosity)
+
+    @classmethod
+    def take_over(cls, path: Path) -> Record:
+        """Open for writing, with the folder's lock held, mending what a crash left half done."""
+        _cut_torn_line(path)
+        record = cls(path)
+        for frozen in record.study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+            if "result" in frozen.user_attrs:
+                record._close(attributes.to_trial(frozen.number, frozen.user_attrs, freed=False))
+        return record
+
+    def fact(self, name: str) -> Any:
+        """One of the study's attributes, such as `settings` or `seconds`; None if unset."""
+        return self.study.user_attrs.get(name)
+
+    def set_fact(self, name: str, value: Any) -> None:
+        self.study.set_user_attr(name, value)
+
+    def seconds(self, trials: Sequence[Trial]) -> float:
+        """The run's running time, as last noted or as its `trials` show."""
+        return float(max([self.fact("seconds") or 0, *(trial.finished_at for trial in trials)]))
+
+    def trials(self) -> list[Trial]:
+        """Every trial, in order of id, with no blobs for those whose blobs have been freed."""
+        stored = [frozen.user_attrs for frozen in self.study.get_trials(deepcopy=False)]
+        freed = {trial for attrs in stored for trial in attrs.get("result", {}).get("frees", ())}
+        return [attributes.to_trial(n, attrs, n in freed) for n, attrs in enumerate(stored)]
+
+    def add(self, trial: Trial, genes: Sequence[Gene]) -> None:
+        """Record a proposal."""
+        params, distributions = project(genes, trial.genome)
+        frozen = optuna.trial.create_trial(
+            state=TrialState.RUNNING,
+            params=params,
+            distributions=distributions,
+            user_attrs=attributes.proposal(trial),
+        )
+        self.study.add_trial(frozen)
+
+    def progress(self, trial: Trial) -> None:
+        """Record a running trial's attempt and checkpoint."""
+        self._storage.set_trial_user_attr(self._key(trial), "progress", attributes.progress(trial))
+
+    def finish(self, trial: Trial, frees: Collection[int]) -> None:
+        """Record a result. The first write is the one that counts; the second tells Optuna."""
+        result = attributes.result(trial, frees)
+        self._storage.set_trial_user_attr(self._key(trial), "result", result)
+        self._close(trial)
+
+    def _close(self, trial: Trial) -> None:
+        complete = trial.state == "complete"
+        values = [float(trial.metrics[o.name]) for o in self.objectives] if complete else None
+        self._storage.set_trial_state_values(self._key(trial), _STATES[trial.state], values)
+
+    def _key(self, trial: Trial) -> int:
+        return self._storage.get_trial_id_from_study_id_trial_number(self._id, trial.id)
+
+
+def _cut_torn_line(path: Path) -> None:
+    """Optuna skips a torn last line, but can no longer read the file once a line follows it."""
+    content = path.read_bytes()
+    start = content.rfind(b"\n", 0, -1) + 1
+    with suppress(ValueError):
+        json.loads(content[start:])
+        if content.endswith(b"\n"):
+            return
+    os.truncate(path, start)

@@ -1,0 +1,76 @@
+"""A trial as the leaderboard's JSON and CSV give it. Keys may be added, and never removed."""
+
+from __future__ import annotations
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TextIO
+
+from evolve.blobs import BlobStore
+from evolve.core.trial import Trial
+
+Row = dict[str, Any]
+_CSV_FIRST = ("id", "state", "pareto")
+_CSV_LATER = (
+    *("epochs", "lineage_epochs", "generation", "parents", "donor", "inherited", "seconds"),
+    *("key", "error"),
+)
+
+
+def trial_row(trial: Trial, on_front: bool, store: BlobStore) -> Row:
+    """One object of `evolve leaderboard --format json`."""
+    return {
+        "id": trial.id,
+        "state": trial.state,
+        "key": trial.key,
+        "genome": trial.genome,
+        "metrics": dict(trial.metrics),
+        "pareto": on_front,
+        "generation": trial.generation,
+        "parents": list(trial.parents),
+        "donor": trial.donor,
+        "inherited": round(trial.inherited, 6),
+        "epochs": trial.epochs,
+        "lineage_epochs": trial.lineage_epochs,
+        "seconds": trial.seconds,
+        "blobs": {name: store.locate(blob.name) for name, blob in trial.blobs.items()},
+        "error": trial.error,
+        "attempts": trial.attempt + 1,
+        "worker": trial.worker,
+        "details": dict(trial.details),
+    }
+
+
+def csv_cell(value: Any) -> Any:
+    """A value for a CSV. Text that a spreadsheet would run as a formula gets a leading quote."""
+    if value is None or type(value) in (int, float):
+        return value
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    is_number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text)
+    formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if formula and not is_number else text
+
+
+def write_csv(header: Sequence[str], rows: Iterable[Sequence[Any]], file: TextIO) -> None:
+    """Write a CSV in which users' text stays text."""
+    writer = csv.writer(file, lineterminator="\r\n")
+    writer.writerow(map(csv_cell, header))
+    writer.writerows(map(csv_cell, row) for row in rows)
+
+
+def write_leaderboard_csv(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
+    """One column for each metric, gene and blob. A name that is taken gets its group in front."""
+
+    def nested(group: str) -> list[tuple[str | None, str]]:
+        return [(group, name) for name in dict.fromkeys(n for row in rows for n in row[group])]
+
+    columns = [(None, name) for name in _CSV_FIRST] + nested("metrics")
+    columns += [(None, name) for name in _CSV_LATER] + nested("blobs") + nested("genome")
+    header: list[str] = []
+    for group, name in columns:
+        taken = group is not None and name in (*header, *_CSV_LATER)
+        header.append(f"{group}.{name}" if taken else name)
+    cells = ([(row[g] if g else row).get(name) for g, name in columns] for row in rows)
+    write_csv(header, cells, file)

@@ -1,0 +1,84 @@
+"""Trials as a table for people."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from evolve.core.objectives import Objective
+from evolve.core.trial import Trial
+from evolve.reporting import text
+
+_MAX_GENE_COLUMNS = 8
+
+
+class Column(NamedTuple):
+    title: str
+    cells: Sequence[str]
+    left: bool = False
+
+
+def render(columns: Sequence[Column], bold: Container[int] = ()) -> Text:
+    """Aligned lines, with the rows numbered in `bold` stressed.
+
+    Rich's own Table would take seconds over a thousand rows, and read users' text as markup.
+    """
+    padded = []
+    for column in columns:
+        cells = [text.one_line(cell) for cell in (column.title, *column.cells)]
+        width = max(map(cell_len, cells))
+        spaces = [" " * (width - cell_len(cell)) for cell in cells]
+        padded.append([c + s if column.left else s + c for c, s in zip(cells, spaces, strict=True)])
+    table = Text(no_wrap=True, overflow="ellipsis")
+    for number, row in enumerate(zip(*padded, strict=True), start=-1):
+        style = "dim" if number < 0 else "bold" if number in bold else None
+        table.append("  ".join(row).rstrip() + "\n", style)
+    table.rstrip()
+    return table
+
+
+def trial_table(
+    trials: Sequence[Trial], objectives: Sequence[Objective], front: Container[int] = ()
+) -> Text:
+    """One row for each trial, with a star for those in `front`. Empty columns are left out."""
+    columns = []
+
+    def add(title: str, cell: Callable[[Trial], object], left: bool = False) -> None:
+        cells = [str(cell(trial)) for trial in trials]
+        if any(cells):
+            columns.append(Column(title, cells, left))
+
+    add("", lambda trial: "*" * (trial.id in front))
+    add("id", lambda trial: trial.id)
+    if any(trial.state != "complete" for trial in trials):
+        add("state", lambda trial: trial.state, left=True)
+    for name in dict.fromkeys([*(objective.name for objective in objectives), "flops", "params"]):
+        add(name, lambda trial, name=name: text.metric(name, trial.metrics.get(name)))  # type: ignore[misc]
+    if any(trial.lineage_epochs for trial in trials):
+        add("lineage_epochs", lambda trial: f"{trial.lineage_epochs:g}")
+    add("parents", lambda trial: ",".join(map(str, trial.parents)))
+    add("inherited", lambda trial: f"{trial.inherited:.0%}" if trial.inherited else "")
+    add("time", lambda trial: text.duration(trial.seconds) if trial.seconds >= 0.05 else "")
+    for name in _shown_genes(trials):
+        add(name, lambda trial, name=name: _gene(trial.genome.get(name, "")))  # type: ignore[misc]
+    add("error", lambda trial: text.one_line(trial.error or "", 100), left=True)
+    return render(columns, {row for row, trial in enumerate(trials) if trial.id in front})
+
+
+def _shown_genes(trials: Sequence[Trial]) -> list[str]:
+    """The genes that vary or, if those are many, only the searched settings among them."""
+    names = dict.fromkeys(name for trial in trials for name in trial.genome)
+    if len(names) > _MAX_GENE_COLUMNS:
+        first = trials[0].genome
+        varied = [n for n in names if any(trial.genome.get(n) != first.get(n) for trial in trials)]
+        if len(names) < 20 and len(varied) <= _MAX_GENE_COLUMNS:
+            return varied
+        return [name for name in names if name.startswith(("train.", "network."))]
+    return list(names)
+
+
+def _gene(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else text.one_line(value, 30)

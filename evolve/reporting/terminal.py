@@ -1,0 +1,172 @@
+"""A running search on standard error: a live view on a terminal, and plain lines elsewhere."""
+
+from __future__ import annotations
+
+import logging
+import time
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from evolve.core.history import History
+from evolve.core.job import Workload
+from evolve.core.trial import Trial
+from evolve.reporting import text
+from evolve.reporting.observer import Observer, Opening, Status
+from evolve.reporting.table import Column, render, trial_table
+
+_REFRESH_SECONDS = 0.25
+
+
+def progress_display() -> PlainLines:
+    """The display that suits standard error."""
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    live = console.is_jupyter or (console.is_terminal and not console.is_dumb_terminal)
+    return LiveView(console) if live else PlainLines(console)
+
+
+def headline(workload: Workload, hardware: str) -> str:
+    """One line that says what is searched, on what, how and for how long."""
+    settings = workload.settings
+    budget = [f"{settings.trials} trials"] * bool(settings.trials)
+    budget += [text.duration(settings.time)] if settings.time else []
+    data = f" on {workload.data.name}" if workload.data else ""
+    return (
+        f"{settings.space}{data} with the {settings.preset} preset: {settings.strategy}, "
+        f"{' or '.join(budget) or 'until stopped'}, stream {settings.stream} ({hardware})"
+    )
+
+
+class PlainLines(Observer):
+    """One line for each finished trial, as suits a log file."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._handler = _Warnings(self)
+        self.opening: Opening | None = None
+
+    def say(self, line: str, style: str | None = None) -> None:
+        self._console.print(text.printable(line), style=style, soft_wrap=True)
+
+    def open(self, opening: Opening, history: History) -> None:
+        self.opening, self._settings = opening, opening.workload.settings
+        verb = "Resuming" if len(history) else "Searching"
+        self.say(f"{verb} {headline(opening.workload, opening.hardware)}", "bold")
+        so_far = f", with {len(history.finished)} trials finished" if len(history) else ""
+        self.say(f"The run is in {opening.folder}{so_far}.")
+        logging.getLogger("evolve").addHandler(self._handler)
+
+    def finished(self, trial: Trial, status: Status) -> None:
+        history = status.history
+        total = f"/{self._settings.trials}" if self._settings.trials else ""
+        line = f"[{len(history.finished)}{total} {text.duration(status.seconds)}] trial {trial.id}"
+        if trial.state == "failed":
+            return self.say(f"{line} failed: {text.one_line(trial.error)}", "red")
+        names = [o.name for o in history.objectives if o.name in trial.metrics]
+        facts = [f"{name} {text.metric(name, trial.metrics[name])}" for name in names]
+        facts += [f"lineage_epochs {trial.lineage_epochs:g}"] * bool(trial.lineage_epochs)
+        if trial.donor is not None:
+            facts.append(f"inherited {trial.inherited:.0%} from {trial.donor}")
+        facts += ["on the front"] * any(member is trial for member in history.front)
+        return self.say(f"{line} {trial.state}: {', '.join(facts)}")
+
+    def ended(self, reason: str) -> None:
+        self.say(f"Finished: {reason}.", "bold")
+
+    def close(self) -> None:
+        logging.getLogger("evolve").removeHandler(self._handler)
+
+
+class _Warnings(logging.Handler):
+    """Prints evolve's warnings through the display, so that they do not tear a live view."""
+
+    def __init__(self, display: PlainLines) -> None:
+        super().__init__(logging.WARNING)
+        self._display = display
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._display.say(record.getMessage(), "yellow")
+
+
+class LiveView(PlainLines):
+    """Progress, time left, each worker's trial and the front, redrawn in place."""
+
+    def open(self, opening: Opening, history: History) -> None:
+        super().open(opening, history)
+        self._drawn_at = 0.0
+        self._finished_before = len(history.finished)
+        self._began: float | None = None
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._live.start()
+
+    def finished(self, trial: Trial, status: Status) -> None:
+        if trial.state == "failed":
+            super().finished(trial, status)
+
+    def tick(self, status: Status) -> None:
+        if self._began is None and any(t.worker for t in status.history.pending.values()):
+            self._began = status.seconds
+        if time.monotonic() - self._drawn_at >= _REFRESH_SECONDS:
+            self._live.update(self._view(status), refresh=True)
+            self._drawn_at = time.monotonic()
+
+    def ended(self, reason: str) -> None:
+        self._live.stop()
+        super().ended(reason)
+
+    def close(self) -> None:
+        self._live.stop()
+        super().close()
+
+    def _view(self, status: Status) -> RenderableType:
+        history = status.history
+        room = max((self._console.height - 10) // 2, 2)
+        parts = ["", self._progress(status), "", _workers(status, room)]
+        if front := history.front:
+            first = history.objectives[0]
+            best = sorted(front, key=lambda trial: first.loss(trial.metrics[first.name]))[:room]
+            title = "The front" + (f" ({room} of {len(front)})" if len(front) > room else "")
+            parts += ["", Text(title, "bold"), trial_table(best, history.objectives)]
+        return Group(*parts)
+
+    def _progress(self, status: Status) -> RenderableType:
+        trials, limit = self._settings.trials, self._settings.time
+        done = len(status.history.finished)
+        shares, lefts = [], []
+        if trials:
+            shares.append(done / trials)
+            if self._began is not None and done > self._finished_before:
+                pace = (status.seconds - self._began) / (done - self._finished_before)
+                lefts.append(pace * (trials - done))
+        if limit:
+            shares.append(status.seconds / limit)
+            lefts.append(limit - status.seconds)
+        line = f"{done}{f'/{trials}' if trials else ''} trials, {text.duration(status.seconds)}"
+        if lefts:
+            line += f", about {text.duration(max(min(lefts), 0))} left"
+        row = Table.grid(padding=(0, 2))
+        row.add_row(ProgressBar(1.0 if shares else None, max(shares, default=0), 30), Text(line))
+        return row
+
+
+def _workers(status: Status, room: int) -> Text:
+    busy = {trial.worker: trial for trial in status.history.pending.values()}
+    names = status.workers[:room]
+    name = status.history.objectives[0].name
+
+    def doing(trial: Trial | None) -> str:
+        if trial is None:
+            return "waiting"
+        origin = "" if trial.donor is None else f" from {trial.donor}'s weights"
+        curve = trial.curves.get(name)
+        latest = f": {name} {text.metric(name, curve[-1])} at report {len(curve)}" if curve else ""
+        return f"trial {trial.id}{origin}{latest}"
+
+    activities = [doing(busy.get(worker)) for worker in names]
+    table = render([Column("worker", names, left=True), Column("", activities, left=True)])
+    if len(status.workers) > room:
+        table.append(f"\nand {len(status.workers) - room} more", "dim")
+    return table

@@ -1,0 +1,47 @@
+"""Numbers, durations and users' text, made fit for a terminal."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: object) -> str:
+    """The text with its control characters spelled out, so that it cannot drive the terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def one_line(text: object, width: int = 200) -> str:
+    """Printable, on one line, and no longer than `width`."""
+    line = " ".join(printable(text).split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def count(value: float) -> str:
+    """`49.2M` for 49,228,288."""
+    for scale, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= 0.9995 * scale:
+            return f"{value / scale:.3g}{suffix}"
+    return f"{value:g}"
+
+
+def metric(name: str, value: Any) -> str:
+    """A metric's value, to the precision that people read it at."""
+    if value is None:
+        return ""
+    if name in ("flops", "params"):
+        return count(value)
+    return f"{value:.2f}" if 10 <= abs(value) < 1e5 and isinstance(value, float) else f"{value:.4g}"
+
+
+def duration(seconds: float) -> str:
+    """`4.2s`, `3m05s`, `8h00m` or `2d03h`."""
+    if seconds < 59.95:
+        return f"{seconds:.1f}s" if seconds < 9.95 else f"{seconds:.0f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24}d{hours % 24:02}h"
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s"

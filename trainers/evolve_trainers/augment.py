@@ -1,0 +1,56 @@
+"""Augmenting whole batches, with no operation whose shape depends on chance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Random shifts (as by padding with black and cropping), mirroring and cutout.
+
+    Chance is drawn on the host for a whole epoch, as a small table of integers. Applying it is
+    indexing and masking, so it is the same on every device and XLA compiles it once.
+    """
+
+    crop: int = 0
+    flip: bool = False
+    cutout: int = 0
+
+    def draw(self, count: int, height: int, width: int, generator: torch.Generator) -> Tensor:
+        """A row for each image, shuffled: its index, shift, mirroring and cutout's centre."""
+        shift = (-self.crop, self.crop + 1)
+        ranges = [shift, shift, (0, 1 + self.flip), (0, height), (0, width)]
+        order = torch.randperm(count, generator=generator)
+        draws = [torch.randint(low, high, (count,), generator=generator) for low, high in ranges]
+        return torch.stack([order, *draws], dim=1)
+
+    def gather(self, pixels: Tensor, draws: Tensor) -> Tensor:
+        """The drawn images from `pixels` (channels last), shifted and mirrored."""
+        index, down, right, mirrored = draws.unbind(1)[:4]
+        if not (self.crop or self.flip):
+            return pixels.index_select(0, index)
+        _, height, width, channels = pixels.shape
+        across = torch.arange(width, device=pixels.device)
+        rows = (torch.arange(height, device=pixels.device) + down[:, None])[:, :, None]
+        columns = torch.where(mirrored[:, None] == 1, width - 1 - across, across) + right[:, None]
+        columns = columns[:, None, :]
+        inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+        places = (index[:, None, None] * height + rows) * width + columns
+        picked = pixels.view(-1, channels).index_select(0, (places * inside).flatten())
+        return picked.view(-1, height, width, channels) * inside[..., None]
+
+    def cut_out(self, images: Tensor, draws: Tensor) -> Tensor:
+        """Standardised images (channels last) with a square of each set to the mean."""
+        if not self.cutout:
+            return images
+
+        def covered(size: int, centres: Tensor) -> Tensor:
+            offsets = torch.arange(size, device=images.device) - centres[:, None] + self.cutout // 2
+            return (offsets >= 0) & (offsets < self.cutout)
+
+        rows, columns = covered(images.shape[1], draws[:, 4]), covered(images.shape[2], draws[:, 5])
+        return images * ~(rows[:, :, None, None] & columns[:, None, :, None])

@@ -1,0 +1,88 @@
+"""The data sets known by name."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from evolve.errors import UsageError
+from evolve_trainers.data.download import DownloadError, cache_folder, download
+from evolve_trainers.data.images import Images, Source
+
+
+@dataclass(frozen=True)
+class Published:
+    """Where a data set's standard files are published, with their MD5 checksums by split."""
+
+    url: str
+    train: dict[str, str]
+    test: dict[str, str]
+
+
+def _idx(url: str, *checksums: str) -> Published:
+    names = [
+        f"{split}-{kind}-ubyte.gz"
+        for split in ("train", "t10k")
+        for kind in ("images-idx3", "labels-idx1")
+    ]
+    files = list(zip(names, checksums, strict=True))
+    return Published(url, dict(files[:2]), dict(files[2:]))
+
+
+def _cifar(name: str, checksum: str) -> Published:
+    return Published("https://www.cs.toronto.edu/~kriz/", {name: checksum}, {name: checksum})
+
+
+PUBLISHED = {
+    "cifar10": _cifar("cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a"),
+    "cifar100": _cifar("cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85"),
+    "mnist": _idx(
+        "https://ossci-datasets.s3.amazonaws.com/mnist/",
+        *("f68b3c2dcbeaaa9fbdd348bbdeb94873", "d53e105ee54ea40749a09fcbcd1e9432"),
+        *("9fb629c4189551a2d022fa330f9573f3", "ec29112dd5afa0611ce80d1b7f02629c"),
+    ),
+    "fashion-mnist": _idx(
+        "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+        *("8d4fb7e6c68d591d4c3dfef9ec88bf0d", "25c81989df183df01b3e8a0aad5dffbe"),
+        *("bef4ecab320f06d8554ea6380940ec79", "bb300cfdad3c16e7a12a480ee83cd310"),
+    ),
+}
+NAMES = ("digits", *PUBLISHED)
+
+
+def catalogue_name(text: str) -> str | None:
+    """The name that `CIFAR-10`, `FashionMNIST` and the like stand for."""
+
+    def plain(name: str) -> str:
+        return name.lower().replace("-", "").replace("_", "").replace(" ", "")
+
+    return next((name for name in NAMES if plain(name) == plain(text)), None)
+
+
+def fetch(name: str, mirror: str | None, split: str = "train") -> Path:
+    """The cache folder that holds a split's files, downloading those that it lacks."""
+    published, folder = PUBLISHED[name], cache_folder() / "data" / name
+    files: dict[str, str] = getattr(published, split)
+    for file, checksum in files.items():
+        if not (folder / file).exists():  # asked first, since a prepared cache may be read-only
+            try:
+                download(f"{(mirror or published.url).rstrip('/')}/{file}", folder / file, checksum)
+            except DownloadError as error:
+                raise UsageError(
+                    f"Could not download {name} ({error}). Fetch {' and '.join(files)} from "
+                    f"{published.url} on any machine, and either put the files in {folder} or "
+                    "give their folder as --dataset PATH."
+                ) from None
+    return folder
+
+
+def digits() -> Source:
+    """scikit-learn's 1,797 handwritten digits, at 8×8 too small to shift."""
+    from sklearn.datasets import load_digits
+
+    bundle = load_digits()
+    pixels = (bundle.images[..., None] * (255 / 16)).round().astype(np.uint8)
+    images = Images(pixels, bundle.target.astype(np.int64))
+    return Source("digits", images, tuple("0123456789"), crop=False)

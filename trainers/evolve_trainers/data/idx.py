@@ -1,0 +1,67 @@
+"""Reading the IDX files of MNIST and its like."""
+
+from __future__ import annotations
+
+import gzip
+import math
+import re
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evolve.errors import UsageError
+from evolve_trainers.data.images import Images, Source, as_labels
+
+_PREFIXES = {"train": "train", "test": "t10k"}
+# Fashion-MNIST's files are named like MNIST's, and only its images may be mirrored.
+_FASHION_BEGINS = (9, 0, 0, 3, 0, 2, 7, 2, 5, 5, 0, 9, 5, 5, 7, 9)
+_FASHION = (
+    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+)
+
+
+def find_idx(folder: Path, split: str = "train") -> tuple[Path, Path] | None:
+    """A split's image and label files, gzipped or not, in `folder` or torchvision's `raw`."""
+    files = [
+        path
+        for path in (*sorted(folder.glob("*")), *sorted(folder.glob("raw/*")))
+        if path.is_file()
+    ]
+    found = []
+    for kind in ("images", "labels"):
+        pattern = rf"{_PREFIXES[split]}-{kind}[-.]idx\d-ubyte(\.gz)?"
+        found += [path for path in files if re.fullmatch(pattern, path.name.lower())][:1]
+    return (found[0], found[1]) if len(found) == 2 else None
+
+
+def read_idx(name: str, images: Path, labels: Path) -> Source:
+    """Grey images, with classes named by their numbers unless they are Fashion-MNIST's."""
+    pixels, numbers = _array(images, 3), _array(labels, 1)
+    if len(pixels) != len(numbers):
+        raise UsageError(
+            f"{images} has {len(pixels)} images but {labels.name} has {len(numbers)} labels. "
+            "Fetch both from the same place."
+        )
+    (indices,), classes = as_labels([numbers], None, str(labels))
+    train = Images(pixels[..., None], indices)
+    if tuple(numbers[: len(_FASHION_BEGINS)]) == _FASHION_BEGINS and len(classes) == len(_FASHION):
+        return Source("fashion-mnist", train, _FASHION, flip=True)
+    return Source(name, train, classes)
+
+
+def _array(path: Path, dimensions: int) -> NDArray[np.uint8]:
+    try:
+        content = path.read_bytes()
+        if content.startswith(b"\x1f\x8b"):  # browsers unpack files and keep their names
+            content = gzip.decompress(content)
+        magic, *shape = struct.unpack_from(f">{1 + dimensions}I", content)
+        values = np.frombuffer(content, np.uint8, offset=4 * (1 + dimensions))
+        if magic != 0x800 + dimensions or len(values) != math.prod(shape):
+            raise ValueError("its header does not match its content")
+    except (OSError, EOFError, ValueError, struct.error, zlib.error) as error:
+        raise UsageError(f"{path} is not a whole IDX file: {error}. Fetch it again.") from None
+    return values.reshape(shape)
