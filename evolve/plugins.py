@@ -28,6 +28,7 @@ STRATEGIES = {
 }
 EXECUTORS = {
     "local": "evolve.executors.local:LocalExecutor",
+    "ray": "evolve.executors.ray:RayExecutor",
     "inline": "evolve.executors.inline:InlineExecutor",
 }
 DATA = "evolve_trainers.data:describe"

@@ -23,7 +23,9 @@ _SPACES = ", ".join(name + ":FILE" * (name == "table") for name in SPACES)
 
 # Values stay text here. The settings validate them, with the same messages as for a file.
 Text = str | None
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
+RunArgument = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run folder, or gs://BUCKET/PREFIX/RUN_ID.")
+]
 Config = Annotated[Path | None, flag("FILE", "A YAML file of settings. Flags override it.")]
 Set = Annotated[list[str] | None, flag("KEY=VALUE", "Any setting, as in train.lr=0.05.", "--set")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the settings and a time estimate.")]
@@ -52,12 +54,16 @@ StartFrom = Annotated[
     list[str] | None, flag("GENOME|RUN", "Try this genome or this run's front first. Repeatable.")
 ]
 
-Stream = Annotated[Text, flag("KIND", "auto, cpu, gpu or tpu.")]
+Stream = Annotated[Text, flag("KIND", "auto, cpu, gpu or tpu; on Ray also gpu,tpu.")]
 Workers = Annotated[Text, flag("W", "Trials at once. By default, one for each core or device.")]
 CpusPerTrial = Annotated[Text, flag("N", "Threads for each worker.")]
 Executor = Annotated[Text, flag("NAME", f"{', '.join(EXECUTORS)}.")]
 Out = Annotated[Text, flag("DIR", "The run folder. By default, a new one under runs/.")]
-Blobs = Annotated[Text, flag("DIR", "Where weights are kept. By default, in the run folder.")]
+RayAddress = Annotated[Text, flag("ADDRESS", "The Ray cluster to join, such as auto or HOST:6379.")]
+Blobs = Annotated[
+    Text, flag("DIR|gs://BUCKET/PREFIX", "Where weights are kept. By default, in the run folder.")
+]
+Wandb = Annotated[Text, flag("[ENTITY/]PROJECT", "Log the trials and a leaderboard to W&B.")]
 
 
 def gather(parameters: Mapping[str, Any], *not_settings: str) -> Given:

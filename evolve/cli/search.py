@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -40,9 +40,11 @@ def search(
     workers: flags.Workers = None,
     cpus_per_trial: flags.CpusPerTrial = None,
     executor: flags.Executor = None,
+    ray_address: flags.RayAddress = None,
     out: flags.Out = None,
     resume: flags.Resume = False,
     blobs: flags.Blobs = None,
+    wandb: flags.Wandb = None,
 ) -> None:
     """Search for the networks with the best accuracy at each cost."""
     given = flags.gather(locals(), "dry_run", "resume")
@@ -58,15 +60,18 @@ def resume(
     time: flags.Time = None,
     workers: flags.Workers = None,
     stream: flags.Stream = None,
+    executor: flags.Executor = None,
+    ray_address: flags.RayAddress = None,
     dataset: flags.Dataset = None,
+    wandb: flags.Wandb = None,
+    out: Annotated[str | None, flags.flag("DIR", "For a run in a bucket: its new folder.")] = None,
     assignments: flags.Set = None,
 ) -> None:
     """Continue a run that was stopped, or extend one that finished."""
-    given = flags.gather(locals(), "run")
-    from evolve.record.folder import RunFolder
+    given = flags.gather(locals(), "run", "out")
+    from evolve.control.launch import folder_to_resume
 
-    RunFolder(run).check_readable()
-    run_to_the_end(given.add({"out": run}), resume=True)
+    run_to_the_end(given.add({"out": folder_to_resume(run, out)}), resume=True)
 
 
 def run_to_the_end(given: Given, resume: bool) -> None:

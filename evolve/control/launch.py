@@ -52,9 +52,22 @@ def plan_for(given: Given, resume: bool) -> tuple[Plan, RunFolder | None]:
     return plan, folder
 
 
+def folder_to_resume(run: str, out: str | None) -> Path:
+    """The folder in which `evolve resume` continues a run."""
+    if out is not None:
+        raise UsageError("--out is for a run in a bucket. A run folder is resumed where it is.")
+    folder = RunFolder(run)
+    folder.check_readable()
+    return folder.path
+
+
 def launch(given: Given, resume: bool = False, observers: Sequence[Observer] = ()) -> Run:
     """Run a search to its end."""
     plan, folder = plan_for(given, resume)
+    if plan.settings.wandb:
+        from evolve.reporting.wandb import follower
+
+        observers = [*observers, follower(plan.settings.wandb)]
     creating = folder is None or not folder.holds_run()
     seeds = seed_genomes(plan.problem) if creating else []
     folder = folder or _fresh_folder(plan.settings)

@@ -61,7 +61,7 @@ def make_plan(given: Given, stored: Settings | None = None) -> Plan:
         _check_unchanged(draft, stored)
 
     kind = space_class(draft.space, objects.get("space"))
-    executor = resolve("executor", draft.executor or kind.executor, EXECUTORS)
+    executor = resolve("executor", _executor_name(given, draft) or kind.executor, EXECUTORS)
     hardware = executor.survey(draft)
     if not stored:
         base = _defaults(given, draft, hardware, issubclass(kind, NeuralSpace))
@@ -84,6 +84,17 @@ def make_plan(given: Given, stored: Settings | None = None) -> Plan:
     return Plan(workload, problem, strategy, stopper, trainer, executor, hardware)
 
 
+def _executor_name(given: Given, settings: Settings) -> str | None:
+    if not given.values.get("ray_address"):
+        return settings.executor
+    if given.values.get("executor") not in (None, "ray"):
+        raise UsageError(
+            f"--ray-address needs --executor ray, not {settings.executor}. Remove one."
+        )
+    given.values["executor"] = "ray"
+    return "ray"
+
+
 def _defaults(given: Given, draft: Settings, hardware: Hardware, neural: bool) -> dict[str, Any]:
     """The preset, and the data set that suits the hardware."""
     small = neural and not draft.dataset and not hardware.accelerated
@@ -102,7 +113,7 @@ def _check_unchanged(settings: Settings, stored: Settings) -> None:
     changes = [
         f"{name} is {new.get(name)!r} but was {old.get(name)!r}"
         for name in sorted((new.keys() | old.keys()) - CHANGEABLE)
-        if new.get(name) != old.get(name)
+        if new.get(name) != old.get(name) and name.partition(".")[0] not in CHANGEABLE
     ]
     if changes:
         raise UsageError(

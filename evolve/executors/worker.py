@@ -53,7 +53,7 @@ class Worker:
         return None
 
     def leave(self) -> None:
-        """Give up the job, after a checkpoint if the trainer makes the. It does not wait."""
+        """Give up the job, after a checkpoint if the trainer makes them. It does not wait."""
         threading.Thread(target=self._leave, daemon=True).start()
 
     def _leave(self) -> None:

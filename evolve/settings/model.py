@@ -9,6 +9,8 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from evolve.core.genes import Gene
 from evolve.errors import UsageError, unknown
+from evolve.settings.bucket import BucketSettings
+from evolve.settings.cluster import RaySettings
 from evolve.settings.genes import GeneSettings
 from evolve.settings.network import SEARCHABLE, NetworkSettings
 from evolve.settings.section import Section
@@ -55,9 +57,15 @@ class Settings(Section):
     stream: str = "auto"
     workers: int | None = Field(None, ge=1, le=4096)
     cpus_per_trial: int | None = Field(None, ge=1)
+    devices_per_trial: int = Field(1, ge=1, le=4096)
+    parallel: Literal["ddp", "deepspeed", "spmd"] | None = None
     executor: str | None = None
+    ray_address: str | None = None
+    ray: RaySettings = Field(default_factory=RaySettings)
     out: str | None = None
     blobs: str | None = None
+    bucket: BucketSettings = Field(default_factory=BucketSettings)
+    wandb: str | None = None
     keep_blobs: Literal["needed", "all"] = "needed"
     trial_timeout: Duration | None = None
     retries: int = Field(2, ge=0)
@@ -65,6 +73,11 @@ class Settings(Section):
     recycle_after: int | None = Field(None, ge=1)
     checkpoint_every: Duration = 300.0
     grace: Duration = 20.0
+
+    @property
+    def ranks(self) -> int:
+        """The processes of one worker. Under SPMD, one drives all of a trial's devices."""
+        return 1 if self.parallel == "spmd" else self.devices_per_trial
 
     def limits(self) -> dict[str, float]:
         """The highest value allowed for each limited cost."""
@@ -96,6 +109,7 @@ CHANGEABLE = frozenset(
         *("trials", "time", "stream", "workers", "cpus_per_trial", "executor", "out"),
         *("keep_blobs", "trial_timeout", "retries", "give_up_after", "recycle_after"),
         *("checkpoint_every", "grace", "dataset", "data.mirror"),
+        *("ray_address", "ray", "bucket", "wandb"),
     }
 )
-"""What may differ when a run is resumed. The data may move, but its fingerprint must hold."""
+"""The settings and sections that may differ on a resume. Data must keep its fingerprint."""

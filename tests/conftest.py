@@ -1,0 +1,69 @@
+"""Keeps every test on loopback and out of the user's home, before any library is imported."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+pytest.register_assert_rewrite("commands", "executor_contract")
+
+
+def _stay_on_loopback():
+    real_home = Path.home()
+    home = Path(tempfile.mkdtemp(prefix="evolve-home-"))
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    # Without this file, a Ray head asks three clouds' metadata servers where it is.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    os.environ.setdefault("EVOLVE_TEST_REAL_HOME", str(real_home))
+    for name in (
+        "XDG_CACHE_HOME",
+        "RAY_ADDRESS",
+        "WANDB_API_KEY",
+        "GOOGLE_APPLICATION_CREDENTIALS",
+    ):
+        os.environ.pop(name, None)
+    os.environ.update(
+        HOME=str(home),
+        EVOLVE_CACHE=str(home / "cache"),
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+        TPU_SKIP_MDS_QUERY="1",
+        NO_GCE_CHECK="true",
+        WANDB_MODE="offline",
+        WANDB_ERROR_REPORTING="false",
+        GLOO_SOCKET_IFNAME="lo",
+        HF_HUB_OFFLINE="1",
+        HF_HUB_DISABLE_TELEMETRY="1",
+    )
+
+
+_stay_on_loopback()
+# Tests run side by side, one to a core.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+# So that the commands that tests start find the spaces and trainers in tests/support.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parent / "support"), os.environ.get("PYTHONPATH")])
+)
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

@@ -1,0 +1,170 @@
+"""What every executor must do. A test class derives from these and gives a `make` fixture."""
+
+import time
+
+import psutil
+import pytest
+
+import toy
+from commands import alive, until
+from evolve.blobs import FolderStore
+from evolve.core.job import Job, Start, Workload
+from evolve.errors import UsageError
+from evolve.executors import Setup
+from evolve.executors.events import Checkpointed, Finished, Lost, Reported, Started
+from evolve.settings import Settings
+
+
+class Driver:
+    """Stands in the controller's place."""
+
+    def __init__(self, kind, folder, trainer="toy:act", **settings):
+        chosen = Settings(**{"stream": "cpu", "workers": 1} | settings)
+        self.store = FolderStore(folder / "blobs")
+        self.store.check()
+        setup = Setup(
+            Workload(chosen, toy.Acts(chosen), None), trainer, self.store, folder / "logs"
+        )
+        self.executor = kind(setup, kind.survey(chosen))
+        self.events = []
+
+    def pump(self, condition):
+        deadline = time.monotonic() + 240
+        while not (value := condition()):
+            assert time.monotonic() < deadline, self.events
+            self.events += self.executor.wait(0.05)
+        return value
+
+    def submit(self, trial, act, attempt=0, **more):
+        self.pump(lambda: self.executor.capacity)
+        self.executor.submit(Job(trial, attempt, {"act": act}, seed=0, **more))
+
+    def seen(self, trial, kind):
+        return [e for e in self.events if e.trial == trial and isinstance(e, kind)]
+
+    def first(self, trial, kind):
+        return self.pump(lambda: self.seen(trial, kind))[0]
+
+    def result(self, trial, act, **more):
+        self.submit(trial, act, **more)
+        return self.first(trial, Finished).result
+
+
+class Unready:
+    def prepare(self, workload, placement):
+        raise UsageError("the data is gone")
+
+
+class Contract:
+    """`kind` is the executor's class, and `settings` what else it needs."""
+
+    kind = None
+    settings = {}  # noqa: RUF012
+
+    @pytest.fixture
+    def make(self, tmp_path):
+        drivers = []
+
+        def make(**settings):
+            drivers.append(Driver(self.kind, tmp_path, **self.settings | settings))
+            return drivers[-1]
+
+        yield make
+        for driver in drivers:
+            driver.executor.close()
+
+    def test_jobs_report_finish_fail_and_pass_blobs_on_one_worker(self, make):
+        driver = make()
+        done = driver.result(0, "work", attempt=3)
+        assert [type(event) for event in driver.events] == [Started, Reported, Reported, Finished]
+        assert {(event.trial, event.attempt) for event in driver.events} == {(0, 3)}
+        assert [e.metrics["valid_acc"] for e in driver.seen(0, Reported)] == [1, 2]
+        assert (done.state, done.outcome.metrics["valid_acc"]) == ("complete", 3)
+
+        failed = driver.result(1, "raise")
+        assert failed.state == "failed"
+        assert failed.error.startswith("ValueError")
+        assert "Traceback" in failed.log
+
+        parent = driver.result(2, "save")
+        child = driver.result(3, "save", start=Start(2, {}, parent.blobs))
+        assert driver.store.get(child.blobs["weights"]) == b"xx"
+        assert child.started_from_donor
+        assert child.outcome.metrics["pid"] == done.outcome.metrics["pid"]
+
+    def test_a_stoppable_job_waits_for_each_answer_and_any_job_can_be_stopped(self, make):
+        driver = make()
+        driver.submit(0, "loop", stoppable=True)
+        for count in (1, 2, 3):
+            driver.pump(lambda count=count: len(driver.seen(0, Reported)) >= count)
+            driver.events += driver.executor.wait(0.1)
+            assert len(driver.seen(0, Reported)) == count
+            driver.executor.answer(0, stop=count == 3)
+        assert driver.first(0, Finished).result.state == "pruned"
+        assert len(driver.seen(0, Reported)) == 3
+
+        driver.submit(1, "loop")
+        driver.first(1, Reported)
+        driver.executor.answer(1, stop=True)
+        assert driver.first(1, Finished).result.state == "pruned"
+
+    def test_killing_one_of_two_jobs_silences_it_and_spares_the_other(self, make):
+        driver = make(workers=2)
+        for trial in (0, 1):
+            driver.submit(trial, "loop")
+        workers = {driver.first(trial, Started).worker for trial in (0, 1)}
+        assert workers == set(driver.executor.workers)
+        assert driver.executor.capacity == 0
+        driver.first(0, Reported)
+        driver.executor.kill(0)
+        driver.events.clear()
+        assert driver.result(2, "work").state == "complete"
+        driver.executor.answer(1, stop=True)
+        assert driver.first(1, Finished).result.state == "pruned"
+        assert not [event for event in driver.events if event.trial == 0]
+
+    def test_a_preempted_job_checkpoints_and_its_next_attempt_goes_on(self, make):
+        driver = make()
+        driver.submit(0, "loop")
+        driver.first(0, Reported)
+        driver.executor.preempt()
+        assert driver.first(0, Lost).preempted
+        reached = driver.seen(0, Reported)[-1].metrics["valid_acc"]
+        again = make()
+        again.submit(0, "loop", attempt=1, checkpoint=driver.first(0, Checkpointed).blob)
+        assert again.first(0, Reported).metrics["valid_acc"] == reached + 1
+
+    def test_a_trainer_that_cannot_prepare_stops_the_run(self, make):
+        with pytest.raises(UsageError, match="the data is gone"):
+            make(trainer="executor_contract:Unready").submit(0, "work")
+
+
+class ProcessContract(Contract):
+    """For executors whose workers are processes."""
+
+    def test_a_dead_worker_loses_its_attempt_and_is_replaced(self, make):
+        driver = make()
+        driver.submit(0, "die_once")
+        lost = driver.first(0, Lost)
+        assert not lost.preempted
+        assert "worker" in lost.cause
+        assert driver.result(0, "die_once", attempt=1).state == "complete"
+
+    def test_kill_and_close_end_the_whole_process_tree(self, make):
+        driver = make()
+
+        def hang(trial):
+            driver.submit(trial, "hang")
+            return [psutil.Process(pid) for pid in driver.first(trial, Reported).metrics.values()]
+
+        processes = hang(0)
+        assert "trial 0 does hang" in driver.executor.kill(0)
+        until(lambda: not alive(processes))
+        processes = hang(1)
+        driver.executor.close()
+        until(lambda: not alive(processes))
+
+    def test_workers_are_recycled(self, make):
+        driver = make(recycle_after=2)
+        pids = [driver.result(trial, "work").outcome.metrics["pid"] for trial in range(3)]
+        assert pids[0] == pids[1] != pids[2]
