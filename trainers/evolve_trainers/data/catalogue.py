@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from evolve.errors import UsageError
-from evolve_trainers.data.download import DownloadError, cache_folder, download
+from evolve.files.cache import cache_folder
+from evolve_trainers.data.download import DownloadError, download
 from evolve_trainers.data.images import Images, Source
 
 

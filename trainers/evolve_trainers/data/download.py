@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import http.client
-import os
 import urllib.request
 from pathlib import Path
 
@@ -19,13 +18,6 @@ _TIMEOUT_SECONDS = 30
 
 class DownloadError(Exception):
     """Says what went wrong. The caller adds how to supply the file instead."""
-
-
-def cache_folder() -> Path:
-    """Where this machine keeps what evolve downloads."""
-    if chosen := os.environ.get("EVOLVE_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "evolve"
 
 
 def download(url: str, path: Path, md5: str) -> None:
