@@ -11,12 +11,13 @@ from evolve.core.genes import Gene
 from evolve.errors import UsageError, unknown
 from evolve.settings.bucket import BucketSettings
 from evolve.settings.cluster import RaySettings
+from evolve.settings.data import DataSettings
 from evolve.settings.genes import GeneSettings
 from evolve.settings.network import SEARCHABLE, NetworkSettings
 from evolve.settings.section import Section
 from evolve.settings.selection import EvolutionSettings
 from evolve.settings.stopping import StoppingSettings
-from evolve.settings.training import DataSettings, TrainSettings
+from evolve.settings.training import TrainSettings
 from evolve.settings.units import Count, Duration, Names
 
 

@@ -1,4 +1,4 @@
-"""How a network is trained, and on what."""
+"""How a network is trained."""
 
 from __future__ import annotations
 
@@ -27,12 +27,3 @@ class TrainSettings(Section):
     flip: bool | None = None
     cutout: int = Field(0, ge=0)
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-
-
-class DataSettings(Section):
-    """The `data` section."""
-
-    valid_share: float = Field(0.2, gt=0, lt=1)
-    limit: int | None = Field(None, ge=4)
-    image_size: int | None = Field(None, ge=1, le=4096)
-    mirror: str | None = None

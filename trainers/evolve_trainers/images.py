@@ -34,7 +34,8 @@ class ImageTask:
     def __init__(self, dataset: Dataset, stream: Stream) -> None:
         self._info, self._crop, self._flip = dataset.info, dataset.crop, dataset.flip
         self._stream = stream
-        splits = [self._resized(images) for images in (dataset.train, dataset.valid)]
+        fold = dataset.folds[0]
+        splits = [self._resized(dataset.images.take(rows)) for rows in (fold.train, fold.valid)]
         self.resident = stream.can_hold(sum(split.pixels.nbytes for split in splits))
         if self.resident:
             splits = [_Split(*(tensor.to(stream.device) for tensor in split)) for split in splits]

@@ -18,12 +18,21 @@ _STATISTICS_SAMPLE = 5000
 
 
 @dataclass(frozen=True)
+class Fold:
+    """Rows of a data set's images."""
+
+    train: NDArray[np.int64]
+    valid: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
 class Dataset:
     """`info` gives the size that networks see. The images still have the size of their files."""
 
     info: DataInfo
-    train: Images
-    valid: Images
+    images: Images
+    """Those for training and those for validation."""
+    folds: tuple[Fold, ...]
     crop: int
     """The padding for random crops that suits the images; 0 for none."""
     flip: bool
@@ -59,7 +68,12 @@ def load(settings: Settings) -> Dataset:
         fingerprint=_fingerprint(source),
     )
     side = min(height, width)
-    return Dataset(info, train, valid, side // 8 if source.crop and side >= 16 else 0, source.flip)
+    crop = side // 8 if source.crop and side >= 16 else 0
+    images = Images(
+        np.concatenate([train.pixels, valid.pixels]), np.concatenate([train.labels, valid.labels])
+    )
+    fold = Fold(np.arange(len(train)), np.arange(len(train), len(images)))
+    return Dataset(info, images, (fold,), crop, source.flip)
 
 
 def _stratified_order(labels: NDArray[np.int64]) -> NDArray[np.int64]:
