@@ -1,0 +1,40 @@
+# Each target creates the environment that it needs.
+PYTHON ?= python3
+BIN := .venv/bin
+# The demo needs no extra, but does not install torch twice.
+DEMO := $(if $(wildcard .venv/.installed),.venv,.venv-demo)
+
+.PHONY: demo test quick smoke lint constraints
+
+demo: $(DEMO)/.installed  ## Search the bundled digits on the CPU.
+	$(DEMO)/bin/evolve search --space micro --stream cpu
+
+test: .venv/.installed  ## The whole suite.
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
+
+quick: .venv/.installed  ## The tests that take a moment each.
+	$(BIN)/pytest -n auto --maxprocesses 8 -m "not slow" $(ARGS)
+
+smoke: .venv/.installed  ## A short search on this machine's GPU or TPU.
+	$(BIN)/pytest -m "smoke or gpu" -rs $(ARGS)
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# CUDA's libraries are left out: torch pins them itself, by platform.
+constraints: .venv/.installed  ## Pin what .venv holds.
+	$(BIN)/pip list --format freeze --exclude-editable \
+		| grep -viE '^(nvidia-|triton=|pip=|setuptools=)' > constraints.txt
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[all,dev]"
+	touch $@
+
+.venv-demo/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install --quiet -e .
+	touch $@
