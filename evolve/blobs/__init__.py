@@ -5,16 +5,28 @@ from __future__ import annotations
 from pathlib import Path
 
 from evolve.blobs.base import BlobStore
+from evolve.blobs.bucket import BucketStore
+from evolve.blobs.cache import BlobCache
 from evolve.blobs.folder import FolderStore
-from evolve.errors import UsageError
+from evolve.blobs.gcs import Prefix
+from evolve.settings.bucket import BucketSettings
 
-__all__ = ["BlobStore", "FolderStore", "open_store"]
+__all__ = ["BlobStore", "BucketStore", "FolderStore", "is_url", "open_store"]
 
 
-def open_store(location: str | None, folder: Path, run_id: str) -> BlobStore:
+def is_url(location: str | Path | None) -> bool:
+    """Whether a location is meant as a place in a bucket, and not as a folder."""
+    return isinstance(location, str) and "://" in location
+
+
+def open_store(
+    location: str | None, folder: Path, run_id: str, settings: BucketSettings | None = None
+) -> BlobStore:
     """A run's own store: under `location`, which other runs may share, or else in its folder."""
     if location is None:
         return FolderStore(folder / "blobs")
-    if "://" in location:
-        raise UsageError(f"Blobs cannot be kept at {location!r}. Give a folder.")
-    return FolderStore(Path(location) / run_id)
+    if not is_url(location):
+        return FolderStore(Path(location) / run_id)
+    settings = settings or BucketSettings()
+    prefix = Prefix.parse(location, settings.retry_for) / run_id / "blobs"
+    return BucketStore(prefix, BlobCache(settings.cache_size))

@@ -8,6 +8,11 @@ from abc import ABC, abstractmethod
 from evolve.core.job import Blob, BlobError
 
 
+def checksum(content: bytes) -> str:
+    """What a blob's `sha256` holds."""
+    return hashlib.sha256(content).hexdigest()
+
+
 class BlobStore(ABC):
     """One run's blobs. A store is sent to each worker, so it must be picklable."""
 
@@ -38,11 +43,11 @@ class BlobStore(ABC):
     def put(self, name: str, content: bytes) -> Blob:
         """Store a file, and return what the record needs to find and verify it."""
         self.write(name, content)
-        return Blob(name, hashlib.sha256(content).hexdigest(), len(content))
+        return Blob(name, checksum(content), len(content))
 
     def get(self, blob: Blob) -> bytes:
         """A blob's content. Raises BlobError if it is lost or differs from what was put."""
         content = self.read(blob.name)
-        if hashlib.sha256(content).hexdigest() != blob.sha256:
+        if checksum(content) != blob.sha256:
             raise BlobError(f"{self.locate(blob.name)} is corrupt: its checksum has changed")
         return content

@@ -106,7 +106,7 @@ def _stored(settings: Settings) -> dict[str, object]:
 def _create(folder: RunFolder, plan: Plan, seeds: list[Genome]) -> None:
     run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
     folder.stamp()
-    open_store(plan.settings.blobs, folder.path, run_id).check()
+    open_store(plan.settings.blobs, folder.path, run_id, plan.settings.bucket).check()
     data, objectives = plan.workload.data, plan.problem.objectives
     header = {
         "format": FORMAT,
@@ -122,7 +122,7 @@ def _create(folder: RunFolder, plan: Plan, seeds: list[Genome]) -> None:
 def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
     settings = plan.settings
     record = Record.take_over(folder.journal)
-    store = open_store(settings.blobs, folder.path, record.header["id"])
+    store = open_store(settings.blobs, folder.path, record.header["id"], settings.bucket)
     store.check()
     if record.fact("settings") != _stored(settings):
         record.set_fact("settings", _stored(settings))

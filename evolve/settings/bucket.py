@@ -2,8 +2,23 @@
 
 from __future__ import annotations
 
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ByteSize, Field
+
 from evolve.settings.section import Section
+from evolve.settings.units import Duration
+
+
+def _with_unit(value: Any) -> Any:
+    """Read `10G` as `10GB`."""
+    return re.sub(r"(?i)(?<=[kmgt])\s*$", "B", value) if isinstance(value, str) else value
 
 
 class BucketSettings(Section):
     """The `bucket` section."""
+
+    cache_size: Annotated[ByteSize, BeforeValidator(_with_unit), Field(ge=0)] = ByteSize(10**10)
+    retry_for: Duration = 120.0
+    mirror_every: Annotated[Duration, Field(le=20)] = 10.0

@@ -1,0 +1,197 @@
+"""Files in Google Cloud Storage. The one module that uses its client."""
+
+from __future__ import annotations
+
+import http.client
+import random
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from evolve.core.job import BlobError
+from evolve.errors import UsageError, missing_extra
+
+_T = TypeVar("_T")
+_SILENCE_SECONDS = 15.0
+_SLOWEST_BYTES_PER_SECOND = 250_000
+_LONGEST_PAUSE_SECONDS = 8.0
+_LOG_IN = (
+    "Run `gcloud auth application-default login`, or point GOOGLE_APPLICATION_CREDENTIALS at a "
+    "service account's key file"
+)
+
+
+class MissingError(BlobError):
+    """The file, or its bucket, does not exist."""
+
+
+class DeniedError(BlobError):
+    """There are no credentials, or they do not allow this. The message gives the fix."""
+
+
+class _Connection:
+    """Connects on first use. It travels without its client, so credentials are never sent."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Connection, (self.name,)
+
+    @cached_property
+    def bucket(self) -> Any:
+        from google.cloud.storage import Client
+
+        return Client(project=None).bucket(self.name)
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """What stands for a folder in a bucket. Each method retries, and then raises BlobError."""
+
+    _connection: _Connection = field(repr=False)
+    parts: tuple[str, ...]
+    retry_for: float = 120.0
+    """The seconds after a request's first failure during which it is tried again."""
+
+    @classmethod
+    def parse(cls, url: str, retry_for: float = 120.0) -> Prefix:
+        """Read `gs://BUCKET/PREFIX`."""
+        found = re.fullmatch(r"gs://([a-z0-9][a-z0-9._-]{1,220}[a-z0-9])(/[^\r\n]{0,800})?", url)
+        parts = tuple(filter(None, (found[2] or "").split("/"))) if found else ()
+        if not found or {".", ".."} & set(parts):
+            raise UsageError(
+                f"{url!r:.200} is neither a folder nor a place in a Google Cloud Storage bucket. "
+                "Write gs://BUCKET/PREFIX, with the bucket's name in lower case."
+            )
+        return cls(_Connection(found[1]), parts, retry_for)
+
+    @property
+    def bucket(self) -> str:
+        return self._connection.name
+
+    def __str__(self) -> str:
+        return "/".join([f"gs://{self.bucket}", *self.parts])
+
+    def __truediv__(self, name: str) -> Prefix:
+        return replace(self, parts=(*self.parts, name))
+
+    def within(self, seconds: float) -> Prefix:
+        """The same place, for a caller that cannot retry for longer than this."""
+        return replace(self, retry_for=min(seconds, self.retry_for))
+
+    def write(self, name: str, content: bytes) -> None:
+        """Store a file, whole or not at all."""
+        # The timeout covers sending a whole request, and not only a silence in it.
+        timeout = _SILENCE_SECONDS + len(content) / _SLOWEST_BYTES_PER_SECOND
+        self._retried(
+            f"{self / name} cannot be written",
+            lambda: self._file(name).upload_from_string(
+                content, "application/octet-stream", checksum="crc32c", timeout=timeout, retry=None
+            ),
+        )
+
+    def read(self, name: str) -> bytes:
+        """A file's content. A download that was damaged on its way is made again."""
+        content: bytes = self._retried(
+            f"{self / name} cannot be read",
+            lambda: self._file(name).download_as_bytes(
+                checksum="crc32c", timeout=_SILENCE_SECONDS, retry=None
+            ),
+        )
+        return content
+
+    def delete(self, name: str) -> None:
+        """Remove a file, if it is there."""
+        with suppress(MissingError):
+            self._retried(
+                f"{self / name} cannot be deleted",
+                lambda: self._file(name).delete(timeout=_SILENCE_SECONDS, retry=None),
+            )
+
+    def names(self) -> list[str]:
+        """What lies directly under the prefix, sorted. The names of folders end in `/`."""
+        start = "".join(f"{part}/" for part in self.parts)
+
+        def listed() -> list[str]:
+            pages = self._connection.bucket.list_blobs(
+                prefix=start,
+                delimiter="/",
+                fields="items(name),prefixes,nextPageToken",
+                timeout=_SILENCE_SECONDS,
+                retry=None,
+            )
+            files = [file.name for file in pages]  # which also fills `prefixes`
+            return sorted(path[len(start) :] for path in (*files, *pages.prefixes) if path != start)
+
+        return self._retried(f"{self} cannot be listed", listed)
+
+    def explain(self, error: BlobError) -> UsageError:
+        """The error for a bucket that fails before any work has been done."""
+        if isinstance(error, MissingError):
+            return UsageError(
+                f"The bucket gs://{self.bucket} does not exist. Check its name, or create it with: "
+                f"gcloud storage buckets create gs://{self.bucket}"
+            )
+        fix = "" if isinstance(error, DeniedError) else " Check this machine's network."
+        return UsageError(f"{error}.{fix}")
+
+    def _file(self, name: str) -> Any:
+        return self._connection.bucket.blob("/".join([*self.parts, name]))
+
+    def _retried(self, failure: str, request: Callable[[], _T]) -> _T:
+        # The client's own retries give up on a bad checksum, and count a long transfer's time
+        # against their deadline.
+        deadline, pause = None, 0.1
+        while True:
+            try:
+                return request()
+            except ImportError:
+                raise missing_extra("gcs", "A bucket") from None
+            except Exception as error:
+                cause = self._transient_cause(failure, error)
+            deadline = deadline or time.monotonic() + self.retry_for
+            if (left := deadline - time.monotonic()) <= 0:
+                raise BlobError(f"{failure}: {cause}, after retrying for {self.retry_for:g} s")
+            time.sleep(min(left, pause * random.SystemRandom().uniform(0.5, 1)))
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def _transient_cause(self, failure: str, error: Exception) -> str:
+        """What went wrong, if another try may succeed. Otherwise it raises.
+
+        The client's messages are left out, since an upload's URL is a credential.
+        """
+        from google.api_core.exceptions import GoogleAPICallError
+        from google.auth.exceptions import GoogleAuthError, TransportError
+        from google.cloud.storage.exceptions import DataCorruption
+        from urllib3.exceptions import HTTPError
+
+        if isinstance(error, GoogleAPICallError):
+            status = int(error.code or 500)
+            if status == 404:
+                raise MissingError(f"{failure}: it does not exist") from None
+            if status in (401, 403):
+                raise DeniedError(
+                    f"{failure}: access is denied (HTTP {status}). {_LOG_IN}, and give that "
+                    f"account the role roles/storage.objectUser on gs://{self.bucket}"
+                ) from None
+            if status == 400 and "crc32c" in str(error).lower():
+                return "it was damaged on its way"
+            if status >= 500 or status in (408, 410, 429):
+                return f"the server answers HTTP {status}"
+            raise BlobError(f"{failure}: the server refuses it (HTTP {status})") from None
+        if isinstance(error, DataCorruption):
+            return "it was damaged on its way"
+        if isinstance(error, OSError | HTTPError | http.client.HTTPException | TransportError):
+            return f"the connection fails ({type(error).__name__})"
+        if isinstance(error, GoogleAuthError):
+            if error.retryable:
+                return "Google's sign-in service fails"
+            raise DeniedError(
+                f"{failure}: Google credentials are missing, invalid or expired. {_LOG_IN}"
+            ) from None
+        raise error
