@@ -8,12 +8,13 @@ from multiprocessing import Pipe
 from evolve.core.job import Placement
 from evolve.errors import UsageError
 from evolve.executors.base import Hardware, Setup
-from evolve.executors.pool import Handle, Pool
+from evolve.executors.handle import Piped
+from evolve.executors.pool import Pool
 from evolve.executors.worker import Worker
 from evolve.settings import Settings
 
 
-class _Thread:
+class _Thread(Piped):
     def __init__(self, setup: Setup) -> None:
         ours, theirs = Pipe()
         self.connections = [ours]
@@ -26,7 +27,7 @@ class _Thread:
         return "ended"
 
 
-class InlineExecutor(Pool):
+class InlineExecutor(Pool[_Thread]):
     """Runs on the CPU only, and cannot shield the controller from a trial that crashes."""
 
     @classmethod
@@ -35,11 +36,16 @@ class InlineExecutor(Pool):
             raise UsageError(
                 f"The inline executor has no {settings.stream} stream. Use --executor local."
             )
+        if settings.ranks > 1:
+            raise UsageError(
+                f"The inline executor cannot run --parallel {settings.parallel}, which needs a "
+                "process for each device. Use --executor local."
+            )
         return Hardware("cpu", "this process")
 
     def __init__(self, setup: Setup, hardware: Hardware) -> None:
         workers = setup.workload.settings.workers or 1
         super().__init__(setup, [f"inline-{number}" for number in range(workers)])
 
-    def _start(self, name: str) -> Handle:
+    def _start(self, name: str) -> _Thread:
         return _Thread(self._setup)

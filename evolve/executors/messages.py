@@ -15,7 +15,19 @@ class Answer:
 
 @dataclass(frozen=True)
 class Leave:
-    """To a worker: checkpoint and give up the job."""
+    """To a worker: checkpoint and give up the job. From one of its ranks: tell them all so."""
+
+
+@dataclass(frozen=True)
+class RollCall:
+    """To a worker, whose living ranks each send it back."""
+
+
+@dataclass(frozen=True)
+class Gone:
+    """In place of a message, from a rank that has died."""
+
+    preempted: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,19 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+import cloudpickle
 import psutil
 
+from evolve.errors import UsageError
+from evolve.executors.base import Setup
+from evolve.executors.handle import Piped
+from evolve.executors.rendezvous import Rendezvous
 from evolve.executors.seats import Seat
 from evolve.executors.worker import Worker
 
@@ -28,11 +33,25 @@ _BOOT = (
 )
 
 
-class WorkerProcesses:
+def pack(setup: Setup) -> bytes:
+    """The setup, pickled with whatever of it was defined in a script or a notebook."""
+    try:
+        return bytes(cloudpickle.dumps(setup))
+    except Exception as error:
+        raise UsageError(
+            f"The space or trainer cannot be sent to a worker: {error}. Create what cannot "
+            "be pickled inside the trainer, or use executor='inline'."
+        ) from error
+
+
+class WorkerProcesses(Piped):
     """One process for each rank, each the leader of a session that Ctrl-C does not reach."""
 
-    def __init__(self, seats: Sequence[Seat], payload: bytes, log: Path) -> None:
-        self.connections: list[Connection] = []
+    def __init__(self, seats: Sequence[Seat], load_setup: Callable[[], Setup], log: Path) -> None:
+        """`load_setup` is pickled, and called in each process."""
+        self.connections = []
+        self._rendezvous = Rendezvous() if len(seats) > 1 else None
+        shared = os.environ | (self._rendezvous.environment if self._rendezvous else {})
         self._processes: list[subprocess.Popen[bytes]] = []
         paths = json.dumps([os.path.abspath(path) for path in sys.path])
         for seat in seats:
@@ -40,7 +59,7 @@ class WorkerProcesses:
             with theirs, log.open("ab") as output:
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-u", "-c", _BOOT, paths, str(theirs.fileno())],
-                    env=os.environ | seat.environment,
+                    env=shared | seat.environment,
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
@@ -49,8 +68,8 @@ class WorkerProcesses:
                 )
             self.connections.append(ours)
             self._processes.append(process)
-            # From a thread, since a large payload would block until the worker has booted.
-            greeting = pickle.dumps((seat.placement, payload))
+            # From a thread, since a large setup would block until the worker has booted.
+            greeting = pickle.dumps((seat.placement, load_setup))
             threading.Thread(target=_feed, args=(process, greeting), daemon=True).start()
 
     def end(self) -> str:
@@ -59,6 +78,8 @@ class WorkerProcesses:
         codes = [process.wait() for process in self._processes]
         for connection in self.connections:
             connection.close()
+        if self._rendezvous is not None:
+            self._rendezvous.close()
         code = next((code for code in codes if code != -signal.SIGKILL), -signal.SIGKILL)
         if code == -signal.SIGKILL:
             return "was killed (SIGKILL), perhaps for running out of memory"
@@ -87,8 +108,8 @@ def main(descriptor: int) -> None:
     connection = Connection(descriptor)
     # A forked helper that kept the connection open would hide this process's death.
     os.register_at_fork(after_in_child=connection.close)
-    placement, payload = pickle.load(sys.stdin.buffer)
+    placement, load_setup = pickle.load(sys.stdin.buffer)
     worker = Worker(connection, placement, on_hangup=lambda: kill_tree(os.getpid()))
     signal.signal(signal.SIGTERM, lambda *_: worker.leave())
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-    worker.serve(lambda: pickle.loads(payload))
+    worker.serve(load_setup)

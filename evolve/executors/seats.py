@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evolve.core.job import Placement
@@ -15,6 +16,8 @@ _log = logging.getLogger("evolve")
 
 _MAX_DEFAULT_CPU_WORKERS = 16
 """Beyond this, cores go to threads: each process holds torch and a copy of the data."""
+_CHIP_BOUNDS = {1: "1,1,1", 2: "1,2,1", 4: "2,2,1"}
+"""The shapes in which libtpu hands out a part of a host's chips."""
 
 
 @dataclass(frozen=True)
@@ -27,33 +30,49 @@ class Seat:
 
 def plan_seats(settings: Settings, hardware: Hardware) -> dict[str, list[Seat]]:
     """Each worker's name, and a seat for each of its ranks."""
-    cores, devices = usable_cores(), hardware.devices
-    default = len(devices) or min(cores // (settings.cpus_per_trial or 1), _MAX_DEFAULT_CPU_WORKERS)
+    stream, ranks, cores = hardware.stream, settings.ranks, usable_cores()
+    check_parallel(settings, stream)
+    groups = _device_groups(hardware, settings.devices_per_trial)
+    fitting = cores // (settings.cpus_per_trial or settings.devices_per_trial)
+    default = len(groups) or min(fitting, _MAX_DEFAULT_CPU_WORKERS)
     workers = min(settings.workers or max(default, 1), settings.trials or 1 << 30)
-    threads = settings.cpus_per_trial or max(cores // workers, 1)
-    if hardware.stream == "tpu" and devices and workers > len(devices):
+    threads = max((settings.cpus_per_trial or cores // workers) // ranks, 1)
+    if stream == "tpu" and groups and workers > len(groups):
         raise UsageError(
-            f"--workers {workers} is more than the {len(devices)} TPU chips, and a chip serves "
-            f"one process. Use --workers {len(devices)} or fewer."
+            f"--workers {workers} needs more than the {len(hardware.devices)} TPU chips, since a "
+            f"chip serves one process. Use --workers {len(groups)} or fewer."
         )
-    if workers * threads > cores and not devices:
+    if workers * ranks * threads > cores and not groups:
         _log.warning(
             "%d workers with %d thread(s) each will compete for %d core(s).",
-            *(workers, threads, cores),
+            *(workers, ranks * threads, cores),
         )
     seats = {}
     for number in range(workers):
         environment = thread_environment(threads)
         sharers = workers
-        if devices:
-            place = number % len(devices)
-            environment |= _device_environment(hardware.stream, devices[place])
-            sharers = len(range(place, workers, len(devices)))
-        elif hardware.stream == "cpu":
-            environment["CUDA_VISIBLE_DEVICES"] = ""
-        placement = Placement(hardware.stream, threads, sharers=sharers)
-        seats[f"{hardware.stream}-{number}"] = [Seat(placement, environment)]
+        if groups:
+            place = number % len(groups)
+            environment |= _device_environment(hardware, groups[place])
+            sharers = len(range(place, workers, len(groups)))
+        else:
+            environment |= cpu_environment(stream, settings.devices_per_trial)
+        seats[f"{stream}-{number}"] = [
+            Seat(
+                Placement(stream, threads, rank, ranks, sharers),
+                environment | rank_environment(rank, ["here"] * ranks),
+            )
+            for rank in range(ranks)
+        ]
     return seats
+
+
+def check_parallel(settings: Settings, stream: str) -> None:
+    """Refuse several processes for one trial on XLA, where one process drives all the chips."""
+    if stream == "tpu" and settings.ranks > 1:
+        raise UsageError(
+            f"--parallel {settings.parallel} does not run on the tpu stream. Use --parallel spmd."
+        )
 
 
 def thread_environment(threads: int) -> dict[str, str]:
@@ -62,12 +81,50 @@ def thread_environment(threads: int) -> dict[str, str]:
     return dict.fromkeys(variables, str(threads))
 
 
-def _device_environment(stream: str, device: str) -> dict[str, str]:
-    if stream == "gpu":
-        return {"CUDA_VISIBLE_DEVICES": device}
+def cpu_environment(stream: str, devices: int) -> dict[str, str]:
+    """For a process with no accelerator. XLA then makes its `devices` out of the CPU."""
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    if stream != "tpu":
+        return hidden
+    return hidden | {"PJRT_DEVICE": "CPU", "CPU_NUM_DEVICES": str(devices)}
+
+
+def rank_environment(rank: int, nodes: Sequence[str]) -> dict[str, str]:
+    """What torchrun would tell a rank, given the node of each. Nothing for a lone process."""
+    if len(nodes) == 1:
+        return {}
+    return {
+        "RANK": str(rank),
+        "WORLD_SIZE": str(len(nodes)),
+        "LOCAL_RANK": str(nodes[:rank].count(nodes[rank])),
+        "LOCAL_WORLD_SIZE": str(nodes.count(nodes[rank])),
+    }
+
+
+def _device_groups(hardware: Hardware, size: int) -> list[tuple[str, ...]]:
+    devices = hardware.devices
+    if devices and size > len(devices):
+        raise UsageError(
+            f"--devices-per-trial {size} is more than this machine has: {hardware.label}. "
+            "Lower it, or use a cluster with --ray-address."
+        )
+    return [devices[start : start + size] for start in range(0, len(devices) - size + 1, size)]
+
+
+def _device_environment(hardware: Hardware, group: tuple[str, ...]) -> dict[str, str]:
+    if hardware.stream == "gpu":
+        # Every rank sees the whole group: NCCL needs its peers' GPUs for direct transfers.
+        return {"CUDA_VISIBLE_DEVICES": ",".join(group)}
+    if len(group) > 1 and group == hardware.devices:
+        return {"PJRT_DEVICE": "TPU"}
+    if len(group) not in _CHIP_BOUNDS:
+        raise UsageError(
+            f"A trial cannot have {len(group)} of this machine's TPU chips. Use "
+            f"--devices-per-trial 1, 2 or 4, or {len(hardware.devices)} for all of them."
+        )
     return {
         "PJRT_DEVICE": "TPU",
-        "TPU_VISIBLE_CHIPS": device,
-        "TPU_CHIPS_PER_HOST_BOUNDS": "1,1,1",
+        "TPU_VISIBLE_CHIPS": ",".join(group),
+        "TPU_CHIPS_PER_HOST_BOUNDS": _CHIP_BOUNDS[len(group)],
         "TPU_HOST_BOUNDS": "1,1,1",
     }

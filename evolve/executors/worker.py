@@ -19,7 +19,7 @@ from evolve.executors.base import Setup
 from evolve.executors.context import JobContext, as_numbers
 from evolve.executors.events import Event, Finished, Lost
 from evolve.executors.logs import output_to, tail, trial_log
-from evolve.executors.messages import Answer, Broken, Leave, Ready, Spent
+from evolve.executors.messages import Answer, Broken, Leave, Ready, RollCall
 from evolve.plugins import resolve
 
 
@@ -36,6 +36,7 @@ class Worker:
         self._sending = threading.Lock()
         self._jobs: queue.SimpleQueue[JobContext | None] = queue.SimpleQueue()
         self._context: JobContext | None = None
+        self._leaving = False
 
     def serve(self, load_setup: Callable[[], Setup]) -> None:
         """Run jobs until the executor hangs up."""
@@ -54,10 +55,12 @@ class Worker:
 
     def leave(self) -> None:
         """Give up the job, after a checkpoint if the trainer makes them. It does not wait."""
-        threading.Thread(target=self._leave, daemon=True).start()
+        if not self._leaving:
+            self._leaving = True
+            threading.Thread(target=self._leave, daemon=True).start()
 
     def _leave(self) -> None:
-        self._send(Spent())
+        self._send(Leave())
         if (context := self._context) is not None:
             context.leaving = True
             if context.checkpoints:
@@ -87,10 +90,14 @@ class Worker:
                             message, self._setup, self._placement, self._send
                         )
                         self._jobs.put(self._context)
+                        if self._leaving:  # the job and the notice crossed
+                            self._send(_preempted(message))
                     case Answer(trial, stop) if self._context and self._context.job.trial == trial:
                         self._context.hear(stop)
                     case Leave():
                         self.leave()
+                    case RollCall():
+                        self._send(message)
         if self._on_hangup is not None:
             self._on_hangup()
         if self._context is not None:

@@ -77,8 +77,8 @@ class Settings(Section):
 
     @property
     def ranks(self) -> int:
-        """The processes of one worker. Under SPMD, one drives all of a trial's devices."""
-        return 1 if self.parallel == "spmd" else self.devices_per_trial
+        """The processes of one worker. Without DDP or DeepSpeed, one sees all its devices."""
+        return self.devices_per_trial if self.parallel in ("ddp", "deepspeed") else 1
 
     def limits(self) -> dict[str, float]:
         """The highest value allowed for each limited cost."""

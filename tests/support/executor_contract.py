@@ -1,6 +1,12 @@
 """What every executor must do. A test class derives from these and gives a `make` fixture."""
 
+import json
+import os
+import signal
+import socket
 import time
+from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -8,7 +14,7 @@ import pytest
 import toy
 from commands import alive, until
 from evolve.blobs import FolderStore
-from evolve.core.job import Job, Start, Workload
+from evolve.core.job import Job, Outcome, Start, Workload
 from evolve.errors import UsageError
 from evolve.executors import Setup
 from evolve.executors.events import Checkpointed, Finished, Lost, Reported, Started
@@ -53,6 +59,49 @@ class Driver:
 class Unready:
     def prepare(self, workload, placement):
         raise UsageError("the data is gone")
+
+
+RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
+
+
+class Ranks:
+    """Two ranks that meet where the environment says, as torch.distributed's do."""
+
+    def prepare(self, workload, placement):
+        meeting = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        if placement.rank == 0:
+            connection, _ = socket.create_server(meeting).accept()
+        else:
+            connection = until(lambda: _connected(meeting))
+        self.peer = connection.makefile("rw", buffering=1)
+
+    def train(self, job, context):
+        act, rank = job.genome["act"], context.placement.rank
+        if rank == 1 and act in ("die", "raise"):
+            toy.act(job, context)
+        if rank == 1 and act == "evicted":
+            assert not context.checkpoint_due
+            self.peer.readline()
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(600)
+        if act == "evicted":
+            assert not context.checkpoint_due
+            print(file=self.peer, flush=True)
+            toy.act(replace(job, genome={"act": "loop"}), context)
+        own = {name: os.environ.get(name) for name in (*RANK_VARIABLES, "CUDA_VISIBLE_DEVICES")}
+        own |= {"placement": [rank, context.placement.ranks], "node": os.environ.get("NODE")}
+        print(json.dumps(own), file=self.peer, flush=True)
+        both = [own, json.loads(self.peer.readline())]
+        context.report({"valid_acc": rank})
+        return Outcome(details={"ranks": both})
+
+
+def _connected(address):
+    with suppress(ConnectionRefusedError):
+        return socket.create_connection(address)
+
+
+TWO_RANKS = {"trainer": "executor_contract:Ranks", "parallel": "ddp", "devices_per_trial": 2}
 
 
 class Contract:
@@ -163,6 +212,22 @@ class ProcessContract(Contract):
         processes = hang(1)
         driver.executor.close()
         until(lambda: not alive(processes))
+
+    def test_ranks_meet_and_live_and_die_together(self, make):
+        driver = make(**TWO_RANKS)
+        ranks = driver.result(0, "work").outcome.details["ranks"]
+        assert [rank["placement"] for rank in ranks] == [[0, 2], [1, 2]]
+        assert [(rank["RANK"], rank["WORLD_SIZE"]) for rank in ranks] == [("0", "2"), ("1", "2")]
+        assert [event.metrics for event in driver.seen(0, Reported)] == [{"valid_acc": 0}]
+
+        driver.submit(1, "die")  # rank 0 fails for want of its peer, which is not its fault
+        assert not driver.first(1, Lost).preempted
+        assert driver.result(2, "raise").error.startswith("ValueError")
+        assert not driver.seen(1, Finished)
+
+        driver.submit(3, "evicted")  # only rank 1 gets the signal, and only rank 0 checkpoints
+        assert driver.first(3, Lost).preempted
+        assert driver.seen(3, Checkpointed)
 
     def test_workers_are_recycled(self, make):
         driver = make(recycle_after=2)
