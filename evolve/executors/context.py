@@ -47,6 +47,7 @@ class JobContext:
         self._verdicts: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._checkpointed_at = time.monotonic()
         self._written = 0
+        self._incomplete = False
 
     @property
     def checkpoint_due(self) -> bool:
@@ -69,8 +70,12 @@ class JobContext:
     def save_blob(self, name: str, content: bytes, suffix: str = "") -> None:
         if not re.fullmatch(r"[\w.-]+", name + suffix, re.ASCII):
             raise ValueError(f"the blob name {name + suffix!r} may hold only a-z, 0-9, '.' and '-'")
-        if self.placement.rank == 0:
-            self.saved[name] = self._put(name + suffix, content)
+        if self.placement.rank == 0 and not self._incomplete:
+            try:
+                self.saved[name] = self._put(name + suffix, content)
+            except BlobError as error:  # the result still counts, but nothing can start from it
+                self.blob_errors.append(str(error))
+                self.saved, self._incomplete = {}, True
 
     def load_blob(self, blob: Blob) -> bytes:
         try:
