@@ -1,0 +1,226 @@
+"""Ray Tune's `param_space` as a space."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+from typing import Any
+
+from ray.tune.search import sample
+
+from evolve.core.genes import Categorical, Gene, Genome, Numeric, Ordered, When
+from evolve.core.space import Space
+from evolve.errors import UsageError, unknown
+from evolve.settings import Settings
+
+Config = dict[str, Any]
+Cost = Callable[[Config], float]
+
+_TAIL = 1e-6
+"""The share of a normal prior that is cut off at each end."""
+
+
+class TuneSpace(Space):
+    """A gene for each domain, named by its path. One inside a choice is active only with it."""
+
+    def __init__(self, settings: Settings, param_space: Config, cost: Cost | None = None) -> None:
+        super().__init__(settings)
+        self._tree = param_space
+        self._cost = cost
+        self._scales: dict[str, _Scale] = {}
+        self.genes = tuple(self._declare(param_space, "", None))
+        if not self.genes:
+            raise UsageError(
+                "The param_space has nothing to search. Give it at least one domain, such as "
+                "tune.loguniform(1e-4, 1e-1) or tune.choice([32, 64])."
+            )
+
+    def _declare(self, node: Any, path: str, when: When | None) -> Iterator[Gene]:
+        if isinstance(node, dict) and node.keys() == {"grid_search"}:
+            raise UsageError(
+                f"The param {path!r} is a tune.grid_search, which only Tune's own search expands. "
+                'Write tune.choice, and for every combination pass strategy="grid".'
+            )
+        if isinstance(node, sample.Categorical):
+            yield replace(_choice_gene(path, node.categories), when=when)
+            for position, option in enumerate(node.categories):
+                yield from self._declare(option, f"{path}/{position}", When(path, [position]))
+        elif isinstance(node, sample.Domain):
+            scale = self._scales[path] = _Scale.of(path, node)
+            yield replace(scale.gene, when=when)
+        for key, child in _children(node):
+            yield from self._declare(child, _below(path, key), when)
+
+    def config(self, genome: Genome) -> Config:
+        """The whole config that a genome stands for."""
+
+        def build(node: Any, path: str) -> Any:
+            if isinstance(node, sample.Categorical):
+                return build(node.categories[genome[path]], f"{path}/{genome[path]}")
+            if isinstance(node, sample.Domain):
+                return self._scales[path].to_param(genome[path])
+            built = {key: build(child, _below(path, key)) for key, child in _children(node)}
+            if isinstance(node, dict):
+                return built
+            return type(node)(built.values()) if built else node
+
+        return dict(build(self._tree, ""))
+
+    def suggestion(self, genome: Genome) -> Config:
+        """The config without its constants, which Tune adds and would otherwise show as params."""
+        return _searched(self._tree, self.config(genome))
+
+    def canonical(self, genome: Genome) -> str:
+        return repr(self.suggestion(genome))
+
+    def cost(self, genome: Genome) -> Mapping[str, float]:
+        if self._cost is None or not self.settings.objectives:
+            return {}
+        name = self.settings.objectives[-1].rpartition(":")[0]
+        return {name: float(self._cost(self.config(genome)))}
+
+    def values(self, point: Mapping[str, Any]) -> Genome:
+        """The genes' values that a config, whole or partial, sets."""
+        return self._match(self._tree, "", point)
+
+    def _match(self, node: Any, path: str, value: Any) -> Genome:
+        if isinstance(node, sample.Categorical):
+            for position, option in enumerate(node.categories):
+                try:
+                    return {path: position} | self._match(option, f"{path}/{position}", value)
+                except UsageError:
+                    continue
+        elif isinstance(node, sample.Domain):
+            if (found := self._scales[path].to_value(value)) is not None:
+                return {path: found}
+        elif isinstance(node, dict) and isinstance(value, Mapping):
+            for key in value.keys() - node.keys():
+                raise unknown("param in points_to_evaluate", key, map(str, node))
+            return self._match_each(node, path, value)
+        elif isinstance(node, list | tuple) and isinstance(value, list | tuple):
+            if len(node) == len(value):
+                return self._match_each(node, path, dict(enumerate(value)))
+        elif (type(node) is type(value) and node == value) or _near(node, value):
+            return {}
+        raise UsageError(
+            f"points_to_evaluate sets {path!r} to {value!r:.80}, which is not in its domain "
+            f"{getattr(node, 'domain_str', node)!s:.200}. Change the value, or leave it out. (Tune "
+            "shows a searcher only numbers, text and None, so any other object must be left out.)"
+        )
+
+    def _match_each(self, node: Any, path: str, values: Mapping[Any, Any]) -> Genome:
+        found = (self._match(node[key], _below(path, key), values[key]) for key in values)
+        return {name: value for part in found for name, value in part.items()}
+
+    def equals(self, other: TuneSpace) -> bool:
+        """Whether each genome means the same in both. Constants may differ."""
+        mine, theirs = (_shape(_searched(space._tree, space._tree)) for space in (self, other))
+        return bool(mine == theirs) and self._scales == other._scales
+
+
+@dataclass(frozen=True)
+class _Scale:
+    """A numeric domain. Its gene holds the param, a count of steps, or a normal's quantile."""
+
+    gene: Gene
+    whole: bool
+    step: float | None
+    normal: NormalDist | None = None
+
+    @classmethod
+    def of(cls, name: str, domain: Any) -> _Scale:
+        sampler, step = domain.get_sampler(), None
+        if isinstance(sampler, sample.Quantized):
+            sampler, step = sampler.get_sampler(), sampler.q
+        whole, log = isinstance(domain, sample.Integer), isinstance(sampler, sample.LogUniform)
+        if isinstance(sampler, sample.Normal):
+            normal = NormalDist(sampler.mean, sampler.sd)
+            return cls(Numeric(name, _TAIL, 1 - _TAIL), whole, step, normal)
+        if not (log or isinstance(sampler, sample.Uniform)):
+            raise UsageError(
+                f"The param {name!r} has a domain of its own kind, {type(domain).__name__}. Use "
+                "one of Tune's, such as tune.uniform, tune.randint or tune.choice."
+            )
+        low, high = domain.lower, domain.upper
+        if whole and step in (None, 1):  # the only domains whose upper bound Tune leaves out
+            high -= 1
+        if step:
+            low, high = math.ceil(round(low / step, 6)), math.floor(round(high / step, 6))
+        if low == high:
+            return cls(Ordered(name, [low]), whole, step)
+        return cls(Numeric(name, low, high, log, whole or bool(step)), whole, step)
+
+    def to_param(self, value: float) -> float:
+        if self.normal is not None:
+            value = self.normal.inv_cdf(value)
+            value = round(value / self.step) if self.step else round(value, self._digits)
+        if self.step:
+            value = float(f"{value * self.step:.15g}")  # three steps of 0.1 are 0.3
+        return round(value) if self.whole else float(value)
+
+    def to_value(self, param: Any) -> float | None:
+        """The inverse of `to_param`; None for a param that the domain lacks."""
+        if not (_is_number(param) and math.isfinite(param)):
+            return None
+        value = float(param)
+        if self.normal is not None:
+            value = self.normal.cdf(value)
+        elif self.step or self.whole:
+            value = round(value / (self.step or 1))
+        return value if self.gene.allows(value) and _near(self.to_param(value), param) else None
+
+    @property
+    def _digits(self) -> int:
+        """The decimals that survive the way to a quantile and back."""
+        return 9 - math.ceil(math.log10(self.normal.stdev if self.normal else 1))
+
+
+def _choice_gene(name: str, options: list[Any]) -> Categorical:
+    """Its values are positions, since the options need not be JSON. Numbers are ordered."""
+    positions = list(range(len(options)))
+    if all(map(_is_number, options)):
+        return Ordered(name, sorted(positions, key=options.__getitem__))
+    return Categorical(name, positions)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _near(a: Any, b: Any) -> bool:
+    return _is_number(a) and _is_number(b) and math.isclose(a, b, rel_tol=1e-6)
+
+
+def _children(node: Any) -> list[tuple[Any, Any]]:
+    if isinstance(node, dict):
+        return list(node.items())
+    return list(enumerate(node)) if isinstance(node, list | tuple) else []
+
+
+def _below(path: str, key: Any) -> str:
+    return f"{path}/{key}" if path else str(key)
+
+
+def _varies(node: Any) -> bool:
+    return isinstance(node, sample.Domain) or any(_varies(child) for _, child in _children(node))
+
+
+def _searched(tree: Config, config: Config) -> Config:
+    """The entries of `config` that hold a domain in `tree`. Tune merges dicts, and only dicts."""
+    return {
+        key: _searched(node, config[key]) if isinstance(node, dict) else config[key]
+        for key, node in tree.items()
+        if _varies(node)
+    }
+
+
+def _shape(node: Any) -> Any:
+    """The tree as plain data, without the ranges of its numeric domains."""
+    if isinstance(node, sample.Categorical):
+        return [_shape(option) for option in node.categories]
+    if isinstance(node, sample.Domain):
+        return sample.Domain
+    return {key: _shape(child) for key, child in _children(node)} or node
