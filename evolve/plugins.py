@@ -28,7 +28,7 @@ STRATEGIES = {
 }
 EXECUTORS = {
     "local": "evolve.executors.local:LocalExecutor",
-    "ray": "evolve.executors.ray:RayExecutor",
+    "ray": "evolve.executors.ray.executor:RayExecutor",
     "inline": "evolve.executors.inline:InlineExecutor",
 }
 DATA = "evolve_trainers.data:describe"

@@ -36,7 +36,8 @@ def rehearse(plan: Plan) -> Estimate | None:
     """Time a few random genomes, on all workers at once. None if the trainer cannot rehearse."""
     timings: list[float | None] = []
     with tempfile.TemporaryDirectory(prefix="evolve-dry-run-") as scratch:
-        setup = Setup(plan.workload, plan.trainer, FolderStore(Path(scratch)), Path(scratch))
+        folder = Path(scratch)
+        setup = Setup(plan.workload, plan.trainer, FolderStore(folder), folder, rehearsal=True)
         began = time.monotonic()
         with plan.executor(setup, plan.hardware) as executor:
             while not executor.capacity:

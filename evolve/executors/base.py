@@ -36,6 +36,8 @@ class Setup:
     """A `module:attribute`, which only the workers import, or the trainer itself."""
     store: BlobStore
     logs: Path
+    rehearsal: bool = False
+    """Whether this is a dry run, whose store is scratch that no worker needs to see."""
 
 
 class Executor(ABC):

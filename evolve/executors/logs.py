@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -30,6 +30,36 @@ def remove_if_empty(path: Path) -> None:
     """Spare a long run thousands of empty files."""
     if path.exists() and path.stat().st_size == 0:
         path.unlink(missing_ok=True)
+
+
+class LogReader:
+    """Follows a folder of logs, for a worker that cannot write to the run's."""
+
+    def __init__(self, logs: Path) -> None:
+        self._logs = logs
+        self._read: dict[Path, int] = {}
+
+    def fresh(self) -> dict[str, bytes]:
+        """What each log has gained since the last call, by file name."""
+        output = {}
+        for path in self._logs.glob("*.log"):
+            with path.open("rb") as file:
+                file.seek(self._read.get(path, 0))
+                if gained := file.read():
+                    output[path.name], self._read[path] = gained, file.tell()
+        return output
+
+    def discard(self, path: Path) -> None:
+        """Delete a log that has been read to its end."""
+        path.unlink(missing_ok=True)
+        self._read.pop(path, None)
+
+
+def append_output(logs: Path, output: Mapping[str, bytes]) -> None:
+    """Add what a LogReader gave to the run's logs."""
+    for name, gained in output.items():
+        with (logs / name).open("ab") as file:
+            file.write(gained)
 
 
 @contextmanager

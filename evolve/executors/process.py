@@ -47,18 +47,24 @@ def pack(setup: Setup) -> bytes:
 class WorkerProcesses(Piped):
     """One process for each rank, each the leader of a session that Ctrl-C does not reach."""
 
-    def __init__(self, seats: Sequence[Seat], load_setup: Callable[[], Setup], log: Path) -> None:
-        """`load_setup` is pickled, and called in each process."""
+    def __init__(
+        self,
+        seats: Sequence[Seat],
+        load_setup: Callable[[], Setup],
+        log: Path,
+        paths: Sequence[str] = (),
+    ) -> None:
+        """`load_setup` is pickled, and called in each process. `paths` replaces sys.path."""
         self.connections = []
         self._rendezvous = Rendezvous() if len(seats) > 1 else None
         shared = os.environ | (self._rendezvous.environment if self._rendezvous else {})
         self._processes: list[subprocess.Popen[bytes]] = []
-        paths = json.dumps([os.path.abspath(path) for path in sys.path])
+        search = json.dumps([os.path.abspath(path) for path in paths or sys.path])
         for seat in seats:
             ours, theirs = Pipe()
             with theirs, log.open("ab") as output:
                 process = subprocess.Popen(
-                    [sys.executable, "-P", "-u", "-c", _BOOT, paths, str(theirs.fileno())],
+                    [sys.executable, "-P", "-u", "-c", _BOOT, search, str(theirs.fileno())],
                     env=shared | seat.environment,
                     stdin=subprocess.PIPE,
                     stdout=output,
@@ -72,9 +78,14 @@ class WorkerProcesses(Piped):
             greeting = pickle.dumps((seat.placement, load_setup))
             threading.Thread(target=_feed, args=(process, greeting), daemon=True).start()
 
-    def end(self) -> str:
+    def kill(self) -> None:
+        """Kill the processes and all that they started, leaving the connections to be read."""
         for process in self._processes:
-            kill_tree(process.pid)
+            if process.returncode is None:
+                kill_tree(process.pid)
+
+    def end(self) -> str:
+        self.kill()
         codes = [process.wait() for process in self._processes]
         for connection in self.connections:
             connection.close()

@@ -1,0 +1,99 @@
+"""What workers ask of a cluster, and how many of them it has room for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from evolve.core.job import Placement
+from evolve.errors import UsageError
+from evolve.executors.seats import (
+    Seat,
+    check_parallel,
+    cpu_environment,
+    rank_environment,
+    thread_environment,
+)
+from evolve.settings import Settings
+
+_PRECISION = 10_000
+"""Ray counts a resource in this many parts."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One kind of worker."""
+
+    stream: str
+    ranks: int
+    resources: Mapping[str, float]
+    """For each rank."""
+    sharers: int
+    environment: Mapping[str, str]
+
+    def __str__(self) -> str:
+        return f"{self.ranks} × " * (self.ranks > 1) + describe(self.resources)
+
+    def room(self, nodes: Iterable[Mapping[str, float]]) -> int:
+        """How many such workers fit on nodes with these resources, if nothing else runs there."""
+        needs = self.resources.items()
+        seats = sum(
+            min(math.floor(node.get(name, 0) / amount + 1e-9) for name, amount in needs)
+            for node in nodes
+        )
+        return seats // self.ranks
+
+    def seats(self, nodes: Sequence[str], gpus: Sequence[Sequence[str]]) -> list[Seat]:
+        """A seat for each rank, given the node and the GPUs that Ray found for it."""
+        threads, seats = int(self.resources["CPU"]), []
+        for rank, node in enumerate(nodes):
+            environment = {**self.environment, **thread_environment(threads)}
+            if self.stream == "gpu":
+                nearby = [own for place, own in zip(nodes, gpus, strict=True) if place == node]
+                environment["CUDA_VISIBLE_DEVICES"] = ",".join(g for own in nearby for g in own)
+            placement = Placement(self.stream, threads, rank, self.ranks, self.sharers)
+            seats.append(Seat(placement, environment | rank_environment(rank, nodes)))
+        return seats
+
+
+def request_for(settings: Settings, stream: str, accelerated: bool) -> Request:
+    """What a worker on this stream needs. Unless `accelerated`, the tpu stream is on the CPU."""
+    check_parallel(settings, stream)
+    ranks, sharers = settings.ranks, 1
+    devices = settings.devices_per_trial // ranks
+    cpus = max((settings.cpus_per_trial or settings.devices_per_trial) // ranks, 1)
+    resources: dict[str, float] = {**settings.ray.resources, "CPU": cpus}
+    environment = {}
+    if not accelerated:
+        environment = cpu_environment(stream, settings.devices_per_trial)
+    elif stream == "gpu":
+        sharers = settings.ray.workers_per_gpu
+        if sharers > 1 and settings.devices_per_trial > 1:
+            raise UsageError(
+                "On Ray, trials that have several GPUs cannot share them. Leave "
+                "ray.workers_per_gpu at 1, and give no more --workers than the GPUs can seat."
+            )
+        resources["GPU"] = devices * _PRECISION // sharers / _PRECISION
+    else:
+        if devices not in (1, 2, 4, 8):
+            raise UsageError(
+                f"Ray cannot give a trial {devices} TPU chips. Use --devices-per-trial 1, 2, 4 "
+                "or 8, and no more than one host has."
+            )
+        resources[settings.ray.tpu_resource] = devices
+        environment = {"PJRT_DEVICE": "TPU"}  # Ray itself says which chips
+    return Request(stream, ranks, resources, sharers, environment)
+
+
+def share_out(workers: int, room: Mapping[str, int]) -> dict[str, int]:
+    """Deal workers to the streams in turn, first to those that have room left."""
+    shares = dict.fromkeys(room, 0)
+    for _ in range(workers):
+        shares[min(room, key=lambda s: (shares[s] >= room[s], shares[s]))] += 1
+    return shares
+
+
+def describe(resources: Mapping[str, float]) -> str:
+    """Resources for people, such as "4 CPU + 1 GPU"."""
+    return " + ".join(f"{amount:g} {name}" for name, amount in sorted(resources.items()))

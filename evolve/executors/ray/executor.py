@@ -1,0 +1,176 @@
+"""The Ray executor."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+import uuid
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from evolve.core.job import BlobError
+from evolve.errors import UsageError, unknown
+from evolve.executors.base import Hardware, Setup
+from evolve.executors.devices import find_hardware, usable_cores
+from evolve.executors.events import Event
+from evolve.executors.messages import Leave
+from evolve.executors.pool import Pool
+from evolve.executors.process import pack
+from evolve.executors.ray import cluster
+from evolve.executors.ray.arrival import Arrival
+from evolve.executors.ray.demand import describe, request_for, share_out
+from evolve.executors.ray.parcel import wrap
+from evolve.executors.ray.remote import RemoteWorker, stow
+from evolve.executors.seats import plan_seats
+from evolve.settings import Settings
+
+_log = logging.getLogger("evolve")
+
+_REVIEW_SECONDS = 1.0
+_STREAMS = ("auto", "cpu", "gpu", "tpu", "gpu,tpu")
+
+
+class RayExecutor(Pool[RemoteWorker]):
+    """Keeps `workers` workers asked for, or without that setting, as many as the nodes can seat."""
+
+    @classmethod
+    def survey(cls, settings: Settings) -> Hardware:
+        stream = ",".join(sorted(part.strip() for part in settings.stream.split(",")))
+        if stream not in _STREAMS:
+            raise unknown("stream", settings.stream, _STREAMS)
+        if (address := cluster.address_of(settings)) is None:
+            if "," in stream:
+                raise UsageError(f"--stream {stream} needs a cluster. Give --ray-address.")
+            return find_hardware(stream)
+        cluster.check_address(address)
+        if stream == "auto":
+            with cluster.connected(address):
+                found = {name for node in cluster.living_nodes() for name in node.resources}
+            names = {"gpu": "GPU", "tpu": settings.ray.tpu_resource}
+            stream = ",".join(kind for kind, name in names.items() if name in found) or "cpu"
+        xla_on_cpu = stream == "tpu" and os.environ.get("PJRT_DEVICE", "").upper() == "CPU"
+        label = f"the Ray cluster at {address}"
+        return Hardware(stream, label, accelerated=stream != "cpu" and not xla_on_cpu)
+
+    def __init__(self, setup: Setup, hardware: Hardware) -> None:
+        settings = setup.workload.settings
+        address, machine = cluster.address_of(settings), {}
+        if address is None:
+            settings, machine = _on_this_machine(settings, hardware)
+        self._settings = settings
+        self._requests = {
+            stream: request_for(settings, stream, hardware.accelerated)
+            for stream in hardware.stream.split(",")
+        }
+        self._asked: Counter[str] = Counter()
+        self._shortage = ""
+        payload, parcel = pack(setup), wrap(setup, address is not None and settings.ray.ship)
+        self._resources = ExitStack()
+        super().__init__(setup, [])
+        try:
+            self._resources.enter_context(cluster.connected(address, **machine))
+            self._cargo = stow(self._arrival(payload), parcel)
+            self._began = time.monotonic()
+            self._review()
+        except BaseException:
+            self.close()
+            raise
+
+    def wait(self, timeout: float) -> list[Event]:
+        if self._replacing and time.monotonic() - self._reviewed > _REVIEW_SECONDS:
+            self._review()
+        return super().wait(timeout)
+
+    def close(self) -> None:
+        with self._resources:
+            super().close()
+
+    def _start(self, name: str) -> RemoteWorker:
+        request = self._requests[name.partition("-")[0]]
+        return RemoteWorker(name, request, self._cargo, self._setup.logs)
+
+    def _arrival(self, payload: bytes) -> Arrival:
+        store, dataset, probe = self._setup.store, self._settings.dataset, None
+        if not self._setup.rehearsal:
+            probe = store.put(f"probe-{uuid.uuid4().hex}", b"Can every worker read this?\n")
+
+            @self._resources.callback
+            def remove_probe() -> None:
+                with suppress(BlobError, OSError):  # the next sweep of the store gets it
+                    store.delete(probe.name)
+
+        is_path = dataset is not None and os.path.isabs(dataset) and os.path.exists(dataset)
+        return Arrival(payload, probe, dataset if is_path else None)
+
+    def _review(self) -> None:
+        """Follow the cluster: leave the nodes that are about to end, and use those that joined."""
+        self._reviewed = time.monotonic()
+        nodes = cluster.living_nodes()
+        ending = {node.id for node in nodes if node.draining}
+        for slot in self._slots:
+            if slot.handle.nodes & ending:
+                slot.handle.send(Leave())
+        usable = [node.resources for node in nodes if not node.draining]
+        room = {stream: request.room(usable) for stream, request in self._requests.items()}
+        self._grow(room)
+        self._report_shortage(room, usable)
+
+    def _grow(self, room: dict[str, int]) -> None:
+        # A worker that fits nowhere is asked for all the same: that is what an autoscaler sees.
+        left = {stream: max(max(n, 1) - self._asked[stream], 0) for stream, n in room.items()}
+        asked, settings = self._asked.total(), self._settings
+        wanted = min(settings.workers or asked + sum(left.values()), settings.trials or 1 << 30)
+        for stream, count in share_out(wanted - asked, left).items():
+            for _ in range(count):
+                self._add(f"{stream}-{self._asked[stream]}")
+                self._asked[stream] += 1
+
+    def _report_shortage(self, room: dict[str, int], nodes: list[Mapping[str, float]]) -> None:
+        patience = self._settings.ray.patience
+        overdue = not self._has_started and time.monotonic() - self._began > patience
+        if overdue and not any(room.values()):
+            names = {name for request in self._requests.values() for name in request.resources}
+            kinds = Counter(describe({n: node.get(n, 0) for n in names}) for node in nodes)
+            raise UsageError(
+                f"No node can seat a worker, which needs "
+                f"{' or '.join(map(str, self._requests.values()))}. The cluster has "
+                f"{'; '.join(f'{count} × ({kind})' for kind, count in kinds.items())}. Change "
+                "--stream, --cpus-per-trial or --devices-per-trial, or if nodes are on their way, "
+                f"wait longer than {patience:g} s with --set ray.patience=20m."
+            )
+        shortage = " ".join(
+            f"The cluster has room for {room[stream]} of {count} {stream} worker(s), each needing "
+            f"{self._requests[stream]}. The rest start when nodes join."
+            for stream, count in self._asked.items()
+            if room[stream] < count
+        )
+        if overdue and not shortage and not any(slot.handle.nodes for slot in self._slots):
+            shortage = "No worker has a node yet. `ray status` shows what else is using them."
+        if shortage and shortage != self._shortage:
+            _log.warning("%s", shortage)
+        self._shortage = shortage
+
+
+def _on_this_machine(settings: Settings, hardware: Hardware) -> tuple[Settings, dict[str, Any]]:
+    """The settings and the resources with which Ray seats workers as the local executor would."""
+    if (settings.cpus_per_trial or 0) > usable_cores():
+        raise UsageError(
+            f"--cpus-per-trial {settings.cpus_per_trial} is more than this machine's "
+            f"{usable_cores()} core(s). Lower it, or join a cluster with --ray-address."
+        )
+    workers = list(plan_seats(settings, hardware).values())
+    first = workers[0][0].placement
+    cpus, devices = first.threads * first.ranks, len(hardware.devices)
+    section = settings.ray.model_copy(update={"workers_per_gpu": first.sharers, "resources": {}})
+    seated = {"workers": len(workers), "cpus_per_trial": cpus, "ray": section}
+    machine = {
+        "num_cpus": len(workers) * cpus,
+        "num_gpus": devices if hardware.stream == "gpu" else 0,
+        "resources": {section.tpu_resource: devices}
+        if hardware.stream == "tpu" and devices
+        else {},
+    }
+    return settings.model_copy(update=seated), machine

@@ -1,0 +1,116 @@
+"""The actor that runs one rank's process on a node, and relays its messages and output."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import threading
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import ray
+
+from evolve import __version__
+from evolve.executors.events import Finished
+from evolve.executors.logs import LogReader, trial_log
+from evolve.executors.messages import Gone
+from evolve.executors.process import WorkerProcesses
+from evolve.executors.ray.arrival import Arrival
+from evolve.executors.ray.parcel import Parcel
+from evolve.executors.rendezvous import Rendezvous
+from evolve.executors.seats import Seat
+
+_OUTPUT_SECONDS = 1.0
+_MAX_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where Ray put a rank."""
+
+    node: str
+    gpus: list[str]
+    meeting: dict[str, str]
+    """The environment with which the others would find it, were it rank 0."""
+    version: str
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A rank's messages, and what it printed before them, by log file."""
+
+    messages: list[object] = field(default_factory=list)
+    output: dict[str, bytes] = field(default_factory=dict)
+    cause: str | None = None
+    """What killed the process. No batch follows one that has a cause."""
+
+
+class Host:
+    """Trials run in a child process, so they get a clean environment and Ray's threads go on.
+
+    `receive` blocks on one of the actor's threads, while the other serves `send` and `stop`.
+    """
+
+    def __init__(self) -> None:
+        self._node: str = ray.get_runtime_context().get_node_id()
+        self._process: WorkerProcesses | None = None
+        self._sending = threading.Lock()
+        self._early: dict[int, object] = {}
+        self._sent = 0
+
+    def locate(self) -> Site:
+        """Returns once Ray has found the actor a node."""
+        self._rendezvous = Rendezvous(ray.util.get_node_ip_address())
+        gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
+        return Site(self._node, gpus, self._rendezvous.environment, __version__)
+
+    def launch(self, name: str, seat: Seat, arrival: Arrival, parcel: Parcel) -> Batch:
+        """Start the process."""
+        scratch = Path(tempfile.gettempdir(), f"evolve-{self._node[:16]}")
+        scratch.mkdir(mode=0o700, exist_ok=True)
+        paths, environment = parcel.unpack(scratch)
+        self._logs = Path(tempfile.mkdtemp(prefix="logs-", dir=scratch))
+        self._reader = LogReader(self._logs)
+        self._process = WorkerProcesses(
+            [replace(seat, environment=seat.environment | environment)],
+            partial(arrival.load, self._logs),
+            self._logs / f"{name}.log",
+            paths,
+        )
+        return Batch()
+
+    def send(self, number: int, message: object) -> None:
+        """Pass messages on in the order of their numbers, which Ray's threads may not keep."""
+        assert self._process is not None
+        with self._sending:
+            self._early[number] = message
+            while self._sent in self._early:
+                self._process.send(self._early.pop(self._sent))
+                self._sent += 1
+
+    def receive(self) -> Batch:
+        """Wait until the process has said or printed something."""
+        assert self._process is not None
+        while True:
+            messages: list[object] = []
+            while len(messages) < _MAX_BATCH and Gone() not in messages[-1:]:
+                heard = WorkerProcesses.listen([self._process], 0 if messages else _OUTPUT_SECONDS)
+                if not heard:
+                    break
+                messages.append(heard[0][2])
+            output = self._reader.fresh()
+            if Gone() in messages[-1:]:
+                cause = self._process.end()
+                shutil.rmtree(self._logs, ignore_errors=True)
+                return Batch(messages, output, cause)
+            for message in messages:
+                if isinstance(message, Finished):
+                    self._reader.discard(trial_log(self._logs, message.trial))
+            if messages or output:
+                return Batch(messages, output)
+
+    def stop(self) -> None:
+        """Kill the process. `receive` then gives its last output."""
+        if self._process is not None:
+            self._process.kill()

@@ -1,0 +1,144 @@
+"""The controller's end of a worker on Ray."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import ray
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, RuntimeEnvSetupError
+from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from evolve import __version__
+from evolve.executors.handle import Handle
+from evolve.executors.logs import append_output
+from evolve.executors.messages import Broken, Gone
+from evolve.executors.ray.arrival import Arrival
+from evolve.executors.ray.demand import Request
+from evolve.executors.ray.host import Batch, Host, Site
+from evolve.executors.ray.parcel import Parcel
+
+_LAST_OUTPUT_SECONDS = 10.0
+_SAME_EVERYWHERE = "Install the same version of evolve on every node."
+_Actor: Any = ray.remote(max_concurrency=2, max_restarts=0)(Host)
+
+
+def stow(arrival: Arrival, parcel: Parcel) -> list[Any]:
+    """The cargo of every worker, stored once, so that Ray sends it once to each node."""
+    return [ray.put(arrival), ray.put(parcel)]
+
+
+class RemoteWorker(Handle):
+    """One host for each rank, and at most one call waiting on each."""
+
+    def __init__(self, name: str, request: Request, cargo: Sequence[Any], logs: Path) -> None:
+        """`cargo` comes from `stow`. The ranks' output is copied to `logs`."""
+        self._name, self._request, self._cargo, self._logs = name, request, cargo, logs
+        self._sites: dict[int, Site] = {}
+        self._launched = False
+        self._numbers = itertools.count()
+        self._cause: str | None = None
+        custom = dict(request.resources)
+        options = {"num_cpus": custom.pop("CPU"), "num_gpus": custom.pop("GPU", 0)}
+        self._group = None
+        strategies: list[Any] = ["DEFAULT"]
+        if request.ranks > 1:
+            # All or none, or two half-placed workers could wait for each other's devices for ever.
+            self._group = placement_group([dict(request.resources)] * request.ranks, "PACK")
+            strategies = [
+                PlacementGroupSchedulingStrategy(self._group, n) for n in range(request.ranks)
+            ]
+        self._hosts = [
+            _Actor.options(**options, resources=custom, scheduling_strategy=strategy).remote()
+            for strategy in strategies
+        ]
+        self._calls = {rank: host.locate.remote() for rank, host in enumerate(self._hosts)}
+
+    @property
+    def ranks(self) -> int:
+        return self._request.ranks
+
+    @property
+    def nodes(self) -> set[str]:
+        """The ids of its nodes. Empty until all its ranks have one."""
+        return {site.node for site in self._sites.values()} if self._launched else set()
+
+    def send(self, message: object) -> None:
+        number = next(self._numbers)
+        for host in self._hosts:
+            host.send.remote(number, message)
+
+    @classmethod
+    def listen(cls, handles: Sequence[Self], timeout: float) -> list[tuple[Self, int, object]]:
+        owners = {call: (h, rank) for h in handles for rank, call in h._calls.items()}
+        calls = list(owners)
+        if timeout > 0:
+            ray.wait(calls, timeout=timeout)
+        ready, _ = ray.wait(calls, num_returns=len(calls), timeout=0)
+        return [
+            (handle, rank, message)
+            for handle, rank in map(owners.__getitem__, ready)
+            for message in handle._take(rank)
+        ]
+
+    def end(self) -> str:
+        deadline = time.monotonic() + _LAST_OUTPUT_SECONDS
+        while self._launched and self._calls and (left := deadline - time.monotonic()) > 0:
+            for rank in self._calls:
+                self._hosts[rank].stop.remote()
+            self.listen([self], left)
+        for host in self._hosts:
+            ray.kill(host)
+        if self._group is not None:
+            remove_placement_group(self._group)
+        return self._cause or "was ended"
+
+    def _take(self, rank: int) -> list[object]:
+        """Read a call that has returned, and make the next."""
+        try:
+            answer: Site | Batch = ray.get(self._calls.pop(rank))
+        except RayError as error:
+            return [self._explain(error)]
+        if isinstance(answer, Site):
+            return self._place(rank, answer)
+        append_output(self._logs, answer.output)
+        if answer.cause is None:
+            self._calls[rank] = self._hosts[rank].receive.remote()
+        self._cause = self._cause or answer.cause
+        return answer.messages
+
+    def _place(self, index: int, site: Site) -> list[object]:
+        if site.version != __version__:
+            versions = f"A node has evolve {site.version}, and the controller {__version__}."
+            return [Broken(f"{versions} {_SAME_EVERYWHERE}", usage=True)]
+        self._sites[index] = site
+        if len(self._sites) == self.ranks:
+            # A node's ranks are neighbours, as collectives expect.
+            order = sorted(self._sites, key=lambda n: (self._sites[n].node, n))
+            self._hosts = [self._hosts[n] for n in order]
+            sites = [self._sites[n] for n in order]
+            meeting = sites[0].meeting if self.ranks > 1 else {}
+            seats = self._request.seats([s.node for s in sites], [s.gpus for s in sites])
+            for rank, (host, seat) in enumerate(zip(self._hosts, seats, strict=True)):
+                seat = replace(seat, environment=seat.environment | meeting)
+                self._calls[rank] = host.launch.remote(self._name, seat, *self._cargo)
+            self._launched = True
+        return []
+
+    def _explain(self, error: RayError) -> Broken | Gone:
+        if getattr(error, "actor_init_failed", False):
+            return Broken(f"A node cannot run a worker. {_SAME_EVERYWHERE}\n{error}", usage=True)
+        if isinstance(error, RuntimeEnvSetupError | RayTaskError):
+            self._cause = self._cause or f"failed on its node ({error})"
+            return Gone()
+        if isinstance(error, OutOfMemoryError):
+            self._cause = self._cause or "was killed by Ray, as its node ran out of memory"
+            return Gone()
+        # A trial can kill its own process but not its host, so this is not held against it.
+        self._cause = self._cause or "was lost with its node"
+        return Gone(preempted=self._launched)
