@@ -39,5 +39,5 @@ def search(
 
 
 def load(run: str | os.PathLike[str]) -> Run:
-    """Open a run, finished or not, for reading."""
+    """Open a run folder or gs://BUCKET/PREFIX/RUN_ID, finished or not, for reading."""
     return Run(os.fspath(run))

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from evolve.blobs.base import BlobStore
 from evolve.blobs.bucket import BucketStore
-from evolve.blobs.cache import BlobCache
 from evolve.blobs.folder import FolderStore
 from evolve.blobs.gcs import Prefix
 from evolve.settings.bucket import BucketSettings
@@ -27,6 +26,4 @@ def open_store(
         return FolderStore(folder / "blobs")
     if not is_url(location):
         return FolderStore(Path(location) / run_id)
-    settings = settings or BucketSettings()
-    prefix = Prefix.parse(location, settings.retry_for) / run_id / "blobs"
-    return BucketStore(prefix, BlobCache(settings.cache_size))
+    return BucketStore(Prefix.parse(location) / run_id, settings or BucketSettings())

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import uuid
+from dataclasses import replace
 
 from evolve.blobs.base import BlobStore
 from evolve.blobs.cache import BlobCache
 from evolve.blobs.gcs import Prefix
 from evolve.core.job import Blob, BlobError
+from evolve.settings.bucket import BucketSettings
 
 CHECK_SECONDS = 10.0
 """How long a bucket is given to answer while a user waits and no work is at stake."""
@@ -16,9 +18,14 @@ CHECK_SECONDS = 10.0
 class BucketStore(BlobStore):
     """Each worker talks to the bucket itself, with its own machine's credentials and cache."""
 
-    def __init__(self, prefix: Prefix, cache: BlobCache) -> None:
-        self._prefix = prefix
-        self._cache = cache
+    def __init__(self, run: Prefix, settings: BucketSettings) -> None:
+        self.run = replace(run, retry_for=settings.retry_for)
+        """The run's own place, which also holds its record."""
+        self._prefix = self.run / "blobs"
+        self._cache = BlobCache(settings.cache_size)
+        # A controller that resumes from a mirror numbers trials anew from where that ends, while
+        # the blobs and even the workers of the last one may still be there.
+        self._mark = uuid.uuid4().hex[:6]
 
     def check(self) -> None:
         prefix, name = self._prefix.within(CHECK_SECONDS), f".check-{uuid.uuid4().hex}"
@@ -46,7 +53,7 @@ class BucketStore(BlobStore):
         return str(self._prefix / name)
 
     def put(self, name: str, content: bytes) -> Blob:
-        blob = super().put(name, content)
+        blob = super().put(f"{self._mark}-{name}", content)
         if not name.endswith("-checkpoint"):  # read rarely, and then mostly on another machine
             self._cache.put(blob, content)
         return blob

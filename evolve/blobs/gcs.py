@@ -59,7 +59,7 @@ class Prefix:
     """The seconds after a request's first failure during which it is tried again."""
 
     @classmethod
-    def parse(cls, url: str, retry_for: float = 120.0) -> Prefix:
+    def parse(cls, url: str) -> Prefix:
         """Read `gs://BUCKET/PREFIX`."""
         found = re.fullmatch(r"gs://([a-z0-9][a-z0-9._-]{1,220}[a-z0-9])(/[^\r\n]{0,800})?", url)
         parts = tuple(filter(None, (found[2] or "").split("/"))) if found else ()
@@ -68,7 +68,7 @@ class Prefix:
                 f"{url!r:.200} is neither a folder nor a place in a Google Cloud Storage bucket. "
                 "Write gs://BUCKET/PREFIX, with the bucket's name in lower case."
             )
-        return cls(_Connection(found[1]), parts, retry_for)
+        return cls(_Connection(found[1]), parts)
 
     @property
     def bucket(self) -> str:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 import re
+import shlex
 import time
 import uuid
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
 from evolve import __version__
-from evolve.blobs import open_store
+from evolve.blobs import BucketStore, is_url, open_store
 from evolve.control.controller import Controller
 from evolve.control.janitor import Janitor
 from evolve.control.ledger import Ledger
@@ -24,9 +25,11 @@ from evolve.core.genes import Genome
 from evolve.errors import RunError, UsageError
 from evolve.executors import Setup
 from evolve.record.folder import FORMAT, RunFolder
+from evolve.record.mirror import Mirror
+from evolve.record.restore import restore
 from evolve.record.run import Run
 from evolve.record.study import Record
-from evolve.reporting.observer import Observer, Opening
+from evolve.reporting.observer import Observer, Opening, Status
 from evolve.settings import Settings
 from evolve.settings.given import Given
 
@@ -38,6 +41,11 @@ def plan_for(given: Given, resume: bool) -> tuple[Plan, RunFolder | None]:
         if resume:
             raise UsageError("--resume needs --out, to know which run to create or continue.")
         return make_plan(given), None
+    if is_url(out):
+        raise UsageError(
+            f"--out must be a folder. To keep a run in a bucket, give --blobs {out}, and to "
+            "continue one from there: evolve resume gs://BUCKET/PREFIX/RUN_ID"
+        )
     folder = RunFolder(str(out))
     if not (resume and folder.holds_run()):
         folder.check_free()
@@ -54,6 +62,8 @@ def plan_for(given: Given, resume: bool) -> tuple[Plan, RunFolder | None]:
 
 def folder_to_resume(run: str, out: str | None) -> Path:
     """The folder in which `evolve resume` continues a run."""
+    if is_url(run):
+        return restore(run, out)
     if out is not None:
         raise UsageError("--out is for a run in a bucket. A run folder is resumed where it is.")
     folder = RunFolder(run)
@@ -70,18 +80,28 @@ def launch(given: Given, resume: bool = False, observers: Sequence[Observer] = (
         observers = [*observers, follower(plan.settings.wandb)]
     creating = folder is None or not folder.holds_run()
     seeds = seed_genomes(plan.problem) if creating else []
+    run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
+    if creating and plan.settings.blobs is not None:  # so that a refusal leaves no folder behind
+        open_store(plan.settings.blobs, Path(), run_id, plan.settings.bucket).check()
     folder = folder or _fresh_folder(plan.settings)
+    with _resumable(folder), folder.locked():
+        if creating:
+            _create(folder, run_id, plan, seeds)
+        _run(folder, plan, observers)
+    return Run(folder.path)
+
+
+@contextmanager
+def _resumable(folder: RunFolder, url: str | None = None) -> Iterator[None]:
+    """Turn a fault of the disk into an error that says how to go on."""
     try:
-        with folder.locked():
-            if creating:
-                _create(folder, plan, seeds)
-            _run(folder, plan, observers)
+        yield
     except OSError as error:
+        where = url if url and not folder.holds_run() else folder.path
         raise RunError(
             f"{error}. What had finished is kept: once that is mended, continue with "
-            f"evolve resume {folder.path}"
+            f"evolve resume {shlex.quote(str(where))}"
         ) from error
-    return Run(folder.path)
 
 
 def _fresh_folder(settings: Settings) -> RunFolder:
@@ -103,10 +123,8 @@ def _stored(settings: Settings) -> dict[str, object]:
     return settings.model_dump(mode="json") | {"out": None}  # the folder may move
 
 
-def _create(folder: RunFolder, plan: Plan, seeds: list[Genome]) -> None:
-    run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
+def _create(folder: RunFolder, run_id: str, plan: Plan, seeds: list[Genome]) -> None:
     folder.stamp()
-    open_store(plan.settings.blobs, folder.path, run_id, plan.settings.bucket).check()
     data, objectives = plan.workload.data, plan.problem.objectives
     header = {
         "format": FORMAT,
@@ -124,26 +142,45 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
     record = Record.take_over(folder.journal)
     store = open_store(settings.blobs, folder.path, record.header["id"], settings.bucket)
     store.check()
-    if record.fact("settings") != _stored(settings):
-        record.set_fact("settings", _stored(settings))
     setup = Setup(plan.workload, plan.trainer, store, folder.logs.absolute())
 
-    with ExitStack() as stack:
+    # On the way out the mirror comes before the displays, for the machine may be about to go, and
+    # both come after the signals are given back, so that Ctrl-C ends a wait for the network.
+    with ExitStack() as displays, closing(Janitor(store)) as janitor, ExitStack() as stack:
+        url = None
+        if isinstance(store, BucketStore):
+            mirror = stack.enter_context(Mirror(folder, store.run, settings.bucket.mirror_every))
+            janitor.wait_for(mirror)
+            url, observers = str(store.run), [*observers, _Fence(mirror)]
+            stack.enter_context(_resumable(folder, url))
+            if mirror.caught_up:
+                record = Record.take_over(folder.journal)
+        if record.fact("settings") != _stored(settings):
+            record.set_fact("settings", _stored(settings))
         signals = stack.enter_context(caught_signals())
-        janitor = stack.enter_context(closing(Janitor(store)))
         ledger = Ledger(
             record, plan.problem, Proposer(plan.strategy, record.header["seeds"]), janitor
         )
         janitor.sweep(ledger.referenced_blobs())
         stack.callback(ledger.note_time)
         opening = Opening(
-            record.header["id"], folder.path, plan.workload, plan.hardware.label, store
+            record.header["id"], folder.path, plan.workload, plan.hardware.label, store, url
         )
         for observer in observers:
             observer.open(opening, ledger.history)
-            stack.callback(observer.close)
+            displays.callback(observer.close)
         with plan.executor(setup, plan.hardware) as executor:
             ending = Controller(ledger, executor, plan.stopper, observers, signals).run()
         janitor.sweep(ledger.referenced_blobs())
         for observer in observers:
             observer.ended(ending)
+
+
+class _Fence(Observer):
+    """Stops a controller whose run another has taken over. No other observer may raise."""
+
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+
+    def tick(self, status: Status) -> None:
+        self._mirror.check()

@@ -13,6 +13,23 @@ from evolve.errors import UsageError
 from evolve.files.atomic import write_atomically
 
 FORMAT = 1
+MARKER = "evolve.json"
+
+
+def check_format(marker: bytes, file: object, run: object) -> None:
+    """Raise UsageError unless a marker file's content names a format that this version reads."""
+    try:
+        version = int(json.loads(marker)["format"])
+    except (ValueError, KeyError, TypeError):
+        raise UsageError(
+            f"{file} is missing or damaged. Copy the whole run folder, or if this "
+            f'version of evolve wrote the run, write {{"format": {FORMAT}}} to that file.'
+        ) from None
+    if version > FORMAT:
+        raise UsageError(
+            f"The run in {run} has format {version}, and this evolve reads up to "
+            f"{FORMAT}. Upgrade evolve."
+        )
 
 
 class RunFolder:
@@ -20,7 +37,7 @@ class RunFolder:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.marker = self.path / "evolve.json"
+        self.marker = self.path / MARKER
         self.journal = self.path / "study.journal"
         self.logs = self.path / "logs"
 
@@ -35,17 +52,10 @@ class RunFolder:
             hint = f"Did you mean {inner[-1]}?" if inner else "Give a search's --out folder."
             raise UsageError(f"There is no run in {self.path}. {hint}")
         try:
-            version = int(json.loads(self.marker.read_bytes())["format"])
-        except (OSError, ValueError, KeyError, TypeError):
-            raise UsageError(
-                f"{self.marker} is missing or damaged. Copy the whole run folder, or if this "
-                f'version of evolve wrote the run, write {{"format": {FORMAT}}} to that file.'
-            ) from None
-        if version > FORMAT:
-            raise UsageError(
-                f"The run in {self.path} has format {version}, and this evolve reads up to "
-                f"{FORMAT}. Upgrade evolve."
-            )
+            marker = self.marker.read_bytes()
+        except OSError:
+            marker = b""
+        check_format(marker, self.marker, self.path)
 
     def check_free(self) -> None:
         """Raise UsageError if a new run here would overwrite anything."""
@@ -61,6 +71,10 @@ class RunFolder:
     def stamp(self) -> None:
         """Claim the folder for a new run."""
         self.check_free()
+        self.mark()
+
+    def mark(self) -> None:
+        """Write the format's version."""
         write_atomically(self.marker, json.dumps({"format": FORMAT}).encode() + b"\n")
 
     @contextmanager

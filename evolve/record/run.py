@@ -9,32 +9,46 @@ from typing import Any
 import optuna
 from pydantic import TypeAdapter
 
-from evolve.blobs import BlobStore, open_store
+from evolve.blobs import BlobStore, BucketStore, is_url, open_store
+from evolve.blobs.gcs import Prefix
 from evolve.core.data import DataInfo
 from evolve.core.objectives import Objective, front_of
 from evolve.core.trial import Trial
 from evolve.errors import UsageError
 from evolve.record.folder import RunFolder
+from evolve.record.remote import cached_copy
 from evolve.record.study import Record
 from evolve.reporting.rows import trial_row
 from evolve.settings import Settings
+from evolve.settings.bucket import BucketSettings
 
 
 class Run:
     """A search as it stood when it was loaded, finished or not."""
 
     def __init__(self, path: str | Path) -> None:
-        folder = RunFolder(path)
+        """`path` is a run folder, or gs://BUCKET/PREFIX/RUN_ID."""
+        self._prefix = Prefix.parse(str(path)) if is_url(path) else None
+        folder = cached_copy(self._prefix) if self._prefix else RunFolder(path)
         folder.check_readable()
         self._record = Record(folder.journal)
+        self.location: str = str(self._prefix or folder.path)
+        """What names the run in a command: its folder or its URL."""
         self.folder: Path = folder.path
+        """For a run in a bucket, a copy of its record in this machine's cache."""
         self.id: str = self._record.header["id"]
         self.objectives: tuple[Objective, ...] = self._record.objectives
         self.trials: list[Trial] = self._record.trials()
         """Every trial; a trial's id is its index."""
 
+    def refresh(self) -> None:
+        """Take in what has been added to the folder since, reading only that."""
+        self.trials = self._record.trials()
+        for derived in ("settings", "front"):
+            self.__dict__.pop(derived, None)
+
     def __repr__(self) -> str:
-        return f"<Run {self.folder}: {len(self.trials)} trials, {len(self.front)} on the front>"
+        return f"<Run {self.location}: {len(self.trials)} trials, {len(self.front)} on the front>"
 
     @cached_property
     def settings(self) -> Settings:
@@ -50,7 +64,11 @@ class Run:
     @cached_property
     def store(self) -> BlobStore:
         """Where the trials' blobs are: `run.store.get(trial.blobs["weights"])`."""
-        return open_store(self._record.fact("settings")["blobs"], self.folder, self.id)
+        stored = self._record.fact("settings")
+        settings = BucketSettings.model_validate(stored["bucket"])
+        if self._prefix:  # which may be a copy of the place that the settings name
+            return BucketStore(self._prefix, settings)
+        return open_store(stored["blobs"], self.folder, self.id, settings)
 
     @property
     def study(self) -> optuna.Study:
@@ -78,11 +96,12 @@ class Run:
             return self.best
         if number is None:
             raise UsageError(
-                f"{self.folder} has no complete trial yet. Resume it, or give --trial."
+                f"{self.location} has no complete trial yet. Resume it, or give --trial."
             )
         if not 0 <= number < len(self.trials):
             raise UsageError(
-                f"{self.folder} has no trial {number}. It has {len(self.trials)}, with ids from 0."
+                f"{self.location} has no trial {number}. "
+                f"It has {len(self.trials)}, with ids from 0."
             )
         return self.trials[number]
 

@@ -21,6 +21,8 @@ class Opening:
     workload: Workload
     hardware: str
     store: BlobStore
+    mirror: str | None = None
+    """The run's URL, if it has a bucket."""
 
 
 @dataclass(frozen=True)

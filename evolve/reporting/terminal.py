@@ -57,6 +57,8 @@ class PlainLines(Observer):
         self.say(f"{verb} {headline(opening.workload, opening.hardware)}", "bold")
         so_far = f", with {len(history.finished)} trials finished" if len(history) else ""
         self.say(f"The run is in {opening.folder}{so_far}.")
+        if opening.mirror:
+            self.say(f"It is mirrored to {opening.mirror}")
         logging.getLogger("evolve").addHandler(self._handler)
 
     def finished(self, trial: Trial, status: Status) -> None:

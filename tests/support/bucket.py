@@ -5,12 +5,14 @@ scope. Either sets STORAGE_EMULATOR_HOST, so processes started meanwhile find it
 it for those given an environment of their own. Then pass `--blobs bucket.url`.
 """
 
+import http.client
 import os
 import threading
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from http.server import HTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from socketserver import ThreadingMixIn
 from unittest.mock import patch
 
 import pytest
@@ -79,6 +81,8 @@ def emulated_bucket():
     ):
         emulated = Bucket(port)
         environment.setenv("STORAGE_EMULATOR_HOST", emulated.env["STORAGE_EMULATOR_HOST"])
+        # Or each client looks the bucket up on a thread that can outlive the emulator.
+        environment.setenv("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
         yield emulated
 
 
@@ -87,3 +91,82 @@ def bucket():
     """An empty bucket."""
     with emulated_bucket() as emulated:
         yield emulated
+
+
+@dataclass
+class Faults:
+    """What a proxy in front of the emulator does to requests."""
+
+    rule: object = None
+    """`rule(kind, text)` gets "upload", "download", "list" or "delete", and the request's path with
+    the start of its body, which hold the object's name. It returns None, an HTTP status, "drop"
+    (unsent), "drop_reply" (done, but unanswered), "cut" (half a reply) or "corrupt"."""
+    done: list = field(default_factory=list)
+
+    def inject(self, kind, *faults, containing=""):
+        """Have the next requests of a kind meet these faults, one each."""
+        left = list(faults)
+        self.rule = lambda k, text: (
+            left.pop(0) if left and k == kind and containing in text else None
+        )
+
+
+def _flip(content):
+    at = len(content) * 3 // 4
+    return content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]
+
+
+class _Proxy(BaseHTTPRequestHandler):
+    def __init__(self, port, faults, *arguments):
+        self.port, self.faults = port, faults
+        super().__init__(*arguments)
+
+    def relay(self):
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        reading = "download" if "alt=media" in self.path else "list"
+        kind = {"GET": reading, "DELETE": "delete"}.get(self.command, "upload")
+        rule = self.faults.rule
+        fault = rule and rule(kind, self.path + body[:400].decode("latin-1"))
+        if fault:
+            self.faults.done.append((kind, fault))
+        if isinstance(fault, int):
+            return self.send_error(fault)
+        if fault == "drop":
+            return None
+        if fault == "corrupt" and kind == "upload":
+            body = _flip(body)
+        emulator = http.client.HTTPConnection("127.0.0.1", self.port)
+        emulator.request(self.command, self.path, body, dict(self.headers))
+        reply = emulator.getresponse()
+        content = reply.read()
+        emulator.close()
+        if fault == "drop_reply":
+            return None
+        if fault == "corrupt" and kind == "download":
+            content = _flip(content)
+        self.send_response_only(reply.status)
+        for header in reply.getheaders():
+            self.send_header(*header)
+        self.end_headers()
+        return self.wfile.write(content[: len(content) // 2] if fault == "cut" else content)
+
+    do_GET = do_POST = do_PUT = do_DELETE = relay
+
+    def log_message(self, *_):
+        pass
+
+
+class _ProxyServer(ThreadingMixIn, LoopbackServer):
+    daemon_threads = True
+
+
+@pytest.fixture
+def faults(bucket):
+    """Puts a proxy between evolve and the bucket. `bucket`'s own methods go around it."""
+    injected = Faults()
+    with (
+        _ProxyServer(partial(_Proxy, bucket.port, injected)).serving() as port,
+        pytest.MonkeyPatch.context() as environment,
+    ):
+        environment.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
+        yield injected
