@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from evolve.core.genes import Genome
 from evolve.core.objectives import Array
@@ -14,6 +15,9 @@ from evolve.strategies.surrogate.model import Model
 
 Parents = tuple[int, ...]
 
+_REACH = 0.04
+"""Prices within about this share of their range count as the same."""
+
 
 class Brood:
     """Distinct, admitted children. Keys are costly, so it is left to the caller to check them."""
@@ -21,7 +25,8 @@ class Brood:
     def __init__(self, encoding: Encoding, model: Model) -> None:
         self._encoding, self._model = encoding, model
         self._met = set(fingerprints(model.evidence.codes))
-        self._claimed = nondominated(model.claimed())
+        self._claimed = model.claimed()
+        self._front = nondominated(self._claimed)
         self._region: OpenRegion | None = None
         self._genomes: list[Genome] = []
         self._parents: list[Parents] = []
@@ -51,12 +56,26 @@ class Brood:
         forecast = self._model.forecast(genomes, codes)
         if self._region is None:
             # The first children help to place the corner, or the front's ends could never move out.
-            reference = reference_point(np.vstack([self._claimed, forecast.medians]))
-            self._region = OpenRegion(self._claimed, reference)
+            points = np.vstack([self._claimed, forecast.medians])
+            self._region = OpenRegion(self._front, reference_point(points, self._model.prices))
         gain = self._region.expected_gain(forecast.shortfalls) * forecast.success
+        gain /= np.sqrt(1 + self._crowd(forecast.medians))
         # Where nothing is to be gained, as with exact costs alone, the nearest miss is best.
-        miss = (forecast.medians[:, None] - self._claimed).min(axis=2).max(axis=1)
+        miss = (forecast.medians[:, None] - self._front).min(axis=2).max(axis=1)
         return np.where(gain > 0, gain, -np.abs(miss))
+
+    def _crowd(self, losses: Array) -> Array:
+        """About how many trials have been spent at each candidate's price.
+
+        Scores scatter most at the cheap end, so the model keeps promising gains there that do not
+        come. Discounting by the crowd moves the search on along the front.
+        """
+        if not (prices := self._model.prices):
+            return np.zeros(len(losses))
+        spent = self._claimed[:, prices]
+        reach = _REACH * np.ptp(spent, axis=0) + 1e-9
+        squares = cdist(losses[:, prices] / reach, spent / reach, "sqeuclidean")
+        return np.asarray(np.exp(-squares / 2).sum(axis=1))
 
     def favourites(self, among: int, count: int) -> tuple[Array, list[Parents]]:
         """The codes and parents of the best `among` children, repeated to make `count`."""

@@ -57,20 +57,19 @@ class Encoding:
         conditional gene on or off.
         """
         names = [gene.name for gene in self.genes]
-        exact, columns = codes.copy(), []
+        exact, inactive, columns = codes.copy(), np.isnan(codes), []
         for index, (gene, levels) in enumerate(zip(self.genes, self.levels, strict=True)):
-            column = np.nan_to_num(codes[:, index])
+            column = np.where(inactive[:, index], 0.5, codes[:, index])
             if levels:
                 values = [levels[position] for position in column.astype(int).tolist()]
             else:
-                column[np.isnan(codes[:, index])] = 0.5
                 values = [gene.from_unit(unit) for unit in column.tolist()]
                 exact[:, index] = [gene.to_unit(value) for value in values]
             columns.append(values)
         genomes = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
         if not self._conditional:
             return genomes, exact
-        for row, index in np.argwhere(np.isnan(codes)).tolist():
+        for row, index in np.argwhere(inactive).tolist():
             del genomes[row][names[index]]
         genomes = [self.problem.fill(genome, rng) for genome in genomes]
         return genomes, self.encode(genomes)

@@ -48,6 +48,9 @@ class Scales:
         self._signs = np.array([objective.loss(1) for objective in problem.objectives])
         self._names = [objective.name for objective in problem.objectives]
         costly = [n for n in self._names if _COST_WORDS & set(re.split("[^a-z]+", n.lower()))]
+        prices = [axis for axis, name in enumerate(self._names) if name in (*self.costs, *costly)]
+        self.prices = prices if len(prices) < len(self._names) else []
+        """The objectives, known or measured, that are paid for a better score on the others."""
         self.logged = {
             name
             for name in (*self.costs, *costly)

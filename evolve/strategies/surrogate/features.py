@@ -10,10 +10,8 @@ from evolve.core.objectives import Array
 from evolve.strategies.surrogate.encoding import Encoding
 from evolve.strategies.surrogate.process import Inputs
 
-HARMONICS = np.arange(1, 5)
-DECAY = 1.5
-TALLY = True
-CAT = 0.5
+_HARMONICS = np.arange(1, 5)
+"""An ordered gene's main effect is a sum of these cosines, the faster ones weaker."""
 
 
 class Features:
@@ -25,27 +23,27 @@ class Features:
         for index, levels in enumerate(encoding.levels):
             if len(levels) > 1:
                 alike.setdefault(repr((encoding.ordered[index], levels)), []).append(index)
-        self._families = [family for family in alike.values() if len(family) > 2 and TALLY]
+        self._families = [family for family in alike.values() if len(family) > 2]
         """Genes that choose from the same values, such as the ops of a cell."""
 
     def __call__(self, codes: Array, extras: Array) -> Inputs:
-        """`extras` holds further inputs, such as log cost, that span about [0, 1]."""
+        """`extras` holds further inputs, such as log cost, that are not genes."""
         factors = [self._gene(index, column) for index, column in enumerate(codes.T)]
         for family in self._families:
             # How often an op is used says much, wherever it sits, and is learnt from few trials.
             tallies = sum(factors[index][0] for index in family) / math.sqrt(len(family))
             factors += [(column[:, None],) * 2 for column in np.asarray(tallies).T]
-        factors += [((column - 0.5)[:, None],) * 2 for column in extras.T]
+        factors += [(column[:, None],) * 2 for column in extras.T]
         return Inputs.of(factors)
 
     def _gene(self, index: int, column: Array) -> tuple[Array, Array]:
         size, active = self._encoding.sizes[index], ~np.isnan(column)[:, None]
         if size and not self._encoding.ordered[index]:
-            place = basis = ((column[:, None] == np.arange(size)) - active / size) * CAT
+            place = basis = ((column[:, None] == np.arange(size)) - active / size) / 2
         else:
-            unit = np.nan_to_num(column / max(size - 1, 1), nan=0.5)[:, None]
+            unit = np.where(active, column[:, None] / max(size - 1, 1), 0.5)
             place = unit - 0.5
-            basis = active * np.cos(np.pi * unit * HARMONICS) / (2 * HARMONICS**DECAY)
+            basis = active * np.cos(np.pi * unit * _HARMONICS) / (2 * _HARMONICS**1.5)
         if self._encoding.genes[index].when is None:
             return place, basis
         return np.hstack([place, active / 2]), np.hstack([basis, active / 2])

@@ -17,7 +17,7 @@ Shortfall = Callable[[Array], Array]
 
 _LARGEST_FRONT = 120
 """With more than two objectives, the boxes multiply faster than the front grows."""
-MARGIN = 0.1
+_MARGIN = 0.1
 
 
 def nondominated(points: Array) -> Array:
@@ -27,12 +27,17 @@ def nondominated(points: Array) -> Array:
     return np.asarray(points[moocore.is_nondominated(points)])
 
 
-def reference_point(points: Array) -> Array:
-    """A corner a little worse than every end of these points' front."""
+def reference_point(points: Array, prices: Sequence[int]) -> Array:
+    """A corner a little worse than the ends of these points' front.
+
+    On the axes in `prices` it lies beyond all of the points. Otherwise one lucky cheap trial would
+    end the front early, and nothing dearer could gain anything ever again.
+    """
     front = nondominated(points)
-    span = np.ptp(front, axis=0)
-    span = np.where(span > 0, span, np.ptp(points, axis=0))
-    return np.asarray(front.max(axis=0) + MARGIN * np.where(span > 0, span, 1))
+    worst, best = front.max(axis=0), front.min(axis=0)
+    worst[list(prices)] = points.max(axis=0)[list(prices)]
+    span = np.where(worst > best, worst - best, np.ptp(points, axis=0))
+    return np.asarray(worst + _MARGIN * np.where(span > 0, span, 1))
 
 
 class OpenRegion:

@@ -13,6 +13,7 @@ from scipy.special import ndtr
 from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.objectives import Array
+from evolve.core.trial import Trial
 from evolve.strategies.surrogate.encoding import Encoding
 from evolve.strategies.surrogate.evidence import Evidence, Reader, Scales
 from evolve.strategies.surrogate.features import Features
@@ -23,6 +24,8 @@ from evolve.strategies.surrogate.warp import Warp, tame
 _MOST_FITTED = 200
 _MOST_REMEMBERED = 500
 _GROWTH = 1.15
+_SCORE_POWER = 0.4
+"""Gains in a score count on a concave scale, so that those near the best are worth more."""
 _FAILURE = -1
 """Stands in for an objective's number, for the process that predicts failures."""
 
@@ -62,12 +65,8 @@ class Viewpoint:
         return self._inputs(codes, costs, np.tile(self._common_age, (len(codes), 1)))
 
     def _inputs(self, codes: Array, costs: Array, ages: Array) -> Inputs:
-        extras = np.hstack([COSTW * (costs - self._cheapest) / self._cost_span, AGEW * ages])
-        return self._features(codes, extras)
-
-
-COSTW = 2.0
-AGEW = 2.0
+        extras = np.hstack([(costs - self._cheapest) / self._cost_span, ages])
+        return self._features(codes, 2 * extras - 1)  # twice the range, and weight, of a gene
 
 
 class Model:
@@ -77,6 +76,7 @@ class Model:
         self, scales: Scales, evidence: Evidence, viewpoint: Viewpoint, kernels: dict[int, Kernel]
     ) -> None:
         self.evidence, self._scales, self._viewpoint = evidence, scales, viewpoint
+        self.prices = scales.prices
         self._warps: dict[int, Warp] = {}
         self._processes: dict[int, Process] = {}
         self.merits = evidence.losses[: evidence.complete].copy()
@@ -104,7 +104,8 @@ class Model:
             else:
                 mean, deviation = self._processes[axis].predict(inputs)
                 medians.append(self._warps[axis].invert(mean))
-                shortfalls.append(partial(self._warps[axis].shortfall, mean, deviation))
+                power = 1.0 if axis in self.prices else _SCORE_POWER
+                shortfalls.append(partial(self._warps[axis].shortfall, power, mean, deviation))
         return Forecast(np.column_stack(medians), shortfalls, self._success(inputs))
 
     def _success(self, inputs: Inputs) -> Array:
@@ -141,11 +142,18 @@ class Learner:
         self._encoding, self._lineage = encoding, lineage
         self._features, self._reader = Features(encoding), Reader(encoding)
         self._kernels: dict[int, tuple[object, Kernel]] = {}
+        self._latest: tuple[object, Model] | None = None
 
     def model(self, history: History) -> Model:
         """The model of a history that has a complete trial."""
-        scales = Scales(self._encoding, history.complete)
         pending = sorted(history.pending.values(), key=lambda trial: trial.id)
+        basis = (list(history.finished), [(trial.id, trial.key) for trial in pending])
+        if self._latest is None or self._latest[0] != basis:
+            self._latest = (basis, self._model(history, pending))
+        return self._latest[1]
+
+    def _model(self, history: History, pending: Sequence[Trial]) -> Model:
+        scales = Scales(self._encoding, history.complete)
         evidence = self._reader.read(scales, history.finished, pending, _MOST_REMEMBERED)
         aged = self._lineage and any(trial.prior_epochs for trial in history.finished)
         axes = [axis for axis in range(len(history.objectives)) if axis not in scales.known]

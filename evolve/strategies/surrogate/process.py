@@ -21,10 +21,13 @@ from evolve.strategies.surrogate.warp import spread_of
 Indices = NDArray[np.int64]
 
 # Normal priors on the logarithms of: signal, additive, noise, depth, the common relevance.
-MEANS = np.log([0.7, 0.3, 0.01, 0.3, 4.0])
-WIDTHS = np.array([1.0, 1.5, 2.5, 1.0, 1.0])
-OWN = 1.2
-STEPS = 30
+_MEANS = np.log([0.7, 0.3, 0.01, 1.0, 3.0])
+_WIDTHS = np.array([1.0, 1.5, 2.5, 1.0, 1.0])
+_FACTOR_WIDTH = 1.2
+_EVALUATIONS = 30
+_DOUBT = 0.3
+"""The share of relevance that is spread evenly. A gene that is wrongly judged idle is never
+varied on purpose, so the judgement would never be corrected."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class Kernel:
     def between(self, first: Inputs, second: Inputs) -> Array:
         """The covariances of scaled inputs. The 1 is the variance of an unknown constant."""
         matern, _ = _matern(first.places, second.places)
-        return self.signal * matern + self.additive * (first.bases @ second.bases.T) + 1
+        return np.asarray(self.signal * matern + self.additive * (first.bases @ second.bases.T) + 1)
 
 
 def _matern(first: Array, second: Array) -> tuple[Array, Array]:
@@ -94,8 +97,8 @@ def _matern(first: Array, second: Array) -> tuple[Array, Array]:
 def fit_kernel(inputs: Inputs, losses: Array) -> Kernel:
     """The most probable kernel and warp, searched for from a fixed start."""
     factors = int(inputs.place_factors[-1]) + 1
-    means = np.concatenate([MEANS, np.zeros(factors)])
-    widths = np.concatenate([WIDTHS, np.full(factors, OWN)])
+    means = np.concatenate([_MEANS, np.zeros(factors)])
+    widths = np.concatenate([_WIDTHS, np.full(factors, _FACTOR_WIDTH)])
     heights = (losses - losses.min()) / spread_of(losses)
     if not heights.any():
         return Kernel.from_logs(means)
@@ -105,10 +108,12 @@ def fit_kernel(inputs: Inputs, losses: Array) -> Kernel:
         return value + steps @ steps / 2, widths * slope + steps
 
     bounds = [(-4.0, 4.0)] * len(means)
-    options = {"maxfun": STEPS, "ftol": 1e-4}
+    options = {"maxfun": _EVALUATIONS, "ftol": 1e-4}
     start = np.zeros(len(means))
     best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return Kernel.from_logs(means + widths * best.x)
+    kernel = Kernel.from_logs(means + widths * best.x)
+    evened = (1 - _DOUBT) * kernel.relevance + _DOUBT * kernel.relevance.mean()
+    return replace(kernel, relevance=evened)
 
 
 def surprise(logs: Array, inputs: Inputs, heights: Array) -> tuple[float, Array]:
@@ -175,8 +180,5 @@ class Process:
         cross = kernel.between(scaled, self._inputs)
         explained = solve_triangular(self._root, cross.T, lower=True, check_finite=False)
         prior = kernel.signal + kernel.additive * (scaled.bases**2).sum(axis=1) + 1
-        variance = np.maximum(prior - (explained**2).sum(axis=0), 1e-10) + NOISY * kernel.noise
+        variance = np.maximum(prior - (explained**2).sum(axis=0), 1e-10) + kernel.noise
         return cross @ self._weights, np.sqrt(variance)
-
-
-NOISY = 1.0

@@ -9,7 +9,8 @@ from scipy.special import ndtr
 
 from evolve.core.objectives import Array
 
-FENCE = 10.0
+_FENCE = 1.5
+"""Losses are pulled in beyond this many times the upper quartile's height above the best."""
 
 
 def spread_of(losses: Array) -> float:
@@ -20,7 +21,7 @@ def spread_of(losses: Array) -> float:
 
 def tame(losses: Array) -> Array:
     """The losses with the worst pulled in, so that a diverged run is bad but not astronomical."""
-    reach = FENCE * max(spread_of(losses), float(np.quantile(losses, 0.75) - losses.min()))
+    reach = _FENCE * max(spread_of(losses), float(np.quantile(losses, 0.75) - losses.min()))
     fence = losses.min() + reach
     beyond = np.log1p(np.log1p(np.maximum(losses - fence, 0) / reach))
     return np.asarray(np.minimum(losses, fence) + reach * beyond)
@@ -53,10 +54,13 @@ class Warp:
         """The losses that have these warped values."""
         return np.asarray(self.floor + np.exp(self.centre + self.scale * warped))
 
-    def shortfall(self, mean: Array, deviation: Array, bounds: Array) -> Array:
-        """E[max(bound − loss, 0)] when the warped loss is normal: a row for each bound."""
-        mu, sigma = self.centre + self.scale * mean, self.scale * deviation
-        heights = np.maximum(bounds - self.floor, 1e-300)[:, None]
+    def shortfall(self, power: float, mean: Array, deviation: Array, bounds: Array) -> Array:
+        """E[max(bound − loss, 0)] when the warped loss is normal: a row for each bound.
+
+        Bound and loss are both taken as heights above the floor, raised to `power`.
+        """
+        mu, sigma = power * (self.centre + self.scale * mean), power * self.scale * deviation
+        heights = np.maximum(bounds - self.floor, 1e-300)[:, None] ** power
         z = (np.log(heights) - mu) / sigma
         below = np.exp(np.minimum(mu + sigma**2 / 2, 700)) * ndtr(z - sigma)
         return np.asarray(np.maximum(heights * ndtr(z) - below, 0))
