@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
+
+Values = Literal["bytes", "fine", "raw"]
 
 
 @dataclass(frozen=True)
@@ -21,3 +24,5 @@ class DataInfo:
     std: tuple[float, ...] = ()
     fingerprint: str = ""
     """A hash of the training data. A run resumes only on data with the same one."""
+    values: Values = "bytes"
+    """How pixels are stored: 0–255 as bytes or as finer floats, or as floats in their own range."""

@@ -12,13 +12,15 @@ from evolve.errors import UsageError, unknown
 from evolve.settings.bucket import BucketSettings
 from evolve.settings.cluster import RaySettings
 from evolve.settings.data import DataSettings
+from evolve.settings.deepspeed import DeepSpeedSettings
 from evolve.settings.genes import GeneSettings
 from evolve.settings.network import SEARCHABLE, NetworkSettings
+from evolve.settings.pretrained import PretrainedSettings
 from evolve.settings.section import Section
 from evolve.settings.selection import EvolutionSettings
 from evolve.settings.stopping import StoppingSettings
 from evolve.settings.training import TrainSettings
-from evolve.settings.units import Count, Duration, Names
+from evolve.settings.units import Count, Duration, Milliseconds, Names
 
 
 def _genome_texts(given: Any) -> Any:
@@ -35,11 +37,14 @@ class Settings(Section):
     space: str = "micro"
     trainer: str | None = None
     dataset: str | None = None
+    models: Names | None = Field(None, min_length=1)
     objectives: Names | None = Field(None, min_length=1, max_length=4)
     max_flops: Count | None = None
     max_params: Count | None = None
+    max_latency: Milliseconds | None = None
     genes: dict[str, GeneSettings] = Field(default_factory=dict)
     network: NetworkSettings = Field(default_factory=NetworkSettings)
+    pretrained: PretrainedSettings = Field(default_factory=PretrainedSettings)
     data: DataSettings = Field(default_factory=DataSettings)
 
     # How.
@@ -60,6 +65,7 @@ class Settings(Section):
     cpus_per_trial: int | None = Field(None, ge=1)
     devices_per_trial: int = Field(1, ge=1, le=4096)
     parallel: Literal["ddp", "deepspeed", "spmd"] | None = None
+    deepspeed: DeepSpeedSettings = Field(default_factory=DeepSpeedSettings)
     executor: str | None = None
     ray_address: str | None = None
     ray: RaySettings = Field(default_factory=RaySettings)
@@ -109,7 +115,7 @@ CHANGEABLE = frozenset(
     {
         *("trials", "time", "stream", "workers", "cpus_per_trial", "executor", "out"),
         *("keep_blobs", "trial_timeout", "retries", "give_up_after", "recycle_after"),
-        *("checkpoint_every", "grace", "dataset", "data.mirror"),
+        *("checkpoint_every", "grace", "dataset", "data.mirror", "data.cache_gb"),
         *("ray_address", "ray", "bucket", "wandb"),
     }
 )

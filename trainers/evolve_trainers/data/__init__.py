@@ -1,6 +1,8 @@
-"""Finding, reading and splitting data sets. Nothing here imports torch."""
+"""Finding, reading and splitting data sets. Importing this package loads no torch."""
 
-from evolve_trainers.data.dataset import Dataset, Fold, describe, load
+from evolve_trainers.data.dataset import Dataset, describe, load, load_test
+from evolve_trainers.data.folds import Fold
 from evolve_trainers.data.images import Images
+from evolve_trainers.data.inputs import read_inputs
 
-__all__ = ["Dataset", "Fold", "Images", "describe", "load"]
+__all__ = ["Dataset", "Fold", "Images", "describe", "load", "load_test", "read_inputs"]

@@ -10,7 +10,7 @@ import numpy as np
 from evolve.errors import UsageError
 from evolve.files.cache import cache_folder
 from evolve_trainers.data.download import DownloadError, download
-from evolve_trainers.data.images import Images, Source
+from evolve_trainers.data.images import Source
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,10 @@ def catalogue_name(text: str) -> str | None:
     return next((name for name in NAMES if plain(name) == plain(text)), None)
 
 
-def fetch(name: str, mirror: str | None, split: str = "train") -> Path:
-    """The cache folder that holds a split's files, downloading those that it lacks."""
+def fetch(name: str, mirror: str | None, test: bool) -> Path:
+    """The cache folder that holds the files, downloading those that it lacks."""
     published, folder = PUBLISHED[name], cache_folder() / "data" / name
-    files: dict[str, str] = getattr(published, split)
+    files = published.train | (published.test if test else {})
     for file, checksum in files.items():
         if not (folder / file).exists():  # asked first, since a prepared cache may be read-only
             try:
@@ -85,5 +85,4 @@ def digits() -> Source:
 
     bundle = load_digits()
     pixels = (bundle.images[..., None] * (255 / 16)).round().astype(np.uint8)
-    images = Images(pixels, bundle.target.astype(np.int64))
-    return Source("digits", images, tuple("0123456789"), crop=False)
+    return Source("digits", pixels, bundle.target.astype(np.int64), tuple("0123456789"), crop=False)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from evolve.errors import UsageError
-from evolve_trainers.data.images import Images, Source
+from evolve_trainers.data.images import Source
 
 _SPLITS = {"train": r"(data_batch_\d|train)(\.bin)?", "test": r"(test_batch|test)(\.bin)?"}
 _NAMES = r"batches\.meta(\.txt)?|meta|fine_label_names\.txt"
@@ -38,7 +38,7 @@ class _ArrayUnpickler(pickle.Unpickler):
 
 def find_cifar(path: Path) -> Path | None:
     """The archive or folder of batches that `path` is or holds."""
-    for place in (path, *sorted(path.glob("cifar-*"))):
+    for place in (path, *sorted(path.glob("cifar-10*"))):
         if place.is_dir():
             if any(re.fullmatch(_SPLITS["train"], p.name) and p.is_file() for p in place.iterdir()):
                 return place
@@ -47,13 +47,16 @@ def find_cifar(path: Path) -> Path | None:
     return None
 
 
-def read_cifar(path: Path, split: str = "train") -> Source:
+def read_cifar(path: Path, test: bool) -> Source | None:
     """Read a split from what `find_cifar` found."""
+    split = "test" if test else "train"
     try:
         files = _contents(path, f"{_SPLITS[split]}|{_NAMES}")
         batches = [_batch(n, files[n]) for n in sorted(files) if not re.fullmatch(_NAMES, n)]
         if not batches:
-            raise ValueError("it holds no batches")
+            if test:
+                return None
+            raise UsageError(f"{path} holds no CIFAR batches. Unpack any other archive first.")
         planes = np.concatenate([pixels for pixels, _ in batches]).reshape(-1, 3, 32, 32)
         labels = np.concatenate([labels for _, labels in batches]).astype(np.int64)
         classes = _class_names(files) or tuple(map(str, range(labels.max() + 1)))
@@ -64,8 +67,8 @@ def read_cifar(path: Path, split: str = "train") -> Source:
         *(pickle.UnpicklingError, tarfile.TarError, zlib.error),
     ) as error:
         raise UsageError(f"{path} cannot be read as CIFAR: {error}. Fetch it again.") from None
-    images = Images(np.ascontiguousarray(planes.transpose(0, 2, 3, 1)), labels)
-    return Source(f"cifar{len(classes)}", images, classes, flip=True)
+    pixels = np.ascontiguousarray(planes.transpose(0, 2, 3, 1))
+    return Source(f"cifar{len(classes)}", pixels, labels, classes, flip=True)
 
 
 def _contents(path: Path, pattern: str) -> dict[str, bytes]:

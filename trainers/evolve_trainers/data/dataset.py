@@ -1,9 +1,11 @@
-"""A data set, split for a search."""
+"""A data set, checked, brought to one form and split for a search."""
 
 from __future__ import annotations
 
 import hashlib
+import logging
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,23 +13,21 @@ from numpy.typing import NDArray
 from evolve.core import DataInfo
 from evolve.errors import UsageError
 from evolve.settings import Settings
-from evolve_trainers.data.images import Images, Source
+from evolve.settings.data import DataSettings
+from evolve_trainers.data.arrays import central, measure, rescale, with_channels
+from evolve_trainers.data.decoding import LazyPixels, shared
+from evolve_trainers.data.folds import Fold, limited, make_folds, shuffled
+from evolve_trainers.data.images import Images, Rows, Source
+from evolve_trainers.data.pictures import Form
 from evolve_trainers.data.sources import read_source
+from evolve_trainers.data.survey import Survey, name_unreadable, survey, unreadable
 
-_STATISTICS_SAMPLE = 5000
-
-
-@dataclass(frozen=True)
-class Fold:
-    """Rows of a data set's images."""
-
-    train: NDArray[np.int64]
-    valid: NDArray[np.int64]
+_log = logging.getLogger("evolve")
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`info` gives the size that networks see. The images still have the size of their files."""
+    """`info` gives the size that networks see. Arrays have its proportions but their own size."""
 
     info: DataInfo
     images: Images
@@ -38,70 +38,118 @@ class Dataset:
     flip: bool
 
 
-def describe(settings: Settings) -> DataInfo:
+def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
     """Read and check the data set that the settings name, downloading it if need be."""
-    return load(settings).info
+    return load(settings, pickled).info
 
 
-def load(settings: Settings) -> Dataset:
-    """The same splits on every machine, whatever the run's seed."""
+def load(settings: Settings, pickled: bytes | None = None) -> Dataset:
+    """The same splits on every machine, whatever the run's seed.
+
+    `pickled` is `Workload.dataset`: a data set from Python, for a machine that has not seen it.
+    """
     options = settings.data
-    source = read_source(settings.dataset or "digits", options.mirror)
-    train, valid = source.train, source.valid
-    if options.limit is not None and options.limit < len(train):
-        train = train.take(np.sort(_stratified_order(train.labels)[: options.limit]))
-    if valid is None:
-        train, valid = _cut(train, options.valid_share)
-    if len(train) < 2 or len(valid) < 1:
-        raise UsageError(
-            f"{source.name} gives {len(train)} images for training and {len(valid)} for "
-            "validation. Bring more images, with several of each class."
-        )
-    _, height, width, channels = train.pixels.shape
-    if options.image_size is not None:
-        height = width = options.image_size
-    sample = train.pixels[:: -(-len(train) // _STATISTICS_SAMPLE)].reshape(-1, channels)
+    source = read_source(settings.dataset or "digits", options, pickled=pickled)
+    assert source is not None  # only a test split may be missing
+    _check_classes(source)
+    rows, found = _examine(source, limited(source, options.limit), options)
+    folds = make_folds(source, rows, options)
+    height, width = found.height, found.width
+    if options.image_size or max(height, width) > options.max_size:
+        height = width = options.image_size or min(height, width, options.max_size)
+    values = found.levels.values
+    form = Form(height, width, found.channels, values, found.levels.scale_for(values, source.name))
+    images = Images(_pixels(source, rows, found, form, options), source.labels[rows])
+    mean, std = _statistics(images, folds[0].train)
     info = DataInfo(
-        *(source.name, channels, height, width, source.classes, len(train), len(valid)),
-        mean=tuple(float(channel.mean(dtype=np.float64)) for channel in sample.T),
-        std=tuple(float(channel.std(dtype=np.float64)) or 1.0 for channel in sample.T),
-        fingerprint=_fingerprint(source),
+        *(source.name, form.channels, height, width, source.classes),
+        *(len(folds[0].train), len(folds[0].valid), mean, std),
+        fingerprint=_fingerprint(found, images, folds),
+        values=values,
     )
     side = min(height, width)
-    crop = side // 8 if source.crop and side >= 16 else 0
-    images = Images(
-        np.concatenate([train.pixels, valid.pixels]), np.concatenate([train.labels, valid.labels])
+    return Dataset(info, images, folds, side // 8 if source.crop and side >= 16 else 0, source.flip)
+
+
+def load_test(settings: Settings, info: DataInfo) -> Images | None:
+    """The test split in the form and class order of `info`; None if there is no labelled one."""
+    source = read_source(settings.dataset or "digits", settings.data, test=True)
+    if source is None:
+        return None
+    where = f"The test split of {source.name}"
+    rows, found = _examine(source, np.arange(len(source.labels)), settings.data)
+    places = {name: place for place, name in enumerate(info.classes)}
+    labels = np.array([places.get(name, -1) for name in source.classes])[source.labels[rows]]
+    if labels.min() < 0:
+        raise UsageError(
+            f"{where} has the class {source.classes[source.labels[rows[labels.argmin()]]]!r}, "
+            "which the training data lacks. Spell it as it is spelled there, or remove its images."
+        )
+    scale = found.levels.scale_for(info.values, where)
+    form = Form(info.height, info.width, info.channels, info.values, scale)
+    return Images(_pixels(source, rows, found, form, settings.data), labels)
+
+
+def _check_classes(source: Source) -> None:
+    if len(source.classes) < 2:
+        raise UsageError(
+            f"{source.name} has only the class {source.classes[0]!r}. "
+            "A classifier needs two or more."
+        )
+    if source.valid is not None:
+        for label in np.setdiff1d(source.labels[source.valid], source.labels[~source.valid]):
+            raise UsageError(
+                f"{source.name} has the class {source.classes[label]!r} for validation but not for "
+                "training. Spell it alike in both, or remove its images."
+            )
+
+
+def _examine(source: Source, rows: Rows, options: DataSettings) -> tuple[Rows, Survey]:
+    """Those of the rows that can be read, and what they are like."""
+    if isinstance(images := source.images, np.ndarray):
+        digest = hashlib.sha256(repr(images.shape).encode())
+        levels = measure(images, source.name)
+        _, height, width, channels = images.shape
+        for start in range(0, len(images), 256):  # as stored, so that layout and range do not count
+            some = images[start : start + 256]
+            digest.update(rescale(some, levels.scale, levels.values).data)
+        return rows, Survey(digest.hexdigest(), height, width, channels, levels, [])
+    found = source.survey or survey(images, rows)
+    if found.faults:
+        faults = {images.name(rows[place]): reason for place, reason in found.faults}
+        if not options.skip_unreadable or len(found.faults) == len(rows):
+            raise unreadable(faults, ", or leave it out with --set data.skip_unreadable=true")
+        _log.warning("%s\nWhat is listed is left out.", name_unreadable(faults))
+        rows = np.delete(rows, [place for place, _ in found.faults])
+    return rows, found
+
+
+def _pixels(
+    source: Source, rows: Rows, found: Survey, form: Form, options: DataSettings
+) -> NDArray[Any] | LazyPixels:
+    if isinstance(images := source.images, np.ndarray):
+        images = images if len(rows) == len(images) else images[rows]
+        images = images[:, *central(found.height, found.width, form.height, form.width)]
+        return with_channels(rescale(images, form.scale, form.values), form.channels, source.name)
+    lazy = LazyPixels(images, rows, form)
+    if lazy.nbytes > options.cache_gb * 1e9:
+        return lazy
+    return shared(lazy, found.digest + hashlib.sha256(rows.data).hexdigest())
+
+
+def _statistics(images: Images, rows: Rows) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each channel's mean and standard deviation, over a few million of the rows' pixels."""
+    _, height, width, channels = images.pixels.shape
+    sample = np.sort(rows[shuffled(len(rows))[: max(2**22 // (height * width), 128)]])
+    planes = images.pixels[sample].reshape(-1, channels).T
+    return (
+        tuple(float(plane.mean(dtype=np.float64)) for plane in planes),
+        tuple(float(plane.std(dtype=np.float64)) or 1.0 for plane in planes),
     )
-    fold = Fold(np.arange(len(train)), np.arange(len(train), len(images)))
-    return Dataset(info, images, (fold,), crop, source.flip)
 
 
-def _stratified_order(labels: NDArray[np.int64]) -> NDArray[np.int64]:
-    """A fixed shuffle of the rows, every prefix of which has the classes in proportion."""
-    # The legacy generator, because numpy promises that its stream will never change.
-    shuffled = np.random.RandomState(0).permutation(len(labels))
-    place = np.empty(len(labels))
-    for label in np.unique(labels):
-        rows = shuffled[labels[shuffled] == label]
-        place[rows] = (np.arange(len(rows)) + 0.5) / len(rows)
-    return np.argsort(place, kind="stable")
-
-
-def _cut(images: Images, valid_share: float) -> tuple[Images, Images]:
-    """Cut off a share of each class, but never a class's last image."""
-    order = _stratified_order(images.labels)
-    held_out = np.zeros(len(images), dtype=bool)
-    for label in np.unique(images.labels):
-        rows = order[images.labels[order] == label]
-        held_out[rows[: min(max(round(valid_share * len(rows)), 1), len(rows) - 1)]] = True
-    return images.take(np.flatnonzero(~held_out)), images.take(np.flatnonzero(held_out))
-
-
-def _fingerprint(source: Source) -> str:
-    digest = hashlib.sha256()
-    for images in (source.train, source.valid):
-        if images is not None:
-            digest.update(repr(images.pixels.shape).encode())
-            digest.update(np.ascontiguousarray(images.pixels).data)
-            digest.update(images.labels.astype("<i8").data)
+def _fingerprint(found: Survey, images: Images, folds: tuple[Fold, ...]) -> str:
+    digest = hashlib.sha256(found.digest.encode())
+    for numbers in (images.labels, *(fold.valid for fold in folds)):
+        digest.update(numbers.astype("<i8").data)
     return digest.hexdigest()[:32]

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evolve.errors import UsageError
-from evolve_trainers.data.images import Images, Source, as_labels
+from evolve_trainers.data.images import Source
+from evolve_trainers.data.labels import as_labels
 
 _PREFIXES = {"train": "train", "test": "t10k"}
 # Fashion-MNIST's files are named like MNIST's, and only its images may be mirrored.
@@ -26,11 +27,8 @@ _FASHION = (
 
 def find_idx(folder: Path, split: str = "train") -> tuple[Path, Path] | None:
     """A split's image and label files, gzipped or not, in `folder` or torchvision's `raw`."""
-    files = [
-        path
-        for path in (*sorted(folder.glob("*")), *sorted(folder.glob("raw/*")))
-        if path.is_file()
-    ]
+    patterns = ("*ubyte*", "raw/*ubyte*", "*ubyte/*ubyte")  # the last is how Kaggle unpacks them
+    files = [path for one in patterns for path in sorted(folder.glob(one)) if path.is_file()]
     found = []
     for kind in ("images", "labels"):
         pattern = rf"{_PREFIXES[split]}-{kind}[-.]idx\d-ubyte(\.gz)?"
@@ -38,19 +36,21 @@ def find_idx(folder: Path, split: str = "train") -> tuple[Path, Path] | None:
     return (found[0], found[1]) if len(found) == 2 else None
 
 
-def read_idx(name: str, images: Path, labels: Path) -> Source:
+def read_idx(name: str, folder: Path, test: bool) -> Source | None:
     """Grey images, with classes named by their numbers unless they are Fashion-MNIST's."""
-    pixels, numbers = _array(images, 3), _array(labels, 1)
+    train, files = find_idx(folder), find_idx(folder, "test" if test else "train")
+    if train is None or files is None:
+        return None
+    pixels, numbers = _array(files[0], 3), _array(files[1], 1)
     if len(pixels) != len(numbers):
         raise UsageError(
-            f"{images} has {len(pixels)} images but {labels.name} has {len(numbers)} labels. "
+            f"{files[0]} has {len(pixels)} images but {files[1].name} has {len(numbers)} labels. "
             "Fetch both from the same place."
         )
-    (indices,), classes = as_labels([numbers], None, str(labels))
-    train = Images(pixels[..., None], indices)
-    if tuple(numbers[: len(_FASHION_BEGINS)]) == _FASHION_BEGINS and len(classes) == len(_FASHION):
-        return Source("fashion-mnist", train, _FASHION, flip=True)
-    return Source(name, train, classes)
+    is_fashion = tuple(_array(train[1], 1)[: len(_FASHION_BEGINS)]) == _FASHION_BEGINS
+    (labels,), classes = as_labels([numbers], _FASHION if is_fashion else None, str(files[1]))
+    name = "fashion-mnist" if is_fashion else name
+    return Source(name, pixels[..., None], labels, classes, flip=is_fashion)
 
 
 def _array(path: Path, dimensions: int) -> NDArray[np.uint8]:

@@ -5,30 +5,45 @@ from __future__ import annotations
 from pathlib import Path
 
 from evolve.errors import UsageError, unknown
+from evolve.settings.data import DataSettings
 from evolve_trainers.data import catalogue
 from evolve_trainers.data.cifar import find_cifar, read_cifar
+from evolve_trainers.data.folders import read_folders
 from evolve_trainers.data.idx import find_idx, read_idx
 from evolve_trainers.data.images import Source
+from evolve_trainers.data.kaggle import find_sheet, read_sheets
 from evolve_trainers.data.npz import read_npz
+from evolve_trainers.data.tree import holds_images, is_sheet, unwrapped
 
 
-def read_source(dataset: str, mirror: str | None = None) -> Source:
-    """Read a data set by name or from a path."""
+def read_source(
+    dataset: str, options: DataSettings, test: bool = False, pickled: bytes | None = None
+) -> Source | None:
+    """Read a data set by name or from a path. None stands for a missing test split."""
     name = catalogue.catalogue_name(dataset)
     if name == "digits":
-        return catalogue.digits()
-    path = catalogue.fetch(name, mirror) if name else Path(dataset)
+        return None if test else catalogue.digits()
+    path = catalogue.fetch(name, options.mirror, test) if name else Path(dataset)
     if not path.exists():
         if path.name != dataset or path.suffix:
             raise UsageError(f"There is no data at {path}. Check the path given as --dataset.")
         raise unknown("data set", dataset, catalogue.NAMES, ", or a path")
+    path = path.absolute()
     if path.is_file() and path.suffix.lower() == ".npz":
-        return read_npz(path)
-    if files := find_idx(path):
-        return read_idx(name or path.name, *files)
+        return read_npz(path, test)
+    if path.is_file() and is_sheet(path.name):
+        return read_sheets(path, path.name, options, test)
+    if find_idx(path):
+        return read_idx(name or path.name, path, test)
     if batches := find_cifar(path):
-        return read_cifar(batches)
+        return read_cifar(batches, test)
+    if path.is_dir():
+        if sheet := find_sheet(unwrapped(path), options):
+            return read_sheets(sheet, path.name, options, test)
+        if holds_images(path):
+            return read_folders(path, test)
     raise UsageError(
-        f"Cannot tell what data {path} holds. Give a .npz file, a folder of MNIST-style IDX "
-        "files, or CIFAR's archive or folder of batches."
+        f"Cannot tell what data {path} holds. Give a folder of class folders, a CSV of file names "
+        "and labels, a .npz, Parquet or Arrow files, or the standard files of CIFAR or MNIST. "
+        "Unpack any other archive first."
     )

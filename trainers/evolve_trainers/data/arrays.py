@@ -1,0 +1,170 @@
+"""Bringing arrays of pixels to one layout and one range of values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evolve.core.data import DataInfo, Values
+from evolve.errors import UsageError
+
+_USUAL_CHANNELS = (1, 3, 4)
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_FULL_SCALE = {"uint8": 1, "uint16": 257}  # types that state their range, and what divides it
+_SLACK = 0.1  # of one level in 255: loose enough for float16
+
+
+def channels_last(array: NDArray[Any], where: str) -> NDArray[Any]:
+    """A view of a stack of images as count × height × width × channels."""
+    if array.dtype.kind not in "buif" or array.ndim not in (3, 4) or 0 in array.shape:
+        raise UsageError(
+            f"{where} has shape {array.shape} and type {array.dtype}. Images must be numbers, "
+            "shaped (count, height, width) or with channels first or last."
+        )
+    if array.ndim == 3:
+        return array[..., None]
+    return array.transpose(0, 2, 3, 1) if _channels_first(array.shape, where) else array
+
+
+def _channels_first(shape: tuple[int, ...], where: str) -> bool:
+    _, first, middle, last = shape
+    if (first in _USUAL_CHANNELS) != (last in _USUAL_CHANNELS):
+        return first in _USUAL_CHANNELS
+    if first == middle or middle == last:  # square images leave the channels as the odd one out
+        return first != middle
+    if first == last:
+        raise UsageError(
+            f"{where} has shape {shape}, so either its second or its last axis could be the "
+            "channels. Pad or resize the images to be square."
+        )
+    return first < last
+
+
+@dataclass(frozen=True)
+class Levels:
+    """What is known of some pixels' values."""
+
+    low: float = 0.0
+    high: float = 0.0
+    """Both stay 0 for 8-bit and 16-bit pixels, whose type gives their range."""
+    whole: bool = True
+    """Whether the values are whole numbers; for 16-bit pixels, once they are scaled to 0–255."""
+    steps: bool = True
+    """Whether they would be after multiplying by 255."""
+    typed: bool = True
+    """Whether they are 8-bit or 16-bit pixels."""
+
+    @property
+    def scale(self) -> int:
+        """What takes values from 0 to 1 to the usual range."""
+        return 255 if self.low >= 0 and 0 < self.high < 1 + _SLACK / 255 else 1
+
+    @property
+    def values(self) -> Values:
+        if self.low < 0 or self.high > 255 + _SLACK:
+            return "raw"
+        faint = 0 < self.high * self.scale < 1 - _SLACK
+        return "bytes" if (self.steps if self.scale > 1 else self.whole) and not faint else "fine"
+
+    def scale_for(self, values: Values, where: str) -> int:
+        """What takes these pixels to the range that a model was trained on."""
+        if values == "raw" and self.typed:
+            raise UsageError(
+                f"{where} holds ordinary pixels, but the training data had values outside 0–255. "
+                "Prepare the images in the same way, and save them as floats in a .npz."
+            )
+        if values != "raw" and self.values == "raw":
+            raise UsageError(
+                f"{where} has values from {self.low:g} to {self.high:g}, unlike the training "
+                "data. Give values from 0 to 255 or from 0 to 1."
+            )
+        return 1 if values == "raw" else self.scale
+
+
+def measure(pixels: NDArray[Any], where: str) -> Levels:
+    """The levels of one image or of a stack."""
+    if divisor := _FULL_SCALE.get(pixels.dtype.name):
+        whole = divisor == 1 or not (pixels % divisor).any()
+        return Levels(whole=whole, steps=whole)
+    low, high = float(pixels.min()), float(pixels.max())
+    if not np.isfinite(high - low):
+        row = int(np.argwhere(~np.isfinite(pixels))[0, 0])
+        place = f" in image {row}" * (pixels.ndim == 4)
+        raise UsageError(f"{where} has NaN or infinity{place}. Mend or drop that image.")
+    return Levels(low, high, _whole(pixels, 1), high < 2 and _whole(pixels, 255), typed=False)
+
+
+def _pieces(pixels: NDArray[Any]) -> list[slice]:
+    """Slices of a few megabytes, so that no arithmetic doubles a data set's memory."""
+    step = max(2**20 // pixels[0].size, 1)
+    return [slice(start, start + step) for start in range(0, len(pixels), step)]
+
+
+def _whole(pixels: NDArray[Any], scale: int) -> bool:
+    scaled = (pixels[piece].astype(np.float32) * scale for piece in _pieces(pixels))
+    return all(np.abs(values - values.round()).max() < _SLACK for values in scaled)
+
+
+def merge(levels: Sequence[Levels]) -> Levels:
+    """The levels of many images. A few finer ones do not make the rest take four bytes each."""
+    most = len(levels) / 2
+    return Levels(
+        low=min(one.low for one in levels),
+        high=max(one.high for one in levels),
+        whole=sum(one.whole for one in levels) > most,
+        steps=sum(one.steps for one in levels) > most,
+        typed=all(one.typed for one in levels),
+    )
+
+
+def rescale(pixels: NDArray[Any], scale: int, values: Values) -> NDArray[Any]:
+    """Pixels as they are stored: from 0 to 255 unless raw, and as bytes if nothing is lost."""
+    kind = np.uint8 if values == "bytes" else np.float32
+    divisor = _FULL_SCALE.get(pixels.dtype.name)
+    if divisor == 1:
+        return np.ascontiguousarray(pixels, kind)
+    stored = np.empty(pixels.shape, kind)
+    for piece in _pieces(pixels):
+        floats = pixels[piece].astype(np.float32)
+        floats = floats / divisor if divisor else floats * scale
+        stored[piece] = floats.round() if values == "bytes" else floats
+    return stored
+
+
+def with_channels(pixels: NDArray[Any], channels: int, where: str) -> NDArray[Any]:
+    """Stored pixels, turned from grey to colour or back."""
+    found = pixels.shape[-1]
+    if found == channels:
+        return pixels
+    if found == 1:
+        return pixels.repeat(channels, axis=-1)
+    if (found, channels) == (3, 1):
+        grey = (pixels @ _LUMA)[..., None]
+        return grey.round().astype(np.uint8) if pixels.dtype == np.uint8 else grey
+    raise UsageError(
+        f"{where} has {found} channels where {channels} are needed. Prepare all images alike."
+    )
+
+
+def central(height: int, width: int, to_height: int, to_width: int) -> tuple[slice, slice]:
+    """The largest central part of an image that has the proportions of the given size."""
+    rows = min(height, max(round(width * to_height / to_width), 1))
+    columns = min(width, max(round(height * to_width / to_height), 1))
+    top, left = (height - rows) // 2, (width - columns) // 2
+    return slice(top, top + rows), slice(left, left + columns)
+
+
+def resized(pixels: NDArray[Any], info: DataInfo) -> NDArray[Any]:
+    """A stack of stored images at the size that networks see."""
+    size = info.height, info.width
+    if pixels.shape[1:3] == size:
+        return pixels
+    import torch
+
+    planes = torch.tensor(pixels).permute(0, 3, 1, 2)
+    planes = torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True)
+    return planes.permute(0, 2, 3, 1).contiguous().numpy()

@@ -1,0 +1,79 @@
+"""Telling a table's columns by their usual names, and reading those that steer validation."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evolve.errors import UsageError, unknown
+from evolve_trainers.data.labels import number_texts
+
+IMAGE = (
+    *("image", "img", "file_name", "file", "file_path", "path", "image_path", "img_path"),
+    *("image_file", "image_name", "img_name", "fname", "image_id", "img_id", "id", "pixel_values"),
+)
+LABEL = ("label", "fine_label", "labels")
+OTHER_LABEL = ("class", "class_name", "class_id", "category", "target", "y")
+FOLD = ("fold", "kfold")
+GROUP = ("group", "group_id")
+SPLIT = ("split",)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def matching(header: Iterable[str], usual: Sequence[str]) -> list[str]:
+    """The columns with one of the usual names, in the order of those, however they are spelled."""
+    columns = list(header)
+    return [name for wanted in usual for name in columns if _plain(name) == _plain(wanted)]
+
+
+def spare_columns(header: Sequence[str], image: str) -> list[str]:
+    """The columns that have no other meaning, and so may hold labels."""
+    taken = {"", image, *matching(header, (*IMAGE, *FOLD, *GROUP, *SPLIT))}
+    return [name for name in header if name not in taken]
+
+
+def label_column(header: Sequence[str], image: str, chosen: str | None) -> str | None:
+    """The column of labels, if there is no doubt about it."""
+    if chosen is not None:
+        return next(iter(matching(header, [chosen])), None)
+    spare = spare_columns(header, image)
+    candidates = matching(spare, LABEL)[:1] or matching(spare, OTHER_LABEL) or spare
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def no_column(kind: str, header: Sequence[str], chosen: str | None, where: str) -> UsageError:
+    """The error for a table whose image or label column was not found."""
+    if chosen is not None:
+        return unknown(f"column of {where}", chosen, filter(None, header))
+    shown = ", ".join([name for name in header if name][:20])
+    return UsageError(
+        f"Cannot tell which column of {where} holds the {kind}s. Its columns are: {shown}. "
+        f"Name one with --set data.{kind}_column=NAME."
+    )
+
+
+def folds_and_groups(
+    folds: Sequence[str] | None, groups: Sequence[str] | None, where: str
+) -> tuple[NDArray[np.int64] | None, NDArray[np.int64] | None]:
+    """Number the cells of a fold and a group column. A negative fold never validates."""
+    fold_numbers = group_numbers = None
+    if folds is not None:
+        names, fold_numbers = number_texts(folds)
+        negative = sum(bool(re.fullmatch(r"-\d+", name)) for name in names)
+        fold_numbers = np.maximum(fold_numbers - negative, -1)
+    if groups is not None:
+        names, group_numbers = number_texts(groups)
+        if fold_numbers is not None:
+            pairs = np.unique(np.stack([group_numbers, fold_numbers]), axis=1)[0]
+            for group in pairs[1:][np.diff(pairs) == 0]:
+                raise UsageError(
+                    f"The group {names[group]!r} of {where} is in more than one fold. Keep each "
+                    "group in one fold, or remove one of the two columns."
+                )
+    return fold_numbers, group_numbers

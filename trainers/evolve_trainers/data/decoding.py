@@ -1,0 +1,67 @@
+"""Pixels from pictures: decoded once into a shared file, or each time that they are asked for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evolve_trainers.data.batches import in_batches
+from evolve_trainers.data.cache import cached, make_once
+from evolve_trainers.data.images import Rows
+from evolve_trainers.data.pictures import Form, Pictures, explain
+from evolve_trainers.data.survey import unreadable
+
+
+@dataclass(frozen=True)
+class LazyPixels:
+    """Stands in for an array that is too large to keep. Indexing it decodes those pictures."""
+
+    pictures: Pictures
+    rows: Rows
+    form: Form
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return len(self.rows), self.form.height, self.form.width, self.form.channels
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.form.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return int(np.prod(self.shape)) * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, places: Rows | slice) -> NDArray[Any]:
+        rows = self.rows[places]
+        pixels = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        for place, row in enumerate(rows.tolist()):
+            try:
+                pixels[place] = self.form.fit(self.form.decode(self.pictures.read(row)))
+            except Exception as error:
+                raise unreadable({self.pictures.name(row): explain(error)}) from error
+        return pixels
+
+
+def shared(pixels: LazyPixels, digest: str) -> NDArray[Any]:
+    """All the pixels, mapped from this machine's one copy. `digest` identifies the pictures."""
+
+    def write(path: Path) -> None:
+        # Not through a map, where a full disk would kill the process.
+        with path.open("wb") as file:
+            header = {"descr": pixels.dtype.str, "fortran_order": False, "shape": pixels.shape}
+            np.lib.format.write_array_header_1_0(file, header)
+            places = np.arange(len(pixels))
+            for batch in in_batches(pixels.__getitem__, pixels.pictures, places, "Decoding"):
+                file.write(batch.data)
+
+    path = make_once(cached((digest, pixels.form), ".npy"), write)
+    mapped: NDArray[Any] = np.load(path, mmap_mode="c")  # torch warns of read-only arrays
+    return mapped

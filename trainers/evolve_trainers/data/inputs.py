@@ -1,0 +1,80 @@
+"""Images without labels, prepared as a model's training data was."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evolve.core import DataInfo
+from evolve.errors import UsageError
+from evolve_trainers.data.arrays import central, measure, rescale, resized, with_channels
+from evolve_trainers.data.batches import in_batches
+from evolve_trainers.data.images import Rows
+from evolve_trainers.data.npz import read_npz_inputs
+from evolve_trainers.data.pictures import Files, Form, explain
+from evolve_trainers.data.sheets import Sheet
+from evolve_trainers.data.survey import unreadable
+from evolve_trainers.data.tree import IMAGE_SUFFIXES, is_sheet, split_in, walk
+
+Batch = tuple[list[str], NDArray[Any]]
+_ARRAY_BATCH = 64
+
+
+def read_inputs(path: Path, info: DataInfo) -> Iterator[Batch]:
+    """Batches of names and pixels, the latter of `info`'s size and channels, channels last.
+
+    `path` is an image, a folder tree of them, a CSV of file names or a `.npz`. Images that cannot
+    be read are named together in a UsageError, after all the others have been given.
+    """
+    if path.is_dir():
+        paths = list(walk(path, IMAGE_SUFFIXES))
+        if not paths:
+            raise UsageError(f"There are no images in {path}. Check the path.")
+        return _from_files([Path(one).relative_to(path).as_posix() for one in paths], paths, info)
+    if not path.exists():
+        raise UsageError(f"There is no file or folder at {path}. Check the path.")
+    if path.suffix.lower() == ".npz":
+        return _from_array(read_npz_inputs(path), info, str(path))
+    if is_sheet(path.name):
+        sheet = Sheet.open(path, split_in(path.name))
+        names = sheet.table.column(sheet.column)
+        return _from_files(names, [sheet.path(row) for row in range(len(names))], info)
+    return _from_files([path.name], [str(path)], info)
+
+
+def _from_files(names: Sequence[str], paths: Sequence[str], info: DataInfo) -> Iterator[Batch]:
+    files, form = Files(paths), Form(info.height, info.width, info.channels, info.values, 1)
+
+    def prepare(row: int) -> NDArray[Any] | str:
+        try:
+            pixels = form.decode(files.read(row))
+            scale = measure(pixels, "it").scale_for(info.values, "it")
+            return replace(form, scale=scale).fit(pixels)
+        except Exception as error:  # decoders raise nearly anything on a damaged file
+            return explain(error)
+
+    def prepare_all(rows: Rows) -> dict[int, NDArray[Any] | str]:
+        return {row: prepare(row) for row in rows.tolist()}
+
+    faults: dict[str, str] = {}
+    for batch in in_batches(prepare_all, files, np.arange(len(paths))):
+        faults |= {paths[row]: one for row, one in batch.items() if isinstance(one, str)}
+        if good := {row: one for row, one in batch.items() if not isinstance(one, str)}:
+            yield [names[row] for row in good], np.stack(list(good.values()))
+    if faults:
+        raise unreadable(faults)
+
+
+def _from_array(images: NDArray[Any], info: DataInfo, where: str) -> Iterator[Batch]:
+    """An array's images are named by their numbers."""
+    scale = measure(images, where).scale_for(info.values, where)
+    images = images[:, *central(images.shape[1], images.shape[2], info.height, info.width)]
+    for start in range(0, len(images), _ARRAY_BATCH):
+        pixels = rescale(images[start : start + _ARRAY_BATCH], scale, info.values)
+        pixels = resized(with_channels(pixels, info.channels, where), info)
+        yield [str(start + place) for place in range(len(pixels))], pixels

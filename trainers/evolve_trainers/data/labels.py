@@ -1,0 +1,92 @@
+"""Turning labels, however they are written, into class numbers."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evolve.errors import UsageError
+
+
+def as_labels(
+    arrays: Sequence[Any], names: Sequence[Any] | None, where: str
+) -> tuple[list[NDArray[np.int64]], tuple[str, ...]]:
+    """Class indices for each split and the class names, from numbers, text or one-hot rows.
+
+    Classes are ordered by number where they are numbers, written as text or not.
+    """
+    columns = [_one_column(np.asarray(array), where) for array in arrays]
+    values, indices = np.unique(np.concatenate(columns), return_inverse=True)
+    if values.dtype.kind not in "iu":
+        classes, merged = number_texts([_text(value) for value in values])
+        indices = merged[indices]
+    elif names is None:
+        classes = tuple(map(str, values))
+    elif values[0] >= 0 and values[-1] < len(names):
+        classes = tuple(_text(names[value]) for value in values)
+    elif len(names) == len(values) and values[0] >= 0:
+        classes = tuple(map(_text, names))
+    else:
+        raise UsageError(
+            f"{where} has labels from {values[0]} to {values[-1]} but {len(names)} class names. "
+            "Label every image, and give one name for each class."
+        )
+    _check_spelling(classes, where)
+    ends = np.cumsum([len(column) for column in columns])
+    return np.split(indices.astype(np.int64), ends[:-1]), classes
+
+
+def number_texts(texts: Sequence[str]) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    """The distinct texts in order, and where each text stands among them."""
+    distinct = sorted(set(texts))
+    if all(re.fullmatch(r"-?\d{1,30}", text) for text in distinct):
+        distinct.sort(key=int)
+    places = {text: place for place, text in enumerate(distinct)}
+    return tuple(distinct), np.array([places[text] for text in texts], np.int64)
+
+
+def _text(value: Any) -> str:
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    # A folder's name may be in another encoding, and macOS stores accents apart from letters.
+    readable = text.encode(errors="backslashreplace").decode()
+    return unicodedata.normalize("NFC", readable).strip()
+
+
+def _check_spelling(classes: tuple[str, ...], where: str) -> None:
+    seen: dict[str, str] = {}
+    for name in classes:
+        other = seen.setdefault(name.casefold(), name)
+        if other != name and len(name) > 1:  # single letters do differ by their case
+            raise UsageError(
+                f"{where} has the classes {other!r} and {name!r}, which differ only in case. "
+                "Spell them alike if they are one class, or rename one if they are two."
+            )
+
+
+def _one_column(labels: NDArray[Any], where: str) -> NDArray[Any]:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        labels = labels.argmax(axis=1)
+    if labels.ndim != 1:
+        raise UsageError(
+            f"The labels in {where} have shape {labels.shape} and are not one-hot. "
+            "Give exactly one class for each image."
+        )
+    if labels.dtype.kind == "f":
+        odd = np.flatnonzero(~np.isfinite(labels) | (labels != labels.round()))
+    elif labels.dtype.kind == "O":
+        odd = np.flatnonzero([not isinstance(label, str | bytes | int) for label in labels])
+    else:
+        return labels
+    if odd.size:
+        raise UsageError(
+            f"Label {odd[0]} in {where} is {labels[odd[0]]}. Labels must be classes: "
+            "whole numbers or text."
+        )
+    return labels.astype(np.int64) if labels.dtype.kind == "f" else np.array(labels.tolist())

@@ -1,0 +1,152 @@
+"""Images that are read one at a time, and how one is decoded and brought to size."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from evolve.core.data import Values
+from evolve_trainers.data.arrays import central, rescale, with_channels
+
+Content = bytes | NDArray[Any]
+"""An image file's bytes, or pixels with their channels last."""
+
+# Listed, since Pillow hands some other formats to outside programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class Pictures(Protocol):
+    """Picklable, so that loader workers can read them too."""
+
+    thread_safe: ClassVar[bool]
+
+    def name(self, row: int) -> str:
+        """What to call a picture in a message."""
+
+    def read(self, row: int) -> Content:
+        """A picture as it is stored."""
+
+    def stamp(self, rows: Iterable[int]) -> str:
+        """Changes whenever one of these pictures does, and is cheaper than reading them."""
+
+
+@dataclass(frozen=True)
+class Files:
+    """Implements `Pictures`."""
+
+    paths: Sequence[str]
+    thread_safe: ClassVar[bool] = True
+
+    def name(self, row: int) -> str:
+        return self.paths[row]
+
+    def read(self, row: int) -> bytes:
+        with open(self.paths[row], "rb") as file:
+            return file.read()
+
+    def stamp(self, rows: Iterable[int]) -> str:
+        return stamp_files(self.paths[row] for row in rows)
+
+
+def stamp_files(paths: Iterable[str]) -> str:
+    """A hash of where the files are and when they last changed."""
+    digest = hashlib.sha256()
+    for path in paths:
+        digest.update(os.fsencode(os.path.abspath(path)) + b"\0")
+        with suppress(OSError):  # reading it will name the fault
+            status = os.stat(path)
+            digest.update(b"%d %d %d" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return digest.hexdigest()
+
+
+def decode(content: Content, least_side: int) -> tuple[NDArray[Any], tuple[int, int]]:
+    """A picture's pixels and its true height and width. A JPEG may come out smaller than that."""
+    if not isinstance(content, bytes):
+        return content, (content.shape[0], content.shape[1])
+    Image.init()
+    with Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN]) as image:
+        width, height = image.size
+        image.draft(None, (least_side, least_side))
+        shrunk = image.size != (width, height)
+        pixels = pixels_of(image)
+    if not shrunk:
+        return pixels, (pixels.shape[0], pixels.shape[1])
+    turned = (pixels.shape[0] > pixels.shape[1]) != (height > width)
+    return pixels, (width, height) if turned else (height, width)
+
+
+def pixels_of(image: Image.Image) -> NDArray[Any]:
+    """An image upright, as grey or RGB, and on white where it is transparent."""
+    image.load()  # which turns a TIFF upright already
+    turn = None
+    with suppress(Exception):  # damaged metadata does not spoil a picture
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    if turn is not None:
+        image = image.transpose(turn)
+    if image.mode[0] in "IF":
+        deep = np.asarray(image)[..., None]
+        is_16_bit = image.mode != "F" and deep.min() >= 0 and deep.max() < 2**16
+        return deep.astype(np.uint16 if is_16_bit else np.float32)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    mode = "L" if image.mode in ("1", "L") else "RGB"
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+
+def explain(error: Exception) -> str:
+    """Why a picture could not be read."""
+    if isinstance(error, UnidentifiedImageError):
+        return "not an image in a format that can be read"
+    return str(getattr(error, "strerror", None) or error) or type(error).__name__
+
+
+@dataclass(frozen=True)
+class Form:
+    """What every picture of a data set is brought to."""
+
+    height: int
+    width: int
+    channels: int
+    values: Values
+    scale: int
+    """What multiplies pixels whose type does not give their range."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.uint8 if self.values == "bytes" else np.float32)
+
+    def decode(self, content: Content) -> NDArray[Any]:
+        """Pixels with enough detail for this form."""
+        return decode(content, 2 * max(self.height, self.width))[0]
+
+    def fit(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        """One picture with its centre cropped and resized."""
+        height, width, _ = pixels.shape
+        pixels = pixels[central(height, width, self.height, self.width)]
+        pixels = rescale(pixels, self.scale, self.values)
+        if pixels.shape[:2] != (self.height, self.width):
+            is_rgb = pixels.dtype == np.uint8 and pixels.shape[2] == 3
+            planes = [pixels] if is_rgb else list(np.moveaxis(pixels, 2, 0))
+            size, kernel = (self.width, self.height), Image.Resampling.BILINEAR
+            pixels = np.dstack(
+                [np.asarray(Image.fromarray(p).resize(size, kernel)) for p in planes]
+            )
+        return with_channels(pixels, self.channels, "it")

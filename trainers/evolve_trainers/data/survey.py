@@ -1,0 +1,107 @@
+"""A first look at every picture: can it be read, how large is it, and what does it hold?"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evolve.errors import UsageError
+from evolve_trainers.data.arrays import Levels, measure, merge
+from evolve_trainers.data.batches import in_batches
+from evolve_trainers.data.cache import cached, make_once
+from evolve_trainers.data.images import Rows
+from evolve_trainers.data.pictures import Content, Pictures, decode, explain
+
+_GLANCE_SIDE = 64
+_NAMED = 20
+
+
+class Glance(NamedTuple):
+    """What one picture is like."""
+
+    digest: bytes
+    size: tuple[int, int]
+    channels: int
+    levels: Levels
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the readable pictures are like, and why the others are not."""
+
+    digest: str
+    """Of the stored content, so it depends neither on where that lies nor on the decoder."""
+    height: int
+    width: int
+    """For pictures of many sizes, both are the median of the short sides."""
+    channels: int
+    levels: Levels
+    faults: list[tuple[int, str]]
+    """Places among the surveyed rows, each with its reason."""
+
+    @classmethod
+    def of(cls, glances: Sequence[Glance | str]) -> Survey:
+        faults = [(place, one) for place, one in enumerate(glances) if isinstance(one, str)]
+        good = [one for one in glances if isinstance(one, Glance)]
+        if not good:
+            return cls("", 0, 0, 0, Levels(), faults)
+        height, width = good[0].size
+        if any(one.size != (height, width) for one in good):
+            height = width = statistics.median_high(min(one.size) for one in good)
+        digest = hashlib.sha256(b"".join(one.digest for one in good)).hexdigest()
+        channels = max(one.channels for one in good)
+        return cls(digest, height, width, channels, merge([one.levels for one in good]), faults)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Survey:
+        return cls(**fields | {"levels": Levels(**fields["levels"])})
+
+
+def glance(content: Content) -> Glance:
+    """Decode a picture to its end, as cheaply as its format allows."""
+    pixels, size = decode(content, _GLANCE_SIDE)
+    stored = content if isinstance(content, bytes) else repr(size).encode() + content.tobytes()
+    is_grey = pixels.shape[2] == 3 and all(
+        np.array_equal(pixels[..., 0], pixels[..., other]) for other in (1, 2)
+    )
+    channels = 1 if is_grey else pixels.shape[2]
+    return Glance(hashlib.sha256(stored).digest(), size, channels, measure(pixels, "it"))
+
+
+def survey(pictures: Pictures, rows: Rows) -> Survey:
+    """Look at these pictures, unless this machine has since they last changed."""
+
+    def look(row: int) -> Glance | str:
+        try:
+            return glance(pictures.read(row))
+        except Exception as error:  # decoders raise nearly anything on a damaged file
+            return explain(error)
+
+    def write(path: Path) -> None:
+        batches = in_batches(lambda some: list(map(look, some)), pictures, rows, "Checking")
+        found = Survey.of([one for batch in batches for one in batch])
+        path.write_text(json.dumps(asdict(found)))
+
+    path = make_once(cached(pictures.stamp(rows), ".json"), write)
+    return Survey.from_json(json.loads(path.read_bytes()))
+
+
+def name_unreadable(faults: Mapping[str, str]) -> str:
+    """Lines that give pictures' names and what is wrong with each."""
+    lines = [f"  {name}: {reason}" for name, reason in list(faults.items())[:_NAMED]]
+    if len(faults) > _NAMED:
+        lines.append(f"  and {len(faults) - _NAMED:,} more")
+    count = "1 image" if len(faults) == 1 else f"{len(faults):,} images"
+    return "\n".join([f"{count} cannot be read:", *lines])
+
+
+def unreadable(faults: Mapping[str, str], also: str = "") -> UsageError:
+    """The error for pictures that cannot be read."""
+    return UsageError(f"{name_unreadable(faults)}\nMend or remove what is listed{also}.")

@@ -1,0 +1,84 @@
+"""Finding files among the litter of archives and notebooks, and telling splits by their names."""
+
+from __future__ import annotations
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from evolve.errors import UsageError
+from evolve_trainers.data.images import Split
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif"),
+    *(".heic", ".heif", ".dcm"),  # not readable, but better named than passed over
+)
+_LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
+_SPLITS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "valid"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def split_called(name: str) -> Split | None:
+    """The split whose name this is."""
+    return _SPLITS.get(name.lower())
+
+
+def split_in(name: str) -> Split | None:
+    """The split that a name such as `train_images`, `trainLabels.csv` or `val2017` mentions."""
+    return next(filter(None, map(split_called, words(name))), None)
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name)
+
+
+def is_sheet(name: str) -> bool:
+    return name.lower().endswith((".csv", ".tsv", ".csv.gz", ".tsv.gz"))
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def listing(folder: Path) -> tuple[list[Path], list[str]]:
+    """A folder's folders and the names of its files, in an order that no file system changes."""
+    try:
+        with os.scandir(folder) as found:
+            entries = [e for e in found if not e.name.startswith(".") and e.name not in _LITTER]
+    except OSError as error:
+        raise UsageError(
+            f"Cannot list {folder}: {error.strerror}. Check its permissions."
+        ) from None
+    entries.sort(key=lambda entry: unicodedata.normalize("NFC", entry.name))
+    folders = [folder / entry.name for entry in entries if os.path.isdir(entry)]
+    return folders, [entry.name for entry in entries if not os.path.isdir(entry)]
+
+
+def walk(folder: Path, suffixes: tuple[str, ...], above: tuple[Path, ...] = ()) -> Iterator[str]:
+    """The paths of the files with these suffixes under a folder. Links are followed."""
+    real = folder.resolve()
+    if any(outer.is_relative_to(real) for outer in above):  # a link that leads back up
+        return
+    folders, names = listing(folder)
+    yield from (os.path.join(folder, name) for name in names if name.lower().endswith(suffixes))
+    for inner in folders:
+        yield from walk(inner, suffixes, (*above, real))
+
+
+def holds_images(folder: Path) -> bool:
+    return any(walk(folder, IMAGE_SUFFIXES))
+
+
+def unwrapped(folder: Path) -> Path:
+    """Step into the lone folder that unpacking an archive tends to leave."""
+    folders, names = listing(folder)
+    only_wraps = len(folders) == 1 and not any(is_image(name) or is_sheet(name) for name in names)
+    if only_wraps and not folder.resolve().is_relative_to(folders[0].resolve()):
+        return unwrapped(folders[0])
+    return folder
