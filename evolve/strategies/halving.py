@@ -22,6 +22,9 @@ class Halving:
     reached it with similar training and cost no more. It stops if enough of them dominate it to
     keep it out of the best 1 / `reduction`. So a cheap trial never answers to an expensive one,
     and with one objective this is the usual rule.
+
+    With several, each winner that is stopped leaves a hole in the front. So the trial is credited
+    with its latest gain once more, which spares the slow starters that are still catching up.
     """
 
     def __init__(self, problem: Problem, settings: StoppingSettings) -> None:
@@ -47,6 +50,10 @@ class Halving:
         )
         training, losses = np.hsplit(field, [2])
         own_training, own = np.hsplit(self._standings([trial], rung, is_cost), [2])
+        if len(objectives) > 1 and rung > 1:
+            before = self._standings([trial], rung - 1, is_cost)[:, 2:]
+            improving = np.isfinite(before) & (own < before)
+            own[improving] -= before[improving] - own[improving]
 
         within = self.settings.similar_within
         similar = (training <= own_training * within) & (own_training <= training * within)

@@ -35,6 +35,7 @@ class Curve:
 
     losses: list[float]
     cost: float
+    prior_epochs: float = 0
 
 
 def translation_curves(table: Table) -> list[Curve]:
@@ -51,8 +52,11 @@ def translation_curves(table: Table) -> list[Curve]:
 
 def cell_curves(table: Table) -> list[Curve]:
     """Validation error after each epoch, against FLOPs."""
-    pairs = zip(table.column("valid_acc_curve"), read_numbers(table, "flops"), strict=True)
-    return [Curve([100 - float(acc) for acc in text.split()], flops) for text, flops in pairs]
+    numbers = (read_numbers(table, name) for name in ("flops", "prior_epochs"))
+    return [
+        Curve([100 - float(accuracy) for accuracy in text.split()], flops, prior_epochs)
+        for text, flops, prior_epochs in zip(table.column("valid_acc_curve"), *numbers, strict=True)
+    ]
 
 
 def replay(curves: Sequence[Curve], stopper: Halving, workers: int) -> History:
@@ -61,8 +65,9 @@ def replay(curves: Sequence[Curve], stopper: Halving, workers: int) -> History:
     running: deque[Trial] = deque()
     while running or len(history) < len(curves):
         if len(running) < workers and (number := len(history)) < len(curves):
-            cost = {"cost": curves[number].cost}
-            running.append(Trial(number, {}, str(number), metrics=cost, curves={"loss": []}))
+            curve = curves[number]
+            trial = Trial(number, {}, str(number), prior_epochs=curve.prior_epochs)
+            running.append(replace(trial, metrics={"cost": curve.cost}, curves={"loss": []}))
             history.put(running[-1])
             continue
         trial = running.popleft()
