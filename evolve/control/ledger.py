@@ -127,6 +127,8 @@ class Ledger:
 def _judge(trial: Trial, result: Result, problem: Problem) -> Trial:
     """The finished trial. One that lacks a finite value for an objective has failed."""
     outcome, state, error = result.outcome, result.state, result.error
+    if outcome.declined:
+        state, error = "pruned", outcome.declined
     last = {name: curve[-1] for name, curve in trial.curves.items()}
     given = {**last, **outcome.metrics, **trial.metrics}
     metrics = {name: v for name, v in given.items() if v is not None and math.isfinite(v)}

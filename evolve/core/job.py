@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from evolve.core.genes import Genome
@@ -73,6 +74,8 @@ class Outcome:
     """The share of parameters taken from the donor; by default, the space's coverage."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """JSON facts for the record, such as the device and the compile time."""
+    declined: str | None = None
+    """Why the genome was not worth training. The trial is then recorded as pruned."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,8 @@ class Workload:
     settings: Settings
     space: Space
     data: DataInfo | None
+    dataset: bytes | None = field(default=None, repr=False)
+    """A data set that was given from Python, pickled, for workers on other machines."""
 
 
 class Context(Protocol):
@@ -128,6 +133,10 @@ class Context(Protocol):
     @property
     def device(self) -> str:
         """The torch device to train on: `cpu`, `cuda` or `xla`."""
+
+    @property
+    def folder(self) -> Path:
+        """A folder for the trial's own files, which all its attempts share. Made on first use."""
 
     @property
     def should_stop(self) -> bool:

@@ -77,7 +77,7 @@ class NeuralSpace(Space, ABC):
     """A space of image classifiers, which the built-in trainer can train."""
 
     trainer = "evolve_trainers.trainer:NetworkTrainer"
-    metrics = ("valid_acc", "valid_loss", "train_loss")
+    metrics = ("valid_acc", "valid_loss", "balanced_acc", "macro_f1", "train_loss", "latency_ms")
 
     def __init__(self, settings: Settings, data: DataInfo) -> None:
         super().__init__(settings)
@@ -90,6 +90,10 @@ class NeuralSpace(Space, ABC):
         While training it may return `(logits, auxiliary_logits)`. If it has a method
         `set_progress(share)`, that is told before each epoch how far training has come.
         """
+
+    def published(self, genome: Genome) -> Any:
+        """The network with its pretrained weights, or None to start from fresh ones."""
+        return None
 
     @abstractmethod
     def transfer(self, donor: Genome, child: Genome) -> Transfer:

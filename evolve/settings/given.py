@@ -12,9 +12,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from evolve.errors import UsageError, unknown
-from evolve.files.yaml import Keys, parse_yaml, read_yaml
+from evolve.files.yaml import Document, Keys, parse_yaml, read_yaml
 from evolve.settings.model import Settings
 from evolve.settings.section import Section
+from evolve.settings.units import as_list
 
 SHORTHANDS = {
     "epochs": "train.epochs",
@@ -67,16 +68,19 @@ class Given:
 
     def add_file(self, path: Path) -> Given:
         """Take a config file. An input that it names may lie beside it."""
-        document = read_yaml(path)
+        return self.add_document(read_yaml(path), path.parent)
+
+    def add_document(self, document: Document, folder: Path) -> Given:
+        """Take settings that were read from a file in `folder`."""
         if not isinstance(document.content, dict | None):
-            raise UsageError(f"{path} must hold settings as `key: value` lines.")
+            raise UsageError(f"{document.name} must hold settings as `key: value` lines.")
         seen = set()
         for keys, name, value in _flatten(document.content or {}):
             origin = f"{document.where(keys)}: "
             if name in seen:
                 raise UsageError(f"{origin}{name} is set twice. Remove one.")
             seen.add(name)
-            self._set(name, _anchored(name, value, path.parent), origin)
+            self._set(name, _anchored(name, value, folder), origin)
         return self
 
     def add_assignment(self, text: str) -> Given:
@@ -132,13 +136,17 @@ def _members(group: str) -> list[str]:
 
 def _anchored(name: str, value: Any, folder: Path) -> Any:
     """Make the paths among the settings absolute, so that a run can be resumed from anywhere."""
+    if name == "models" and isinstance(value, list | tuple):
+        value = ",".join(map(str, value))
     if not isinstance(value, str) or "://" in value:
         return value
     if name == "space" and value.startswith("table:"):
         return "table:" + _anchored("dataset", value.removeprefix("table:"), folder)
-    if name == "blobs":
+    if name in ("blobs", "sweep.folder"):
         return os.path.abspath(os.path.expanduser(value))
-    if name == "dataset" and value:
+    if name == "models":
+        return ",".join(_anchored("dataset", model, folder) for model in as_list(value))
+    if name in ("dataset", "deepspeed.config") and value:
         path = folder / os.path.expanduser(value)
         return os.path.abspath(path) if os.path.exists(path) else value
     return value

@@ -32,5 +32,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "early_stopping.enabled": False,
         "train.epochs": 20,
         "train.lr": 0.025,
+        "train.decay_norms": True,
     },
 }

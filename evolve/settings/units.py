@@ -37,12 +37,19 @@ def parse_duration(value: Any) -> Any:
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
 
 
-def _split_commas(value: Any) -> Any:
+def as_list(value: Any) -> Any:
+    """The items of `a,b`, or a lone number as a list; anything else passes through."""
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
-    return value
+    return [value] if isinstance(value, int | float) else value
 
 
+def _parse_milliseconds(value: Any) -> Any:
+    timed = isinstance(value, str) and not re.fullmatch(_NUMBER, value.strip())
+    return round(1000 * parse_duration(value), 9) if timed else value
+
+
+Milliseconds = Annotated[float, BeforeValidator(_parse_milliseconds), Field(gt=0)]
 Count = Annotated[float, BeforeValidator(parse_count), Field(gt=0)]
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
+Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+
+COLUMNS = 6
+"""The length of a drawn line."""
 
 
 @dataclass(frozen=True)
@@ -20,19 +25,19 @@ class Augmentation:
     flip: bool = False
     cutout: int = 0
 
-    def draw(self, count: int, height: int, width: int, generator: torch.Generator) -> Tensor:
-        """A row for each image, shuffled: its index, shift, mirroring and cutout's centre."""
+    def draw(
+        self, rows: NDArray[np.int64], height: int, width: int, rng: np.random.Generator
+    ) -> NDArray[np.int64]:
+        """A line for each image: its row, shift, mirroring and cutout's centre."""
         shift = (-self.crop, self.crop + 1)
         ranges = [shift, shift, (0, 1 + self.flip), (0, height), (0, width)]
-        order = torch.randperm(count, generator=generator)
-        draws = [torch.randint(low, high, (count,), generator=generator) for low, high in ranges]
-        return torch.stack([order, *draws], dim=1)
+        return np.column_stack([rows, *(rng.integers(*span, len(rows)) for span in ranges)])
 
-    def gather(self, pixels: Tensor, draws: Tensor) -> Tensor:
-        """The drawn images from `pixels` (channels last), shifted and mirrored."""
-        index, down, right, mirrored = draws.unbind(1)[:4]
+    def gather(self, pixels: Tensor, index: Tensor, draws: Tensor) -> Tensor:
+        """The images at `index` of `pixels` (channels last), shifted and mirrored as drawn."""
         if not (self.crop or self.flip):
             return pixels.index_select(0, index)
+        down, right, mirrored = draws.unbind(1)[1:4]
         _, height, width, channels = pixels.shape
         across = torch.arange(width, device=pixels.device)
         rows = (torch.arange(height, device=pixels.device) + down[:, None])[:, :, None]

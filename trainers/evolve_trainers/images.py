@@ -2,103 +2,115 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from torch import Tensor
 from torch.nn import functional
+from torch.utils.data import DataLoader
 
+from evolve.core import DataInfo
 from evolve.settings.training import TrainSettings
-from evolve_trainers.augment import Augmentation
-from evolve_trainers.data import Dataset, Images
+from evolve_trainers.augment import COLUMNS, Augmentation
+from evolve_trainers.classification import Classification
+from evolve_trainers.data import Dataset
 from evolve_trainers.streams import Stream
+from evolve_trainers.task import Batch
 
-PADDING = -100
-"""The label of the rows that fill up the last validation batch."""
-
-
-class Batch(NamedTuple):
-    images: Tensor
-    labels: Tensor
+_WHOLE = 1 << 16
+"""A mixup weight of 1, since draws are integers."""
 
 
-class _Split(NamedTuple):
-    pixels: Tensor
-    labels: Tensor
+def resized(pixels: Tensor, info: DataInfo) -> Tensor:
+    """Images (channels last) at the size that networks see."""
+    size = (info.height, info.width)
+    if pixels.shape[1:3] == size:
+        return pixels
+    planes = functional.interpolate(
+        pixels.permute(0, 3, 1, 2), size, mode="bilinear", antialias=True
+    )
+    return planes.permute(0, 2, 3, 1).contiguous()
 
 
-class ImageTask:
-    """Implements `Task`. It lives as long as its worker."""
+class ImageTask(Classification):
+    """Implements `Task`."""
 
     def __init__(self, dataset: Dataset, stream: Stream) -> None:
-        self._info, self._crop, self._flip = dataset.info, dataset.crop, dataset.flip
-        self._stream = stream
-        fold = dataset.folds[0]
-        splits = [self._resized(dataset.images.take(rows)) for rows in (fold.train, fold.valid)]
-        self.resident = stream.can_hold(sum(split.pixels.nbytes for split in splits))
-        if self.resident:
-            splits = [_Split(*(tensor.to(stream.device) for tensor in split)) for split in splits]
-        self._train, self._valid = splits
-        self._mean = torch.tensor(self._info.mean).to(stream.device)
-        self._std = torch.tensor(self._info.std).to(stream.device)
+        info, images = dataset.info, dataset.images
+        super().__init__(images.labels, len(info.classes), dataset.folds, stream)
+        self._info, self._crop, self._flip = info, dataset.crop, dataset.flip
+        self._pixels: Any = images.pixels
+        self.resident = False
+        if isinstance(images.pixels, np.ndarray):
+            self._pixels = resized(torch.from_numpy(images.pixels), info)
+            self.resident = stream.can_hold(self._pixels.nbytes) or stream.device.type == "cpu"
+            if self.resident:
+                self._pixels = self._pixels.to(stream.device)
+        self._mean = torch.tensor(info.mean).to(stream.device)
+        self._std = torch.tensor(info.std).to(stream.device)
 
-    def _resized(self, images: Images) -> _Split:
-        pixels, size = torch.from_numpy(images.pixels), (self._info.height, self._info.width)
-        if pixels.shape[1:3] != size:
-            planes = pixels.permute(0, 3, 1, 2)
-            planes = functional.interpolate(planes, size, mode="bilinear", antialias=True)
-            pixels = planes.permute(0, 2, 3, 1).contiguous()
-        return _Split(pixels, torch.from_numpy(images.labels))
-
-    def steps_per_epoch(self, recipe: TrainSettings) -> int:
-        # A last, smaller batch is dropped: its images come up in other epochs.
-        return max(self._info.train_size // recipe.batch_size, 1)
-
-    def train_batches(self, recipe: TrainSettings, seed: int, skip: int = 0) -> Iterator[Batch]:
-        augmentation = Augmentation(
+    def _augmentation(self, recipe: TrainSettings) -> Augmentation:
+        return Augmentation(
             self._crop if recipe.crop is None else recipe.crop,
             self._flip if recipe.flip is None else recipe.flip,
             recipe.cutout,
         )
-        info, generator = self._info, torch.Generator().manual_seed(seed)
-        epoch = augmentation.draw(info.train_size, info.height, info.width, generator)
-        for drawn in epoch.split(recipe.batch_size)[skip : self.steps_per_epoch(recipe)]:
-            draws = self._stream.send(drawn)
-            beside_data = draws if self.resident else drawn
-            pixels = augmentation.gather(self._train.pixels, beside_data)
-            images = augmentation.cut_out(self._standardised(pixels), draws)
-            labels = self._train.labels.index_select(0, beside_data[:, 0])
-            yield Batch(images.permute(0, 3, 1, 2), self._stream.send(labels))
 
-    def loss(self, model: nn.Module, batch: Batch, recipe: TrainSettings) -> Tensor:
-        output = model(batch.images)
-        if isinstance(output, Tensor):
-            return functional.cross_entropy(output, batch.labels)
-        main, auxiliary = (functional.cross_entropy(logits, batch.labels) for logits in output)
-        return main + recipe.auxiliary_weight * auxiliary
+    def deterministic(self, recipe: TrainSettings) -> bool:
+        return self._augmentation(recipe) == Augmentation() and not recipe.mixup
 
-    def valid_steps(self, recipe: TrainSettings) -> int:
-        return -(-self._info.valid_size // (2 * recipe.batch_size))
+    def _draw(
+        self, rows: NDArray[np.int64], recipe: TrainSettings, rng: np.random.Generator
+    ) -> NDArray[np.int64]:
+        lines = self._augmentation(recipe).draw(rows, self._info.height, self._info.width, rng)
+        if not recipe.mixup:
+            return lines
+        # Mixup (Zhang et al., 2018): each line gains its partner's, and its own weight.
+        weights = (_WHOLE * rng.beta(recipe.mixup, recipe.mixup, len(rows))).astype(np.int64)
+        return np.column_stack([lines, np.roll(lines, 1, axis=0), weights])
 
-    def valid_batches(self, recipe: TrainSettings) -> Iterator[Batch]:
-        count, steps = self._info.valid_size, self.valid_steps(recipe)
-        for rows in torch.arange(steps * -(-count // steps)).view(steps, -1):
-            rows = self._stream.send(rows) if self.resident else rows
-            real = rows.clamp(max=count - 1)
-            images = self._standardised(self._valid.pixels.index_select(0, real))
-            labels = torch.where(rows < count, self._valid.labels.index_select(0, real), PADDING)
-            yield Batch(images.permute(0, 3, 1, 2), self._stream.send(labels))
+    def batches(self, draws: Sequence[Tensor], recipe: TrainSettings) -> Iterator[Batch]:
+        tables = [
+            torch.cat(drawn[:, :-1].split(COLUMNS, dim=1)) if drawn.shape[1] > COLUMNS else drawn
+            for drawn in draws
+        ]
+        for drawn, table, fetched in zip(draws, tables, self._fetch(tables), strict=True):
+            augmentation = self._augmentation(recipe) if table.shape[1] > 1 else Augmentation()
+            table = self._stream.send(table)
+            rows = table[:, 0].clamp(min=0)
+            if fetched is None:
+                pixels = augmentation.gather(self._pixels, rows, table)
+            else:
+                index = torch.arange(len(table), device=table.device)
+                pixels = augmentation.gather(self._stream.send(fetched), index, table)
+            images = augmentation.cut_out((pixels.float() - self._mean) / self._std, table)
+            targets = self._targets(table[:, 0])
+            if len(table) > len(drawn):
+                weights = self._stream.send(drawn[:, -1:] / _WHOLE)
+                images = _mixed(images, weights[:, :, None, None])
+                targets, rows = _mixed(targets, weights), rows[: len(drawn)]
+            yield Batch(images.permute(0, 3, 1, 2), targets, rows)
 
-    def tally(self, model: nn.Module, batch: Batch) -> Tensor:
-        logits = model(batch.images).float()
-        loss = functional.cross_entropy(logits, batch.labels, ignore_index=PADDING, reduction="sum")
-        return torch.stack([(logits.argmax(dim=1) == batch.labels).sum().float(), loss])
+    def _fetch(self, tables: Sequence[Tensor]) -> Iterator[Tensor | None]:
+        """Each table's images on the host, unless all images are on the device."""
+        if self.resident:
+            return iter([None] * len(tables))
+        wanted = [table[:, 0].clamp(min=0) for table in tables]
+        if isinstance(self._pixels, Tensor):
+            return (self._pixels[rows] for rows in wanted)
+        loader: DataLoader[Tensor] = DataLoader(
+            self._pixels,
+            batch_size=None,
+            sampler=[rows.numpy() for rows in wanted],
+            num_workers=min(self._stream.placement.threads, len(wanted)),
+            generator=torch.Generator(),  # or it would draw from the model's
+        )
+        return (resized(pixels, self._info) for pixels in loader)
 
-    def metrics(self, tally: Tensor) -> dict[str, float]:
-        correct, loss = tally.tolist()
-        count = self._info.valid_size
-        return {"valid_acc": 100 * correct / count, "valid_loss": loss / count}
 
-    def _standardised(self, pixels: Tensor) -> Tensor:
-        return (self._stream.send(pixels).float() - self._mean) / self._std
+def _mixed(both: Tensor, weights: Tensor) -> Tensor:
+    own, partners = both.chunk(2)
+    return own * weights + partners * (1 - weights)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evolve.settings.training import TrainSettings
@@ -10,23 +11,48 @@ from evolve.settings.training import TrainSettings
 
 @dataclass(frozen=True)
 class Schedule:
-    """A linear warm-up and then a cosine decay. It never reaches 0, which XLA would recompile."""
+    """A linear warm-up and then the recipe's decay. It never reaches 0, where XLA recompiles."""
 
+    recipe: TrainSettings
     peak: float
     steps: int
     warmup_steps: int
 
     @classmethod
-    def of(cls, recipe: TrainSettings, steps: int, inherited: bool) -> Schedule:
-        """A child gets its own full schedule, with a warm-up that protects what it inherited."""
-        if not inherited:
-            return cls(recipe.lr, steps, round(recipe.warmup * steps))
-        warmup = max(recipe.warmup, recipe.child_warmup)
-        return cls(recipe.lr * recipe.child_lr_scale, steps, round(warmup * steps))
+    def of(cls, recipe: TrainSettings, steps: int, start: str | None = None) -> Schedule:
+        """The schedule for a trial that starts from scratch, or else to `inherit` or `continue`.
 
-    def lr(self, step: int) -> float:
-        """The rate for a step counted from 0."""
+        A child gets its own full schedule, with a warm-up that protects what it inherited.
+        """
+        if start == "inherit":
+            warmup = max(recipe.warmup, recipe.child_warmup)
+            return cls(recipe, recipe.lr * recipe.child_lr_scale, steps, round(warmup * steps))
+        return cls(recipe, recipe.lr, steps, 0 if start else round(recipe.warmup * steps))
+
+    def lr(self, step: int, valid_losses: Sequence[float] = ()) -> float:
+        """The rate for a step counted from 0, after epochs with these validation losses."""
         if step < self.warmup_steps:
             return self.peak * (step + 1) / self.warmup_steps
-        done = (step - self.warmup_steps) / (self.steps - self.warmup_steps)
-        return self.peak * (1 + math.cos(math.pi * done)) / 2
+        recipe, done = self.recipe, (step - self.warmup_steps) / (self.steps - self.warmup_steps)
+        match recipe.schedule:
+            case "cosine":
+                return self.peak * (1 + math.cos(math.pi * done)) / 2
+            case "linear":
+                return self.peak * (1 - done)
+            case "step":
+                return self.peak * recipe.lr_drop ** int(done * (recipe.lr_drops + 1))
+            case "plateau":
+                drops = min(_plateaus(valid_losses, recipe.patience), recipe.lr_drops)
+                return self.peak * recipe.lr_drop**drops
+        return self.peak
+
+
+def _plateaus(losses: Sequence[float], patience: int) -> int:
+    """How often `patience` epochs in a row have brought no new best."""
+    best, waited, count = math.inf, 0, 0
+    for loss in losses:
+        waited = 0 if loss < best else waited + 1
+        best = min(best, loss)
+        if waited == patience:
+            waited, count = 0, count + 1
+    return count

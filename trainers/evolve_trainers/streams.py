@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor, nn
 
@@ -18,6 +20,8 @@ class Stream:
 
     foreach = True
     """Whether to update all parameters with one call."""
+    traces = False
+    """Whether each new shape or sequence of operations costs a compilation."""
 
     def __init__(self, placement: Placement) -> None:
         self.placement = placement
@@ -47,12 +51,16 @@ class Stream:
         """Start copying a tensor to the device, without waiting."""
         return tensor.to(self.device)
 
+    def shard(self, tensor: Tensor) -> Tensor:
+        """Spread a batch over the devices that this one process drives."""
+        return tensor
+
     def zeros_like(self, tensor: Tensor) -> Tensor:
         return torch.zeros_like(tensor)
 
     def can_hold(self, size: int) -> bool:
         """Whether this many bytes of data may stay on the device."""
-        return True
+        return size < psutil.virtual_memory().available / 4 / self.placement.sharers
 
     def end_step(self) -> None:
         """Hand the step's work to the device."""
@@ -74,7 +82,7 @@ class Stream:
 
 
 class Cuda(Stream):
-    """One GPU: the first that this process can see."""
+    """One GPU: this rank's among those that its worker was given."""
 
     def __init__(self, placement: Placement) -> None:
         super().__init__(placement)
@@ -82,7 +90,10 @@ class Cuda(Stream):
             raise UsageError(
                 "A gpu worker finds no GPU. Check CUDA_VISIBLE_DEVICES, or use --stream cpu."
             )
-        self.device = torch.device("cuda", 0)
+        self.device = torch.device(
+            "cuda", int(os.environ["LOCAL_RANK"]) if placement.ranks > 1 else 0
+        )
+        torch.cuda.set_device(self.device)
         torch.backends.cudnn.benchmark = True
 
     def precision(self, asked: str) -> str:
@@ -117,10 +128,10 @@ class Cuda(Stream):
         }
 
 
-def open_stream(placement: Placement) -> Stream:
+def open_stream(placement: Placement, spmd: bool = False) -> Stream:
     """The stream for a worker. Open it before any other use of torch in the process."""
     if placement.stream == "tpu":
-        from evolve_trainers.xla import Xla
+        from evolve_trainers.xla import Spmd, Xla
 
-        return Xla(placement)
+        return Spmd(placement) if spmd else Xla(placement)
     return Cuda(placement) if placement.stream == "gpu" else Stream(placement)

@@ -2,31 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, Protocol
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol, Self
 
 from torch import Tensor, nn
 
 from evolve.settings.training import TrainSettings
 
 
+class Batch(NamedTuple):
+    """Examples on the device."""
+
+    inputs: Tensor
+    targets: Tensor
+    """Each example's share of each class. A row of zeros is padding."""
+    rows: Tensor
+    """Where the examples are in the data set."""
+
+
 class Task(Protocol):
-    """All batches of one kind have the same shape, and are on the device."""
+    """Chance is drawn on the host, as a table of integers with a line for each example.
+
+    The engine deals those lines out among ranks and passes, and asks for the batches that they
+    stand for. So the examples of an update are the same however many devices share it.
+    """
+
+    size: int
+    """The rows of the data set, for training and validation."""
+
+    def bound(self, model: nn.Module, fold: int) -> Self:
+        """The task for one model on one fold. It shares the data."""
+
+    @property
+    def folds(self) -> int: ...
 
     def steps_per_epoch(self, recipe: TrainSettings) -> int: ...
 
-    def train_batches(self, recipe: TrainSettings, seed: int, skip: int = 0) -> Iterator[Any]:
-        """One epoch, less its first `skip` batches. `seed` decides order and augmentation."""
+    def train_draws(self, recipe: TrainSettings, seed: int) -> Sequence[Tensor]:
+        """A table for each update of an epoch, all of one length."""
 
-    def loss(self, model: nn.Module, batch: Any, recipe: TrainSettings) -> Tensor:
+    def valid_draws(self, batch_size: int) -> Sequence[Tensor]:
+        """Tables of one length, in which each validation example comes exactly once."""
+
+    def batches(self, draws: Sequence[Tensor], recipe: TrainSettings) -> Iterator[Batch]:
+        """A batch for each table. One with a single column gives those rows, unaugmented."""
+
+    def deterministic(self, recipe: TrainSettings) -> bool:
+        """Whether a row always gives the same input."""
+
+    def loss(
+        self, output: Tensor | Sequence[Tensor], batch: Batch, recipe: TrainSettings
+    ) -> Tensor:
         """The batch's mean loss."""
 
-    def valid_steps(self, recipe: TrainSettings) -> int: ...
-
-    def valid_batches(self, recipe: TrainSettings) -> Iterator[Any]: ...
-
-    def tally(self, model: nn.Module, batch: Any) -> Tensor:
-        """Sums over one validation batch, which the loop adds up on the device."""
+    def tally(self, output: Tensor, batch: Batch) -> Tensor:
+        """Sums over one validation batch, to be added up over batches and ranks."""
 
     def metrics(self, tally: Tensor) -> dict[str, float]:
         """The validation metrics, from the sum of all tallies."""

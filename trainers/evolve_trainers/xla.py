@@ -21,6 +21,7 @@ class Xla(Stream):
     """XLA compiles each distinct graph, so all steps of a trial must trace the same one."""
 
     foreach = False
+    traces = True
 
     def __init__(self, placement: Placement) -> None:
         super().__init__(placement)
@@ -35,9 +36,13 @@ class Xla(Stream):
                 'In a clone of evolve, run: pip install ".[tpu]"'
             ) from None
         self._xla = torch_xla
+        self._configure()
         self.device = torch_xla.device()
         self._backend: str = torch_xla.runtime.device_type()
         self._trials = 0
+
+    def _configure(self) -> None:
+        """Whatever must come before the first use of a device."""
 
     def precision(self, asked: str) -> str:
         if asked == "fp16":
@@ -79,3 +84,22 @@ class Xla(Stream):
     @property
     def worn_out(self) -> bool:
         return self._trials >= _TRIALS_PER_PROCESS
+
+
+class Spmd(Xla):
+    """All of a trial's chips as one device, over which XLA shards each batch."""
+
+    def _configure(self) -> None:
+        from torch_xla.distributed import spmd
+
+        self._xla.runtime.use_spmd()
+        self._chips: int = self._xla.runtime.global_runtime_device_count()
+        self._mesh = spmd.Mesh(list(range(self._chips)), (self._chips,), ("batch",))
+        self._mark = spmd.mark_sharding
+
+    def shard(self, tensor: Tensor) -> Tensor:
+        self._mark(tensor, self._mesh, ("batch", *[None] * (tensor.dim() - 1)))
+        return tensor
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | {"devices": self._chips}

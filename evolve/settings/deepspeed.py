@@ -1,0 +1,77 @@
+"""How DeepSpeed shards a trial, and what a user's own DeepSpeed config says about the recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from evolve.errors import UsageError, unknown
+from evolve.files.yaml import read_yaml
+from evolve.settings.section import Section
+
+_OPTIMIZERS = {"adam": "adamw", "adamw": "adamw", "sgd": "sgd"}
+_SCHEDULES = {"WarmupLR": "constant", "WarmupDecayLR": "linear", "WarmupCosineLR": "cosine"}
+
+
+def without_auto(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that a config fixes. The recipe or DeepSpeed's defaults decide the others."""
+    return {
+        key: without_auto(value) if isinstance(value, Mapping) else value
+        for key, value in config.items()
+        if value != "auto"
+    }
+
+
+def _read(given: Any) -> Any:
+    # The content is kept and not the path, so that it reaches other machines and later resumes.
+    return read_yaml(Path(given)).content if isinstance(given, str) else given
+
+
+class DeepSpeedSettings(Section):
+    """The `deepspeed` section. What `config` fixes overrides `stage` and `offload`."""
+
+    stage: int = Field(2, ge=1, le=3)
+    offload: bool = False
+    config: Annotated[dict[str, Any] | None, BeforeValidator(_read)] = None
+
+    def recipe(self, ranks: int) -> dict[str, Any]:
+        """The `train.*` settings that `config` fixes."""
+        config = without_auto(self.config or {})
+        optimizer, scheduler = config.get("optimizer", {}), config.get("scheduler", {})
+        params = optimizer.get("params", {})
+        accumulate = config.get("gradient_accumulation_steps")
+        per_pass = config.get("train_micro_batch_size_per_gpu")
+        enabled = [name for name in ("fp16", "bf16") if config.get(name, {}).get("enabled")]
+        for name in ("eps", "nesterov"):
+            if params.get(name) not in (None, False, 1e-8):
+                raise UsageError(
+                    f"deepspeed.config sets the optimizer's {name}, which evolve's recipe lacks. "
+                    'Write "auto" for it.'
+                )
+        if fixed := [name for name, value in scheduler.get("params", {}).items() if value]:
+            raise UsageError(
+                f"deepspeed.config fixes the scheduler's {fixed[0]}, but each trial needs a "
+                'schedule of its own. Write "auto" for it, and set train.lr and train.warmup.'
+            )
+        recipe = {
+            "optimizer": _translated("optimizer", optimizer.get("type", "").lower(), _OPTIMIZERS),
+            "schedule": _translated("scheduler", scheduler.get("type", ""), _SCHEDULES),
+            "lr": params.get("lr"),
+            "weight_decay": params.get("weight_decay"),
+            "momentum": params.get("momentum", params.get("betas", [None])[0]),
+            "grad_clip": config.get("gradient_clipping"),
+            "accumulate": accumulate,
+            "batch_size": config.get("train_batch_size")
+            or (per_pass and per_pass * ranks * (accumulate or 1)),
+            "precision": enabled[0] if enabled else None,
+        }
+        return {f"train.{name}": value for name, value in recipe.items() if value is not None}
+
+
+def _translated(what: str, name: str, known: Mapping[str, str]) -> str | None:
+    if name and name not in known:
+        raise unknown(f"{what} in deepspeed.config:", name, known)
+    return known.get(name)

@@ -1,0 +1,21 @@
+"""How published models are fine-tuned."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from evolve.settings.section import Section
+from evolve.settings.units import as_list
+
+
+class PretrainedSettings(Section):
+    """The `pretrained` section, which the pretrained and text spaces read."""
+
+    resolutions: Annotated[
+        tuple[Annotated[int, Field(ge=8, le=4096)], ...], BeforeValidator(as_list)
+    ] = Field((96, 128, 160, 224), min_length=1)
+    weights: Literal["published", "random"] = "published"
+    inherit: bool = False
+    max_length: int = Field(128, ge=4)

@@ -1,0 +1,80 @@
+"""What a worker sets up once and uses for every job: its stream, its ranks and its data."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+
+import torch
+from torch import nn
+
+from evolve.core import Genome, NeuralSpace
+from evolve.core.job import Placement, Workload
+from evolve.errors import UsageError, missing_extra
+from evolve.settings.training import TrainSettings
+from evolve_trainers import data
+from evolve_trainers.engine import Engine
+from evolve_trainers.images import ImageTask
+from evolve_trainers.parallel.group import Group
+from evolve_trainers.streams import open_stream
+from evolve_trainers.task import Task
+from evolve_trainers.weights import initialise
+
+
+class Bench:
+    """Builds networks and engines for one worker process."""
+
+    def __init__(self, workload: Workload, placement: Placement) -> None:
+        if not isinstance(workload.space, NeuralSpace):
+            raise UsageError("The built-in trainer needs a space derived from NeuralSpace.")
+        self.space, self.settings = workload.space, workload.settings
+        parallel = self.settings.parallel
+        self.stream = open_stream(placement, spmd=parallel == "spmd")
+        self.stream.precision(self.settings.train.precision)  # refuses one that it lacks
+        self.group = Group(placement, joined=parallel in ("ddp", "deepspeed"))
+        self._engine = _engine_class(parallel, placement)
+        self.task = self._load_task(workload.dataset)
+        torch.optim.SGD([torch.zeros(1)])  # its slow first import belongs to no trial's time
+
+    def _load_task(self, pickled: bytes | None) -> Task:
+        dataset = data.load(self.settings, pickled)
+        if dataset.info.fingerprint != self.space.data.fingerprint:
+            raise UsageError(
+                f"The data at {self.settings.dataset} is no longer what the run started on. "
+                "Put the original back, and resume the run."
+            )
+        return ImageTask(dataset, self.stream)
+
+    def recipe(self, genome: Genome) -> TrainSettings:
+        return self.settings.train.with_genes("train", genome)
+
+    def network(self, genome: Genome, seed: int) -> nn.Module:
+        """A network as it starts without a donor: on the host, and so the same on every stream."""
+        torch.default_generator.manual_seed(seed)
+        model: nn.Module | None = self.space.published(genome)
+        if model is None:
+            model = self.space.build(genome)
+            initialise(model, self.settings.weight_init)
+        return model
+
+    def engine(self, model: nn.Module, genome: Genome, fold: int = 0) -> Engine:
+        task = self.task.bound(model, fold)
+        return self._engine(
+            model, task, self.recipe(genome), self.settings, self.stream, self.group
+        )
+
+
+def _engine_class(parallel: str | None, placement: Placement) -> type[Engine]:
+    if parallel == "ddp":
+        from evolve_trainers.parallel.ddp import DdpEngine
+
+        return DdpEngine
+    if parallel == "deepspeed":
+        if importlib.util.find_spec("deepspeed") is None:
+            raise missing_extra("deepspeed", "--parallel deepspeed")
+        os.environ["DS_ACCELERATOR"] = placement.device
+        os.environ.setdefault("LOCAL_RANK", "0")
+        from evolve_trainers.parallel.deepspeed import DeepSpeedEngine
+
+        return DeepSpeedEngine
+    return Engine

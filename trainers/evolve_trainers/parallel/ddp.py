@@ -1,0 +1,25 @@
+"""DistributedDataParallel: each rank has the whole model and a part of each batch."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from evolve_trainers.engine import Engine
+
+
+class DdpEngine(Engine):
+    def _wrap(self) -> nn.Module:
+        self._ddp = DistributedDataParallel(
+            self.model,
+            # Shared norms keep the buffers equal, and a broadcast would cost each step its time.
+            broadcast_buffers=not self.recipe.sync_norm,
+            find_unused_parameters=True,
+        )
+        return self._compiled(self._ddp)
+
+    def _accumulating(self, last: bool) -> AbstractContextManager[Any]:
+        return nullcontext() if last else self._ddp.no_sync()

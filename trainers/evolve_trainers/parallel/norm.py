@@ -1,0 +1,46 @@
+"""Batch normalisation over all ranks' examples, so that more devices change no result."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.nn.functional import all_reduce
+
+_PLAIN = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+
+
+def synchronised(model: nn.Module, device: torch.device) -> nn.Module:
+    """The model with its batch norms shared. Its tensors keep their names."""
+    for name, norm in list(model.named_modules()):
+        if not isinstance(norm, _PLAIN):
+            continue
+        if type(norm) in _PLAIN and device.type == "cuda":
+            model.set_submodule(name, nn.SyncBatchNorm.convert_sync_batchnorm(norm))
+        elif type(norm) in _PLAIN or hasattr(norm, "act"):
+            vars(norm)["forward"] = partial(_forward, norm)
+    return model
+
+
+def _forward(norm: nn.BatchNorm2d, x: Tensor) -> Tensor:
+    """For the CPU, which torch's SyncBatchNorm lacks, and for timm's norms with an activation."""
+    if not norm.training:
+        return type(norm).forward(norm, x)
+    axes, shape = [0, *range(2, x.dim())], [1, -1] + [1] * (x.dim() - 2)
+    wide = x.float()
+    variance, mean = torch.var_mean(wide, axes, correction=0)
+    here = torch.stack([torch.ones_like(mean), mean, variance + mean.double() ** 2])
+    count, total, squares = all_reduce(here * (x.numel() // len(mean)))
+    mean, variance = total / count, squares / count - (total / count) ** 2
+    if norm.running_mean is not None and norm.running_var is not None:
+        with torch.no_grad():
+            norm.running_mean.lerp_(mean.float(), norm.momentum or 0.1)
+            norm.running_var.lerp_((variance * count / (count - 1)).float(), norm.momentum or 0.1)
+            norm.get_buffer("num_batches_tracked").add_(1)
+    y = (wide - mean.float().view(shape)) * (variance + norm.eps).rsqrt().float().view(shape)
+    if norm.affine:
+        y = y * norm.weight.view(shape) + norm.bias.view(shape)
+    for after in ("drop", "act"):
+        y = getattr(norm, after, nn.Identity())(y)
+    return y.to(x.dtype)
