@@ -65,8 +65,9 @@ class Viewpoint:
         return self._inputs(codes, costs, np.tile(self._common_age, (len(codes), 1)))
 
     def _inputs(self, codes: Array, costs: Array, ages: Array) -> Inputs:
-        extras = np.hstack([(costs - self._cheapest) / self._cost_span, ages])
-        return self._features(codes, 2 * extras - 1)  # twice the range, and weight, of a gene
+        # Age gets twice a gene's range, since it is likelier to matter than any one gene.
+        extras = np.hstack([(costs - self._cheapest) / self._cost_span - 0.5, 2 * ages - 1])
+        return self._features(codes, extras)
 
 
 class Model:

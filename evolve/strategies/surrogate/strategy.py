@@ -16,11 +16,11 @@ from evolve.strategies.surrogate.brood import Brood
 from evolve.strategies.surrogate.encoding import Encoding
 from evolve.strategies.surrogate.model import Learner, Model
 
-DESIGN = 10
-CHILDREN = 300
-STRANGERS = 30
-ROUNDS = 2
-REFINED = 120
+_RANDOM_START = 10
+_CHILDREN = 300
+_STRANGERS = 30
+_ROUNDS = 2
+_REFINED = 120
 
 
 class Surrogate(Strategy):
@@ -39,9 +39,7 @@ class Surrogate(Strategy):
         self._threads = ThreadpoolController()
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
-        if len(history) < DESIGN:
-            return self._design(history, rng)
-        if len(history.complete) < 2 or not self.problem.genes:
+        if len(history) < _RANDOM_START or len(history.complete) < 2 or not self.problem.genes:
             return self.explore(history, rng)
         # The cores belong to the workers, and sums split over threads would round differently.
         with self._threads.limit(limits=1, user_api="blas"):
@@ -59,23 +57,6 @@ class Surrogate(Strategy):
             model = self._learner.model(history)
         return [model.evidence.trials[row].id for row in self._population(model)]
 
-    def _design(self, history: History, rng: np.random.Generator) -> Proposal | None:
-        """A random genome whose cost is as far as can be from that of every trial so far."""
-        first = self.explore(history, rng)
-        if first is None or not history.trials:
-            return first
-        known = self.problem.cost(first.genome)
-        name = next((o.name for o in self.problem.objectives if o.name in known), None)
-        if name is None:
-            return first
-        drawn = (self.problem.sample(rng) for _ in range(CHILDREN))
-        genomes = [first.genome, *(g for g in drawn if self.sampler.is_new(g, history.keys))]
-        tried = [trial.genome for trial in history.trials.values()]
-        costs = np.array([self.problem.cost(genome)[name] for genome in (*tried, *genomes)])
-        costs = np.log(costs) if costs.min() > 0 else costs
-        gaps = np.abs(costs[len(tried) :, None] - costs[: len(tried)]).min(axis=1)
-        return Proposal(genomes[gaps.argmax()])
-
     def _population(self, model: Model) -> list[int]:
         """The rows of the best trials. Youth counts as an objective for a quarter of the places."""
         size = self._evolution.population
@@ -92,8 +73,8 @@ class Surrogate(Strategy):
         ranks = pareto_ranks(model.merits)
         pool = np.union1d(self._population(model), np.flatnonzero(ranks == 0))
         odds = 1 / (1 + ranks[pool])
-        first, second = rng.choice(pool, (2, CHILDREN), p=odds / odds.sum())
-        second = np.where(rng.random(CHILDREN) < self._evolution.crossover, second, first)
+        first, second = rng.choice(pool, (2, _CHILDREN), p=odds / odds.sum())
+        second = np.where(rng.random(_CHILDREN) < self._evolution.crossover, second, first)
         crossed = breeder.cross(evidence.codes[first], evidence.codes[second], rng)
         children = breeder.mutate(crossed, self._evolution.mutations, rng)
         ids = [trial.id for trial in evidence.trials]
@@ -101,14 +82,14 @@ class Surrogate(Strategy):
             (ids[a],) if a == b else (ids[a], ids[b])
             for a, b in zip(first.tolist(), second.tolist(), strict=True)
         ]
-        strangers = self._encoding.encode([self.problem.sample(rng) for _ in range(STRANGERS)])
+        strangers = self._encoding.encode([self.problem.sample(rng) for _ in range(_STRANGERS)])
 
         brood = Brood(self._encoding, model)
-        brood.add(np.vstack([children, strangers]), [*parents, *[()] * STRANGERS], rng)
+        brood.add(np.vstack([children, strangers]), [*parents, *[()] * _STRANGERS], rng)
         if not brood:
             return brood
-        for _ in range(ROUNDS):
-            codes, parents = brood.favourites(12, REFINED)
+        for _ in range(_ROUNDS):
+            codes, parents = brood.favourites(12, _REFINED)
             brood.add(breeder.mutate(codes, 1.3, rng), parents, rng)
         if not self._encoding.sizes.all():
             for among in (12, 6, 3, 1):
