@@ -14,6 +14,7 @@ from evolve.errors import UsageError, unknown
 SPACES = {
     "micro": "evolve_spaces.micro:MicroSpace",
     "macro": "evolve_spaces.macro:MacroSpace",
+    "sweep": "evolve.sweeps.space:SweepSpace",
     "table": "evolve_spaces.table:TableSpace",
 }
 STRATEGIES = {
@@ -22,6 +23,7 @@ STRATEGIES = {
     "aging": "evolve.strategies.aging:Aging",
     "random": "evolve.strategies.random:Random",
     "grid": "evolve.strategies.grid:Grid",
+    "pbt": "evolve.strategies.pbt:Pbt",
     "optuna:tpe": "evolve.strategies.optuna:Tpe",
     "optuna:gp": "evolve.strategies.optuna:Gp",
     "optuna:nsga2": "evolve.strategies.optuna:Nsga2",
@@ -33,6 +35,8 @@ EXECUTORS = {
 }
 DATA = "evolve_trainers.data:describe"
 """Reads and checks the data set that the settings name, and returns its DataInfo."""
+ADOPT = "evolve_trainers.data:adopt"
+"""Reads a data set given from Python, and returns a name for it and `Workload.dataset`."""
 
 
 def load_reference(reference: str) -> Any:

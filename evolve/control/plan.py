@@ -14,8 +14,10 @@ from evolve.core.space import NeuralSpace
 from evolve.errors import UsageError, unknown
 from evolve.executors import Executor, Hardware
 from evolve.plugins import (
+    ADOPT,
     EXECUTORS,
     STRATEGIES,
+    load_reference,
     reference_to,
     resolve,
 )
@@ -26,6 +28,8 @@ from evolve.settings.presets import PRESETS
 from evolve.strategies import Strategy
 from evolve.strategies.halving import Halving
 from evolve.strategies.stopping import Stopper
+from evolve.sweeps.hyperband import Hyperband
+from evolve.sweeps.methods import as_method
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ def make_plan(given: Given, stored: Settings | None = None) -> Plan:
     # From Python, these may be objects. The settings name them, and the plan holds them.
     objects = {
         name: value
-        for name in ("space", "trainer", "strategy")
+        for name in ("space", "trainer", "strategy", "dataset")
         if not isinstance(value := given.values.get(name), str | None)
     }
     named = {name: reference_to(value) for name, value in objects.items()}
@@ -66,8 +70,12 @@ def make_plan(given: Given, stored: Settings | None = None) -> Plan:
     if not stored:
         base = _defaults(given, draft, hardware, issubclass(kind, NeuralSpace))
     settings = given.settings(base).model_copy(update={"stream": hardware.stream})
+    pickled = None
+    if "dataset" in objects:
+        name, pickled = load_reference(ADOPT)(objects["dataset"], settings.data)
+        settings = settings.model_copy(update={"dataset": name})
 
-    space = make_space(settings, given=kind)
+    space = make_space(settings, given=kind, pickled=pickled)
     trainer = objects.get("trainer") or settings.trainer or kind.trainer
     if trainer is None:
         raise UsageError(
@@ -79,8 +87,12 @@ def make_plan(given: Given, stored: Settings | None = None) -> Plan:
     strategy = _strategy(objects.get("strategy") or settings.strategy, problem)
     _check_limits(strategy)
     stopping = settings.early_stopping
-    stopper = Halving(problem, stopping) if stopping.enabled else None
-    workload = Workload(settings, space, space.data if isinstance(space, NeuralSpace) else None)
+    stopper: Stopper | None = Halving(problem, stopping) if stopping.enabled else None
+    if (sweep := settings.sweep).parameters is not None:
+        strategy = as_method(strategy)
+        stopper = Hyperband(sweep.bands, sweep.eta) if sweep.bands else stopper
+    data = space.data if isinstance(space, NeuralSpace) else None
+    workload = Workload(settings, space, data, pickled)
     return Plan(workload, problem, strategy, stopper, trainer, executor, hardware)
 
 

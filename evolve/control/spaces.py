@@ -19,9 +19,14 @@ def space_class(name: str, given: Any = None) -> type[Space]:
     return kind
 
 
-def make_space(settings: Settings, data: DataInfo | None = None, given: Any = None) -> Space:
+def make_space(
+    settings: Settings,
+    data: DataInfo | None = None,
+    given: Any = None,
+    pickled: bytes | None = None,
+) -> Space:
     """The space. A neural one reads and checks the data set, unless `data` describes it."""
     kind = space_class(settings.space, given)
     if issubclass(kind, NeuralSpace):
-        return kind(settings, data or load_reference(DATA)(settings))
+        return kind(settings, data or load_reference(DATA)(settings, pickled))
     return kind(settings)

@@ -4,5 +4,6 @@ from evolve_trainers.data.dataset import Dataset, describe, load, load_test
 from evolve_trainers.data.folds import Fold
 from evolve_trainers.data.images import Images
 from evolve_trainers.data.inputs import read_inputs
+from evolve_trainers.data.objects import adopt
 
-__all__ = ["Dataset", "Fold", "Images", "describe", "load", "load_test", "read_inputs"]
+__all__ = ["Dataset", "Fold", "Images", "adopt", "describe", "load", "load_test", "read_inputs"]

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evolve.errors import UsageError, unknown
+from evolve.settings.data import DataSettings
 from evolve_trainers.data.labels import number_texts
 
 IMAGE = (
-    *("image", "img", "file_name", "file", "file_path", "path", "image_path", "img_path"),
-    *("image_file", "image_name", "img_name", "fname", "image_id", "img_id", "id", "pixel_values"),
+    *("image", "img", "pixel_values"),
+    *("file_name", "file", "file_path", "path", "image_path", "img_path"),
+    *("image_file", "image_name", "img_name", "fname", "image_id", "img_id", "id"),
 )
 LABEL = ("label", "fine_label", "labels")
 OTHER_LABEL = ("class", "class_name", "class_id", "category", "target", "y")
@@ -45,6 +47,16 @@ def label_column(header: Sequence[str], image: str, chosen: str | None) -> str |
     spare = spare_columns(header, image)
     candidates = matching(spare, LABEL)[:1] or matching(spare, OTHER_LABEL) or spare
     return candidates[0] if len(candidates) == 1 else None
+
+
+def image_and_label(header: Sequence[str], options: DataSettings, where: str) -> tuple[str, str]:
+    """The two columns of a table whose images are inside it."""
+    chosen = options.image_column
+    if not (images := matching(header, [chosen] if chosen else IMAGE)):
+        raise no_column("image", header, chosen, where)
+    if not (label := label_column(header, images[0], options.label_column)):
+        raise no_column("label", header, options.label_column, where)
+    return images[0], label
 
 
 def no_column(kind: str, header: Sequence[str], chosen: str | None, where: str) -> UsageError:

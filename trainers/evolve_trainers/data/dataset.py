@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from evolve_trainers.data.arrays import central, measure, rescale, with_channels
 from evolve_trainers.data.decoding import LazyPixels, shared
 from evolve_trainers.data.folds import Fold, limited, make_folds, shuffled
 from evolve_trainers.data.images import Images, Rows, Source
-from evolve_trainers.data.pictures import Form
+from evolve_trainers.data.pictures import Form, StoredPictures
 from evolve_trainers.data.sources import read_source
 from evolve_trainers.data.survey import Survey, name_unreadable, survey, unreadable
 
@@ -114,7 +114,7 @@ def _examine(source: Source, rows: Rows, options: DataSettings) -> tuple[Rows, S
             some = images[start : start + 256]
             digest.update(rescale(some, levels.scale, levels.values).data)
         return rows, Survey(digest.hexdigest(), height, width, channels, levels, [])
-    found = source.survey or survey(images, rows)
+    found = source.survey or survey(cast(StoredPictures, images), rows)
     if found.faults:
         faults = {images.name(rows[place]): reason for place, reason in found.faults}
         if not options.skip_unreadable or len(found.faults) == len(rows):

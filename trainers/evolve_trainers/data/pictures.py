@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from evolve.core.data import Values
-from evolve_trainers.data.arrays import central, rescale, with_channels
+from evolve_trainers.data.arrays import central, channels_last, rescale, with_channels
 
 Content = bytes | NDArray[Any]
 """An image file's bytes, or pixels with their channels last."""
@@ -44,13 +45,17 @@ class Pictures(Protocol):
     def read(self, row: int) -> Content:
         """A picture as it is stored."""
 
+
+class StoredPictures(Pictures, Protocol):
+    """Pictures in files."""
+
     def stamp(self, rows: Iterable[int]) -> str:
         """Changes whenever one of these pictures does, and is cheaper than reading them."""
 
 
 @dataclass(frozen=True)
 class Files:
-    """Implements `Pictures`."""
+    """Implements `StoredPictures`."""
 
     paths: Sequence[str]
     thread_safe: ClassVar[bool] = True
@@ -75,6 +80,25 @@ def stamp_files(paths: Iterable[str]) -> str:
             status = os.stat(path)
             digest.update(b"%d %d %d" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     return digest.hexdigest()
+
+
+def as_content(image: Any, folder: Path) -> Content:
+    """From a tensor, an array, a Pillow image, a file's bytes or path, or Hugging Face's cell."""
+    if isinstance(image, Mapping):
+        image = image.get("bytes") or image.get("path")
+    if image is None:
+        raise ValueError("it is empty")
+    if isinstance(image, str | os.PathLike):
+        return (folder / image).read_bytes()
+    if isinstance(image, bytes):
+        return image
+    if isinstance(image, Image.Image):
+        return pixels_of(image)
+    if hasattr(image, "detach"):
+        image = image.detach().cpu()
+        image = (image.float() if image.is_floating_point() else image).numpy()
+    pixels: NDArray[Any] = channels_last(np.asarray(image)[None], "As a stack of one, it")[0]
+    return pixels
 
 
 def decode(content: Content, least_side: int) -> tuple[NDArray[Any], tuple[int, int]]:

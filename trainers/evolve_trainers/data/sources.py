@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from evolve.errors import UsageError, unknown
 from evolve.settings.data import DataSettings
-from evolve_trainers.data import catalogue
+from evolve_trainers.data import catalogue, objects, shards
 from evolve_trainers.data.cifar import find_cifar, read_cifar
 from evolve_trainers.data.folders import read_folders
 from evolve_trainers.data.idx import find_idx, read_idx
@@ -20,13 +21,21 @@ def read_source(
     dataset: str, options: DataSettings, test: bool = False, pickled: bytes | None = None
 ) -> Source | None:
     """Read a data set by name or from a path. None stands for a missing test split."""
+    if dataset.startswith(objects.PREFIX):
+        return None if test else objects.read_object(dataset, pickled)
+    if dataset.startswith(shards.HUB):
+        return shards.read_hub(dataset, options, test)
     name = catalogue.catalogue_name(dataset)
     if name == "digits":
         return None if test else catalogue.digits()
     path = catalogue.fetch(name, options.mirror, test) if name else Path(dataset)
     if not path.exists():
         if path.name != dataset or path.suffix:
-            raise UsageError(f"There is no data at {path}. Check the path given as --dataset.")
+            hub = f" For the Hugging Face Hub, write {shards.HUB}datasets/{dataset}"
+            raise UsageError(
+                f"There is no data at {path}. Check the path given as --dataset."
+                + hub * bool(re.fullmatch(r"\w[\w-]*/[\w-]+", dataset))
+            )
         raise unknown("data set", dataset, catalogue.NAMES, ", or a path")
     path = path.absolute()
     if path.is_file() and path.suffix.lower() == ".npz":
@@ -37,11 +46,12 @@ def read_source(
         return read_idx(name or path.name, path, test)
     if batches := find_cifar(path):
         return read_cifar(batches, test)
-    if path.is_dir():
-        if sheet := find_sheet(unwrapped(path), options):
-            return read_sheets(sheet, path.name, options, test)
-        if holds_images(path):
-            return read_folders(path, test)
+    if path.is_dir() and (sheet := find_sheet(unwrapped(path), options)):
+        return read_sheets(sheet, path.name, options, test)
+    if files := shards.find_shards(path):
+        return shards.read_local(path, files, options, test)
+    if path.is_dir() and holds_images(path):
+        return read_folders(path, test)
     raise UsageError(
         f"Cannot tell what data {path} holds. Give a folder of class folders, a CSV of file names "
         "and labels, a .npz, Parquet or Arrow files, or the standard files of CIFAR or MNIST. "

@@ -17,7 +17,7 @@ from evolve_trainers.data.arrays import Levels, measure, merge
 from evolve_trainers.data.batches import in_batches
 from evolve_trainers.data.cache import cached, make_once
 from evolve_trainers.data.images import Rows
-from evolve_trainers.data.pictures import Content, Pictures, decode, explain
+from evolve_trainers.data.pictures import Content, StoredPictures, decode, explain
 
 _GLANCE_SIDE = 64
 _NAMED = 20
@@ -75,7 +75,7 @@ def glance(content: Content) -> Glance:
     return Glance(hashlib.sha256(stored).digest(), size, channels, measure(pixels, "it"))
 
 
-def survey(pictures: Pictures, rows: Rows) -> Survey:
+def survey(pictures: StoredPictures, rows: Rows) -> Survey:
     """Look at these pictures, unless this machine has since they last changed."""
 
     def look(row: int) -> Glance | str:
@@ -89,8 +89,14 @@ def survey(pictures: Pictures, rows: Rows) -> Survey:
         found = Survey.of([one for batch in batches for one in batch])
         path.write_text(json.dumps(asdict(found)))
 
-    path = make_once(cached(pictures.stamp(rows), ".json"), write)
-    return Survey.from_json(json.loads(path.read_bytes()))
+    key: object = pictures.stamp(rows)
+    while True:
+        found = Survey.from_json(json.loads(make_once(cached(key, ".json"), write).read_bytes()))
+        # A fault may have been the disk's, or that of an older decoder.
+        mended = [place for place, _ in found.faults if isinstance(look(rows[place]), Glance)]
+        if not mended:
+            return found
+        key = key, mended
 
 
 def name_unreadable(faults: Mapping[str, str]) -> str:

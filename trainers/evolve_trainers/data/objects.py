@@ -1,0 +1,220 @@
+"""Data sets given from Python: any torch `Dataset`, or whatever else yields images and labels.
+
+The settings can hold only a name, so a data set is named by a hash of its content. The machine's
+cache keeps what was read under that name, and a machine that lacks it gets the object, pickled.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import pickle
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import cloudpickle
+import numpy as np
+
+from evolve.errors import UsageError
+from evolve.settings.data import DataSettings
+from evolve_trainers.data import columns
+from evolve_trainers.data.batches import in_batches
+from evolve_trainers.data.cache import cached, make_once
+from evolve_trainers.data.images import Rows, Source
+from evolve_trainers.data.labels import as_labels
+from evolve_trainers.data.pictures import Content, as_content, explain
+from evolve_trainers.data.survey import Glance, Survey, glance, unreadable
+from evolve_trainers.data.tree import split_called
+
+PREFIX = "python:"
+_log = logging.getLogger("evolve")
+_PROBED_ROWS = 8
+
+
+@dataclass(frozen=True)
+class _Bundle:
+    """What is pickled: a training data set, perhaps one for validation, and how to read them."""
+
+    title: str
+    parts: tuple[Any, ...]
+    names: list[Any] | None
+    options: DataSettings
+
+    def item(self, row: int, seed: int = 0) -> tuple[Content, Any]:
+        first = len(self.parts[0])
+        with _seeded(int(row) + seed):
+            item = self.parts[0][int(row)] if row < first else self.parts[1][int(row) - first]
+        if isinstance(item, Mapping):
+            keys = columns.image_and_label(list(item), self.options, "the item")
+            image, label = (item[key] for key in keys)
+        elif isinstance(item, tuple | list) and len(item) > 1:
+            image, label = item[:2]
+        else:
+            raise UsageError(f"it is a {type(item).__name__}, and not an (image, label) pair")
+        return as_content(image, Path()), label.tolist() if hasattr(label, "tolist") else label
+
+
+@dataclass(frozen=True)
+class Items:
+    """Implements `Pictures`."""
+
+    title: str
+    pickled: bytes | None
+    thread_safe: ClassVar[bool] = False
+
+    @cached_property
+    def bundle(self) -> _Bundle:
+        if self.pickled is None:
+            raise UsageError(
+                f"This run's data, a {self.title}, was given from Python and is not in this "
+                "machine's cache. Give it again: evolve.search(dataset=..., out=..., resume=True)."
+            )
+        bundle: _Bundle = pickle.loads(self.pickled)
+        return bundle
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"title": self.title, "pickled": self.pickled}
+
+    def name(self, row: int) -> str:
+        return f"item {row} of the {self.title}"
+
+    def read(self, row: int) -> Content:
+        return self.bundle.item(row)[0]
+
+
+def adopt(dataset: Any, options: DataSettings) -> tuple[str, bytes]:
+    """Read and check a data set. Returns its name for the settings, and `Workload.dataset`."""
+    parts = _parts(dataset)
+    title, names = type(parts[0]).__name__, _class_names(parts[0], options)
+    bundle = _Bundle(title, tuple(map(_indexable, parts)), names, options)
+    if not all(map(len, bundle.parts)):
+        raise UsageError(f"The {title} given as dataset is empty. Give one with images.")
+    _warn_if_random(bundle)
+    try:
+        pickled = cloudpickle.dumps(bundle)
+    except Exception:  # it holds an open file or the like, so its items travel in its place
+        bundle = replace(bundle, parts=tuple(map(_listed, bundle.parts)))
+        pickled = cloudpickle.dumps(bundle)
+    facts = _facts(bundle, Items(title, pickled))
+    name = f"{PREFIX}{title}:{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
+    make_once(cached(name, ".json"), lambda path: path.write_text(facts))
+    return name, pickled
+
+
+def read_object(name: str, pickled: bytes | None) -> Source:
+    """The data set that `adopt` gave this name."""
+    items = Items(name.split(":")[1], pickled)
+    path = make_once(cached(name, ".json"), lambda to: to.write_text(_facts(items.bundle, items)))
+    facts = json.loads(path.read_bytes())
+    labels = np.array(facts["labels"], np.int64)
+    valid = np.arange(len(labels)) >= facts["train"]
+    return Source(
+        *(items.title, items, labels, tuple(facts["classes"]), valid if valid.any() else None),
+        survey=Survey.from_json(facts["survey"]),
+    )
+
+
+def _facts(bundle: _Bundle, items: Items) -> str:
+    """As JSON, all but the pixels, from one pass over the items."""
+    labels, faults = [], {}
+
+    def look(rows: Rows) -> list[Glance]:
+        glances = []
+        for row in rows:
+            try:
+                content, label = bundle.item(row)
+                glances.append(glance(content))
+                labels.append(label)
+            except Exception as error:  # the user's own code
+                faults[items.name(row)] = explain(error)
+        return glances
+
+    rows = np.arange(sum(map(len, bundle.parts)))
+    glances = [one for batch in in_batches(look, items, rows, "Checking") for one in batch]
+    if faults:
+        raise unreadable(faults)
+    (numbers,), classes = as_labels([labels], bundle.names, f"the {bundle.title}")
+    facts = {"labels": numbers.tolist(), "classes": classes, "train": len(bundle.parts[0])}
+    return json.dumps(facts | {"survey": asdict(Survey.of(glances))})
+
+
+def _parts(dataset: Any) -> list[Any]:
+    """The training data, and then the validation data if a mapping of splits has any."""
+    if isinstance(dataset, Mapping):
+        splits = {split_called(str(name)): part for name, part in dataset.items()}
+        if "train" not in splits:
+            raise UsageError(
+                f"The dataset has the splits {', '.join(map(str, dataset))}. Call one train."
+            )
+        parts = [splits[split] for split in ("train", "valid") if split in splits]
+    else:
+        parts = [dataset]
+    for part in parts:
+        is_loader = hasattr(part, "batch_sampler")
+        if is_loader or not (hasattr(part, "__getitem__") or hasattr(part, "__iter__")):
+            raise UsageError(
+                f"dataset cannot be a {type(part).__name__}. Give a name, a path, or a torch "
+                "Dataset of (image, label) pairs"
+                + ", such as the loader's .dataset" * is_loader
+                + "."
+            )
+    return parts
+
+
+def _indexable(part: Any) -> Any:
+    from torch.utils.data import IterableDataset
+
+    has_rows = hasattr(part, "__len__") and hasattr(part, "__getitem__")
+    if has_rows and not isinstance(part, IterableDataset):
+        return part
+    with _seeded(0):
+        return list(iter(part))
+
+
+def _listed(part: Any) -> list[Any]:
+    with _seeded(0):
+        return [part[row] for row in range(len(part))]
+
+
+def _class_names(dataset: Any, options: DataSettings) -> list[Any] | None:
+    """As torchvision and Hugging Face keep them, perhaps inside a `Subset`."""
+    if isinstance(features := getattr(dataset, "features", None), Mapping):
+        label = columns.image_and_label(list(features), options, "the dataset")[1]
+        return getattr(features[label], "names", None)
+    if isinstance(names := getattr(dataset, "classes", None), list | tuple):
+        return list(names)
+    return _class_names(dataset.dataset, options) if hasattr(dataset, "indices") else None
+
+
+def _warn_if_random(bundle: _Bundle) -> None:
+    rows = range(min(len(bundle.parts[0]), _PROBED_ROWS))
+    with suppress(Exception):  # the full pass names such items
+        if any(not np.array_equal(bundle.item(r)[0], bundle.item(r, seed=1)[0]) for r in rows):
+            _log.warning(
+                "The %s transforms its images at random. Each is read once, so that one draw is "
+                "used for training and validation. Leave augmentation to the train settings.",
+                bundle.title,
+            )
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Random transforms give the same on every machine, and the caller's generators are kept."""
+    from torch import default_generator
+
+    states = random.getstate(), np.random.get_state(), default_generator.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        default_generator.set_state(states[2])
