@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from numpy.random import Generator
 
     from evolve.settings import Settings
+
+_log = logging.getLogger("evolve")
 
 COSTS = ("flops", "params")
 """The metrics that count as known before a trial."""
@@ -119,7 +122,11 @@ def _gene_values(table: Table, name: str) -> Sequence[Any]:
         )
     if cells[-1].lower().rstrip(":") in _TOTALS and cells.count(cells[-1]) == 1:
         raise table.fault(len(cells) - 1, f"{cells[-1]!r} marks a row of totals. Delete the row.")
-    if not all(is_number(cell) and "inf" not in cell.lower() for cell in set(cells)):
+    words = [cell for cell in dict.fromkeys(cells) if not is_number(cell) or "inf" in cell.lower()]
+    if words:
+        if len(set(cells)) > 2 * len(words):  # `auto` among numbers is fine, and a typo is not
+            message = f"{words[0]!r} is no number, so the values of {name!r} have no order."
+            _log.warning("%s", table.fault(cells.index(words[0]), message))
         return cells
     numbers = read_numbers(table, name)
     return list(map(int, numbers)) if all(map(float.is_integer, set(numbers))) else numbers

@@ -42,6 +42,14 @@ def test_columns_become_genes_metrics_and_costs(load):
     assert space.row(BEST) == {"test_acc": 90, "valid_acc": 91.5, "flops": 800, "params": 80}
 
 
+def test_a_word_among_a_genes_numbers_is_pointed_out(load, caplog):
+    space = load("x_lr,x_op,loss\n0.1,conv,1\n0.2,pool,2\nO.3,3,3\n")
+
+    assert not space.genes[0].ordered
+    assert len(caplog.messages) == 1
+    assert "line 4: 'O.3' is no number, so the values of 'x_lr' have no order" in caplog.text
+
+
 def test_an_empty_cell_is_an_absent_metric(load):
     assert "valid_acc" not in load().row({"x_op": "conv", "x_width": 8, "x_lr": 0.01})
 
