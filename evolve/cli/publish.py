@@ -1,0 +1,21 @@
+"""`evolve publish`."""
+
+from __future__ import annotations
+
+from evolve.cli import flags
+from evolve.cli.output import say
+from evolve.errors import UsageError
+
+
+def publish(run: flags.RunArgument, wandb: flags.Wandb = None) -> None:
+    """Send a run to W&B, or the part of it that W&B lacks."""
+    from evolve.record.run import Run
+    from evolve.reporting.wandb import publish as send
+
+    opened = Run(run)
+    project = opened.settings.wandb if wandb is None else wandb
+    if project is None:
+        raise UsageError("This run has no W&B project of its own. Add --wandb [ENTITY/]PROJECT.")
+    finished = sum(trial.state != "running" for trial in opened.trials)
+    send(opened, project, say)
+    say(f"Published {finished} trials and the leaderboard to {project}, in the group {opened.id}.")

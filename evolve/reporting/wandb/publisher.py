@@ -1,0 +1,179 @@
+"""A search as W&B runs: one for each finished trial, and a summary."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+import wandb
+
+from evolve.core.trial import Trial
+from evolve.errors import RunError
+from evolve.record.run import Run
+from evolve.reporting.wandb.project import Project
+from evolve.reporting.wandb.sent import Sent
+from evolve.reporting.wandb.summary import Summary
+
+_AT_ONCE = 8
+_FACTS = (
+    *("id", "state", "key", "generation", "parents", "donor", "inherited", "epochs"),
+    *("lineage_epochs", "seconds", "error"),
+)
+_SHOWN = {
+    *("preset", "space", "objectives", "max_flops", "max_params", "strategy", "trials", "time"),
+    *("seed", "weight_init", "network", "train", "evolution", "early_stopping", "stream"),
+}
+"""The settings that W&B gets. Others hold addresses and commands, and so may hold credentials."""
+_WANDB_OWNS = ("", "_step", "_runtime", "_timestamp", "_wandb")
+_SETTINGS: dict[str, Any] = {
+    # This process is not the one that trained, and its surroundings are nobody's business.
+    "console": "off",
+    "disable_code": True,
+    "disable_git": True,
+    "sagemaker_disable": True,
+    "x_disable_machine_info": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+    "silent": True,
+    "symlink": False,
+    "init_timeout": 60,
+}
+
+
+class Publisher:
+    """Any method may block or raise as W&B does, and may then be called again."""
+
+    def __init__(self, run: Run, project: Project, tell: Callable[..., None]) -> None:
+        """`run` is read anew at each call. `tell(say=text)` reaches the user; `tell()` is life."""
+        self._run = run
+        self._project = project
+        self._tell = tell
+        settings = wandb.setup().settings
+        self._mode = settings.mode
+        self.online = self._mode not in ("offline", "dryrun", "disabled")
+        self._root = Path(os.environ.get("WANDB_DIR") or run.folder).expanduser().absolute()
+        entity = project.entity or settings.entity
+        place = repr((self._mode, settings.base_url, entity, project.name)).encode()
+        name = f"evolve-{run.id}-{hashlib.sha256(place).hexdigest()[:8]}"
+        self._path = self._root / "wandb" / f"{name}.json"
+        self._lock = filelock.FileLock(self._path.with_suffix(".lock"), blocking=False)
+        self._sent = Sent()
+        self._summary: Summary | None = None
+
+    def send_some_trials(self) -> int:
+        """Send a few of the finished trials that W&B lacks, and return how many it still does."""
+        self._claim()
+        sent = set(self._sent.trials)
+        # With the key, since a search resumed from a mirror may give a number to another genome.
+        unsent = [
+            (name, trial)
+            for trial in self._run.trials
+            if trial.state != "running" and (name := f"{trial.id}-{trial.key[:8]}") not in sent
+        ]
+        batch = unsent[:_AT_ONCE]
+        # Finishing is the slow part: it waits for the upload.
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            finishing = [
+                pool.submit(self._log_trial(name, trial).finish, int(trial.state == "failed"))
+                for name, trial in batch
+            ]
+        for future in finishing:
+            future.result()
+        if batch:
+            self._note(trials=(*self._sent.trials, *(name for name, _ in batch)))
+        return len(unsent) - len(batch)
+
+    def update_summary(self) -> None:
+        """Extend the summary's curves, and renew its table if that is due."""
+        summary = self._open_summary()
+        summary.log_curves(settled=False)
+        summary.log_table(when_due=True)
+
+    def finish_summary(self, settled: bool) -> None:
+        """`settled` says that no more trials are expected, so the few there are fix the scale."""
+        summary = self._open_summary()
+        summary.log_curves(settled)
+        summary.log_table(when_due=False)
+        summary.target.finish()
+        self._summary = None
+        self._note(points=summary.points, step=summary.step, scale_trials=summary.scale_trials)
+
+    def _claim(self) -> None:
+        if self._lock.is_locked:
+            return
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise RunError("another process is sending this run to that project.") from None
+        except OSError as error:
+            raise RunError(
+                f"it cannot write to {self._root}: {error.strerror}. Set WANDB_DIR."
+            ) from None
+        self._sent = Sent.load(self._path)
+
+    def _note(self, **changes: Any) -> None:
+        self._sent = replace(self._sent, **changes)
+        self._sent.save(self._path)
+
+    def _open_summary(self) -> Summary:
+        self._claim()
+        if self._summary is None:
+            config = self._run.settings.model_dump(mode="json", include=_SHOWN)
+            # Under one key, so that settings do not mingle with the genes of the trials' runs.
+            target = self._start("summary", "summary", "summary", {"search": config})
+            self._summary = Summary(self._run, target, self._sent)
+            if self.online:
+                self._tell(say=f"The leaderboard in W&B: {target.url}")
+            elif self._mode != "disabled":
+                self._tell(say=f"W&B is offline, and writes to {self._path.parent}")
+        return self._summary
+
+    def _start(self, id: str, name: str, kind: str, config: Mapping[str, Any]) -> wandb.Run:
+        return wandb.init(
+            entity=self._project.entity,
+            project=self._project.name,
+            id=f"{self._run.id}-{id}",
+            name=name,
+            group=self._run.id,
+            job_type=kind,
+            config=dict(config),
+            allow_val_change=True,
+            dir=self._root,
+            mode=self._mode,
+            resume="allow" if self.online else None,
+            reinit="create_new",
+            settings=wandb.Settings(**_SETTINGS),
+        )
+
+    def _log_trial(self, name: str, trial: Trial) -> wandb.Run:
+        target = self._start(name, f"trial-{trial.id}", "trial", trial.genome)
+        try:
+            target.tags = (*(target.tags or ()), trial.state)
+            for step in range(target.step, max(map(len, trial.curves.values()), default=0)):
+                point = {n: curve[step] for n, curve in trial.curves.items() if step < len(curve)}
+                target.log(_loggable(point), step=step, commit=True)
+                if step % 1000 == 0:
+                    self._tell()
+            facts = {f"trial/{fact}": getattr(trial, fact) for fact in _FACTS}
+            target.summary.update(facts | _loggable(trial.metrics))
+            self._tell()
+        except Exception:
+            target.finish(1)  # or its id could not be used for another try
+            raise
+        return target
+
+
+def _loggable(metrics: Mapping[str, float | None]) -> dict[str, Any]:
+    return {
+        f"metrics/{name}" if name in _WANDB_OWNS else name: math.nan if value is None else value
+        for name, value in metrics.items()
+    }

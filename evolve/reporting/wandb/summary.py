@@ -1,0 +1,99 @@
+"""The W&B run that stands for the whole search: its leaderboard, front and hypervolume."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import wandb
+
+from evolve.record.run import Run
+from evolve.reporting.hypervolume import Scale, hypervolume_curve
+from evolve.reporting.wandb.columns import leaderboard_columns
+from evolve.reporting.wandb.sent import Sent
+
+_SCALE_TRIALS = 10
+_TABLE_SECONDS = 20.0
+_TABLE_SECONDS_PER_ROW = 0.05
+"""Each version of the table is uploaded and kept whole, so a long one is renewed less often."""
+
+
+class Summary:
+    """Goes on from where `sent` says, or from where W&B does if it remembers the run."""
+
+    def __init__(self, run: Run, target: wandb.Run, sent: Sent) -> None:
+        self._run = run
+        self.target = target
+        self.points, self.scale_trials = sent.points, sent.scale_trials
+        if target.resumed:
+            self.points = target.summary.get("trials", 0)
+            self.scale_trials = target.summary.get("hypervolume_scale_trials", 0)
+        self.step = max(sent.step, target.step)
+        self._shown: list[dict[str, Any]] = []
+        self._due = 0.0
+        target.define_metric("trials", hidden=True)
+        target.define_metric("seconds", hidden=True)
+        target.define_metric("hypervolume", step_metric="seconds")
+        target.define_metric("best/*", step_metric="trials")
+
+    def log_curves(self, settled: bool) -> None:
+        """Log a point for each newly finished trial.
+
+        What is logged cannot be rescaled, so points wait until enough trials have fixed a scale.
+        """
+        run = self._run
+        finished = sorted((t for t in run.trials if t.state != "running"), key=lambda t: t.order)
+        complete = [trial for trial in finished if trial.state == "complete"]
+        if not self.scale_trials and complete and (settled or len(complete) >= _SCALE_TRIALS):
+            self.scale_trials = min(len(complete), _SCALE_TRIALS)
+            self.target.summary["hypervolume_scale_trials"] = self.scale_trials
+        if not (self.scale_trials and complete) or len(finished) <= self.points:
+            return
+        curve = hypervolume_curve(finished, Scale.of(complete[: self.scale_trials], run.objectives))
+        best: dict[str, float] = {}
+        for trial, step in zip(finished, curve, strict=True):
+            for objective in run.objectives if trial.state == "complete" else ():
+                name, value = f"best/{objective.name}", trial.metrics[objective.name]
+                best[name] = min(value, best.get(name, value), key=objective.loss)
+            if step.trials > self.points:
+                self._log(asdict(step) | best)
+                self.points = step.trials
+
+    def log_table(self, when_due: bool) -> None:
+        """Log the leaderboard and the front, if they have changed."""
+        if when_due and time.monotonic() < self._due:
+            return
+        rows = self._run.leaderboard(all=True)
+        if rows != self._shown:
+            self._log({"leaderboard": _table(leaderboard_columns(rows)), **self._front_plots()})
+            self._shown = rows
+            self._due = time.monotonic() + max(_TABLE_SECONDS, len(rows) * _TABLE_SECONDS_PER_ROW)
+
+    def _front_plots(self) -> dict[str, Any]:
+        """The first objective against each other one or, if it is alone, against the trial's id."""
+        front, plots = self._run.front, {}
+        # A chart takes dots and brackets in a field's name for a path into the data.
+        fields = {
+            re.sub(r"[.\[\]]", "_", o.name): [trial.metrics[o.name] for trial in front]
+            for o in self._run.objectives
+        }
+        first, *others = fields
+        fields = {"trial/id": [trial.id for trial in front], **fields}
+        for number, other in enumerate(others or ["trial/id"] if front else []):
+            title = f"The front: {first} by {other}"
+            plot = wandb.plot.scatter(_table(fields), other, first, title)
+            plots["front" if number == 0 else f"front_{number + 1}"] = plot
+        return plots
+
+    def _log(self, values: dict[str, Any]) -> None:
+        self.target.log(values, step=self.step, commit=True)
+        self.step += 1
+
+
+def _table(columns: Mapping[str, Sequence[Any]]) -> wandb.Table:
+    wandb.Table.MAX_ROWS = wandb.Table.MAX_ARTIFACT_ROWS  # or it shows only the first 10,000
+    rows = [list(row) for row in zip(*columns.values(), strict=True)]
+    return wandb.Table(columns=list(columns), data=rows)
