@@ -1,0 +1,131 @@
+"""The machine's devices, and whether torch can use them."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from evolve import __version__
+from evolve.doctor.finding import Finding
+from evolve.doctor.packages import Packages
+from evolve.executors.devices import tpu_chips, usable_cores
+from evolve.reporting.text import one_line
+
+_PROBE_SECONDS = 300
+# Each runs in a process of its own, since a build that does not match can crash on import.
+_TORCH = """
+import json, torch, torchvision
+torchvision.ops.nms(torch.zeros(1, 4), torch.zeros(1), 0.5)  # fails if built for another torch
+gpus = []
+for number in range(torch.cuda.device_count()):
+    try:
+        card = torch.cuda.get_device_properties(number)
+        torch.ones(1, device=f"cuda:{number}").add(1).item()
+        gpus.append([True, f"{card.name}, {card.total_memory / 2**30:.0f} GiB"])
+    except RuntimeError as error:
+        gpus.append([False, str(error).splitlines()[0]])
+toolkit = torch.version.cuda or torch.version.hip
+print(json.dumps({"version": torch.__version__, "toolkit": toolkit, "gpus": gpus}))
+"""
+_XLA = """
+import json, torch, torch_xla
+print(json.dumps(torch.ones(1, device=torch_xla.device()).add(1).item()))
+"""
+_REINSTALL = "pip install --force-reinstall torch torchvision"
+_CUDA_BUILD = _REINSTALL + "  # a build for your driver: see pytorch.org/get-started"
+
+
+class _ProbeError(Exception):
+    pass
+
+
+def _probe(code: str) -> Any:
+    try:
+        ran = subprocess.run(
+            [sys.executable, "-P", "-c", code],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PROBE_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise _ProbeError(f"no answer in {_PROBE_SECONDS} s") from None
+    if ran.returncode < 0:
+        raise _ProbeError(f"it died of {signal.Signals(-ran.returncode).name}")
+    if ran.returncode:
+        raise _ProbeError(one_line((ran.stderr.strip().splitlines() or ["it failed"])[-1]))
+    return json.loads(ran.stdout.splitlines()[-1])
+
+
+def versions() -> list[Finding]:
+    """What a bug report should start with."""
+    python = f"{platform.python_version()} at {sys.executable}"
+    return [Finding("ok", "evolve", __version__), Finding("ok", "python", python)]
+
+
+def devices(packages: Packages) -> list[Finding]:
+    """Each stream, tried with a small computation."""
+    memory = psutil.virtual_memory().total / 2**30
+    findings = [Finding("ok", "cpu", f"{usable_cores()} usable core(s), {memory:.0f} GiB")]
+    try:
+        torch = _probe(_TORCH)
+    except _ProbeError as error:
+        detail = f"torch and torchvision do not load: {error}"
+        return [*findings, Finding("problem", "torch", detail, _REINSTALL)]
+    return [*findings, Finding("ok", "torch", torch["version"]), *_gpus(torch), _tpu(packages)]
+
+
+def _gpus(torch: dict[str, Any]) -> list[Finding]:
+    if torch["gpus"]:
+        return [
+            Finding("ok", f"gpu {number}", detail)
+            if works
+            else Finding("problem", f"gpu {number}", f"torch cannot use it: {detail}", _CUDA_BUILD)
+            for number, (works, detail) in enumerate(torch["gpus"])
+        ]
+    if not (cards := _nvidia_cards()):
+        return [Finding("absent", "gpu", "none found")]
+    if not torch["toolkit"]:
+        return [Finding("problem", "gpu", f"{cards}, but torch is a CPU build", _CUDA_BUILD)]
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        detail = f"{cards}, hidden by CUDA_VISIBLE_DEVICES={shlex.quote(visible)}"
+        return [Finding("absent", "gpu", detail, "unset CUDA_VISIBLE_DEVICES")]
+    detail = f"{cards}, but torch, built for CUDA {torch['toolkit']}, finds none"
+    return [Finding("problem", "gpu", detail, _CUDA_BUILD)]
+
+
+def _nvidia_cards() -> str | None:
+    """What the driver sees, whatever torch does."""
+    if tool := shutil.which("nvidia-smi"):
+        query = [tool, "--query-gpu=name,driver_version", "--format=csv,noheader"]
+        with suppress(OSError, subprocess.SubprocessError, ValueError, IndexError):
+            lines = subprocess.check_output(query, text=True, timeout=60).strip().splitlines()
+            name, driver = lines[0].rsplit(", ", 1)
+            return f"{len(lines)} × {name} with driver {driver}"
+    return None
+
+
+def _tpu(packages: Packages) -> Finding:
+    on_cpu = os.environ.get("PJRT_DEVICE", "").upper() == "CPU"
+    chips = tpu_chips()
+    if not (chips or on_cpu):
+        return Finding("absent", "tpu", "none found")
+    what = "XLA on the CPU (PJRT_DEVICE=CPU)" if on_cpu else f"{len(chips)} × TPU chip"
+    try:
+        _probe(_XLA)
+    except _ProbeError as error:
+        if "in use" in str(error) or "busy" in str(error):
+            return Finding("ok", "tpu", f"{what}, in use by another process")
+        fix = packages.command("tpu") + ("" if on_cpu else " 'torch_xla[tpu]'")
+        return Finding("problem", "tpu", f"{what}, but torch_xla fails: {error}", fix)
+    return Finding("ok", "tpu", what)

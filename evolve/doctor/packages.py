@@ -1,0 +1,135 @@
+"""Whether the installed packages are those that evolve, and each other, ask for."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import metadata
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from evolve.doctor.finding import Finding
+
+_NOT_FEATURES = ("all", "dev")
+
+
+@dataclass(frozen=True)
+class _Need:
+    by: str
+    """The package that asks, with its version."""
+    requirement: Requirement
+    found: str | None
+    """The version that is installed."""
+
+    @property
+    def name(self) -> str:
+        return canonicalize_name(self.requirement.name)
+
+    @property
+    def wanted(self) -> str:
+        extras = ",".join(sorted(self.requirement.extras))
+        return f"{self.requirement.name}{f'[{extras}]' * bool(extras)}{self.requirement.specifier}"
+
+    @property
+    def met(self) -> bool:
+        specifier = self.requirement.specifier
+        return self.found is not None and specifier.contains(self.found, prereleases=True)
+
+    def __str__(self) -> str:
+        return f"{self.by} needs {self.wanted}, but {self.found} is installed"
+
+
+class Packages:
+    """Reads the distributions' metadata, and imports none of them."""
+
+    def __init__(self, paths: list[str] | None = None) -> None:
+        """`paths` are searched in place of `sys.path`."""
+        self._installed: dict[str, metadata.Distribution] = {}
+        for found in metadata.distributions(path=paths) if paths else metadata.distributions():
+            if name := found.metadata.get("Name"):
+                self._installed.setdefault(canonicalize_name(name), found)
+        self._needs: dict[tuple[str, str], list[_Need]] = {}
+
+    def required(self) -> list[Finding]:
+        """What every search needs."""
+        if "evolve" not in self._installed:
+            detail = "evolve is not installed, so its requirements are unknown. In its clone:"
+            return [Finding("problem", "packages", detail, "pip install .")]
+        needs = self._direct("evolve", "")
+        fine = Finding("ok", "packages", f"all {len(needs)} required, in versions that agree")
+        return self._conflicts("") or [fine]
+
+    def extras(self) -> list[Finding]:
+        """Each extra that evolve's own metadata names."""
+        if "evolve" not in self._installed:
+            return []
+        offered = self._installed["evolve"].metadata.get_all("Provides-Extra") or []
+        return [f for extra in offered if extra not in _NOT_FEATURES for f in self._extra(extra)]
+
+    def command(self, extra: str) -> str:
+        """What installs an extra, from any folder."""
+        if "evolve" not in self._installed:
+            return f"pip install '.[{extra}]'"
+        return _install(self._direct("evolve", extra))
+
+    def _extra(self, extra: str) -> list[Finding]:
+        needs = self._direct("evolve", extra)
+        required = {need.name for need in self._closure(self._direct("evolve", ""))}
+        own = [need for need in needs if need.name not in required] or needs
+        if missing := [need.requirement.name for need in own if need.found is None]:
+            return [Finding("absent", extra, f"lacks {', '.join(missing)}", _install(needs))]
+        fine = Finding("ok", extra, ", ".join(f"{n.requirement.name} {n.found}" for n in own))
+        return self._conflicts(extra) or [fine]
+
+    def _conflicts(self, extra: str) -> list[Finding]:
+        """What an extra, or for "" every search, needs at any depth and does not have."""
+        subject, needs = extra or "packages", self._direct("evolve", extra)
+        known = set(map(str, self._closure(self._direct("evolve", "") if extra else ())))
+        findings = []
+        for need in needs:
+            unmet = {str(n): n for n in self._closure([need]) if not n.met and str(n) not in known}
+            known.update(unmet)
+            # Beside those that it comes with, so that pip keeps them in step.
+            family = needs if extra else [need]
+            if missing := dict.fromkeys(n.name for n in unmet.values() if n.found is None):
+                detail = f"{', '.join(missing)} must be installed"
+                detail += f" for {need.wanted}" if need.found else ""
+                findings.append(Finding("problem", subject, detail, _install(family)))
+            for clash in (n for n in unmet.values() if n.found):
+                findings.append(Finding("problem", subject, str(clash), _install([*family, clash])))
+        return findings
+
+    def _closure(self, needs: Iterable[_Need]) -> Iterator[_Need]:
+        waiting, seen = list(needs), set()
+        for need in waiting:
+            yield need
+            for extra in ("", *sorted(need.requirement.extras)) if need.found else ():
+                if (need.name, extra) not in seen:
+                    seen.add((need.name, extra))
+                    waiting += self._direct(need.name, extra)
+
+    def _direct(self, name: str, extra: str) -> list[_Need]:
+        """What a package needs for this extra and not without it; for "", what it always needs."""
+        if (name, extra) not in self._needs:
+            package, needs = self._installed[name], []
+            by = f"{package.name} {package.version}"
+            for text in package.requires or ():
+                with suppress(InvalidRequirement):
+                    requirement = Requirement(text)
+                    if _applies(requirement, extra) and not (extra and _applies(requirement, "")):
+                        found = self._installed.get(canonicalize_name(requirement.name))
+                        needs.append(_Need(by, requirement, found.version if found else None))
+            self._needs[name, extra] = needs
+        return self._needs[name, extra]
+
+
+def _applies(requirement: Requirement, extra: str) -> bool:
+    return requirement.marker is None or requirement.marker.evaluate({"extra": extra})
+
+
+def _install(needs: Iterable[_Need]) -> str:
+    wanted = dict.fromkeys(need.wanted for need in needs)
+    return shlex.join(["pip", "install", *wanted])
