@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evolve.core.data import Values
+from evolve.core.data import DataInfo, Values
 from evolve.errors import UsageError
 
 _USUAL_CHANNELS = (1, 3, 4)
@@ -156,3 +156,15 @@ def central(height: int, width: int, to_height: int, to_width: int) -> tuple[sli
     columns = min(width, max(round(height * to_width / to_height), 1))
     top, left = (height - rows) // 2, (width - columns) // 2
     return slice(top, top + rows), slice(left, left + columns)
+
+
+def resized(pixels: NDArray[Any], info: DataInfo) -> NDArray[Any]:
+    """A stack of stored images at the size that networks see."""
+    size = info.height, info.width
+    if pixels.shape[1:3] == size:
+        return pixels
+    import torch
+
+    planes = torch.tensor(pixels).permute(0, 3, 1, 2)
+    planes = torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True)
+    return planes.permute(0, 2, 3, 1).contiguous().numpy()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from evolve.core import DataInfo
 from evolve.errors import UsageError
-from evolve_trainers.data.arrays import central, measure, rescale, with_channels
+from evolve_trainers.data.arrays import central, measure, rescale, resized, with_channels
 from evolve_trainers.data.batches import in_batches
 from evolve_trainers.data.images import Rows
 from evolve_trainers.data.npz import read_npz_inputs
@@ -72,13 +72,9 @@ def _from_files(names: Sequence[str], paths: Sequence[str], info: DataInfo) -> I
 
 def _from_array(images: NDArray[Any], info: DataInfo, where: str) -> Iterator[Batch]:
     """An array's images are named by their numbers."""
-    import torch
-
-    from evolve_trainers.images import resized
-
     scale = measure(images, where).scale_for(info.values, where)
     images = images[:, *central(images.shape[1], images.shape[2], info.height, info.width)]
     for start in range(0, len(images), _ARRAY_BATCH):
         pixels = rescale(images[start : start + _ARRAY_BATCH], scale, info.values)
-        pixels = resized(torch.tensor(with_channels(pixels, info.channels, where)), info).numpy()
+        pixels = resized(with_channels(pixels, info.channels, where), info)
         yield [str(start + place) for place in range(len(pixels))], pixels

@@ -20,7 +20,7 @@ def as_labels(
 
     Classes are ordered by number where they are numbers, written as text or not.
     """
-    columns = [_one_column(np.asarray(array), where) for array in arrays]
+    columns = [_one_column(array, where) for array in arrays]
     values, indices = np.unique(np.concatenate(columns), return_inverse=True)
     if values.dtype.kind not in "iu":
         classes, merged = number_texts([_text(value) for value in values])
@@ -68,7 +68,13 @@ def _check_spelling(classes: tuple[str, ...], where: str) -> None:
             )
 
 
-def _one_column(labels: NDArray[Any], where: str) -> NDArray[Any]:
+def _one_column(given: Any, where: str) -> NDArray[Any]:
+    try:
+        labels = np.asarray(given)
+    except ValueError:
+        raise UsageError(
+            f"The labels in {where} differ in length. Give exactly one class for each image."
+        ) from None
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():

@@ -11,12 +11,12 @@ import json
 import logging
 import pickle
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -26,7 +26,7 @@ from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
 from evolve_trainers.data.batches import in_batches
 from evolve_trainers.data.cache import cached, make_once
-from evolve_trainers.data.images import Rows, Source
+from evolve_trainers.data.images import Source
 from evolve_trainers.data.labels import as_labels
 from evolve_trainers.data.pictures import Content, as_content, explain
 from evolve_trainers.data.survey import Glance, Survey, glance, unreadable
@@ -35,6 +35,8 @@ from evolve_trainers.data.tree import split_called
 PREFIX = "python:"
 _log = logging.getLogger("evolve")
 _PROBED_ROWS = 8
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -95,13 +97,8 @@ def adopt(dataset: Any, options: DataSettings) -> tuple[str, bytes]:
     bundle = _Bundle(title, tuple(map(_indexable, parts)), names, options)
     if not all(map(len, bundle.parts)):
         raise UsageError(f"The {title} given as dataset is empty. Give one with images.")
-    _warn_if_random(bundle)
-    try:
-        pickled = cloudpickle.dumps(bundle)
-    except Exception:  # it holds an open file or the like, so its items travel in its place
-        bundle = replace(bundle, parts=tuple(map(_listed, bundle.parts)))
-        pickled = cloudpickle.dumps(bundle)
-    facts = _facts(bundle, Items(title, pickled))
+    bundle, pickled = _pickle(bundle)
+    facts = _facts(bundle)
     name = f"{PREFIX}{title}:{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
     make_once(cached(name, ".json"), lambda path: path.write_text(facts))
     return name, pickled
@@ -110,7 +107,7 @@ def adopt(dataset: Any, options: DataSettings) -> tuple[str, bytes]:
 def read_object(name: str, pickled: bytes | None) -> Source:
     """The data set that `adopt` gave this name."""
     items = Items(name.split(":")[1], pickled)
-    path = make_once(cached(name, ".json"), lambda to: to.write_text(_facts(items.bundle, items)))
+    path = make_once(cached(name, ".json"), lambda to: to.write_text(_facts(items.bundle)))
     facts = json.loads(path.read_bytes())
     labels = np.array(facts["labels"], np.int64)
     valid = np.arange(len(labels)) >= facts["train"]
@@ -120,28 +117,31 @@ def read_object(name: str, pickled: bytes | None) -> Source:
     )
 
 
-def _facts(bundle: _Bundle, items: Items) -> str:
-    """As JSON, all but the pixels, from one pass over the items."""
-    labels, faults = [], {}
+def _facts(bundle: _Bundle) -> str:
+    """As JSON, all but the pixels."""
 
-    def look(rows: Rows) -> list[Glance]:
-        glances = []
-        for row in rows:
-            try:
-                content, label = bundle.item(row)
-                glances.append(glance(content))
-                labels.append(label)
-            except Exception as error:  # the user's own code
-                faults[items.name(row)] = explain(error)
-        return glances
+    def look(row: int) -> tuple[Glance, Any]:
+        content, label = bundle.item(row)
+        return glance(content), label
 
-    rows = np.arange(sum(map(len, bundle.parts)))
-    glances = [one for batch in in_batches(look, items, rows, "Checking") for one in batch]
-    if faults:
-        raise unreadable(faults)
+    glances, labels = zip(*_each(bundle, look), strict=True)
     (numbers,), classes = as_labels([labels], bundle.names, f"the {bundle.title}")
     facts = {"labels": numbers.tolist(), "classes": classes, "train": len(bundle.parts[0])}
     return json.dumps(facts | {"survey": asdict(Survey.of(glances))})
+
+
+def _each(bundle: _Bundle, work: Callable[[int], T]) -> list[T]:
+    """The work done on every row. Rows where it fails are named together."""
+    items, results, faults = Items(bundle.title, None), [], {}
+    for rows in in_batches(list, items, np.arange(sum(map(len, bundle.parts))), "Checking"):
+        for row in rows:
+            try:
+                results.append(work(row))
+            except Exception as error:  # the user's own code
+                faults[items.name(row)] = explain(error)
+    if faults:
+        raise unreadable(faults)
+    return results
 
 
 def _parts(dataset: Any) -> list[Any]:
@@ -159,7 +159,7 @@ def _parts(dataset: Any) -> list[Any]:
         is_loader = hasattr(part, "batch_sampler")
         if is_loader or not (hasattr(part, "__getitem__") or hasattr(part, "__iter__")):
             raise UsageError(
-                f"dataset cannot be a {type(part).__name__}. Give a name, a path, or a torch "
+                f"dataset cannot be of type {type(part).__name__}. Give a name, a path, or a torch "
                 "Dataset of (image, label) pairs"
                 + ", such as the loader's .dataset" * is_loader
                 + "."
@@ -177,11 +177,6 @@ def _indexable(part: Any) -> Any:
         return list(iter(part))
 
 
-def _listed(part: Any) -> list[Any]:
-    with _seeded(0):
-        return [part[row] for row in range(len(part))]
-
-
 def _class_names(dataset: Any, options: DataSettings) -> list[Any] | None:
     """As torchvision and Hugging Face keep them, perhaps inside a `Subset`."""
     if isinstance(features := getattr(dataset, "features", None), Mapping):
@@ -192,15 +187,26 @@ def _class_names(dataset: Any, options: DataSettings) -> list[Any] | None:
     return _class_names(dataset.dataset, options) if hasattr(dataset, "indices") else None
 
 
-def _warn_if_random(bundle: _Bundle) -> None:
+def _varies(bundle: _Bundle, seed: int) -> bool:
+    """Whether the first images come out differently when they are read again, with this seed."""
     rows = range(min(len(bundle.parts[0]), _PROBED_ROWS))
-    with suppress(Exception):  # the full pass names such items
-        if any(not np.array_equal(bundle.item(r)[0], bundle.item(r, seed=1)[0]) for r in rows):
+    return any(not np.array_equal(bundle.item(r)[0], bundle.item(r, seed)[0]) for r in rows)
+
+
+def _pickle(bundle: _Bundle) -> tuple[_Bundle, bytes]:
+    """Where another process could not get the same items from the bundle, they take its place."""
+    with suppress(Exception):  # it holds an open file, say, or has an item that fails
+        if _varies(bundle, seed=1):
             _log.warning(
-                "The %s transforms its images at random. Each is read once, so that one draw is "
-                "used for training and validation. Leave augmentation to the train settings.",
+                "The %s transforms its images at random, and one draw of each is used for "
+                "training and validation. Leave augmentation to the train settings.",
                 bundle.title,
             )
+        if not _varies(bundle, seed=0):
+            return bundle, cloudpickle.dumps(bundle)
+    items, cut = _each(bundle, bundle.item), len(bundle.parts[0])
+    bundle = replace(bundle, parts=(items[:cut], items[cut:]))
+    return bundle, cloudpickle.dumps(bundle)
 
 
 @contextmanager

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 from evolve.errors import UsageError
+from evolve.files.atomic import write_atomically
 from evolve.settings.data import DataSettings
+from evolve_trainers.data.cache import cached
 from evolve_trainers.data.images import Source, Split
 from evolve_trainers.data.tree import split_in, walk
 
@@ -44,14 +48,8 @@ def read_hub(address: str, options: DataSettings, test: bool) -> Source | None:
     if not (match := _ADDRESS.fullmatch(address.rstrip("/"))):
         raise UsageError(f"Write {address} as hf://datasets/OWNER/NAME[@REVISION][/FOLDER].")
     name, revision, folder = match.groups()
-    place = {"repo_id": name, "repo_type": "dataset", "revision": revision}
     try:
-        try:
-            listed = huggingface_hub.list_repo_files(**place)
-        except Exception:  # offline, where an earlier download will do
-            root = Path(huggingface_hub.snapshot_download(**place, allow_patterns=[]))
-            listed = [shard.relative_to(root).as_posix() for shard in find_shards(root)]
-        inside = [one for one in listed if PurePath(one).is_relative_to(folder)]
+        inside = [one for one in _hub_files(name, revision) if PurePath(one).is_relative_to(folder)]
         if not (names := sorted(one for one in inside if one.endswith(SUFFIXES))):
             raise UsageError(
                 f"{address} has no Parquet files. The Hub's own conversion may: give "
@@ -60,7 +58,11 @@ def read_hub(address: str, options: DataSettings, test: bool) -> Source | None:
         splits = _by_split(names, address)
         splits.pop("valid" if test else "test", None)
         needed = [one for some in splits.values() for one in some]
-        root = Path(huggingface_hub.snapshot_download(**place, allow_patterns=needed))
+        root = Path(
+            huggingface_hub.snapshot_download(
+                name, repo_type="dataset", revision=revision, allow_patterns=needed
+            )
+        )
     except UsageError:
         raise
     except Exception as error:  # its errors differ from one HTTP library to the next
@@ -71,6 +73,23 @@ def read_hub(address: str, options: DataSettings, test: bool) -> Source | None:
         ) from None
     files = {split: [root / one for one in some] for split, some in splits.items()}
     return read_shards(name, root, files, options, test)
+
+
+def _hub_files(name: str, revision: str | None) -> list[str]:
+    """A repository's files. The answer is kept, for when the Hub is out of reach."""
+    import huggingface_hub
+
+    kept = cached((HUB, name, revision), ".json")
+    try:
+        files = huggingface_hub.list_repo_files(name, repo_type="dataset", revision=revision)
+    except Exception:
+        if not kept.exists():
+            raise
+        return list(json.loads(kept.read_bytes()))
+    with suppress(OSError):
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(kept, json.dumps(files).encode())
+    return files
 
 
 def _by_split(names: Iterable[str], where: str) -> dict[Split, list[str]]:

@@ -31,7 +31,7 @@ class Sheet:
         if any(map(is_image, table.header)):  # it has no header
             header = [f"column {place}" for place, _ in enumerate(table.header, 1)]
             table = Table(path, header, [table.header, *table.rows], [1, *table.lines])
-        splits = _splits(table, split)
+        splits = splits_of(table, split)
         heads = dict(zip(table.header, zip(*table.rows[:_TRIED_ROWS], strict=True), strict=True))
         usual = columns.matching(table.header, [chosen] if chosen else columns.IMAGE)
         labels = columns.matching(table.header, (*columns.LABEL, *columns.OTHER_LABEL))
@@ -70,7 +70,7 @@ class Sheet:
             raise self.table.fault(row, str(error)) from None
 
 
-def _splits(table: Table, default: Split | None) -> list[Split | None]:
+def splits_of(table: Table, default: Split | None) -> list[Split | None]:
     for name in columns.matching(table.header, columns.SPLIT):
         cells = table.column(name)
         splits = list(map(split_called, cells))
