@@ -14,6 +14,8 @@ from evolve.errors import UsageError, unknown
 SPACES = {
     "micro": "evolve_spaces.micro:MicroSpace",
     "macro": "evolve_spaces.macro:MacroSpace",
+    "pretrained": "evolve_spaces.pretrained.images:PretrainedSpace",
+    "text": "evolve_spaces.pretrained.text:TextSpace",
     "sweep": "evolve.sweeps.space:SweepSpace",
     "table": "evolve_spaces.table:TableSpace",
 }
@@ -33,8 +35,8 @@ EXECUTORS = {
     "ray": "evolve.executors.ray.executor:RayExecutor",
     "inline": "evolve.executors.inline:InlineExecutor",
 }
-DATA = "evolve_trainers.data:describe"
-"""Reads and checks the data set that the settings name, and returns its DataInfo."""
+DATA = {"images": "evolve_trainers.data:describe", "text": "evolve_trainers.text.reading:describe"}
+"""Each reads and checks the data set that the settings name, and returns its DataInfo."""
 ADOPT = "evolve_trainers.data:adopt"
 """Reads a data set given from Python, and returns a name for it and `Workload.dataset`."""
 

@@ -19,7 +19,7 @@ def flag(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
 
-_SPACES = ", ".join(name + ":FILE" * (name == "table") for name in SPACES)
+_SPACES = ", ".join(name + ":FILE" * (name == "table") for name in SPACES if name != "sweep")
 
 # Values stay text here. The settings validate them, with the same messages as for a file.
 Text = str | None
@@ -36,11 +36,13 @@ Space = Annotated[Text, flag("NAME", f"{_SPACES} or module:attr.")]
 Dataset = Annotated[
     Text, flag("NAME|PATH", "digits, cifar10, cifar100, mnist, fashion-mnist, or your own data.")
 ]
+Models = Annotated[Text, flag("A,B", "timm or Hugging Face models to fine-tune: names or folders.")]
 InitChannels = Annotated[Text, flag("C", "The network's width.")]
 Layers = Annotated[Text, flag("L", "The network's depth in cells.")]
 Objectives = Annotated[Text, flag("A,B", "Metrics to optimise: NAME, NAME:min or NAME:max.")]
 MaxFlops = Annotated[Text, flag("N", "Never train a network with more FLOPs, as in 50M.")]
 MaxParams = Annotated[Text, flag("N", "Never train a network with more parameters.")]
+MaxLatency = Annotated[Text, flag("TIME", "Never train a network that is slower, as in 5ms.")]
 
 Strategy = Annotated[Text, flag("NAME", f"{', '.join(STRATEGIES)} or module:attr.")]
 Trials = Annotated[Text, flag("N", "The run's total of trials, across resumes.")]
@@ -56,6 +58,8 @@ StartFrom = Annotated[
 
 Stream = Annotated[Text, flag("KIND", "auto, cpu, gpu or tpu; on Ray also gpu,tpu.")]
 Workers = Annotated[Text, flag("W", "Trials at once. By default, one for each core or device.")]
+Parallel = Annotated[Text, flag("HOW", "How a trial's devices share it: ddp, deepspeed or spmd.")]
+DevicesPerTrial = Annotated[Text, flag("N", "GPUs, TPU chips or CPU processes for each trial.")]
 CpusPerTrial = Annotated[Text, flag("N", "Threads for each worker.")]
 Executor = Annotated[Text, flag("NAME", f"{', '.join(EXECUTORS)}.")]
 Out = Annotated[Text, flag("DIR", "The run folder. By default, a new one under runs/.")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shlex
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,11 +23,13 @@ def search(
     dry_run: flags.DryRun = False,
     space: flags.Space = None,
     dataset: flags.Dataset = None,
+    models: flags.Models = None,
     init_channels: flags.InitChannels = None,
     layers: flags.Layers = None,
     objectives: flags.Objectives = None,
     max_flops: flags.MaxFlops = None,
     max_params: flags.MaxParams = None,
+    max_latency: flags.MaxLatency = None,
     strategy: flags.Strategy = None,
     trials: flags.Trials = None,
     time: flags.Time = None,
@@ -38,6 +41,8 @@ def search(
     start_from: flags.StartFrom = None,
     stream: flags.Stream = None,
     workers: flags.Workers = None,
+    parallel: flags.Parallel = None,
+    devices_per_trial: flags.DevicesPerTrial = None,
     cpus_per_trial: flags.CpusPerTrial = None,
     executor: flags.Executor = None,
     ray_address: flags.RayAddress = None,
@@ -91,6 +96,11 @@ def run_to_the_end(given: Given, resume: bool) -> None:
     if run.front:
         say("\nThe front:")
         show(trial_table(run.front, run.objectives))
+    if run.front and run.settings.strategy == "pbt":
+        say("\nThe best trial's schedule:")
+        show(trial_table(run.schedule(), run.objectives))
+    elif run.best is not None and run.settings.space == "sweep":
+        say(f"\nThe best trial's parameters: {json.dumps(run.best.genome)}")
     say("\nNext:\n" + "\n".join(f"  {line}" for line in _next_steps(run)))
 
 

@@ -46,6 +46,7 @@ class Controller:
         self._signals = signals
         self._queued = deque(ledger.retry(t).id for t in list(self._history.pending.values()))
         self._out_of_time: set[int] = set()
+        self._warned: set[str] = set()
         self._nothing_after = -1
         """The number of finished trials at which the strategy last had nothing to propose."""
         self._finished_before = len(self._history.finished)
@@ -68,6 +69,8 @@ class Controller:
         history = self._history
         if self._overtime() >= 0 and len(history.pending) == len(self._queued):
             reason = "the time is up"
+        elif not history.pending and self._target_reached():
+            reason = f"the target of {self._settings.sweep.target:g} is reached"
         elif not history.pending and self._all_proposed():
             reason = f"{len(history)} trials are done"
         elif not history.pending and self._nothing_after == len(history.finished):
@@ -90,7 +93,15 @@ class Controller:
             )
 
     def _all_proposed(self) -> bool:
-        return self._settings.trials is not None and len(self._history) >= self._settings.trials
+        trials = self._settings.trials
+        return (trials is not None and len(self._history) >= trials) or self._target_reached()
+
+    def _target_reached(self) -> bool:
+        target, first = self._settings.sweep.target, self._history.objectives[0]
+        return target is not None and any(
+            first.loss(trial.metrics[first.name]) <= first.loss(target)
+            for trial in self._history.front
+        )
 
     def _overtime(self) -> float:
         return self._ledger.seconds - (self._settings.time or float("inf"))
@@ -121,7 +132,8 @@ class Controller:
             case Reported(metrics=metrics):
                 self._ledger.reported(trial, metrics)
                 if self._stopper is not None:
-                    self._executor.answer(trial.id, self._stopper.should_stop(trial, self._history))
+                    stop = self._stopper.should_stop(trial, self._history)
+                    self._executor.answer(trial.id, stop and not self._ledger.spared(trial))
             case Checkpointed(blob=blob):
                 self._ledger.checkpointed(trial, blob)
             case Finished(result=result):
@@ -140,6 +152,10 @@ class Controller:
         done = self._ledger.finish(trial, result)
         for problem in done.details.get("blob_errors", ()):
             _log.warning("Trial %d went on without a blob: %s.", trial.id, problem)
+        for warning in done.details.get("warnings", ()):
+            if warning not in self._warned:
+                self._warned.add(warning)
+                _log.warning("Trial %d: %s", trial.id, warning)
         for observer in self._observers:
             observer.finished(done, self._status())
 

@@ -59,6 +59,10 @@ class Ledger:
             self.history.put(trial)
         return trial
 
+    def spared(self, trial: Trial) -> bool:
+        """Whether the trial is one of the seeds, which are never stopped early."""
+        return self._proposer.is_seed(trial)
+
     def job(self, trial: Trial, stoppable: bool) -> Job:
         """The job for a trial's current attempt. Its seed depends on the run's and the id alone."""
         start = None

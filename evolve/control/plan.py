@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from evolve.control.checks import check_limits, check_metrics, check_training, check_unchanged
+from evolve.control.defaults import defaults
 from evolve.control.spaces import make_space, space_class
 from evolve.core.job import Workload
 from evolve.core.problem import Problem
 from evolve.core.space import NeuralSpace
-from evolve.errors import UsageError, unknown
+from evolve.errors import UsageError
 from evolve.executors import Executor, Hardware
 from evolve.plugins import (
     ADOPT,
@@ -23,8 +23,6 @@ from evolve.plugins import (
 )
 from evolve.settings import Settings
 from evolve.settings.given import Given
-from evolve.settings.model import CHANGEABLE
-from evolve.settings.presets import PRESETS
 from evolve.strategies import Strategy
 from evolve.strategies.halving import Halving
 from evolve.strategies.stopping import Stopper
@@ -62,30 +60,31 @@ def make_plan(given: Given, stored: Settings | None = None) -> Plan:
     base = stored.model_dump(mode="json") if stored else {}
     draft = given.settings(base)
     if stored:
-        _check_unchanged(draft, stored)
+        check_unchanged(draft, stored)
 
     kind = space_class(draft.space, objects.get("space"))
     executor = resolve("executor", _executor_name(given, draft) or kind.executor, EXECUTORS)
     hardware = executor.survey(draft)
     if not stored:
-        base = _defaults(given, draft, hardware, issubclass(kind, NeuralSpace))
+        base = defaults(given, draft, hardware, kind)
     settings = given.settings(base).model_copy(update={"stream": hardware.stream})
     pickled = None
     if "dataset" in objects:
         name, pickled = load_reference(ADOPT)(objects["dataset"], settings.data)
         settings = settings.model_copy(update={"dataset": name})
 
-    space = make_space(settings, given=kind, pickled=pickled)
     trainer = objects.get("trainer") or settings.trainer or kind.trainer
     if trainer is None:
         raise UsageError(
             f"The space {settings.space!r} has no trainer. Give one with "
             "--set trainer=module:function, or from Python as trainer=function."
         )
+    check_training(settings, built_in=issubclass(kind, NeuralSpace) and trainer == kind.trainer)
+    space = make_space(settings, given=kind, pickled=pickled)
     problem = Problem(space)
-    _check_metrics(problem, own_trainer=trainer == kind.trainer)
+    check_metrics(problem, own_trainer=trainer == kind.trainer)
     strategy = _strategy(objects.get("strategy") or settings.strategy, problem)
-    _check_limits(strategy)
+    check_limits(strategy)
     stopping = settings.early_stopping
     stopper: Stopper | None = Halving(problem, stopping) if stopping.enabled else None
     if (sweep := settings.sweep).parameters is not None:
@@ -107,33 +106,6 @@ def _executor_name(given: Given, settings: Settings) -> str | None:
     return "ray"
 
 
-def _defaults(given: Given, draft: Settings, hardware: Hardware, neural: bool) -> dict[str, Any]:
-    """The preset, and the data set that suits the hardware."""
-    small = neural and not draft.dataset and not hardware.accelerated
-    preset = draft.preset if "preset" in given.values else "quick" if small else "standard"
-    defaults: dict[str, Any] = {"preset": preset}
-    if neural:
-        defaults["dataset"] = "cifar10" if hardware.accelerated else "digits"
-    defaults |= PRESETS[preset]
-    if draft.time is not None:
-        defaults["trials"] = None  # whoever gives only a time means to use it
-    return defaults
-
-
-def _check_unchanged(settings: Settings, stored: Settings) -> None:
-    new, old = (Given().add(s.model_dump(mode="json")).values for s in (settings, stored))
-    changes = [
-        f"{name} is {new.get(name)!r} but was {old.get(name)!r}"
-        for name in sorted((new.keys() | old.keys()) - CHANGEABLE)
-        if new.get(name) != old.get(name) and name.partition(".")[0] not in CHANGEABLE
-    ]
-    if changes:
-        raise UsageError(
-            f"A resumed run must keep its settings, and {'; '.join(changes)}. Leave that as it "
-            "was, or start a new run with another --out (--start-from carries the front over)."
-        )
-
-
 def _strategy(choice: Any, problem: Problem) -> Strategy:
     if isinstance(choice, str):
         choice = resolve("strategy", choice, STRATEGIES)
@@ -148,39 +120,3 @@ def _strategy(choice: Any, problem: Problem) -> Strategy:
     from evolve.strategies.optuna import OptunaStrategy
 
     return OptunaStrategy(problem, choice)
-
-
-def _check_metrics(problem: Problem, own_trainer: bool) -> None:
-    names = [objective.name for objective in problem.objectives]
-    if len(set(names)) < len(names):
-        raise UsageError(f"The objectives {', '.join(names)} name one metric twice. Remove one.")
-    rng = np.random.default_rng(0)
-    genome = next(filter(problem.space.valid, (problem.sample(rng) for _ in range(1000))), None)
-    if genome is None:
-        return
-    costs = problem.cost(genome)
-    for name in problem.limits.keys() - costs.keys():
-        raise UsageError(
-            f"--max-{name} cannot be applied, since this space does not know a genome's {name} "
-            "before training. Remove the limit."
-        )
-    if own_trainer and problem.space.metrics is not None:
-        known = dict.fromkeys([*problem.space.metrics, *costs])
-        for name in names:
-            if name not in known:
-                raise unknown("objective", name, known)
-
-
-def _check_limits(strategy: Strategy) -> None:
-    problem = strategy.problem
-    if not problem.limits:
-        return
-    nearest = strategy.sampler.nearest_to_limits(np.random.default_rng(0))
-    if not problem.admits(nearest):
-        cost = problem.cost(nearest)
-        limits = " and ".join(f"--max-{name} {top:,.0f}" for name, top in problem.limits.items())
-        found = " and ".join(f"{cost[name]:,.0f} {name}" for name in problem.limits)
-        shrink = ", or lower --init-channels or --layers" * isinstance(problem.space, NeuralSpace)
-        raise UsageError(
-            f"No genome meets {limits}: the smallest found has {found}. Raise the limit{shrink}."
-        )

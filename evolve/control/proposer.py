@@ -21,6 +21,9 @@ class Proposer:
         self._strategy = strategy
         self._problem = strategy.problem
         self._seeds = seeds
+        settings = self._problem.settings
+        # A sweep compares hyperparameters, which a head start would confound.
+        self._inherits = settings.weight_init == "lamarckian" and settings.sweep.parameters is None
 
     def next_trial(self, history: History) -> Trial | None:
         """A running trial with the next id, or None if there is nothing to try now."""
@@ -46,11 +49,14 @@ class Proposer:
             notes=proposal.notes,
         )
 
+    def is_seed(self, trial: Trial) -> bool:
+        return trial.id < len(self._seeds)
+
     def needed(self, history: History) -> set[int]:
         """The trials whose blobs must be kept."""
         needed = {trial.id for trial in history.front}
         needed.update(trial.donor for trial in history.pending.values() if trial.donor is not None)
-        if self._problem.settings.weight_init == "lamarckian":
+        if self._inherits or self._strategy.continues:
             needed.update(self._strategy.donors(history))
         return needed
 
@@ -58,7 +64,7 @@ class Proposer:
         if proposal.continues is not None:
             kept = proposal.continues in history.stored
             return (history.trials[proposal.continues], 1.0) if kept else (None, 0.0)
-        if self._problem.settings.weight_init != "lamarckian" or not history.stored:
+        if not self._inherits or not history.stored:
             return None, 0.0
         # Only what is needed anyway may give, so that keeping all blobs changes no result.
         available = history.stored & self.needed(history)

@@ -1,14 +1,17 @@
-"""The genomes that `--start-from` names."""
+"""The genomes that a run tries first: those that `--start-from` names, and the space's own."""
 
 from __future__ import annotations
 
 import logging
 import os
+from functools import partial
+from typing import Any
 
-from evolve.core.genes import Genome
+from evolve.core.genes import Gene, Genome, assemble
 from evolve.core.problem import Problem
 from evolve.errors import UsageError
 from evolve.record.run import Run
+from evolve.settings import Settings
 from evolve.strategies.base import proposal_rng
 
 _log = logging.getLogger("evolve")
@@ -21,7 +24,7 @@ def seed_genomes(problem: Problem) -> list[Genome]:
         is_run = "://" in source or os.path.isdir(os.path.expanduser(source))
         partials = _front(source, problem) if is_run else [problem.parse(source)]
         rng = proposal_rng(problem.settings.seed, len(seeds))
-        genomes = [problem.fill(partial, rng) for partial in partials]
+        genomes = [problem.fill(known, rng) for known in partials]
         admitted = [genome for genome in genomes if problem.admits(genome)]
         if not admitted:
             raise UsageError(
@@ -34,7 +37,24 @@ def seed_genomes(problem: Problem) -> list[Genome]:
             )
         for genome in admitted:
             seeds.setdefault(problem.key(genome), genome)
+    for opener in problem.space.openers() if problem.settings.genome is None else ():
+        genome = assemble(problem.genes, partial(_opening_value, opener, problem.settings))
+        if problem.admits(genome):
+            seeds.setdefault(problem.key(genome), genome)
     return list(seeds.values())
+
+
+def _opening_value(opener: Genome, settings: Settings, gene: Gene) -> Any:
+    """The opener's value or else the setting's, or whatever the gene allows that is nearest."""
+    wanted = opener.get(gene.name)
+    if gene.name not in opener:
+        section, _, name = gene.name.partition(".")
+        wanted = getattr(getattr(settings, section, None), name, None)
+    if gene.allows(wanted):
+        return wanted
+    if gene.ordered and isinstance(wanted, int | float):
+        return min((gene.from_unit(n / 20) for n in range(21)), key=lambda v: abs(v - wanted))
+    return gene.from_unit(0.5)
 
 
 def _front(source: str, problem: Problem) -> list[Genome]:

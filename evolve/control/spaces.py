@@ -28,5 +28,5 @@ def make_space(
     """The space. A neural one reads and checks the data set, unless `data` describes it."""
     kind = space_class(settings.space, given)
     if issubclass(kind, NeuralSpace):
-        return kind(settings, data or load_reference(DATA)(settings, pickled))
+        return kind(settings, data or load_reference(DATA[kind.inputs])(settings, pickled))
     return kind(settings)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from evolve.core.data import DataInfo
 from evolve.core.genes import Gene, Genome, assemble, count_genomes, every_genome
+from evolve.core.graph import Graph
 from evolve.core.transfer import Transfer
 from evolve.errors import unknown
 
@@ -32,6 +33,8 @@ class Space:
     """The `module:attribute` of the trainer used when the settings name none."""
     executor: ClassVar[str] = "local"
     """The executor used when the settings name none."""
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Settings by dotted name that suit the space. They override the preset, and nothing else."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -56,6 +59,10 @@ class Space:
         """A random genome of the space's own genes, valid or not."""
         return assemble(self.genes, lambda gene: gene.from_unit(rng.random()))
 
+    def openers(self) -> Sequence[Genome]:
+        """Genomes to try first and never stop early. Searched settings take their set values."""
+        return ()
+
     def size(self) -> float:
         """An upper bound on how many genomes `genomes` yields."""
         return count_genomes(self.genes)
@@ -72,12 +79,17 @@ class Space:
         """The rows of a table that shows the genome to a person."""
         return [{"gene": name, "value": str(value)} for name, value in genome.items()]
 
+    def graphs(self, genome: Genome) -> Sequence[Graph]:
+        """The genome's cells or phases, for drawing."""
+        return ()
+
 
 class NeuralSpace(Space, ABC):
-    """A space of image classifiers, which the built-in trainer can train."""
+    """A space of classifiers, which the built-in trainer can train."""
 
     trainer = "evolve_trainers.trainer:NetworkTrainer"
     metrics = ("valid_acc", "valid_loss", "balanced_acc", "macro_f1", "train_loss", "latency_ms")
+    inputs: ClassVar[Literal["images", "text"]] = "images"
 
     def __init__(self, settings: Settings, data: DataInfo) -> None:
         super().__init__(settings)
@@ -94,6 +106,15 @@ class NeuralSpace(Space, ABC):
     def published(self, genome: Genome) -> Any:
         """The network with its pretrained weights, or None to start from fresh ones."""
         return None
+
+    def blueprint(self, genome: Genome) -> Any:
+        """JSON that an exported model keeps, if `rebuild` needs more than the genome."""
+        return None
+
+    @classmethod
+    def rebuild(cls, settings: Settings, data: DataInfo, genome: Genome, blueprint: Any) -> Any:
+        """What `build` gave, with no network or file to ask."""
+        return cls(settings, data).build(genome)
 
     @abstractmethod
     def transfer(self, donor: Genome, child: Genome) -> Transfer:

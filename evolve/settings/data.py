@@ -16,6 +16,7 @@ class DataSettings(Section):
     image_size: int | None = Field(None, ge=1, le=4096)
     max_size: int = Field(64, ge=1, le=4096)
     image_column: str | None = None
+    text_column: str | None = None
     label_column: str | None = None
     skip_unreadable: bool = False
     cache_gb: float = Field(8.0, ge=0)

@@ -18,6 +18,7 @@ class TrainSettings(Section):
     accumulate: int = Field(1, ge=1)
     optimizer: Literal["sgd", "adamw"] = "sgd"
     lr: float = Field(0.025, gt=0)
+    head_lr_scale: float = Field(1.0, gt=0)
     momentum: float = Field(0.9, ge=0, lt=1)
     weight_decay: float = Field(3e-4, ge=0)
     decay_norms: bool = False

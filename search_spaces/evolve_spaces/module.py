@@ -29,10 +29,35 @@ def count_cost(model: nn.Module, shape: tuple[int, ...]) -> dict[str, int]:
     return {"flops": counter.get_total_flops() // 2, "params": params}
 
 
-class _Survey(NamedTuple):
-    cost: dict[str, int]
+class Tensors(NamedTuple):
+    """The shapes in a model's `state_dict`, and which of them are parameters."""
+
     shapes: dict[str, torch.Size]
     parameters: frozenset[str]
+
+    @classmethod
+    def of(cls, model: nn.Module) -> Tensors:
+        shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
+        return cls(shapes, frozenset(name for name, _ in model.named_parameters()))
+
+
+def transfer_by_name(old: Tensors, new: Tensors, resize: bool = True) -> Transfer:
+    """With `resize`, a tensor of another shape gives its leading channels and kernel's centre."""
+    copies = {
+        name: Copy(name, tuple(map(_overlap, range(len(shape)), shape, before)))
+        for name, shape in new.shapes.items()
+        if shape
+        and len(before := old.shapes.get(name, ())) == len(shape)
+        and (resize or before == shape)
+    }
+    copied = sum(copy.size for name, copy in copies.items() if name in new.parameters)
+    total = sum(new.shapes[name].numel() for name in new.parameters)
+    return Transfer(copies, coverage=copied / max(total, 1))
+
+
+class _Survey(NamedTuple):
+    cost: dict[str, int]
+    tensors: Tensors
 
 
 class ModuleSpace(NeuralSpace):
@@ -56,8 +81,7 @@ class ModuleSpace(NeuralSpace):
                 model = self.build(genome)
             self._surveys[key] = _Survey(
                 count_cost(model, (self.data.channels, self.data.height, self.data.width)),
-                {name: tensor.shape for name, tensor in model.state_dict().items()},
-                frozenset(name for name, _ in model.named_parameters()),
+                Tensors.of(model),
             )
         return self._surveys[key]
 
@@ -65,14 +89,7 @@ class ModuleSpace(NeuralSpace):
         return self._survey(genome).cost
 
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
-        old, new = self._survey(donor), self._survey(child)
-        copies = {
-            name: Copy(name, tuple(map(_overlap, range(len(shape)), shape, old.shapes[name])))
-            for name, shape in new.shapes.items()
-            if shape and len(old.shapes.get(name, ())) == len(shape)
-        }
-        copied = sum(copy.size for name, copy in copies.items() if name in new.parameters)
-        return Transfer(copies, coverage=copied / max(new.cost["params"], 1))
+        return transfer_by_name(self._survey(donor).tensors, self._survey(child).tensors)
 
 
 def _overlap(axis: int, child: int, donor: int) -> tuple[Span, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -18,6 +19,8 @@ from evolve_trainers.images import ImageTask
 from evolve_trainers.parallel.group import Group
 from evolve_trainers.streams import open_stream
 from evolve_trainers.task import Task
+from evolve_trainers.text import reading
+from evolve_trainers.text.task import TextTask
 from evolve_trainers.weights import initialise
 
 
@@ -37,13 +40,30 @@ class Bench:
         torch.optim.SGD([torch.zeros(1)])  # its slow first import belongs to no trial's time
 
     def _load_task(self, pickled: bytes | None) -> Task:
-        dataset = data.load(self.settings, pickled)
-        if dataset.info.fingerprint != self.space.data.fingerprint:
+        text = self.space.inputs == "text"
+        loaded = reading.load(self.settings) if text else data.load(self.settings, pickled)
+        if loaded.info.fingerprint != self.space.data.fingerprint:
             raise UsageError(
-                f"The data at {self.settings.dataset} is no longer what the run started on. "
+                f"The data at {self.settings.dataset} is not what the run started on. "
                 "Put the original back, and resume the run."
             )
-        return ImageTask(dataset, self.stream)
+        return self._task_of(loaded)
+
+    def load_test(self) -> Task | None:
+        """A task whose validation examples are the test split. Only retraining may call this."""
+        info = self.space.data
+        if self.space.inputs == "text":
+            texts = reading.load_test(self.settings, info)
+            return None if texts is None else self._task_of(texts)
+        if (images := data.load_test(self.settings, info)) is None:
+            return None
+        everything = data.Fold(np.arange(0), np.arange(len(images)))
+        return self._task_of(data.Dataset(info, images, (everything,), crop=0, flip=False))
+
+    def _task_of(self, loaded: data.Dataset | reading.Texts) -> Task:
+        if isinstance(loaded, reading.Texts):
+            return TextTask(loaded, self.stream)
+        return ImageTask(loaded, self.stream)
 
     def recipe(self, genome: Genome) -> TrainSettings:
         return self.settings.train.with_genes("train", genome)

@@ -53,7 +53,7 @@ class Engine:
         self.freezer = Freezer(self.model, recipe)
         self.cache = OutputCache(self.model, task.size, stream.can_hold)
         self._parameters = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
-        self._optimizer = make_optimizer(self._parameters.values(), recipe, stream.foreach)
+        self._optimizer = make_optimizer(self.model, recipe, stream.foreach)
         self._scaler = torch.GradScaler(stream.device.type, enabled=self.precision == "fp16")
         self._start_optimizer()
         self._wrapped = self._wrap()
@@ -98,7 +98,7 @@ class Engine:
         """One update. Seeding each step lets training resume exactly, from any step."""
         self.stream.seed(seed + self.group.rank)
         for group in self._optimizer.param_groups:
-            group["lr"] = lr
+            group["lr"] = lr * group["lr_scale"]
         for number, (batch, weight) in enumerate(update, start=1):
             with self._accumulating(last=number == len(update)):
                 loss = self.task.loss(self._forward(batch), batch, self.recipe) * weight

@@ -9,30 +9,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 from torch.utils.data import DataLoader
 
-from evolve.core import DataInfo
 from evolve.settings.training import TrainSettings
 from evolve_trainers.augment import COLUMNS, Augmentation
 from evolve_trainers.classification import Classification
 from evolve_trainers.data import Dataset
+from evolve_trainers.data.arrays import resized
 from evolve_trainers.streams import Stream
 from evolve_trainers.task import Batch
 
 _WHOLE = 1 << 16
 """A mixup weight of 1, since draws are integers."""
-
-
-def resized(pixels: Tensor, info: DataInfo) -> Tensor:
-    """Images (channels last) at the size that networks see."""
-    size = (info.height, info.width)
-    if pixels.shape[1:3] == size:
-        return pixels
-    planes = functional.interpolate(
-        pixels.permute(0, 3, 1, 2), size, mode="bilinear", antialias=True
-    )
-    return planes.permute(0, 2, 3, 1).contiguous()
 
 
 class ImageTask(Classification):
@@ -45,7 +33,7 @@ class ImageTask(Classification):
         self._pixels: Any = images.pixels
         self.resident = False
         if isinstance(images.pixels, np.ndarray):
-            self._pixels = resized(torch.from_numpy(images.pixels), info)
+            self._pixels = torch.from_numpy(resized(images.pixels, info))
             self.resident = stream.can_hold(self._pixels.nbytes) or stream.device.type == "cpu"
             if self.resident:
                 self._pixels = self._pixels.to(stream.device)
@@ -108,7 +96,7 @@ class ImageTask(Classification):
             num_workers=min(self._stream.placement.threads, len(wanted)),
             generator=torch.Generator(),  # or it would draw from the model's
         )
-        return (resized(pixels, self._info) for pixels in loader)
+        return iter(loader)
 
 
 def _mixed(both: Tensor, weights: Tensor) -> Tensor:

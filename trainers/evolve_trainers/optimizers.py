@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 import torch
 from torch import Tensor, nn
 
@@ -14,14 +12,22 @@ MOMENTS = {"sgd": ("momentum_buffer",), "adamw": ("exp_avg", "exp_avg_sq")}
 """What each optimiser keeps for a parameter, in the parameter's shape."""
 
 
-def make_optimizer(
-    parameters: Collection[nn.Parameter], recipe: TrainSettings, foreach: bool
-) -> torch.optim.Optimizer:
-    """Norms' scales and biases, the parameters of one dimension, decay only if asked."""
+def make_optimizer(model: nn.Module, recipe: TrainSettings, foreach: bool) -> torch.optim.Optimizer:
+    """An optimiser of what is not frozen, each of whose groups has an `lr_scale`.
+
+    Norms' scales and biases, the parameters of one dimension, decay only if asked. The head is
+    what the model's `get_classifier` gives, as in timm.
+    """
+    head = set(getattr(model, "get_classifier", nn.Identity)().parameters())
+    kinds: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            decay = recipe.weight_decay * (recipe.decay_norms or parameter.dim() > 1)
+            scale = recipe.head_lr_scale if parameter in head else 1.0
+            kinds.setdefault((decay, scale), []).append(parameter)
     groups = [
-        {"params": chosen, "weight_decay": recipe.weight_decay * decays}
-        for decays in (True, False)
-        if (chosen := [p for p in parameters if (recipe.decay_norms or p.dim() > 1) == decays])
+        {"params": parameters, "weight_decay": decay, "lr_scale": scale}
+        for (decay, scale), parameters in kinds.items()
     ]
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, recipe.lr, recipe.momentum, foreach=foreach)

@@ -1,0 +1,90 @@
+"""Settings that are each allowed and do not fit together, refused before anything is written."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from evolve.core.problem import Problem
+from evolve.core.space import NeuralSpace
+from evolve.errors import UsageError, unknown
+from evolve.settings import Settings
+from evolve.settings.given import Given
+from evolve.settings.model import CHANGEABLE
+from evolve.strategies import Strategy
+
+
+def check_unchanged(settings: Settings, stored: Settings) -> None:
+    new, old = (Given().add(s.model_dump(mode="json")).values for s in (settings, stored))
+    changes = [
+        f"{name} is {new.get(name)!r} but was {old.get(name)!r}"
+        for name in sorted((new.keys() | old.keys()) - CHANGEABLE)
+        if new.get(name) != old.get(name) and name.partition(".")[0] not in CHANGEABLE
+    ]
+    if changes:
+        raise UsageError(
+            f"A resumed run must keep its settings, and {'; '.join(changes)}. Leave that as it "
+            "was, or start a new run with another --out (--start-from carries the front over)."
+        )
+
+
+def check_metrics(problem: Problem, own_trainer: bool) -> None:
+    names = [objective.name for objective in problem.objectives]
+    if len(set(names)) < len(names):
+        raise UsageError(f"The objectives {', '.join(names)} name one metric twice. Remove one.")
+    rng = np.random.default_rng(0)
+    genome = next(filter(problem.space.valid, (problem.sample(rng) for _ in range(1000))), None)
+    if genome is None:
+        return
+    costs = problem.cost(genome)
+    for name in problem.limits.keys() - costs.keys():
+        raise UsageError(
+            f"--max-{name} cannot be applied, since this space does not know a genome's {name} "
+            "before training. Remove the limit."
+        )
+    if own_trainer and problem.space.metrics is not None:
+        known = dict.fromkeys([*problem.space.metrics, *costs])
+        for name in names:
+            if name not in known:
+                raise unknown("objective", name, known)
+
+
+def check_limits(strategy: Strategy) -> None:
+    problem = strategy.problem
+    if not problem.limits:
+        return
+    nearest = strategy.sampler.nearest_to_limits(np.random.default_rng(0))
+    if not problem.admits(nearest):
+        cost = problem.cost(nearest)
+        limits = " and ".join(f"--max-{name} {top:,.0f}" for name, top in problem.limits.items())
+        found = " and ".join(f"{cost[name]:,.0f} {name}" for name in problem.limits)
+        shrink = ", or lower --init-channels or --layers" * isinstance(problem.space, NeuralSpace)
+        raise UsageError(
+            f"No genome meets {limits}: the smallest found has {found}. Raise the limit{shrink}."
+        )
+
+
+def check_training(settings: Settings, built_in: bool) -> None:
+    """Refuse what the trainer, the `built_in` one or another, would ignore or cannot do."""
+    parallel, devices = settings.parallel, settings.devices_per_trial
+    if not built_in:
+        if settings.max_latency is not None:
+            raise UsageError("Only the built-in trainer measures latency. Remove --max-latency.")
+        return
+    if devices > 1 and parallel is None:
+        raise UsageError(
+            f"--devices-per-trial {devices} needs a way to share the work. Add --parallel ddp or "
+            "deepspeed, or on the tpu stream --parallel spmd."
+        )
+    if parallel is not None and (parallel == "spmd") != (settings.stream == "tpu"):
+        fitting = "spmd" if settings.stream == "tpu" else "ddp or deepspeed"
+        raise UsageError(
+            f"--parallel {parallel} does not run on the stream {settings.stream}. Use --parallel "
+            f"{fitting}, or another --stream."
+        )
+    if parallel == "deepspeed" and (
+        settings.train.freeze_alpha or "train.freeze_alpha" in settings.genes
+    ):
+        raise UsageError(
+            "DeepSpeed shards the parameters once, so it cannot freeze more of them as it goes. "
+            "Set train.frozen in place of train.freeze_alpha, or use --parallel ddp."
+        )

@@ -1,0 +1,1 @@
+"""Spaces of published models, from timm and Hugging Face, to be fine-tuned with a new head."""

@@ -1,0 +1,88 @@
+"""Building a card's model with a new head, through timm or transformers."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import timm
+from torch import nn
+
+from evolve.errors import UsageError
+from evolve_spaces.pretrained.cards import Card, cannot_fetch
+
+
+def timm_model(card: Card, classes: int, resolution: int, published: bool) -> nn.Module:
+    config = card.config
+    if not timm.is_model(config["architecture"]):
+        raise UsageError(f"This timm does not know {config['architecture']}. Upgrade timm.")
+    # A card may come from an exported model, so it must not be able to name a file to load.
+    options = {
+        name: value
+        for name, value in config.get("model_args", {}).items()
+        if not name.startswith(("pretrained", "checkpoint"))
+    }
+    if config.get("pretrained_cfg", config).get("fixed_input_size"):
+        options["img_size"] = resolution
+    if not published:
+        return timm.create_model(config["architecture"], **options | {"num_classes": classes})
+    source = card.name.removeprefix("timm/")
+    if os.path.isdir(card.name):
+        source = f"local-dir:{card.name}"
+    elif not timm.is_model(source):
+        source = f"hf-hub:{card.name}"
+    try:
+        model = timm.create_model(source, pretrained=True, **options)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise cannot_fetch(card.name, error) from None
+    model.reset_classifier(classes)  # type: ignore[operator]
+    return model
+
+
+def transformers_model(
+    card: Card, kind: str, classes: int, published: bool, traced: bool, **changes: Any
+) -> Any:
+    """An `AutoModelFor{kind}Classification`. No repository's own code is ever run."""
+    import transformers
+
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    auto = getattr(transformers, f"AutoModelFor{kind}Classification")
+    # Attention that is named in a config can be a kernel to download, and SDPA inspects its mask.
+    known = {
+        name: value
+        for name, value in card.config.items()
+        if not name.endswith(("implementation", "label", "label2id", "labels", "dtype", "auto_map"))
+    }
+    try:
+        config = transformers.AutoConfig.for_model(**known | changes, num_labels=classes)
+        options = {"attn_implementation": "eager"} if traced else {}
+        model = auto.from_config(config, trust_remote_code=False, **options)
+    except (TypeError, ValueError):
+        raise UsageError(
+            f"transformers has no {kind.lower()} classifier for {card.name}, whose model_type is "
+            f"{known.get('model_type')!r}. Choose another model, or upgrade transformers."
+        ) from None
+    if published:
+        model.base_model.load_state_dict(_published(auto, card.name).base_model.state_dict())
+    return model
+
+
+def _published(auto: Any, name: str) -> Any:
+    import transformers
+
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    try:
+        try:  # what this machine has needs no network
+            return auto.from_pretrained(name, trust_remote_code=False, local_files_only=True)
+        except OSError:
+            return auto.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise cannot_fetch(name, error) from None
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def head_of(model: Any) -> nn.Module:
+    """What a transformers classifier has beside its base model."""
+    return nn.ModuleList(child for child in model.children() if child is not model.base_model)

@@ -1,0 +1,97 @@
+"""What the spaces of image and of text models have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+
+from evolve.core import Categorical, DataInfo, Genome, NeuralSpace
+from evolve.core.transfer import Transfer
+from evolve.errors import UsageError, unknown
+from evolve.settings import Settings
+from evolve_spaces.module import Tensors, transfer_by_name
+from evolve_spaces.pretrained.cards import Card
+
+FINE_TUNING: dict[str, Any] = {
+    "trials": 40,
+    "evolution.population": 8,
+    "train.optimizer": "adamw",
+    "train.epochs": 4,
+    "train.batch_size": 32,
+    "train.lr": 5e-5,
+    "train.head_lr_scale": 10.0,
+    "train.weight_decay": 0.01,
+    "train.warmup": 0.1,
+    "train.grad_clip": 1.0,
+    "genes.train.lr": {"min": 1e-5, "max": 3e-3, "log": True},
+    "genes.train.weight_decay": {"min": 1e-4, "max": 0.1, "log": True},
+    "genes.train.frozen": [0.0, 0.25, 0.5, 0.75, 1.0],
+}
+
+
+class PublishedSpace(NeuralSpace):
+    """A gene for the model."""
+
+    example: ClassVar[str]
+    """A value for --models."""
+
+    def __init__(self, settings: Settings, data: DataInfo) -> None:
+        super().__init__(settings, data)
+        if not settings.models:
+            raise UsageError(
+                f"--space {settings.space} needs models to fine-tune, as in --models {self.example}."
+            )
+        self.cards = {name: self.read(name) for name in settings.models}
+        self.genes = [Categorical("model", list(self.cards))]
+
+    @abstractmethod
+    def read(self, name: str) -> Card:
+        """A model's card."""
+
+    @classmethod
+    @abstractmethod
+    def network(
+        cls, card: Card, settings: Settings, data: DataInfo, genome: Genome, published: bool = False
+    ) -> nn.Module:
+        """The genome's network, with fresh or with published weights."""
+
+    def build(self, genome: Genome) -> nn.Module:
+        return self.network(self.cards[genome["model"]], self.settings, self.data, genome)
+
+    def published(self, genome: Genome) -> nn.Module:
+        wanted = self.settings.pretrained.weights == "published"
+        return self.network(self.cards[genome["model"]], self.settings, self.data, genome, wanted)
+
+    def openers(self) -> Sequence[Genome]:
+        return [{"model": name} for name in self.cards]
+
+    def blueprint(self, genome: Genome) -> Any:
+        return asdict(self.cards[genome["model"]])
+
+    @classmethod
+    def rebuild(cls, settings: Settings, data: DataInfo, genome: Genome, blueprint: Any) -> Any:
+        return cls.network(Card(**blueprint), settings, data, genome)
+
+    def coverage(self, donor: Genome, child: Genome) -> float:
+        if not self.settings.pretrained.inherit or donor["model"] != child["model"]:
+            return 0.0
+        return self.transfer(donor, child).coverage
+
+    def transfer(self, donor: Genome, child: Genome) -> Transfer:
+        if donor["model"] != child["model"]:
+            return Transfer()
+        with torch.device("meta"):
+            old, new = (Tensors.of(self.build(genome)) for genome in (donor, child))
+        # A position table for another resolution has other meanings, so it stays as published.
+        return transfer_by_name(old, new, resize=False)
+
+    def parse(self, text: str) -> Genome:
+        for opener in self.openers():
+            if text in (opener["model"], opener["model"].rpartition("/")[2]):
+                return {gene.name: opener[gene.name] for gene in self.genes}
+        raise unknown("genome", text, self.cards, ", or a JSON object")

@@ -1,0 +1,112 @@
+"""What is known of a published model without its weights, and where those are."""
+
+from __future__ import annotations
+
+import difflib
+import importlib.util
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import huggingface_hub
+import timm
+
+from evolve.errors import UsageError, missing_extra, unknown
+
+_FETCH_ERRORS = (OSError, ValueError)  # the hub's errors derive from these
+_BICUBIC = 3
+"""PIL's number for it."""
+
+
+@dataclass(frozen=True)
+class Card:
+    """Plain data, from which the model can be built with no network."""
+
+    name: str
+    library: Literal["timm", "transformers"]
+    config: dict[str, Any]
+    """The model's config.json, or its like for a model in timm's registry."""
+    mean: tuple[float, ...] = (0.5, 0.5, 0.5)
+    """Of pixels from 0 to 1."""
+    std: tuple[float, ...] = (0.5, 0.5, 0.5)
+    interpolation: str = "bilinear"
+    size: int = 224
+    """The resolution that it was trained at."""
+
+
+def read_card(name: str) -> Card:
+    """The card of a timm name, a Hugging Face repository, or a folder that holds either kind."""
+    registered = name.removeprefix("timm/")
+    if not os.path.isdir(name) and timm.is_model(registered):
+        try:
+            known = timm.models.get_pretrained_cfg(registered, allow_unregistered=False)
+        except RuntimeError:
+            tags = timm.list_pretrained(f"{registered.partition('.')[0]}.*")
+            raise unknown("timm model", registered, tags) from None
+        config = {"architecture": registered.partition(".")[0], "pretrained_cfg": known.to_dict()}
+        return _timm_card(name, config)
+    if not os.path.isdir(name) and name.count("/") != 1 and _resembles_timm(name):
+        raise unknown("model", name, _resembles_timm(name), ", or a Hugging Face OWNER/NAME")
+    try:
+        config = _read_json(name, "config.json")
+    except _FETCH_ERRORS as error:
+        raise cannot_fetch(name, error) from None
+    if "architecture" in config:
+        return _timm_card(name, config)
+    if importlib.util.find_spec("transformers") is None:
+        raise missing_extra("text", f"The Hugging Face model {name}")
+    return Card(name, "transformers", config)
+
+
+def with_preprocessing(card: Card) -> Card:
+    """The card of an image model, with what its preprocessor_config.json says."""
+    if card.library == "timm":
+        return card
+    try:
+        found = _read_json(card.name, "preprocessor_config.json")
+    except _FETCH_ERRORS:
+        raise UsageError(
+            f"{card.name} has no preprocessor_config.json that can be read, so it is not known how "
+            "it wants its images. If it is a text model, use --space text."
+        ) from None
+    size = found.get("crop_size") or found.get("size") or card.size
+    mean, std = (0.0,) * 3, (1.0,) * 3
+    if found.get("do_normalize", "image_mean" in found):
+        mean, std = tuple(found["image_mean"]), tuple(found["image_std"])
+    return Card(
+        *(card.name, card.library, card.config | {"bgr": bool(found.get("do_flip_channel_order"))}),
+        *(mean, std, "bicubic" if found.get("resample") == _BICUBIC else "bilinear"),
+        size=min(filter(None, size.values())) if isinstance(size, dict) else size,
+    )
+
+
+def cannot_fetch(name: str, error: Exception) -> UsageError:
+    reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+    return UsageError(
+        f"Cannot load the model {name!r}: {reason}. Check the name. Without a network, copy a "
+        "Hugging Face cache that holds it (HF_HOME), or give the model's folder in --models."
+    )
+
+
+def _resembles_timm(name: str) -> list[str]:
+    return difflib.get_close_matches(name.partition(".")[0], timm.list_models(), cutoff=0.85)
+
+
+def _read_json(name: str, file: str) -> dict[str, Any]:
+    path: Any = Path(name, file)
+    if not os.path.isdir(name):
+        path = None
+        with suppress(*_FETCH_ERRORS):  # what this machine has needs no network
+            path = huggingface_hub.hf_hub_download(name, file, local_files_only=True)
+        path = path or huggingface_hub.hf_hub_download(name, file)
+    return dict(json.loads(Path(path).read_bytes()))
+
+
+def _timm_card(name: str, config: dict[str, Any]) -> Card:
+    known = config.get("pretrained_cfg", config)
+    interpolation = "bilinear" if known["interpolation"] == "bilinear" else "bicubic"
+    mean, std = tuple(known["mean"]), tuple(known["std"])
+    return Card(name, "timm", config, mean, std, interpolation, known["input_size"][-1])

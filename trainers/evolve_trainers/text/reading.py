@@ -1,0 +1,171 @@
+"""Labelled texts from CSV, TSV or JSON Lines files. Nothing here imports torch."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evolve.core import DataInfo
+from evolve.errors import UsageError
+from evolve.files.tables import MAX_BYTES, Table, read_table
+from evolve.files.text import read_text
+from evolve.settings import Settings
+from evolve.settings.data import DataSettings
+from evolve_trainers.data import Fold, columns
+from evolve_trainers.data.folds import limited, make_folds
+from evolve_trainers.data.images import Source, Split
+from evolve_trainers.data.labels import as_labels
+from evolve_trainers.data.sheets import splits_of
+from evolve_trainers.data.tree import is_sheet, split_in
+
+Text = str | tuple[str, str]
+
+_SINGLE = ("text", "sentence", "review", "content", "comment", "tweet", "document", "message")
+_PAIRS = (
+    *(("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2")),
+    *(("question", "sentence"), ("text", "text_pair")),
+)
+_JSON_LINES = (".jsonl", ".ndjson", ".json")
+
+
+@dataclass(frozen=True)
+class Texts:
+    info: DataInfo
+    texts: list[Text]
+    labels: NDArray[np.int64]
+    folds: tuple[Fold, ...]
+
+
+def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
+    return load(settings).info
+
+
+def load(settings: Settings) -> Texts:
+    """The training and validation texts, split as images are."""
+    path, options = _path(settings), settings.data
+    lines = _lines(path, options, ("train", "valid"))
+    if not lines["text"]:
+        raise UsageError(f"{path} has no training texts. Give the file that holds them.")
+    (labels,), classes = as_labels([lines["label"]], None, str(path))
+    if not 2 <= len(classes) <= max(len(labels) // 2, 2):
+        raise UsageError(
+            f"{path} has {len(classes)} different labels in {len(labels)} rows, and a classifier "
+            "needs a few classes. Name their column with --set data.label_column=NAME."
+        )
+    valid = np.array(lines["split"]) == "valid"
+    folds, groups = (lines[n] if len(lines[n]) == len(labels) else None for n in ("fold", "group"))
+    source = Source(
+        *(path.name, np.empty(0), labels, classes, valid if valid.any() else None),
+        *columns.folds_and_groups(folds, groups, str(path)),
+    )
+    rows = limited(source, options.limit)
+    texts, parts = [lines["text"][row] for row in rows], make_folds(source, rows, options)
+    identity = json.dumps([texts, labels[rows].tolist(), [fold.valid.tolist() for fold in parts]])
+    info = DataInfo(
+        *(path.name, 0, 0, 0, classes, len(parts[0].train), len(parts[0].valid)),
+        fingerprint=hashlib.sha256(identity.encode()).hexdigest()[:32],
+    )
+    return Texts(info, texts, labels[rows], parts)
+
+
+def load_test(settings: Settings, info: DataInfo) -> Texts | None:
+    """The test texts that have one of the classes of `info`, as one fold's validation rows."""
+    lines = _lines(_path(settings), settings.data, ("test",))
+    rows = [row for row, label in enumerate(lines["label"]) if label in info.classes]
+    if not rows:
+        return None
+    labels = np.array([info.classes.index(lines["label"][row]) for row in rows])
+    fold = Fold(np.arange(0), np.arange(len(rows)))
+    return Texts(info, [lines["text"][row] for row in rows], labels, (fold,))
+
+
+def read_texts(path: Path, options: DataSettings) -> list[Text]:
+    """A file's texts, with or without labels."""
+    table = _read(path)
+    return _texts(table, _text_columns(table, options))
+
+
+def _path(settings: Settings) -> Path:
+    if settings.dataset is None or not Path(settings.dataset).exists():
+        raise UsageError(
+            f"There are no texts at {settings.dataset or '--dataset'}. Give --dataset a CSV, TSV "
+            "or JSON Lines file with a text and a label column, or a folder of such files."
+        )
+    return Path(settings.dataset)
+
+
+def _lines(path: Path, options: DataSettings, wanted: tuple[Split, ...]) -> dict[str, list[Any]]:
+    """The columns of the wanted splits, by meaning. A folder's files are named by their split."""
+    files: dict[Path, Split | None] = {path: "train"}
+    if path.is_dir():
+        found = sorted(p for p in path.glob("[!.]*") if is_sheet(p.name) or _is_json(p))
+        files = {file: split_in(file.name) for file in found if split_in(file.name) in wanted}
+    lines: dict[str, list[Any]] = {n: [] for n in ("text", "label", "split", "fold", "group")}
+    for file, default in files.items():
+        table = _read(file)
+        named = _text_columns(table, options)
+        others = [name for name in table.header if name not in named[1:]]
+        label = columns.label_column(others, named[0], options.label_column)
+        if label is None and default == "test":
+            continue
+        if label is None:
+            raise columns.no_column("label", table.header, options.label_column, str(file))
+        cells: dict[str, list[Any]] = {
+            "text": _texts(table, named),
+            "label": [cell.removesuffix(".0") for cell in table.column(label)],
+            "split": splits_of(table, default),
+        }
+        for meaning, usual in (("fold", columns.FOLD), ("group", columns.GROUP)):
+            cells |= {meaning: table.column(n) for n in columns.matching(table.header, usual)}
+        rows = [row for row, split in enumerate(cells["split"]) if split in wanted]
+        for row in rows:
+            if not cells["label"][row] and "test" not in wanted:
+                raise table.fault(row, f"{label} is empty. Label the text, or remove the row.")
+        for meaning, column in cells.items():
+            lines[meaning] += [column[row] for row in rows]
+    return lines
+
+
+def _text_columns(table: Table, options: DataSettings) -> list[str]:
+    chosen = options.text_column
+    for usual in [tuple(chosen.split(","))] if chosen else [*_PAIRS, *zip(_SINGLE)]:
+        if len(found := columns.matching(table.header, usual)) == len(usual) <= 2:
+            return found
+    raise columns.no_column("text", table.header, chosen, str(table.path))
+
+
+def _texts(table: Table, named: list[str]) -> list[Text]:
+    cells = [table.column(name) for name in named]
+    return [row[0] if len(row) == 1 else (row[0], row[1]) for row in zip(*cells, strict=True)]
+
+
+def _is_json(path: Path) -> bool:
+    return path.suffix.lower() in _JSON_LINES
+
+
+def _read(path: Path) -> Table:
+    if not _is_json(path):
+        return read_table(path)
+    records = {}
+    # Not splitlines: JSON lets a text hold U+2028 as it is.
+    for number, line in enumerate(read_text(path, MAX_BYTES).split("\n"), start=1):
+        try:
+            if line.strip():
+                records[number] = {**json.loads(line)}
+        except (ValueError, TypeError, RecursionError):
+            raise UsageError(
+                f'{path}, line {number}: write one object on each line, as in {{"text": "fine", '
+                '"label": 1}.'
+            ) from None
+    header = list(dict.fromkeys(name for record in records.values() for name in record))
+    rows = [
+        ["" if (cell := record.get(name)) is None else str(cell).strip() for name in header]
+        for record in records.values()
+    ]
+    return Table(path, header, rows, list(records))

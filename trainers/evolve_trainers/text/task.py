@@ -1,0 +1,49 @@
+"""Text classification, with each model's tokens made once for a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+from torch import Tensor
+
+from evolve.settings.training import TrainSettings
+from evolve_trainers.classification import Classification
+from evolve_trainers.streams import Stream
+from evolve_trainers.task import Batch
+from evolve_trainers.text.reading import Texts
+
+
+class TextTask(Classification):
+    """Implements `Task`, for models that have a `name` and can `encode` texts."""
+
+    _tokens: Tensor
+
+    def __init__(self, texts: Texts, stream: Stream) -> None:
+        super().__init__(texts.labels, len(texts.info.classes), texts.folds, stream)
+        self._texts = texts.texts
+        self._encoded: dict[str, Tensor] = {}
+
+    def bound(self, model: Any, fold: int) -> Self:
+        if model.name not in self._encoded:
+            tokens = model.encode(self._texts)
+            self._encoded[model.name] = _trimmed(tokens).contiguous()
+        task = super().bound(model, fold)
+        task._tokens = self._encoded[model.name]
+        return task
+
+    def deterministic(self, recipe: TrainSettings) -> bool:
+        return bool(recipe.cache_frozen and (recipe.frozen or recipe.freeze_alpha))
+
+    def batches(self, draws: Sequence[Tensor], recipe: TrainSettings) -> Iterator[Batch]:
+        # Padding costs as much as words, but compilers and the cache need a single length.
+        fixed = self._stream.traces or recipe.compile or self.deterministic(recipe)
+        for drawn in draws:
+            tokens = self._tokens[drawn[:, 0].clamp(min=0)]
+            rows = self._stream.send(drawn[:, 0])
+            inputs = self._stream.send(tokens if fixed else _trimmed(tokens))
+            yield Batch(inputs, self._targets(rows), rows.clamp(min=0))
+
+
+def _trimmed(tokens: Tensor) -> Tensor:
+    return tokens[:, : int((tokens[..., 0] >= 0).sum(dim=1).max())]
