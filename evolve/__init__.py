@@ -9,14 +9,18 @@ from evolve.plugins import load_reference
 
 if TYPE_CHECKING:
     from evolve.api import load, search
+    from evolve.sweeps.api import sweep
+    from evolve.sweeps.reporting import log
 
 __version__ = "0.1.0"
-__all__ = ["EvolveError", "RunError", "UsageError", "load", "search"]
+__all__ = ["EvolveError", "RunError", "UsageError", "load", "log", "search", "sweep"]
 
 # Resolved on first use, so that `import evolve` and `evolve --help` stay instant.
 _LAZY = {
     "load": "evolve.api:load",
+    "log": "evolve.sweeps.reporting:log",
     "search": "evolve.api:search",
+    "sweep": "evolve.sweeps.api:sweep",
 }
 
 

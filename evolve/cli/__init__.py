@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from evolve import __version__
-from evolve.cli import inspect, leaderboard, search
+from evolve.cli import doctor, inspect, leaderboard, publish, search, sweep
 from evolve.errors import EvolveError
 from evolve.reporting.text import printable
 
@@ -20,7 +20,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (search.search, search.resume, leaderboard.leaderboard, inspect.inspect):
+for command in (
+    search.search,
+    sweep.sweep,
+    search.resume,
+    leaderboard.leaderboard,
+    inspect.inspect,
+    publish.publish,
+    doctor.doctor,
+):
     app.command()(command)
 
 

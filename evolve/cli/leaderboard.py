@@ -17,6 +17,9 @@ def leaderboard(
     all: Annotated[
         bool, typer.Option("--all", help="List running, pruned and failed trials too, by id.")
     ] = False,
+    schedule: Annotated[
+        bool, typer.Option("--schedule", help="List the trials whose training led to the best.")
+    ] = False,
 ) -> None:
     """List a run's trials, best first. It works while the run is going."""
     check_format(format, "table", "json", "csv")
@@ -25,7 +28,9 @@ def leaderboard(
     from evolve.reporting.table import trial_table
 
     opened = Run(run)
-    rows = opened.leaderboard(all)
+    rows = opened.leaderboard(all or schedule)
+    if schedule:
+        rows = [rows[trial.id] for trial in opened.schedule()]
     if format == "json":
         show_json(rows)
     elif format == "csv":
@@ -34,6 +39,6 @@ def leaderboard(
         if rows:
             trials = [opened.trials[row["id"]] for row in rows]
             show(trial_table(trials, opened.objectives, {trial.id for trial in opened.front}))
-        hidden = len(opened.trials) - len(rows)
+        hidden = 0 if schedule else len(opened.trials) - len(rows)
         more = f" --all adds {hidden} running, pruned or failed." if hidden else ""
         say(f"{len(rows)} trials, {len(opened.front)} on the front (*).{more}")

@@ -142,7 +142,8 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
     record = Record.take_over(folder.journal)
     store = open_store(settings.blobs, folder.path, record.header["id"], settings.bucket)
     store.check()
-    setup = Setup(plan.workload, plan.trainer, store, folder.logs.absolute())
+    home = folder.path.absolute()
+    setup = Setup(plan.workload, plan.trainer, store, folder.logs.absolute(), folder=home)
 
     # On the way out the mirror comes before the displays, for the machine may be about to go, and
     # both come after the signals are given back, so that Ctrl-C ends a wait for the network.

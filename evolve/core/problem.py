@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from evolve.core.genes import Genome, check_declarations, count_genomes, every_genome
+from evolve.core.genes import Categorical, Genome, check_declarations, count_genomes, every_genome
 from evolve.core.objectives import Objective
 from evolve.core.space import Space
 from evolve.errors import UsageError, unknown
@@ -26,6 +26,12 @@ class Problem:
         self._added = settings.declared_genes()
         self.genes = (*space.genes, *self._added)
         check_declarations(self.genes)
+        self._fixed: Genome | None = None
+        if settings.genome is not None:
+            genome = self.parse(settings.genome)
+            self._fixed = {g.name: genome[g.name] for g in space.genes if g.name in genome}
+            only = (Categorical(name, [value]) for name, value in self._fixed.items())
+            self.genes = (*only, *self._added)
         self.objectives = tuple(map(Objective.parse, settings.objectives or space.objectives))
         self.limits = settings.limits()
         """The highest value allowed for each limited cost."""
@@ -55,7 +61,7 @@ class Problem:
 
     def sample(self, rng: Generator) -> Genome:
         """A random genome, admitted or not."""
-        return self.fill(self.space.sample(rng), rng)
+        return self.fill(self._fixed or self.space.sample(rng), rng)
 
     def fill(self, partial: Mapping[str, object], rng: Generator) -> Genome:
         """The genome that has these values, and random ones for the active genes they lack."""
@@ -68,11 +74,11 @@ class Problem:
 
     def size(self) -> float:
         """An upper bound on the number of genomes."""
-        return self.space.size() * count_genomes(self._added)
+        return (1 if self._fixed else self.space.size()) * count_genomes(self._added)
 
     def genomes(self) -> Iterator[Genome]:
         """Every genome of a finite problem, lazily, admitted or not."""
-        for genome in self.space.genomes():
+        for genome in [self._fixed] if self._fixed else self.space.genomes():
             yield from every_genome(self._added, genome)
 
     def parse(self, text: str) -> Genome:

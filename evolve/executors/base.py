@@ -38,6 +38,8 @@ class Setup:
     logs: Path
     rehearsal: bool = False
     """Whether this is a dry run, whose store is scratch that no worker needs to see."""
+    folder: Path | None = None
+    """The run folder. A worker on another machine makes trials' folders at the same path."""
 
 
 class Executor(ABC):

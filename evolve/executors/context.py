@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import queue
 import re
+import tempfile
 import time
 from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from evolve.core.job import Blob, BlobError, Job, Placement, Preempted, Workload
@@ -43,11 +46,22 @@ class JobContext:
         self.loaded: set[Blob] = set()
         self.blob_errors: list[str] = []
         self._store = setup.store
+        self._home = setup.folder or setup.logs
         self._send = send
         self._verdicts: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._checkpointed_at = time.monotonic()
         self._written = 0
         self._incomplete = False
+
+    @cached_property
+    def folder(self) -> Path:
+        folder = self._home / "trials" / str(self.job.trial)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except PermissionError:  # on another machine, the run folder's path may not be ours
+            folder = Path(tempfile.mkdtemp(prefix="evolve-"), folder.name)
+            folder.mkdir()
+        return folder
 
     @property
     def checkpoint_due(self) -> bool:

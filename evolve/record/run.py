@@ -21,6 +21,7 @@ from evolve.record.study import Record
 from evolve.reporting.rows import trial_row
 from evolve.settings import Settings
 from evolve.settings.bucket import BucketSettings
+from evolve.sweeps import state
 
 
 class Run:
@@ -104,6 +105,24 @@ class Run:
                 f"It has {len(self.trials)}, with ids from 0."
             )
         return self.trials[number]
+
+    def schedule(self, number: int | None = None) -> list[Trial]:
+        """The trials whose training led to this trial or the best, from the first to itself."""
+        lineage = [self.trial(number)]
+        while (donor := lineage[-1].donor) is not None:
+            lineage.append(self.trials[donor])
+        return lineage[::-1]
+
+    def checkpoint(self, number: int | None = None) -> Any:
+        """What a swept function last passed to `trial.save`, in this trial or the best."""
+        trial = self.trial(number)
+        blob = trial.blobs.get("checkpoint")
+        if blob is None or not blob.name.endswith(state.SUFFIX):
+            raise UsageError(
+                f"Trial {trial.id} has no checkpoint from trial.save. Only the front's are kept, "
+                "unless keep_blobs is all."
+            )
+        return state.unpack(self.store.get(blob))
 
     def leaderboard(self, all: bool = False) -> list[dict[str, Any]]:
         """What `evolve leaderboard --format json` prints.

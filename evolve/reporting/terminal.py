@@ -34,9 +34,13 @@ def headline(workload: Workload, hardware: str) -> str:
     budget = [f"{settings.trials} trials"] * bool(settings.trials)
     budget += [text.duration(settings.time)] if settings.time else []
     data = f" on {workload.data.name}" if workload.data else ""
+    what = f"{settings.space}{data} with the {settings.preset} preset"
+    if settings.space == "sweep":
+        what = f"the parameters of {settings.sweep.program or settings.sweep.function or 'a sweep'}"
+    endless = "every point" if settings.strategy == "grid" else "until stopped"
     return (
-        f"{settings.space}{data} with the {settings.preset} preset: {settings.strategy}, "
-        f"{' or '.join(budget) or 'until stopped'}, stream {settings.stream} ({hardware})"
+        f"{what}: {settings.strategy}, "
+        f"{' or '.join(budget) or endless}, stream {settings.stream} ({hardware})"
     )
 
 

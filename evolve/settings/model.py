@@ -19,13 +19,17 @@ from evolve.settings.pretrained import PretrainedSettings
 from evolve.settings.section import Section
 from evolve.settings.selection import EvolutionSettings
 from evolve.settings.stopping import StoppingSettings
+from evolve.settings.sweep import SweepSettings
 from evolve.settings.training import TrainSettings
 from evolve.settings.units import Count, Duration, Milliseconds, Names
 
 
+def _genome_text(given: Any) -> str:
+    return json.dumps(given) if isinstance(given, dict) else str(given)
+
+
 def _genome_texts(given: Any) -> Any:
-    items = given if isinstance(given, list | tuple) else [given]
-    return [json.dumps(item) if isinstance(item, dict) else str(item) for item in items]
+    return list(map(_genome_text, given if isinstance(given, list | tuple) else [given]))
 
 
 class Settings(Section):
@@ -35,6 +39,7 @@ class Settings(Section):
 
     # What to search.
     space: str = "micro"
+    genome: Annotated[str, BeforeValidator(_genome_text)] | None = None
     trainer: str | None = None
     dataset: str | None = None
     models: Names | None = Field(None, min_length=1)
@@ -46,6 +51,7 @@ class Settings(Section):
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     pretrained: PretrainedSettings = Field(default_factory=PretrainedSettings)
     data: DataSettings = Field(default_factory=DataSettings)
+    sweep: SweepSettings = Field(default_factory=SweepSettings)
 
     # How.
     strategy: str = "surrogate"
@@ -91,13 +97,17 @@ class Settings(Section):
         limits = {"flops": self.max_flops, "params": self.max_params}
         return {name: limit for name, limit in limits.items() if limit is not None}
 
-    def declared_genes(self) -> tuple[Gene, ...]:
-        """The settings that the `genes` section searches over."""
-        sections: dict[str, Section] = {
+    def searchable(self) -> dict[str, Section]:
+        """The settings that can be genes, each with its section."""
+        return {
             **{f"train.{name}": self.train for name in TrainSettings.model_fields},
             **{f"network.{name}": self.network for name in SEARCHABLE},
         }
-        genes = []
+
+    def declared_genes(self) -> tuple[Gene, ...]:
+        """A sweep's parameters, and the settings that the `genes` section searches over."""
+        sections = self.searchable()
+        genes = [parameter.gene for parameter in self.sweep.declared(self.strategy)]
         for name, declaration in self.genes.items():
             if name not in sections:
                 raise unknown("gene", name, sections)
@@ -115,6 +125,7 @@ CHANGEABLE = frozenset(
     {
         *("trials", "time", "stream", "workers", "cpus_per_trial", "executor", "out"),
         *("keep_blobs", "trial_timeout", "retries", "give_up_after", "recycle_after"),
+        *("sweep.folder", "sweep.function", "sweep.target"),
         *("checkpoint_every", "grace", "dataset", "data.mirror", "data.cache_gb"),
         *("ray_address", "ray", "bucket", "wandb"),
     }

@@ -35,3 +35,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.decay_norms": True,
     },
 }
+
+SWEEP_DEFAULTS: dict[str, Any] = {"trials": None, "early_stopping.enabled": False}
+"""Over any preset: as in W&B, only a sweep's file or flags limit it or stop its trials."""

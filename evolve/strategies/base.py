@@ -38,6 +38,9 @@ class Strategy(ABC):
     a resumed run equal an unbroken one.
     """
 
+    continues = False
+    """Whether its proposals continue other trials, so that donors are kept without inheritance."""
+
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.sampler = Sampler(problem)

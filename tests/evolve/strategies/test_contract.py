@@ -22,14 +22,16 @@ from replay import (
     write_table,
 )
 
+# Population-based training repeats genomes on purpose, and has its own tests.
+SEARCHES = [name for name in STRATEGIES if name != "pbt"]
 # Optuna's GP loads torch, and takes a good part of a second for each proposal.
 NAMES = [
     pytest.param(name, marks=[pytest.mark.slow] if name == "optuna:gp" else [], id=name)
-    for name in STRATEGIES
+    for name in SEARCHES
 ]
 ADAPTIVE = [
     pytest.param(name, marks=[pytest.mark.slow] if name.startswith("optuna:") else [])
-    for name in STRATEGIES
+    for name in SEARCHES
     if name not in ("random", "grid")
 ]
 

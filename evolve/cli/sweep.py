@@ -1,0 +1,87 @@
+"""`evolve sweep`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evolve.cli import flags
+from evolve.cli.output import say
+from evolve.cli.search import run_to_the_end
+
+if TYPE_CHECKING:
+    from evolve.settings.given import Given
+
+_SAMPLE = 10
+_WHOLE_GRID = 1000
+
+
+def sweep(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A W&B sweep file.")],
+    assignments: flags.Set = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print each trial's config and command as JSON.")
+    ] = False,
+    objectives: flags.Objectives = None,
+    strategy: flags.Strategy = None,
+    trials: flags.Trials = None,
+    time: flags.Time = None,
+    seed: flags.Seed = None,
+    start_from: flags.StartFrom = None,
+    space: Annotated[flags.Text, flags.flag("NAME", "Sweep the built-in trainer on it.")] = None,
+    genome: Annotated[flags.Text, flags.flag("GENOME", "That space's fixed architecture.")] = None,
+    dataset: flags.Dataset = None,
+    init_channels: flags.InitChannels = None,
+    layers: flags.Layers = None,
+    epochs: flags.Epochs = None,
+    batch_size: flags.BatchSize = None,
+    stream: flags.Stream = None,
+    workers: flags.Workers = None,
+    cpus_per_trial: flags.CpusPerTrial = None,
+    devices_per_trial: Annotated[flags.Text, flags.flag("N", "Devices for each trial.")] = None,
+    executor: flags.Executor = None,
+    ray_address: flags.RayAddress = None,
+    out: flags.Out = None,
+    resume: flags.Resume = False,
+    blobs: flags.Blobs = None,
+    wandb: flags.Wandb = None,
+) -> None:
+    """Tune the hyperparameters of a script, or of the built-in trainer."""
+    overrides = flags.gather(locals(), "file", "dry_run", "resume")
+    from evolve.files.yaml import read_yaml
+    from evolve.sweeps.file import read_sweep
+
+    read = read_sweep(read_yaml(file), file.parent, overrides)
+    for warning in read.warnings:
+        say(f"Warning: {warning}")
+    if dry_run:
+        _dry_run(read.given)
+    else:
+        from evolve.sweeps.api import runnable
+
+        run_to_the_end(runnable(read), resume)
+
+
+def _dry_run(given: Given) -> None:
+    from evolve.control.plan import make_plan
+    from evolve.sweeps.command import variables_in
+    from evolve.sweeps.preview import preview
+    from evolve.sweeps.space import SweepSpace
+
+    # The machine that will run the sweep may have devices and a cluster that this one lacks.
+    plan = make_plan(given.add({"stream": "cpu", "executor": "inline", "ray_address": None}))
+    settings, space = plan.settings, plan.workload.space
+    for name in variables_in(settings.sweep.command or ()):
+        if isinstance(space, SweepSpace) and name not in space.variables:
+            say(f"Warning: the command reads the variable {name}, which is not set.")
+    count = settings.trials
+    if count is None and settings.strategy == "grid" and plan.problem.size() <= _WHOLE_GRID:
+        count = _WHOLE_GRID
+    elif count is None:
+        count = _SAMPLE
+        say(f"These are the first {count} trials. Give --trials for more.")
+    for trial in preview(plan, count):
+        print(json.dumps(trial))

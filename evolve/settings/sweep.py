@@ -1,0 +1,39 @@
+"""What a sweep file says, in the form that the record keeps."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from evolve.settings.section import Section
+
+if TYPE_CHECKING:
+    from evolve.sweeps.parameters import Parameter
+
+
+class SweepSettings(Section):
+    """The `sweep` section. A sweep file fills it, so that a resume needs only the record."""
+
+    parameters: str | None = None
+    """The file's `parameters`, as JSON text. None for a search."""
+    program: str | None = None
+    command: tuple[str, ...] | None = None
+    function: str | None = None
+    """The swept function as `module:name`, if it can be imported."""
+    folder: str | None = None
+    """Where the script runs, or the function's module lies."""
+    target: float | None = None
+    bands: tuple[int, ...] = ()
+    """The iterations at which Hyperband judges a trial."""
+    eta: float = Field(3.0, gt=1)
+
+    def declared(self, strategy: str) -> list[Parameter]:
+        """The parameters. A grid reads some of them differently from every other strategy."""
+        if self.parameters is None:
+            return []
+        from evolve.sweeps.parameters import read_parameters
+        from evolve.sweeps.place import Place
+
+        return read_parameters(json.loads(self.parameters), Place(), grid=strategy == "grid")

@@ -1,0 +1,79 @@
+"""Mistakes that a well-formed sweep can still hold, caught before they cost any training."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from evolve.core.genes import Categorical
+from evolve.errors import UsageError, unknown
+from evolve.settings import Settings
+from evolve.settings.given import Given
+from evolve.sweeps.parameters import Parameter
+from evolve.sweeps.place import Place
+
+_OUTPUT = re.compile(
+    r"(?i)(?:.*[._-])?(?:"
+    r"(?:out|outputs?|save|log|logs|logging|results?|checkpoints?|ckpt|work|run|default_root)"
+    r"[._-]?(?:dir|directory|folder)|(?:out|output|save)[._-]?(?:path|file))|-*(?:out|output)"
+)
+_BUILT_IN_ONLY = ("dataset", "genome", "models", "train", "network", "data")
+
+
+def warn_of_shared_output(
+    parameters: Sequence[Parameter], command: Sequence[str], place: Place
+) -> None:
+    """Warn of each constant that, going by its name, is where trials write."""
+    constants = [
+        (parameter.gene.name, parameter.gene.values[0], parameter.place)
+        for parameter in parameters
+        if isinstance(parameter.gene, Categorical) and len(parameter.gene.values) == 1
+    ]
+    for number, item in enumerate(command):
+        name, equals, value = item.partition("=")
+        if not equals and name.startswith("-") and number + 1 < len(command):
+            value = command[number + 1]
+        constants.append((name, value, place / "command" / number))
+    for name, value, here in constants:
+        shared = isinstance(value, str) and value and "${trial_dir}" not in value
+        if shared and _OUTPUT.fullmatch(name):
+            here.warn(
+                f"gives every trial the same output path, {value!r:.80}, so they may overwrite "
+                "each other. Write ${trial_dir} for a folder of each trial's own."
+            )
+
+
+def check_flags(given: Given) -> None:
+    """Refuse settings that would do nothing to a script or a function."""
+    for name in given.values:
+        if name.partition(".")[0] in _BUILT_IN_ONLY:
+            raise UsageError(
+                f"{given.origins[name]}{name} is a setting of the built-in trainer. Give --space "
+                "to sweep that trainer, or give your own code the value as a parameter."
+            )
+    if given.values.get("parallel"):
+        raise UsageError(
+            "--parallel is for the built-in trainer. A script starts its own ranks, with torchrun "
+            "in its command, on the devices that --devices-per-trial gives it."
+        )
+
+
+def check_training_settings(parameters: Sequence[Parameter]) -> None:
+    """Refuse parameters that the built-in trainer lacks, and values that it cannot take."""
+    sections = Settings().searchable()
+    for parameter in parameters:
+        gene = parameter.gene
+        if gene.name not in sections:
+            close = [name for name in sections if name.endswith(f".{gene.name}")]
+            fault = f"Did you mean {close[0]!r}?" if close else unknown("one", gene.name, sections)
+            raise parameter.place.error(f"is not a setting of the built-in trainer. {fault}")
+        section, field = sections[gene.name], gene.name.partition(".")[2]
+        listed = isinstance(gene, Categorical)
+        for value in gene.levels or () if listed else map(gene.from_unit, (0, 1)):
+            try:
+                type(section).model_validate({field: value}, strict=True)
+            except ValidationError as error:
+                rule = error.errors()[0]["msg"].replace("Input should", "it should")
+                raise parameter.place.error(f"can be {value!r:.60}, and {rule}.") from None

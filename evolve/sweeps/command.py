@@ -1,0 +1,131 @@
+"""A sweep file's `command`, with its macros filled in as the W&B agent fills them."""
+
+from __future__ import annotations
+
+import json
+import re
+import socket
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evolve.errors import unknown
+from evolve.sweeps.place import Place
+
+DEFAULT = ("${env}", "${interpreter}", "${program}", "${args}")
+BIN = Path(sys.executable).parent
+"""Comes first on a script's PATH, so that `python` and `torchrun` are those beside evolve."""
+
+_ARGUMENTS: dict[str, Callable[[str, Any], list[str]]] = {
+    "args": lambda name, value: [f"--{name}={value}"],
+    "args_no_hyphens": lambda name, value: [f"{name}={value}"],
+    "args_no_equals": lambda name, value: [f"--{name}", str(value)],
+    "args_no_boolean_flags": lambda name, value: (
+        [f"--{name}"] * value if isinstance(value, bool) else [f"--{name}={value}"]
+    ),
+    "args_append_hydra": lambda name, value: [f"+{name}={value}"],
+    "args_override_hydra": lambda name, value: [f"++{name}={value}"],
+}
+_WHOLE = ("env", "interpreter", "program", *_ARGUMENTS, "args_json", "args_json_file")
+"""The macros that are a whole item. Those below may lie anywhere in one."""
+_OURS = re.compile(r"\$\{(trial_dir|port)\}")
+_INLINE = re.compile(r"\$\{(trial_dir|port|envvar:(\w+))\}")
+
+
+@dataclass(frozen=True)
+class Berth:
+    """What one trial has to itself."""
+
+    folder: Path
+    port: int
+
+    @classmethod
+    def at(cls, folder: Path) -> Berth:
+        """With a port that is free now."""
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            return cls(folder, probe.getsockname()[1])
+
+    @property
+    def scratch(self) -> Path:
+        """For our own files. Some trainers refuse an output folder that is not empty."""
+        return self.folder.with_name(f".{self.folder.name}")
+
+    @property
+    def json_file(self) -> Path:
+        return self.scratch / "config.json"
+
+    def macro(self, name: str) -> str:
+        return str(self.folder if name == "trial_dir" else self.port)
+
+    def fill(self, value: Any) -> Any:
+        """A config, with `${trial_dir}` and `${port}` replaced in its text."""
+        if isinstance(value, dict):
+            return {key: self.fill(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.fill(item) for item in value]
+        if value == "${port}":
+            return self.port
+        if isinstance(value, str):
+            return _OURS.sub(lambda found: self.macro(found[1]), value)
+        return value
+
+
+def expand(
+    command: Sequence[str],
+    program: str | None,
+    config: Mapping[str, Any],
+    berth: Berth,
+    variables: Mapping[str, str],
+) -> list[str]:
+    """The arguments of one trial's process. What a macro becomes is never read again."""
+    whole = {
+        "env": ["/usr/bin/env"],
+        "interpreter": ["python" if (BIN / "python").exists() else sys.executable],
+        "program": [str(program)],
+        "args_json": [json.dumps(config)],
+        "args_json_file": [str(berth.json_file)],
+    }
+    for macro, form in _ARGUMENTS.items():
+        whole[macro] = [word for name, value in config.items() for word in form(name, value)]
+
+    def inline(found: re.Match[str]) -> str:
+        return variables.get(found[2], found[2]) if found[2] else berth.macro(found[1])
+
+    words = []
+    for item in command:
+        name = _whole_macro(item)
+        words += [_INLINE.sub(inline, item)] if name is None else whole.get(name, [])
+    return words
+
+
+def variables_in(command: Sequence[str]) -> list[str]:
+    """The environment variables that the command reads."""
+    return [found[2] for item in command for found in _INLINE.finditer(item) if found[2]]
+
+
+def read_command(written: Any, place: Place) -> tuple[str, ...]:
+    """The command's items as text, with a warning for each macro that will not be filled in."""
+    if not isinstance(written, list):
+        raise place.error(
+            f"is {written!r:.60}, and must be a list with one argument in each item, since no "
+            "shell splits it. Write it like [python, train.py, '${args}']."
+        )
+    command = tuple(map(str, written))
+    for number, item in enumerate(command):
+        name = _whole_macro(item)
+        inner = [macro for macro in _WHOLE if f"${{{macro}}}" in item and macro != name]
+        if inner:
+            fate = "passed on as written" if name is None else "dropped"
+            (place / number).warn(f"is {fate}: ${{{inner[0]}}} must be an item of its own.")
+        elif name is not None and name not in _WHOLE:
+            macros = [*_WHOLE, "trial_dir", "port", "envvar:NAME"]
+            (place / number).warn(f"is dropped. {unknown('macro', name, macros)}")
+    return command
+
+
+def _whole_macro(item: str) -> str | None:
+    rest = _INLINE.sub("_", item)
+    return item[2:-1] if rest.startswith("${") and rest.endswith("}") else None

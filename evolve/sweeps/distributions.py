@@ -1,0 +1,174 @@
+"""One parameter of a sweep file as a gene."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any, Literal
+
+from evolve.core.genes import Categorical, Gene, Numeric, Ordered
+from evolve.errors import unknown
+from evolve.sweeps.place import Place
+from evolve.sweeps.priors import Prior
+
+_BOUNDED = (
+    *("int_uniform", "uniform", "log_uniform", "log_uniform_values", "inv_log_uniform"),
+    *("inv_log_uniform_values", "q_uniform", "q_log_uniform", "q_log_uniform_values"),
+)
+_KEYS: dict[str, dict[str, Any]] = {
+    "constant": {"value": ...},
+    "categorical": {"values": ..., "probabilities": None},
+    "categorical_w_probabilities": {"values": ..., "probabilities": ...},
+    **{name: {"min": ..., "max": ...} for name in _BOUNDED},
+    **{
+        f"{q}{name}": {"mu": 0, "sigma": 1} for q in ("", "q_") for name in ("normal", "log_normal")
+    },
+    **{name: {"a": 1, "b": 1} for name in ("beta", "q_beta")},
+}
+"""Each distribution's keys and their defaults, with `...` for those that have none."""
+_LARGEST_EXPONENT = 700
+_MOST_LEVELS = 2**53
+
+
+def read_gene(name: str, spec: dict[str, Any], place: Place, grid: bool) -> Gene:
+    """The gene that `spec` describes."""
+    kind = _distribution(spec, place)
+    defaults = _KEYS[kind] | ({"q": 1.0} if kind.startswith("q_") else {})
+    for key, default in defaults.items():
+        if default is ... and key not in spec:
+            raise place.error(f"is {kind}, and has no `{key}`. Add one.")
+    place.warn_of_others(spec, ["distribution", *defaults])
+    values = {key: spec.get(key, default) for key, default in defaults.items()}
+    if kind == "constant":
+        return Categorical(name, [values["value"]])
+    if kind.startswith("categorical"):
+        return _choice(name, values["values"], values["probabilities"], place, grid)
+
+    a, b, *step = ((place / key).number(value) for key, value in values.items())
+    q = step[0] if step else None
+    if q is not None and q <= 0:
+        raise (place / "q").error(f"is {q}. Give a step above 0.")
+    if kind in _BOUNDED:
+        gene = _bounded(name, kind, a, b, q, place, grid)
+    else:
+        gene = _shaped(name, kind, a, b, q, place)
+    if grid and not isinstance(gene, Categorical) and kind not in ("int_uniform", "q_uniform"):
+        raise place.error(
+            f"is {kind}, whose values a grid cannot list. Give it `values`, or use the method "
+            "random or bayes."
+        )
+    return gene
+
+
+def _distribution(spec: dict[str, Any], place: Place) -> str:
+    if (kind := spec.get("distribution")) is not None:
+        if not isinstance(kind, str) or kind not in _KEYS:
+            raise (place / "distribution").error(
+                f"is wrong. {unknown('distribution', kind, _KEYS)}"
+            )
+        return kind
+    if "values" in spec:
+        return "categorical"
+    if "value" in spec:
+        return "constant"
+    if "min" in spec and "max" in spec:
+        whole = all(isinstance((place / key).number(spec[key]), int) for key in ("min", "max"))
+        return "int_uniform" if whole else "uniform"
+    has = f"has only {', '.join(spec)}" if spec else "is empty"
+    raise place.error(f"{has}. Give it `value`, `values`, `min` and `max`, or a `distribution`.")
+
+
+def _choice(name: str, values: Any, probabilities: Any, place: Place, grid: bool) -> Gene:
+    if not isinstance(values, list) or not values:
+        raise (place / "values").error(
+            f"is {values!r:.60}, and must list at least one value. Write it like [16, 32], or "
+            "use `value` for a constant."
+        )
+    weights = [1.0] * len(values)
+    if probabilities is not None and grid:
+        (place / "probabilities").warn("is ignored, since a grid tries every value.")
+    elif probabilities is not None:
+        weights = _weights(probabilities, len(values), place / "probabilities")
+    # A value that is listed twice is twice as likely. As in Python, 1 and 1.0 are one value.
+    merged: dict[Any, tuple[Any, float]] = {}
+    for value, weight in zip(values, weights, strict=True):
+        key = value if type(value) in (int, float) else json.dumps(value, sort_keys=True)
+        first, so_far = merged.get(key, (value, 0.0))
+        merged[key] = first, so_far + weight
+    pairs = [pair for pair in merged.values() if pair[1] > 0]
+    # Order tells a strategy which values are alike, but a grid goes through them as written.
+    ordered = not grid and all(type(value) in (int, float) for value, _ in pairs)
+    kept, odds = zip(*(sorted(pairs) if ordered else pairs), strict=True)
+    return (Ordered if ordered else Categorical)(name, kept, odds if len(set(odds)) > 1 else None)
+
+
+def _weights(probabilities: Any, count: int, place: Place) -> list[float]:
+    if not isinstance(probabilities, list) or len(probabilities) != count:
+        raise place.error(f"must list {count} numbers, one for each of the values.")
+    weights = [float((place / n).number(weight)) for n, weight in enumerate(probabilities)]
+    if min(weights) < 0 or not any(weights):
+        raise place.error(f"is {probabilities!r:.60}. Give numbers from 0 to 1 that add up to 1.")
+    if not math.isclose(sum(weights), 1, abs_tol=1e-3):
+        place.warn(f"adds up to {sum(weights):g}, and is scaled to add up to 1.")
+    return weights
+
+
+def _bounded(
+    name: str, kind: str, low: float, high: float, q: float | None, place: Place, grid: bool
+) -> Gene:
+    if low > high:
+        raise place.error(f"has a min of {low}, above its max of {high}. Swap them.")
+    if "log" in kind:
+        low, high = _true_range(kind, low, high, place)
+    step = 1 if kind == "int_uniform" else q
+    if not math.isfinite(high - low) or (step and max(-low, high) / step > _MOST_LEVELS):
+        raise place.error(f"from {low:g} to {high:g} has too many values. Narrow the range.")
+    if kind == "int_uniform":
+        if low % 1 or high % 1:
+            raise place.error(
+                f"is int_uniform from {low} to {high}. Give whole bounds, or make it uniform."
+            )
+        low, high = int(low), int(high)
+        return Numeric(name, low, high, integer=True) if low < high else Categorical(name, [low])
+    if q is None:
+        if low == high:
+            return Categorical(name, [float(low)])
+        return Numeric(name, low, high, log="log" in kind)
+    if grid and kind == "q_uniform":
+        # W&B steps up from min and leaves max out, as numpy.arange does.
+        origin = low if isinstance(high, int) else float(low)
+        last = origin + max(math.ceil((high - low) / q) - 1, 0) * q
+        if last == low:
+            return Categorical(name, [last])
+        return Prior(name, "uniform", low, last, q=q, origin=origin)
+    if low == high:
+        return Categorical(name, [round(low / q) * q])
+    if "log" in kind:
+        return Prior(name, "uniform", math.log(low), math.log(high), log=True, q=q)
+    return Prior(name, "uniform", low, high, q=q)
+
+
+def _true_range(kind: str, low: float, high: float, place: Place) -> tuple[float, float]:
+    """The lowest and highest value of a log-uniform distribution."""
+    if kind.endswith("_values"):
+        if low <= 0:
+            raise (place / "min").error(f"is {low}, which has no logarithm. Give a min above 0.")
+        return low, high
+    fix = f"If {low:g} and {high:g} are the values that you want, write {kind}_values."
+    if max(-low, high) > _LARGEST_EXPONENT:
+        raise place.error(f"is {kind}, whose bounds are exponents, and these overflow. {fix}")
+    ends = (-high, -low) if kind.startswith("inv_") else (low, high)
+    least, most = map(math.exp, ends)
+    span = f"its values run from {least:.5g} to {most:.5g}"
+    place.warn(f"is {kind}, whose bounds are exponents: {span}." + f" {fix}" * (low > 0))
+    return least, most
+
+
+def _shaped(name: str, kind: str, a: float, b: float, q: float | None, place: Place) -> Gene:
+    family: Literal["beta", "normal"] = "beta" if kind.endswith("beta") else "normal"
+    if b <= 0 or (family == "beta" and a <= 0):
+        keys = "`a` and `b`" if family == "beta" else "`sigma`"
+        raise place.error(f"is {kind}, which needs {keys} above 0. For a constant, use `value`.")
+    if "log" in kind and abs(a) + 8 * b > _LARGEST_EXPONENT:
+        raise place.error(f"is {kind}, and overflows. Give `mu` and `sigma` of the logarithm.")
+    return Prior(name, family, a, b, log="log" in kind, q=q)

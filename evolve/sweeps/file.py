@@ -1,0 +1,176 @@
+"""A W&B sweep file, as evolve's settings."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evolve.errors import unknown
+from evolve.files.yaml import MAX_DEPTH, MAX_VALUES, Document
+from evolve.settings.given import Given
+from evolve.sweeps import advice, space
+from evolve.sweeps.command import DEFAULT, read_command
+from evolve.sweeps.hyperband import read_bands
+from evolve.sweeps.methods import METHODS
+from evolve.sweeps.parameters import read_parameters
+from evolve.sweeps.place import Place
+
+KEYS = ("method", "parameters", "metric", "metrics", "run_cap", "early_terminate")
+"""The keys that `evolve.sweep` also takes as keywords."""
+_OTHER_KEYS = (
+    *("program", "command", "evolve"),
+    *("name", "description", "entity", "project", "controller", "job", "scheduler", "apiVersion"),
+)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    given: Given
+    warnings: list[str]
+
+
+def read_sweep(document: Document, folder: Path, overrides: Given) -> Sweep:
+    """The settings of the sweep whose file lies in `folder`, with flags or keywords over them."""
+    place = Place(document)
+    if not isinstance(document.content, Mapping):
+        raise place.error("is not a sweep. It must hold `method` and `parameters`.")
+    content = _plain(document.content, place)
+    if "parameters" not in content:
+        raise place.error("has no `parameters`. Add them, as in lr: {min: 0.001, max: 0.1}.")
+    place.warn_of_others(content, KEYS + _OTHER_KEYS)
+    content = {k: v for k, v in content.items() if v is not None or k == "parameters"}
+
+    chosen = Given()
+    if "evolve" in content:
+        own = (place / "evolve").mapping(content["evolve"], "{workers: 4}")
+        chosen.add_document(Document(document.name, own, _lines_under("evolve", document)), folder)
+    chosen = Given(chosen.values | overrides.values, chosen.origins | overrides.origins)
+
+    strategy = chosen.values.get("strategy") or _method(content, place)
+    parameters = read_parameters(content["parameters"], place / "parameters", strategy == "grid")
+    given = Given().add(
+        {
+            "space": space.NAME,
+            "strategy": strategy,
+            "sweep.parameters": json.dumps(content["parameters"]),
+            **_objectives(content, place),
+        }
+    )
+    if "run_cap" in content:
+        given.add({"trials": _run_cap(content["run_cap"], place / "run_cap")})
+    if "early_terminate" in content and strategy == "pbt":
+        (place / "early_terminate").warn("is ignored, since pbt replaces poor trials itself.")
+    elif "early_terminate" in content:
+        given.add({"sweep": read_bands(content["early_terminate"], place / "early_terminate")})
+
+    if chosen.values.get("space", space.NAME) != space.NAME:
+        for key in content.keys() & {"program", "command"}:
+            raise (place / key).error("cannot be swept together with a space. Remove one.")
+        if "trainer" not in chosen.values:
+            advice.check_training_settings(parameters)
+            given.values.setdefault("objectives", ["valid_acc"])
+    else:
+        advice.check_flags(chosen)
+        if "trainer" not in chosen.values:
+            given.add({"sweep": _script(content, folder, place)})
+        advice.warn_of_shared_output(parameters, given.values.get("sweep.command") or (), place)
+        if "objectives" not in given.values | chosen.values:
+            if strategy not in ("grid", "random") or given.values.get("sweep.bands"):
+                raise place.error(
+                    "has no `metric` to judge trials by. Add one, as in "
+                    "metric: {name: val_loss, goal: minimize}."
+                )
+            place.warn("has no `metric`, so trials are ranked by time. --objectives gives one.")
+    limits = (given.values | chosen.values).items()
+    if strategy != "grid" and not any(v for name, v in limits if name in ("trials", "time")):
+        place.warn("has no `run_cap`, so it will run until stopped. --trials or --time ends it.")
+    if "objectives" in chosen.values:
+        given.values.pop("sweep.target", None)  # it belongs to the file's metric
+    return Sweep(Given(given.values | chosen.values, chosen.origins), place.warnings)
+
+
+def _plain(value: Any, place: Place) -> Any:
+    """The value as JSON data. From Python, it may hold tuples, ranges and numpy's types."""
+    if len(place.keys) > MAX_DEPTH:
+        raise place.error(f"is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        names = [key if isinstance(key, str) else json.dumps(key, default=str) for key in value]
+        return {n: _plain(v, place / n) for n, v in zip(names, value.values(), strict=True)}
+    if isinstance(value, list | tuple | range):
+        if len(value) > MAX_VALUES:
+            raise place.error(f"has more than {MAX_VALUES:,} values. Give `min` and `max`.")
+        return [_plain(item, place / number) for number, item in enumerate(value)]
+    if isinstance(value, Path):
+        return str(value)
+    is_nan = isinstance(value, float) and math.isnan(value)
+    if is_nan or not isinstance(value, bool | int | float | str | None):
+        raise place.error(f"is {value!r:.60}. Give a number, text, true, false, null or a list.")
+    return value
+
+
+def _lines_under(key: str, document: Document) -> dict[tuple[Any, ...], int]:
+    return {keys[1:]: line for keys, line in document.lines.items() if keys[0] == key}
+
+
+def _method(content: dict[str, Any], place: Place) -> str:
+    if "method" not in content:
+        raise place.error("has no `method`. Add method: bayes, random or grid.")
+    if (method := str(content["method"]).lower()) not in METHODS:
+        others = ", or give any other with --strategy"
+        raise (place / "method").error(f"is wrong. {unknown('method', method, METHODS, others)}")
+    return METHODS[method]
+
+
+def _run_cap(written: Any, place: Place) -> int:
+    if (cap := place.number(written)) < 1 or cap % 1:
+        raise place.error(f"is {cap}. Give a whole number of trials, or remove it.")
+    return int(cap)
+
+
+def _objectives(content: dict[str, Any], place: Place) -> dict[str, Any]:
+    if "metrics" in content:
+        several = content["metrics"]
+        if not isinstance(several, list) or not 1 <= len(several) <= 4:
+            raise (place / "metrics").error("must list up to 4 metrics, each with a name and goal.")
+        if "metric" in content:
+            (place / "metric").warn("is ignored, since there is also `metrics`.")
+        written = [(spec, place / "metrics" / number) for number, spec in enumerate(several)]
+    elif "metric" in content:
+        written = [(content["metric"], place / "metric")]
+    else:
+        return {}
+    settings: dict[str, Any] = {"objectives": []}
+    for spec, here in written:
+        here.mapping(spec, "{name: val_loss, goal: minimize}")
+        if not isinstance(spec.get("name"), str) or not spec["name"]:
+            raise here.error("has no `name`. Add the name that the metric is logged under.")
+        here.warn_of_others(
+            spec, ["name", "goal", "target"] if len(written) == 1 else ["name", "goal"]
+        )
+        goal = str(spec.get("goal") or "minimize")
+        direction = "max" if goal.lower().startswith("max") else "min"
+        if goal not in ("minimize", "maximize"):
+            (here / "goal").warn(f"is {goal!r:.60}, and is read as {direction}imize.")
+        settings["objectives"].append(f"{spec['name']}:{direction}")
+        if spec.get("target") is not None and len(written) == 1:
+            settings["sweep.target"] = (here / "target").number(spec["target"])
+    return settings
+
+
+def _script(content: dict[str, Any], folder: Path, place: Place) -> dict[str, Any]:
+    program = content.get("program")
+    if not isinstance(program, str | None):
+        raise (place / "program").error(f"is {program!r:.60}. Give the script's path.")
+    command = read_command(content.get("command", []), place / "command")
+    if program and not (folder / program).exists() and Path(program).is_file():
+        # W&B's agent runs where it is started, so files in configs/ name programs from the root.
+        (place / "program").warn("is not beside the sweep file, so it runs from this folder.")
+        folder = Path()
+    command = command or (DEFAULT if program else ())
+    return {"program": program, "command": command or None, "folder": str(folder.absolute())}

@@ -1,0 +1,78 @@
+"""W&B's `early_terminate`: where its bands lie, and who is stopped at one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evolve.core.history import History
+from evolve.core.trial import Trial
+from evolve.sweeps.place import Place
+
+_MOST_BANDS = 100
+_LAST_BAND = 10**9
+
+
+def read_bands(written: Any, place: Place) -> dict[str, Any]:
+    """The settings `bands` and `eta`."""
+    spec = place.mapping(written, "{type: hyperband, min_iter: 3}")
+    if spec.get("type", "hyperband") != "hyperband":
+        (place / "type").warn(f"is {spec['type']!r:.60}, not hyperband, so no trial is stopped.")
+        return {}
+    place.warn_of_others(spec, ["type", "min_iter", "max_iter", "s", "eta", "strict"])
+    keys = [key for key in ("min_iter", "max_iter", "s", "eta") if spec.get(key) is not None]
+    numbers = {key: (place / key).number(spec[key]) for key in keys}
+    eta = numbers.get("eta", 3)
+    if eta <= 1:
+        raise (place / "eta").error(f"is {eta}. Give a factor above 1, such as 3.")
+    by_max = "max_iter" in numbers and ("s" in numbers or "min_iter" not in numbers)
+    if not by_max and "min_iter" not in numbers:
+        raise place.error("has no bands. Give it `min_iter`, or `max_iter` and `s`.")
+    if by_max and "s" not in numbers:
+        place.warn("has `max_iter` and no `s`, so its bands go down to the first iteration.")
+    bands = set()
+    band = numbers["max_iter"] / eta if by_max else numbers["min_iter"]
+    for _ in range(min(int(numbers.get("s", _MOST_BANDS)), _MOST_BANDS) if by_max else _MOST_BANDS):
+        if 1 <= band <= _LAST_BAND:
+            bands.add(int(band))
+        band = band / eta if by_max else min(band * eta, 2 * _LAST_BAND)
+    if not bands:
+        place.warn("has no band at iteration 1 or later, so no trial is stopped.")
+    return {"bands": sorted(bands), "eta": eta}
+
+
+@dataclass(frozen=True)
+class Hyperband:
+    """Stops a trial at a band if more than 1 / `eta` of those that reached it were better there.
+
+    With one objective, that is to be strictly worse than `sorted(values)[int(n / eta)]`. With
+    several, better means dominating. An iteration is a logged value of the objectives.
+    """
+
+    bands: Collection[int]
+    eta: float
+
+    def should_stop(self, trial: Trial, history: History) -> bool:
+        logged = [o for o in history.objectives if o.name in trial.curves]
+
+        def iterations(other: Trial) -> int:
+            return min((len(other.curves.get(o.name, ())) for o in logged), default=0)
+
+        band = iterations(trial)
+        if band not in self.bands:
+            return False
+        if max(map(iterations, history.complete), default=0) == band:
+            return False  # trials end here, so a stop would save nothing and lose the result
+
+        def standing(other: Trial) -> list[float]:
+            values = ((o, other.curves[o.name][band - 1]) for o in logged)
+            return [math.inf if value is None else o.loss(value) for o, value in values]
+
+        field = np.array([standing(t) for t in history.trials.values() if iterations(t) >= band])
+        own = np.array(standing(trial))
+        better = (field <= own).all(axis=1) & (field < own).any(axis=1)
+        return int(better.sum()) > int(len(field) / self.eta)

@@ -1,0 +1,58 @@
+"""Where a sweep's methods differ from the search strategies of the same name."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from evolve.core.history import History
+from evolve.core.trial import Trial
+from evolve.strategies.base import Proposal, Strategy
+
+METHODS = {"grid": "grid", "random": "random", "bayes": "surrogate"}
+
+
+def as_method(strategy: Strategy) -> Strategy:
+    """The strategy as a sweep uses it."""
+    problem = strategy.problem
+    if problem.settings.strategy == METHODS["random"]:
+        return Independent(problem)
+    if problem.settings.strategy == METHODS["bayes"] and len(problem.objectives) == 1:
+        return ByBestValue(strategy)
+    return strategy
+
+
+class Independent(Strategy):
+    """Draws with replacement, so that values follow their distributions however few they are."""
+
+    def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        genome = self.sampler.unseen((), rng)
+        return None if genome is None else Proposal(genome)
+
+
+class ByBestValue(Strategy):
+    """Shows a strategy each trial's best logged value, in place of its last."""
+
+    def __init__(self, inner: Strategy) -> None:
+        super().__init__(inner.problem)
+        self._inner = inner
+        self._shown = History(self.problem.objectives)
+
+    def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        shown = self._shown
+        for number in range(len(shown), len(history)):
+            shown.trials[number] = history.trials[number]  # in order of id, as after a resume
+        for trial in history.finished[len(shown.finished) :]:
+            shown.put(self._at_its_best(trial))
+        for trial in history.pending.values():
+            shown.put(trial)
+        return self._inner.propose(shown, rng)
+
+    def _at_its_best(self, trial: Trial) -> Trial:
+        (objective,) = self.problem.objectives
+        values = [*trial.curves.get(objective.name, ()), trial.metrics.get(objective.name)]
+        best = min((v for v in values if v is not None), key=objective.loss, default=None)
+        if best is None:
+            return trial
+        return replace(trial, metrics={**trial.metrics, objective.name: best})

@@ -1,0 +1,105 @@
+"""What a script or function logs, sorted into a trial's curves, its final metrics and warnings."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from evolve.core.job import Context, Outcome
+from evolve.core.objectives import Objective
+from evolve.sweeps.inside.evolve_channel import leaves
+from evolve.sweeps.space import SECONDS
+
+MAX_NAMES = 1000
+_POINTS_PER_DOUBLING = 256
+_VARIES = object()
+
+
+class Metrics:
+    """One attempt's metrics. Every value of an objective is reported, and others' are thinned."""
+
+    def __init__(self, context: Context, config: Mapping[str, Any], resumed: bool = False) -> None:
+        self._context = context
+        self._resumed = resumed
+        named = context.workload.settings.objectives or context.workload.space.objectives
+        self.objectives = [Objective.parse(text).name for text in named]
+        self._swept = dict(leaves(config))
+        self._began = time.monotonic()
+        self._counts: Counter[str] = Counter()
+        self._final: dict[str, float] = {}
+        self._stated: dict[str, Any] = {}
+        """For a parameter, what the code has said its value is."""
+        self.warnings: list[str] = []
+
+    @property
+    def missing(self) -> list[str]:
+        """The objectives that have no value yet."""
+        return [name for name in self.objectives if name not in self._final]
+
+    @property
+    def stopped(self) -> bool:
+        """A trial ends at the point that stopped it, however far its code has run on since."""
+        return self._context.should_stop
+
+    def log(self, values: Mapping[str, Any]) -> bool:
+        """Add a point to the curves, and return whether the trial should stop."""
+        if self.stopped:
+            return True
+        numbers = self.summarise(values)
+        self._counts.update(numbers.keys())
+        kept = {n: v for n, v in numbers.items() if n in self.objectives or _keep(self._counts[n])}
+        return self._context.report(kept) if kept else False
+
+    def summarise(self, values: Mapping[str, Any]) -> dict[str, float]:
+        """Set final metrics, and return the numbers among the values."""
+        self.note_logged_settings(values)
+        numbers = {
+            name: value + 0  # true is 1
+            for name, value in values.items()
+            if isinstance(value, int | float)
+            if len(self._final) < MAX_NAMES or name in self._final or name in self.objectives
+        }
+        self._final.update(numbers)
+        return numbers
+
+    def note_logged_settings(self, values: Mapping[str, Any]) -> None:
+        """A parameter that is logged with changing values has a schedule, which is no fault."""
+        for name in values.keys() & self._swept.keys():
+            if self._stated.setdefault(name, values[name]) != values[name]:
+                self._stated[name] = _VARIES
+
+    def outcome(
+        self, unread: Mapping[str, Any] | None = None, facts: Mapping[str, Any] | None = None
+    ) -> Outcome:
+        """`unread` holds the settings that a script gave W&B and did not read back."""
+        final = dict(self._final)
+        if SECONDS in self.missing:
+            final[SECONDS] = round(time.monotonic() - self._began, 3)
+        warnings = self.warnings + [
+            f"The code logged {name} as {value!r}, which is not the value that it was given. If it "
+            f"ignores that value, sweeping {name} changes nothing."
+            for name, value in {**(unread or {}), **self._stated}.items()
+            if name in self._swept and _contradicts(value, self._swept[name])
+        ]
+        # After a checkpoint there are earlier points too, which only the controller can count.
+        epochs = None if self._resumed else max(self._counts[name] for name in self.objectives)
+        details = {**(facts or {}), **({"warnings": warnings} if warnings else {})}
+        return Outcome(final, epochs, details=details)
+
+
+def _keep(count: int) -> bool:
+    """The first points, and then ever fewer: a loss logged each step would fill the record."""
+    return count % (1 << max((count // _POINTS_PER_DOUBLING).bit_length() - 1, 0)) == 0
+
+
+def _contradicts(stated: Any, swept: Any) -> bool:
+    if stated is _VARIES or swept is None or isinstance(swept, list):
+        return False
+    try:
+        # Printed values are rounded, and a script may hold a number as text.
+        return not math.isclose(float(stated), float(swept), rel_tol=0.05)
+    except (ValueError, OverflowError):
+        return str(stated).lower() != str(swept).lower()

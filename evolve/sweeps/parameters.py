@@ -1,0 +1,117 @@
+"""A sweep file's `parameters`: a tree of them as flat genes, and a genome as the nested config."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from evolve.core.genes import Gene, When
+from evolve.errors import unknown
+from evolve.sweeps.distributions import read_gene
+from evolve.sweeps.place import Place
+
+MAX_PARAMETERS = 500
+_OURS = ("when", "perturb")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A leaf of the tree. Its gene is named by its path, joined with dots."""
+
+    path: tuple[str, ...]
+    gene: Gene
+    place: Place
+    perturb: bool = True
+    """Whether population-based training may change it."""
+
+
+@dataclass(frozen=True)
+class _Condition:
+    """A `when` as written, on the parameter or group at `path`."""
+
+    path: tuple[str, ...]
+    written: Any
+    place: Place
+
+
+def read_parameters(tree: Any, place: Place, grid: bool) -> list[Parameter]:
+    """The parameters by name, except that each comes after the one that it depends on."""
+    leaves: dict[str, tuple[Parameter, list[_Condition]]] = {}
+    for parameter, conditions in _leaves(tree, (), place, grid):
+        if parameter.gene.name in leaves:
+            raise parameter.place.error("is declared both nested and with dots. Rename one.")
+        if len(leaves) == MAX_PARAMETERS:
+            raise place.error(f"holds more than the limit of {MAX_PARAMETERS}. Remove some.")
+        leaves[parameter.gene.name] = parameter, conditions
+    known = {name: parameter for name, (parameter, _) in leaves.items()}
+    waiting = [_conditional(parameter, found, known) for parameter, found in leaves.values()]
+
+    placed: dict[str, Parameter] = {}
+    while waiting:
+        ready = (p for p in waiting if p.gene.when is None or p.gene.when.gene in placed)
+        if (first := next(ready, None)) is None:
+            raise waiting[0].place.error("depends on a circle of `when` keys. Remove one of them.")
+        placed[first.gene.name] = first
+        waiting = [parameter for parameter in waiting if parameter is not first]
+    return list(placed.values())
+
+
+def _leaves(
+    tree: Any, path: tuple[str, ...], place: Place, grid: bool
+) -> Iterator[tuple[Parameter, list[_Condition]]]:
+    """Each leaf, with the conditions on it from the innermost outwards."""
+    if not place.mapping(tree, "lr: {min: 0.001, max: 0.1}"):
+        raise place.error("is empty. Add a parameter, such as lr: {min: 0.001, max: 0.1}.")
+    for name in sorted(tree):
+        here, inner = place / name, (*path, name)
+        key = "values" if isinstance(tree[name], list) else "value"
+        written = here.mapping(tree[name], f"{name}: {{{key}: {tree[name]!r:.40}}}")
+        conditions = (
+            [_Condition(inner, written["when"], here / "when")] if "when" in written else []
+        )
+        perturb = written.get("perturb", True)
+        if not isinstance(perturb, bool):
+            raise (here / "perturb").error(f"is {perturb!r:.60}. Write true or false.")
+        spec = {key: value for key, value in written.items() if key not in _OURS}
+        if "parameters" not in spec:
+            gene = read_gene(".".join(inner), spec, here, grid)
+            yield Parameter(inner, gene, here, perturb), conditions
+            continue
+        here.warn_of_others(spec, ["parameters", *_OURS])
+        for leaf, own in _leaves(spec["parameters"], inner, here / "parameters", grid):
+            yield replace(leaf, perturb=leaf.perturb and perturb), own + conditions
+
+
+def _conditional(
+    parameter: Parameter, conditions: Sequence[_Condition], known: Mapping[str, Parameter]
+) -> Parameter:
+    if not conditions:
+        return parameter
+    path, written, place = conditions[0].path, conditions[0].written, conditions[0].place
+    if not isinstance(written, dict) or len(written) != 1:
+        raise place.error("must name one parameter. Write it like when: {optimizer: [sgd, lars]}.")
+    ((name, wanted),) = written.items()
+    other = known.get(".".join((*path[:-1], name))) or known.get(name)
+    if other is None:
+        raise place.error(f"is wrong. {unknown('parameter', name, known)}")
+    # A gene has one condition. The group's still holds if the other parameter is in the group.
+    if len(conditions) > 1 and other.path[: len(conditions[1].path)] != conditions[1].path:
+        raise place.error("lies in a group with a `when` of its own. Name a member of that group.")
+    values = wanted if isinstance(wanted, list) and not other.gene.allows(wanted) else [wanted]
+    if not values or not all(map(other.gene.allows, values)):
+        raise place.error(f"asks for {wanted!r:.60}. Give only values that {name} can take.")
+    return replace(parameter, gene=replace(parameter.gene, when=When(other.gene.name, values)))
+
+
+def config_of(parameters: Sequence[Parameter], genome: Mapping[str, Any]) -> dict[str, Any]:
+    """The genome as a script sees it: nested where the file nests, with names in order."""
+    config: dict[str, Any] = {}
+    for parameter in sorted(parameters, key=lambda parameter: parameter.path):
+        if parameter.gene.name in genome:
+            group = config
+            for key in parameter.path[:-1]:
+                group = group.setdefault(key, {})
+            group[parameter.path[-1]] = copy.deepcopy(genome[parameter.gene.name])
+    return config

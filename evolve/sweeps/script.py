@@ -1,0 +1,204 @@
+"""A user's script as a trainer."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import json
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from evolve.core.job import BlobError, Context, Job, Outcome, Placement, Workload
+from evolve.errors import EvolveError, UsageError
+from evolve.sweeps import offline
+from evolve.sweeps.capture import Capture
+from evolve.sweeps.command import BIN, Berth, expand, variables_in
+from evolve.sweeps.inside.evolve_channel import VARIABLE, leaves
+from evolve.sweeps.metrics import Metrics
+from evolve.sweeps.parameters import config_of
+from evolve.sweeps.space import CHECKPOINT, SweepSpace
+
+_HERE = Path(__file__).parent
+_POLL_SECONDS = 0.05
+_NOT_INHERITED = ("RANK", "WANDB_SERVICE", "WANDB_RESUME", "WANDB_DISABLED")
+
+
+def check_runnable(space: SweepSpace) -> None:
+    """Raise UsageError for what would fail every trial."""
+    sweep, folder = space.settings.sweep, space.local_folder()
+    if folder is None or not sweep.command or (not sweep.program and "${program}" in sweep.command):
+        raise UsageError(
+            "The sweep has no `program`. Add one, or sweep a Python function with "
+            "evolve.sweep(function, FILE), or the built-in trainer with --space."
+        )
+    if not folder.is_dir():
+        raise UsageError(f"The sweep's folder {folder} is gone. Give --set sweep.folder=PATH.")
+    for name in variables_in(sweep.command):
+        if name not in space.variables:
+            raise UsageError(f"The sweep's command reads the variable {name}. Set it first.")
+    interpreted = ("${interpreter}", "${program}") in itertools.pairwise(sweep.command)
+    if interpreted and not (folder / str(sweep.program)).exists():
+        raise UsageError(
+            f"The program {sweep.program} is not in {folder}. Give its path from the sweep "
+            "file's folder."
+        )
+
+
+class ScriptTrainer:
+    """Runs the sweep's command once for each job, and listens to it."""
+
+    def prepare(self, workload: Workload, placement: Placement) -> None:
+        assert isinstance(workload.space, SweepSpace)
+        check_runnable(workload.space)
+        self._space, self._settings = workload.space, workload.settings
+        self._parameters = self._settings.sweep.declared(self._settings.strategy)
+
+    def train(self, job: Job, context: Context) -> Outcome:
+        berth = Berth.at(context.folder)
+        pbt = self._settings.strategy == "pbt"
+        if pbt:
+            _restore(job, context)
+        config = berth.fill(config_of(self._parameters, job.genome))
+        capture = Capture(Metrics(context, config), set(dict(leaves(config))))
+        shutil.rmtree(berth.scratch, ignore_errors=True)
+        berth.scratch.mkdir()
+        offline.discard(berth.folder)  # an earlier attempt's
+        try:
+            code, last_line = self._run(job, context, berth, config, capture)
+            if not capture.heard:
+                _read_offline_runs(berth.folder, capture)
+        finally:
+            shutil.rmtree(berth.scratch, ignore_errors=True)
+            if self._settings.wandb:
+                offline.discard(berth.folder)
+        if code and not context.should_stop:
+            raise EvolveError(f"the script {_fate(code)}: {last_line or 'it printed nothing'}")
+        capture.release()
+        if pbt and not context.should_stop:
+            _archive(context)
+        with suppress(OSError):
+            berth.folder.rmdir()  # only if it is empty
+        return capture.metrics.outcome(capture.unread)
+
+    def _run(
+        self, job: Job, context: Context, berth: Berth, config: dict[str, Any], capture: Capture
+    ) -> tuple[int, str]:
+        """Run the script until it ends or is stopped. Gives its exit code and its last line."""
+        sweep, channel = self._settings.sweep, berth.scratch / "channel.jsonl"
+        command = expand(sweep.command or (), sweep.program, config, berth, self._space.variables)
+        berth.json_file.write_text(json.dumps(config))
+        channel.touch()
+        keeper = subprocess.Popen(
+            [sys.executable, "-P", str(_HERE / "keeper.py"), *command],
+            cwd=self._space.local_folder(),
+            env=_environment(job, berth, config) | {VARIABLE: str(channel)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+            start_new_session=True,  # so that it outlives a kill of the worker's group
+        )
+        assert keeper.stdin is not None and keeper.stdout is not None
+        tail = b""
+        with keeper, channel.open("rb") as messages:
+            while True:
+                ended = keeper.poll() is not None
+                ready = select.select([keeper.stdout], [], [], 0 if ended else _POLL_SECONDS)[0]
+                output = keeper.stdout.read(1 << 16) if ready else None
+                # The channel comes first, since it says whether printed values count.
+                capture.channel(messages.read())
+                if output:
+                    os.write(1, output)
+                    capture.output(output)
+                    tail = (tail + output)[-2000:]
+                elif ended or output is not None:
+                    break
+                if context.should_stop:
+                    keeper.stdin.close()
+            capture.output(b"")
+            keeper.wait()
+        return keeper.returncode, _last_words(tail.decode(errors="replace"))
+
+
+def _environment(job: Job, berth: Berth, config: Mapping[str, Any]) -> dict[str, str]:
+    """The worker's, which names the trial's devices, and what W&B's agent and torchrun add."""
+    swept = berth.scratch / "config.yaml"
+    # ASCII only, since the client reads it in the locale's encoding.
+    swept.write_text(yaml.safe_dump({name: {"value": value} for name, value in config.items()}))
+    inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+    leading = {"PATH": str(BIN), "PYTHONPATH": str(_HERE / "inside")}
+    return inherited | {
+        **{n: os.pathsep.join(filter(None, [v, os.environ.get(n)])) for n, v in leading.items()},
+        "PYTHONUNBUFFERED": "1",
+        "EVOLVE_TRIAL": str(job.trial),
+        "EVOLVE_TRIAL_DIR": str(berth.folder),
+        "MASTER_PORT": str(berth.port),
+        "PET_MASTER_PORT": str(berth.port),
+        "WANDB_MODE": "offline",
+        "WANDB_ERROR_REPORTING": "false",
+        "WANDB_DIR": str(berth.folder),
+        "WANDB_RUN_ID": f"trial-{job.trial}-{os.urandom(4).hex()}",
+        "WANDB_SWEEP_PARAM_PATH": str(swept),
+    }
+
+
+def _read_offline_runs(folder: Path, capture: Capture) -> None:
+    if not capture.metrics.missing:
+        return
+    with suppress(ImportError):  # the script's Python has the client, and ours may not
+        for kind, values in offline.logged(folder):
+            capture.message(kind, "0", values)
+    if capture.heard:
+        capture.metrics.warnings.append(
+            "The script's metrics are read only when it ends, so no trial is stopped early. Have "
+            "its command add to PYTHONPATH and not replace it, and run Python without -I or -E."
+        )
+
+
+def _fate(code: int) -> str:
+    if code - 128 == signal.SIGKILL:
+        return "was killed (SIGKILL), perhaps for running out of memory"
+    with suppress(ValueError):
+        return f"died of {signal.Signals(code - 128).name}"
+    return f"exited with code {code}"
+
+
+def _last_words(output: str) -> str:
+    """The last line that is the script's own. W&B's client goes on talking after a traceback."""
+    lines = [line.strip() for line in output.splitlines()]
+    own = [line for line in lines if line and "wandb" not in line[:20]]
+    return own[-1][:300] if own else ""
+
+
+def _restore(job: Job, context: Context) -> None:
+    """Under population-based training, a child's folder starts as a copy of its parent's."""
+    folder = context.folder
+    shutil.rmtree(folder)
+    folder.mkdir()
+    if job.start is not None and CHECKPOINT in job.start.blobs:
+        with suppress(BlobError):  # the record notes it, and the trial starts afresh
+            content = io.BytesIO(context.load_blob(job.start.blobs[CHECKPOINT]))
+            with zipfile.ZipFile(content) as archive:
+                archive.extractall(folder)
+
+
+def _archive(context: Context) -> None:
+    folder = context.folder
+    names = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+    if saved := [name for name in names if name.parts[0] not in offline.FOLDERS]:
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w", strict_timestamps=False) as archive:
+            for name in saved:
+                archive.write(folder / name, name)
+        context.save_blob(CHECKPOINT, content.getvalue(), ".zip")

@@ -1,0 +1,142 @@
+"""`evolve.sweep` on a Python function."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import evolve
+from commands import refused, run
+from evolve.sweeps import state
+from sweeping import LOSS, write
+
+pytestmark = pytest.mark.usefixtures("here")
+X = {"x": {"values": [1, 2, 3]}}
+
+
+def sweep(function, **more):
+    keys = {"parameters": X, "method": "grid", "objectives": "loss", "executor": "inline"}
+    return evolve.sweep(function, **keys | more, quiet=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda config: config["x"],
+        lambda config, scale=1: {"loss": np.float32(config["x"] * scale), "name": "text"},
+        lambda config, trial: trial.report(loss=torch.tensor(config["x"])) or None,
+        lambda config: evolve.log({"loss": config["x"]}) or None,
+    ],
+)
+def test_every_way_of_reporting(function):
+    assert [trial.metrics for trial in sweep(function).trials] == [{"loss": x} for x in (1, 2, 3)]
+
+
+def test_log_does_nothing_outside_a_sweep(capsys):
+    assert evolve.log(loss=1) is False
+    assert capsys.readouterr() == ("", "")
+
+
+def test_a_file_with_several_objectives_gives_a_front():
+    file = write(
+        "sweep.yaml",
+        """
+        method: bayes
+        metrics: [{name: cost}, {name: score, goal: maximize}]
+        parameters: {net: {parameters: {x: {values: [1, 2, 3]}}}}
+        """,
+    )
+    score = {1: 5, 2: 4, 3: 9}
+    swept = evolve.sweep(
+        lambda config: (config["net"]["x"], score[config["net"]["x"]]), file, executor="inline"
+    )
+    assert [trial.genome for trial in swept.front] == [{"net.x": 1}, {"net.x": 3}]
+
+
+def test_a_function_learns_that_it_should_stop():
+    def train(config, trial):
+        for _ in range(5):
+            if trial.report(loss=config["x"]):
+                assert trial.should_stop
+                break
+
+    swept = sweep(train, early_terminate={"type": "hyperband", "min_iter": 2})
+    assert [(t.state, t.epochs) for t in swept.trials[:2]] == [("complete", 5), ("pruned", 2)]
+
+
+def test_mistakes_are_explained():
+    with pytest.raises(evolve.UsageError, match=r"takes \(config\) or \(config, trial\)"):
+        sweep(lambda: 1)
+    with pytest.raises(evolve.UsageError, match=r"parameters\.x\.values\.0 is <class"):
+        sweep(print, parameters={"x": {"values": [int]}})
+    with pytest.raises(evolve.RunError, match="returned 'fine'"):
+        sweep(lambda config: "fine")
+    with pytest.raises(evolve.RunError, match=r"Save its state_dict\(\)"):
+        sweep(lambda config, trial: trial.save(torch.nn.ReLU()))
+    with pytest.raises(evolve.UsageError, match="save none"):
+        sweep(lambda config: 1, strategy="pbt", trials=9)
+
+
+def test_a_checkpoint_comes_back_as_it_went():
+    model = torch.nn.BatchNorm1d(3).to(torch.bfloat16)
+    optimiser = torch.optim.Adam(model.parameters())
+    model(torch.randn(4, 3, dtype=torch.bfloat16)).sum().backward()
+    optimiser.step()
+    tensors = [
+        model.state_dict(),
+        optimiser.state_dict()["state"],
+        torch.eye(3).T[1:],
+        torch.ones(0),
+    ]
+    plain = {"a": (1, 2.5, None, True), 3: ["dict", b"", b"raw"], (1, 2): np.int64(4)}
+    arrays = [np.arange(6, dtype=">i2").reshape(2, 3).T, np.array(2.0), np.zeros((0, 2))]
+
+    back = state.unpack(state.pack([tensors, plain, arrays]))
+    torch.testing.assert_close(back[0], tensors, rtol=0, atol=0)
+    assert back[1] == plain
+    for found, expected in zip(back[2], arrays, strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+SCRIPT = """
+    import os, sys, evolve
+
+    def train(config, trial):
+        start = trial.load() or 0
+        for epoch in range(start, 3):
+            trial.report(loss=config["x"] + epoch, started=start)
+            trial.save(epoch + 1)
+            if trial.id == 0 and epoch == 1:
+                os.kill(os.getpid(), 9)
+
+    if __name__ == "__main__":
+        evolve.sweep(train, "sweep.yaml", trials=1, workers=1, out="../run")
+"""
+
+
+@pytest.mark.slow
+def test_a_scripts_function_recovers_from_its_checkpoint_and_resumes_from_the_record():
+    write("code/sweep.yaml", "method: grid\nparameters: {x: {values: [10, 20]}}\n" + LOSS)
+    write("code/tune.py", SCRIPT)
+    subprocess.run([sys.executable, "tune.py"], cwd="code", check=True)
+    run("resume", "run", "--trials", 2)
+
+    swept = evolve.load("run")
+    assert [trial.curves for trial in swept.trials] == [
+        {"loss": [10, 11, 12], "started": [0, 0, 2]},
+        {"loss": [20, 21, 22], "started": [0, 0, 0]},
+    ]
+    assert [trial.epochs for trial in swept.trials] == [3, 3]
+    assert swept.checkpoint() == 3
+
+
+def test_a_notebooks_function_reaches_workers_and_resumes_by_another_call():
+    cell = {"__name__": "__main__", "offset": 5}
+    exec("def train(config): return config['x'] + offset", cell)
+    sweep(cell["train"], executor="local", workers=1, trials=1, out="run")
+
+    assert "resume=True" in refused("resume", "run", "--trials", 2, "--executor", "inline")
+    swept = sweep(cell["train"], trials=3, out="run", resume=True)
+    assert [trial.metrics["loss"] for trial in swept.trials] == [6, 7, 8]
