@@ -1,4 +1,4 @@
-"""What `evolve doctor` finds out about a machine. It contacts nothing and changes nothing."""
+"""What `evolve doctor` finds out about a machine. It changes nothing."""
 
 from __future__ import annotations
 

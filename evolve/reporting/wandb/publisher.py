@@ -158,7 +158,8 @@ class Publisher:
         target = self._start(name, f"trial-{trial.id}", "trial", trial.genome)
         try:
             target.tags = (*(target.tags or ()), trial.state)
-            for step in range(target.step, max(map(len, trial.curves.values()), default=0)):
+            # W&B drops the steps that it has already, so a second sending doubles nothing.
+            for step in range(max(map(len, trial.curves.values()), default=0)):
                 point = {n: curve[step] for n, curve in trial.curves.items() if step < len(curve)}
                 target.log(_loggable(point), step=step, commit=True)
                 if step % 1000 == 0:

@@ -51,9 +51,11 @@ def _serve(
             began = time.monotonic()
             run.refresh()
             pause = max(_LOOK_SECONDS, (time.monotonic() - began) / _LARGEST_SHARE)
-            publisher.update_summary()
-            if publisher.send_some_trials():
-                pause = 0
+            try:
+                publisher.update_summary()
+            finally:  # a table that W&B refuses must not keep the trials from it
+                if publisher.send_some_trials():
+                    pause = 0
             tell(problem=None)
         except Exception as error:
             tell(problem=describe(error))
@@ -61,13 +63,14 @@ def _serve(
         with suppress(queue.Empty):
             order = orders.get(timeout=pause)
     run.refresh()
-    # The leaderboard first, for time may run out and it holds every trial's result.
-    publisher.finish_summary(settled=order != "stop")
-    counted_at = time.monotonic()
-    while unsent := publisher.send_some_trials():
-        if time.monotonic() - counted_at > _COUNT_SECONDS:
-            tell(say=f"Sending to W&B: {unsent} trials to go.")
-            counted_at = time.monotonic()
+    try:  # the leaderboard first, for time may run out and it holds every trial's result
+        publisher.finish_summary(settled=order != "stop")
+    finally:
+        counted_at = time.monotonic()
+        while unsent := publisher.send_some_trials():
+            if time.monotonic() - counted_at > _COUNT_SECONDS:
+                tell(say=f"Sending to W&B: {unsent} trials to go.")
+                counted_at = time.monotonic()
     wandb.teardown()  # which closes its files
 
 

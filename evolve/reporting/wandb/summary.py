@@ -31,7 +31,7 @@ class Summary:
         if target.resumed:
             self.points = target.summary.get("trials", 0)
             self.scale_trials = target.summary.get("hypervolume_scale_trials", 0)
-        self.step = max(sent.step, target.step)
+        self.step = sent.step
         self._shown: list[dict[str, Any]] = []
         self._due = 0.0
         target.define_metric("trials", hidden=True)
@@ -89,7 +89,8 @@ class Summary:
         return plots
 
     def _log(self, values: dict[str, Any]) -> None:
-        self.target.log(values, step=self.step, commit=True)
+        # A run that W&B has resumed counts on by itself, though its `step` starts by saying 0.
+        self.target.log(values, step=None if self.target.resumed else self.step, commit=True)
         self.step += 1
 
 
