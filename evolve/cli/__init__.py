@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from evolve import __version__
-from evolve.cli import doctor, inspect, leaderboard, publish, search, sweep
+from evolve.cli import doctor, inspect, leaderboard, publish, report, search, sweep
 from evolve.errors import EvolveError
 from evolve.reporting.text import printable
 
@@ -26,6 +26,7 @@ for command in (
     search.resume,
     leaderboard.leaderboard,
     inspect.inspect,
+    report.report,
     publish.publish,
     doctor.doctor,
 ):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from evolve.cli import flags
 from evolve.cli.output import check_format, show, show_json
+from evolve.cli.saving import check_target, save
 from evolve.errors import UsageError
 
 if TYPE_CHECKING:
@@ -30,10 +32,13 @@ def inspect(
     dataset: flags.Dataset = None,
     assignments: flags.Set = None,
     format: Annotated[str, flags.flag("FORMAT", "table (the default) or json.")] = "table",
+    svg: Annotated[Path | None, flags.flag("FILE.svg", "Also draw the cells or phases.")] = None,
 ) -> None:
     """Show a genome's cells, parameters and FLOPs, without training."""
-    given = flags.gather(locals(), "run", "trial", "genome", "format")
+    given = flags.gather(locals(), "run", "trial", "genome", "format", "svg")
     check_format(format, "table", "json")
+    if svg is not None:
+        svg = check_target(svg, "--svg", ".svg")
     from evolve.reporting.table import Column, render
     from evolve.reporting.text import count
 
@@ -43,6 +48,8 @@ def inspect(
         problem, chosen = _from_text(genome, given)
     else:
         raise UsageError("Give either --genome, as in --genome nsganet, or a run and its --trial.")
+    if svg is not None:
+        _draw(problem, chosen, svg)
     cost, key = problem.cost(chosen), problem.key(chosen)
     if format == "json":
         return show_json({"key": key, "genome": chosen, **cost})
@@ -54,6 +61,18 @@ def inspect(
     width = max(map(len, facts))
     table.append("\n" + "".join(f"\n{name:{width}}  {fact}" for name, fact in facts.items()))
     return show(table)
+
+
+def _draw(problem: Problem, genome: Genome, path: Path) -> None:
+    from evolve.reporting.drawing import sheet
+
+    graphs = problem.space.graphs(genome)
+    if not graphs:
+        raise UsageError(
+            f"The space {problem.settings.space} has no cells or phases to draw. Leave out --svg, "
+            "or give a space of your own a `graphs` method."
+        )
+    save(path, sheet(graphs))
 
 
 def _from_text(text: str, given: Given) -> tuple[Problem, Genome]:

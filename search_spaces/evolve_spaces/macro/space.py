@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evolve.core import Categorical, DataInfo, Genome, NeuralSpace
+from evolve.core.graph import Branch, Graph, Node
 from evolve.core.transfer import Transfer
 from evolve.errors import UsageError
 from evolve.settings import Settings
@@ -93,3 +94,18 @@ class MacroSpace(NeuralSpace):
             for index, phase in enumerate(self.phases(genome))
             for node, sources in phase.wiring().items()
         ]
+
+    def graphs(self, genome: Genome) -> list[Graph]:
+        return [_graph(index, phase) for index, phase in enumerate(self.phases(genome))]
+
+
+def _graph(index: int, phase: Phase) -> Graph:
+    wiring = phase.wiring()
+    order, nodes = [0, *wiring], [Node("input")]
+    for node, sources in wiring.items():
+        read = tuple(map(order.index, sources))
+        if node == OUTPUT:
+            nodes.append(Node("output", (Branch(read),)))
+        else:
+            nodes.append(Node(str(node), (Branch(read, "conv_3x3", 1),)))
+    return Graph(f"Phase {index}", tuple(nodes))

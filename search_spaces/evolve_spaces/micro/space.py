@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from evolve.core import Categorical, DataInfo, Genome, NeuralSpace
+from evolve.core.graph import Branch, Graph, Node
 from evolve.core.transfer import Transfer
 from evolve.errors import unknown
 from evolve.settings import Settings
@@ -23,6 +24,8 @@ NAMED = {
     "amoebanet": "1,0,0,1 3,0,4,2 3,0,1,3 3,1,2,1 2,0,1,1  1,0,3,1 0,0,7,2 7,0,1,1 0,0,0,1 8,0,3,5",
 }
 _OP_NUMBERS = {name: number for number, name in enumerate(OPS)}
+_FAMILIES = {"skip": 0, "sep": 1, "dil": 2, "max": 3, "avg": 3, "conv": 4}
+"""By the first word of an op's name."""
 
 
 def _genes(blocks: int, ops: tuple[str, ...]) -> list[Categorical]:
@@ -69,10 +72,14 @@ class MicroSpace(NeuralSpace):
             self.cells(genome), network.init_channels, network.layers, self.data, network.auxiliary
         )
 
-    def canonical(self, genome: Genome) -> Any:
+    def _used_cells(self, genome: Genome) -> dict[str, Cell]:
         cells = self.cells(genome)
         if genome.get("network.layers", self.settings.network.layers) < 3:
             del cells["normal"]  # one or two layers are all reductions
+        return cells
+
+    def canonical(self, genome: Genome) -> Any:
+        cells = self._used_cells(genome)
         return {kind: canonical_graph(cell, 2)[0] for kind, cell in cells.items()}
 
     def cost(self, genome: Genome) -> Mapping[str, float]:
@@ -112,3 +119,15 @@ class MicroSpace(NeuralSpace):
             for kind, cell in self.cells(genome).items()
             for number, block in enumerate(cell)
         ]
+
+    def graphs(self, genome: Genome) -> list[Graph]:
+        return [_graph(kind, cell) for kind, cell in self._used_cells(genome).items()]
+
+
+def _graph(kind: str, cell: Cell) -> Graph:
+    def branch(op: int, source: int) -> Branch:
+        return Branch((source,), OPS[op], _FAMILIES[OPS[op].partition("_")[0]])
+
+    blocks = [Node(str(n), tuple(branch(*side) for side in block)) for n, block in enumerate(cell)]
+    output = Node("concat", (Branch(tuple(block + 2 for block in output_blocks(cell))),))
+    return Graph(f"{kind.title()} cell", (Node("cell −2"), Node("cell −1"), *blocks, output))

@@ -1,0 +1,5 @@
+"""Cells and phases as SVG, for `evolve inspect --svg` and the report."""
+
+from evolve.reporting.drawing.svg import drawing, sheet
+
+__all__ = ["drawing", "sheet"]

@@ -1,0 +1,147 @@
+"""Everything that the page shows, as JSON.
+
+Users' names are never keys: a trial's metrics, genes and curves are lists in the order of the
+page's names, so that a metric called `constructor` is like any other to JavaScript.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+import time
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any
+
+from evolve.core.objectives import Objective
+from evolve.errors import UsageError
+from evolve.record.run import Run
+from evolve.reporting.html.extras import PACK_SIZE, packs
+from evolve.reporting.html.failures import causes
+from evolve.reporting.html.importance import importance
+from evolve.reporting.html.trials import Columns, trial_entries
+from evolve.reporting.html.values import flatten, number, text
+from evolve.reporting.hypervolume import Scale, hypervolume_curve
+
+_MAX_CLASSES = 100
+
+
+def contents(runs: Sequence[Run]) -> dict[str, Any]:
+    """The page's data. Raises UsageError for runs that cannot be compared."""
+    runs = list({run.folder.resolve(): run for run in runs}.values())
+    objectives = _shared_objectives(runs)
+    trials = [trial for run in runs for trial in run.trials]
+    columns = Columns.of(trials, objectives)
+    any_complete = any(trial.state == "complete" for trial in trials)
+    scale = Scale.of(trials, objectives) if any_complete else None
+    names = _names(runs)
+    return {
+        "title": names[0] if len(runs) == 1 else f"{len(runs)} runs compared",
+        "written": time.strftime("%Y-%m-%d %H:%M %Z"),
+        "cautions": _cautions(runs, objectives),
+        "maximize": [objective.maximize for objective in objectives],
+        "metrics": list(map(text, columns.metrics)),
+        "genes": list(map(text, columns.genes)),
+        "curves": list(map(text, columns.curves)),
+        "packSize": PACK_SIZE,
+        "runs": [
+            {
+                "name": name,
+                **_facts(run),
+                "trials": trial_entries(run, objectives, columns),
+                "packs": packs(run),
+                "progress": _progress(run, scale),
+                "importance": [importance(run.trials, o.name, columns.genes) for o in objectives],
+                "failures": causes(run.trials),
+            }
+            for name, run in zip(names, runs, strict=True)
+        ],
+    }
+
+
+def _shared_objectives(runs: Sequence[Run]) -> list[Objective]:
+    shared = [o for o in runs[0].objectives if all(o in run.objectives for run in runs)]
+    if not shared:
+        each = "; ".join(f"{run.location} has {_listed(run.objectives)}" for run in runs)
+        raise UsageError(f"These runs have no objective in common: {each}. Report each by itself.")
+    return shared
+
+
+def _listed(objectives: Iterable[Objective]) -> str:
+    return ", ".join(map(str, objectives))
+
+
+def _cautions(runs: Sequence[Run], shared: Sequence[Objective]) -> list[str]:
+    cautions = []
+    if any(len(run.objectives) > len(shared) for run in runs):
+        cautions.append(
+            "The runs have different objectives. Fronts and progress here use only those that "
+            f"all have: {text(_listed(shared))}."
+        )
+    if len({run.data.fingerprint for run in runs if run.data}) > 1:
+        cautions.append("The runs trained on different data, so their scores may not compare.")
+    return cautions
+
+
+def _names(runs: Sequence[Run]) -> list[str]:
+    """The shortest ends of the runs' paths that tell them apart."""
+    paths = [
+        (run.location if "://" in run.location else os.path.abspath(run.location)).split("/")
+        for run in runs
+    ]
+    for length in range(1, max(map(len, paths)) + 1):
+        names = ["/".join(path[-length:]) for path in paths]
+        if len(set(names)) == len(names):
+            break
+    return list(map(text, names))
+
+
+def _facts(run: Run) -> dict[str, Any]:
+    settings, data = run.settings, run.data
+    if settings.sweep.parameters is not None:
+        what = f"Sweep of {settings.sweep.program or settings.sweep.function or 'a command'}"
+    else:
+        what = f"Search of {settings.space}" + (f" on {data.name}" if data and data.name else "")
+    described: dict[str, Any] = {"run id": run.id}
+    if data:
+        more = len(data.classes) - _MAX_CLASSES
+        described |= {
+            "input": f"{data.channels}×{data.height}×{data.width}",
+            "examples": f"{data.train_size:,} to train, {data.valid_size:,} to validate",
+            "classes": ", ".join(data.classes[:_MAX_CLASSES]) + f" and {more} more" * (more > 0),
+        }
+    chosen = settings.model_dump(mode="json", exclude_defaults=True)
+    return {
+        "what": text(what),
+        "strategy": text(settings.strategy),
+        "budget": settings.trials,
+        "seconds": run.seconds,
+        "network": data is not None,
+        "argument": text(shlex.quote(run.location)),
+        "settings": list(flatten(described | settings.model_dump(mode="json"))),
+        "chosen": [name for name, _ in flatten(described | chosen)],
+    }
+
+
+def _progress(run: Run, scale: Scale | None) -> list[dict[str, Any]]:
+    """The steps at which the hypervolume grew, and the last."""
+    if scale is None:
+        return []
+    finished = sorted((t for t in run.trials if t.state != "running"), key=lambda t: t.order)
+    spent = accumulate(trial.seconds for trial in finished)
+    steps, reached = [], 0.0
+    for trial, step, compute in zip(
+        finished, hypervolume_curve(finished, scale), spent, strict=True
+    ):
+        grew, reached = step.hypervolume > reached, step.hypervolume
+        if grew or trial is finished[-1]:
+            steps.append(
+                {
+                    "id": trial.id if grew else None,
+                    "trials": step.trials,
+                    "seconds": step.seconds,
+                    "compute": round(compute, 3),
+                    "hypervolume": number(step.hypervolume),
+                }
+            )
+    return steps

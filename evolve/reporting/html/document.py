@@ -1,0 +1,67 @@
+"""Putting the page, its scripts and its data into one file."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from html import escape
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+from evolve import __version__
+from evolve.errors import missing_extra
+from evolve.record.run import Run
+from evolve.reporting.html.contents import contents
+
+_GENERATOR = b'<meta name="generator" content="evolve '
+_SCRIPTS = (
+    *("data", "elements", "format", "charts", "summary", "front", "trial", "filter"),
+    *("leaderboard", "progress", "family", "curves", "genes", "failures", "timeline", "main"),
+)
+"""Joined into one module in this order, since a page without requests cannot import."""
+
+
+def render(runs: Sequence[Run]) -> str:
+    """The report on one run, or the comparison of several."""
+    plotly = _plotly()
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    data = contents(runs)
+    return Template(_asset("page.html")).substitute(
+        version=__version__,
+        title=escape(data["title"]),
+        hashes=f"{_hash(plotly)} {_hash(script)}",
+        style=_asset("page.css"),
+        # Without a "<", no text can end the element or open a comment in it.
+        data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+        plotly=plotly,
+        script=script,
+    )
+
+
+def is_report(path: Path) -> bool:
+    """Whether `render` wrote this file."""
+    try:
+        with path.open("rb") as file:
+            return _GENERATOR in file.read(1024)
+    except OSError:
+        return False
+
+
+def _plotly() -> str:
+    try:
+        from plotly.offline import get_plotlyjs
+    except ImportError:
+        raise missing_extra("report", "evolve report") from None
+    return str(get_plotlyjs()).replace("\r\n", "\n")  # as a browser does before it hashes
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath("page", name).read_text(encoding="utf-8")
+
+
+def _hash(script: str) -> str:
+    """What lets this script, and no other, run under the page's Content Security Policy."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"

@@ -1,0 +1,46 @@
+"""What the page needs only once a trial is chosen: its drawings, details and log.
+
+These would be most of a large report, and are much alike, so they go in compressed packs that the
+page opens on demand.
+"""
+
+from __future__ import annotations
+
+import base64
+import gzip
+import json
+from functools import lru_cache
+
+from evolve.control.spaces import make_space
+from evolve.core.space import Space
+from evolve.plugins import SPACES
+from evolve.record.run import Run
+from evolve.reporting.drawing import drawing
+from evolve.reporting.html.values import flatten
+from evolve.reporting.text import printable
+
+PACK_SIZE = 100
+_DRAWN = ("micro", "macro")
+
+
+def packs(run: Run) -> list[str]:
+    """Gzipped JSON lists in base 64, each for the next PACK_SIZE trials."""
+    space, draw = _drawable_space(run), lru_cache(maxsize=1024)(drawing)
+    packed = []
+    for start in range(0, len(run.trials), PACK_SIZE):
+        extras = [
+            {
+                "drawings": [(g.title, draw(g)) for g in space.graphs(t.genome)] if space else [],
+                "details": list(flatten({"key": t.key, **t.details})),
+                "log": printable(t.log),
+            }
+            for t in run.trials[start : start + PACK_SIZE]
+        ]
+        packed.append(base64.b64encode(gzip.compress(json.dumps(extras).encode(), 6)).decode())
+    return packed
+
+
+def _drawable_space(run: Run) -> Space | None:
+    """Only our own, so that reporting on a run from elsewhere runs no code that it names."""
+    ours = {form for name in _DRAWN for form in (name, SPACES[name])}
+    return make_space(run.settings, run.data) if run.data and run.settings.space in ours else None

@@ -1,0 +1,77 @@
+// Learning curves: the front's and the chosen trial's, over a sample of the rest.
+
+const MOST_CURVES = 300;
+
+/** A curve's [x, y] pairs. It is stored as its length and evenly spaced values (see trials.py). */
+function curveOf(trial, curve, alongLineage) {
+  const [length, ...values] = trial.curves[curve];
+  const before = alongLineage ? trial.lineage_epochs - trial.epochs : 0;
+  const pace = countsEpochs && trial.epochs ? trial.epochs / length : 1;
+  return values.map((value, point) => {
+    const reported = Math.floor((point * (length - 1)) / Math.max(values.length - 1, 1));
+    return [before + (reported + 1) * pace, value];
+  });
+}
+
+function thinned(trials) {
+  const every = Math.ceil(trials.length / MOST_CURVES);
+  return trials.filter((_, index) => index % every === 0);
+}
+
+function curvesFigure({ curve, alongLineage }) {
+  const { run } = shown;
+  const path = (trial) => curveOf(trial, curve, alongLineage);
+  const reported = (trial) => trial.curves[curve][0] > 0;
+  const rest = thinned(run.trials.filter((trial) => reported(trial) && !trial.pareto));
+  const front = thinned(run.front.filter(reported));
+  const line = shown.trial ? lineage(shown.trial).slice(0, alongLineage ? undefined : 1) : [];
+  const group = (trials, name, color, width, opacity) => {
+    const end = (part) => (trial) => path(trial).at(-1)[part];
+    const entry = { legendgroup: name, opacity };
+    return [
+      lines(trials.map(path), { color, width }, { ...entry, name, showlegend: trials.length > 0 }),
+      points(trials, end(0), end(1), { color, size: 3 + width }, entry),
+    ];
+  };
+  const chosen = `trial ${shown.trial?.id}${line.length > 1 ? " and its donors" : ""}`;
+  const values = [...rest, ...front].flatMap(path).map(([, y]) => y).filter((y) => y !== null);
+  const name = report.curves[curve];
+  const across = alongLineage ? "lineage_epochs" : countsEpochs ? "epoch" : "report";
+  return [
+    [
+      ...group(rest, "others", colours.faint, 1, rest.length > 60 ? 0.4 : 0.7),
+      ...group(front, objectives.length > 1 ? "front" : "best", run.colour, 1.5, 0.9),
+      ...group(line.filter(reported), chosen, colours.chosen, 2.5, 1),
+    ],
+    {
+      xaxis: axis(across),
+      yaxis: axis(name, scaleOf(!name.includes("acc") && wantsLog(values))),
+      uirevision: `${curve} ${across}`,
+    },
+  ];
+}
+
+function drawCurves() {
+  const { trials } = shown.run;
+  const section = byId("curves");
+  const first = report.curves.findIndex((_, n) => trials.some((trial) => trial.curves[n][0] > 1));
+  section.hidden = first < 0;
+  if (section.hidden) return fill(section);
+
+  const view = { curve: first, alongLineage: trials.some((trial) => trial.donor !== null) };
+  const plot = chart(320, () => curvesFigure(view));
+  const set = (name) => (value) => {
+    view[name] = value;
+    repaint(plot);
+  };
+  const note = [
+    view.alongLineage && "Along the lineage, a child's curve starts where its donor's ended. ",
+    trials.length > MOST_CURVES && `At most ${MOST_CURVES} others are drawn, evenly spread. `,
+    "Click the end of a curve to see its trial.",
+  ];
+  const controls = [
+    view.alongLineage && checkbox("along the lineage", true, set("alongLineage")),
+    menu("metric", report.curves, first, set("curve")),
+  ];
+  return fill(section, head(ofRun("Learning curves"), note, controls), plot);
+}

@@ -1,0 +1,117 @@
+// The family tree. Each trial hangs from its donor or, without one, from its first parent.
+
+const SMALL_FAMILY = 60;
+const SHARE_STEPS = 4;
+
+/** These trials and all that they descend from, by id. */
+function withForebears(trials) {
+  const found = new Set(trials);
+  for (const trial of found) for (const forebear of forebears(trial)) found.add(forebear);
+  return [...found].sort((a, b) => a.id - b.id);
+}
+
+/** Each trial's [column, row]. Its forebears lie to its left, and its line of descent is level. */
+function layOutFamily(trials) {
+  const spots = new Map();
+  const heirs = new Map([[undefined, []]]);
+  for (const trial of trials) {
+    const from = forebears(trial);
+    spots.set(trial, [Math.max(-1, ...from.map((other) => spots.get(other)[0])) + 1, 0]);
+    heirs.set(trial, []).get(from[0]).push(trial);
+  }
+  // Without recursion, since a lineage can be thousands long.
+  const rows = new Map();
+  for (const trial of [...trials].reverse()) {
+    rows.set(trial, heirs.get(trial).reduce((sum, heir) => sum + rows.get(heir), 0) || 1);
+  }
+  for (const trial of [undefined, ...trials]) {
+    let top = trial ? spots.get(trial)[1] - rows.get(trial) / 2 : 0;
+    for (const heir of heirs.get(trial)) {
+      spots.get(heir)[1] = top + rows.get(heir) / 2;
+      top += rows.get(heir);
+    }
+  }
+  return { spots, rows: heirs.get(undefined).reduce((sum, root) => sum + rows.get(root), 0) };
+}
+
+/** An edge that leaves its source at once, and then runs level to its target. */
+function bend([x0, y0], [x1, y1], steps) {
+  const eased = Array.from({ length: steps + 1 }, (_, step) => step / steps);
+  return [...eased.map((t) => [x0 + 0.6 * t, y0 + (y1 - y0) * t * t * (3 - 2 * t)]), [x1, y1]];
+}
+
+function familyFigure(trials, spots, width) {
+  const columns = trials.reduce((most, trial) => Math.max(most, spots.get(trial)[0]), 0) + 1;
+  const small = trials.length <= SMALL_FAMILY && width / columns > 34;
+  const [x, y] = [0, 1].map((part) => (trial) => spots.get(trial)[part]);
+  const steps = trials.length > 1000 ? 1 : 12;
+  const edge = (trial, from = forebears(trial)[0]) => bend(spots.get(from), spots.get(trial), steps);
+  const heirs = trials.filter((trial) => trial.donor !== null);
+  const thickness = small ? 1 : 0.5;
+  const handed = Array.from({ length: SHARE_STEPS }, (_, step) => {
+    const within = heirs.filter((t) => Math.ceil(t.inherited * SHARE_STEPS) === step + 1);
+    const name = `${(100 * step) / SHARE_STEPS}–${percent((step + 1) / SHARE_STEPS)}`;
+    const line = { color: colours.faint, width: thickness * (1 + step) };
+    return lines(within.map((trial) => edge(trial)), line, { name, showlegend: true });
+  });
+  // In a large family, only the chosen trial's other parents: all of them would hide the tree.
+  const genesOnly = trials.flatMap((trial) =>
+    forebears(trial)
+      .filter((from, n) => from.id !== trial.donor && (n === 0 || small || trial === shown.trial))
+      .map((from) => edge(trial, from)),
+  );
+  const chosen = spots.has(shown.trial) ? lineage(shown.trial).slice(0, -1) : [];
+  const size = small ? 21 : markerSize(trials.length) + 1;
+  const nodes = (among, color, ink, rim) =>
+    points(among, x, y, { size, color, opacity: 1, line: { color: rim, width: 1 } }, {
+      mode: small ? "markers+text" : "markers",
+      text: among.map((trial) => String(trial.id)),
+      textfont: { size: 10, color: ink },
+    });
+  const shares = points(small && width / columns > 75 ? heirs : [], x, y, {}, {
+    mode: "text",
+    hoverinfo: "skip",
+    text: heirs.map((trial) => `${percent(trial.inherited)}\u00a0\u00a0\u00a0\u00a0`),
+    textposition: "top left",
+    textfont: { size: 10 },
+  });
+  const dotted = { color: colours.faint, width: 1, dash: "2px,3px" };
+  const { card, ink, faint, bad } = colours;
+  return [
+    [
+      lines(genesOnly, dotted, { name: "genes only", showlegend: true, opacity: 0.7 }),
+      ...handed,
+      lines(chosen.map((trial) => edge(trial)), { color: colours.chosen, width: 4 * thickness }),
+      shares,
+      nodes(trials.filter((t) => !t.pareto && t.state !== "failed"), card, ink, faint),
+      nodes(trials.filter((trial) => trial.state === "failed"), card, bad, bad),
+      nodes(trials.filter((trial) => trial.pareto), shown.run.colour, card, shown.run.colour),
+      ring(trials, x, y, size + 7),
+    ],
+    {
+      xaxis: { visible: false, range: [-0.03 * columns - 0.1, 1.03 * columns - 0.9] },
+      yaxis: { visible: false, autorange: "reversed" },
+      margin: { t: 26, r: 4, b: 4, l: 4 },
+    },
+  ];
+}
+
+function drawFamily(whole = shown.run.trials.length <= 150 || !shown.run.front.length) {
+  const { run } = shown;
+  const section = byId("family");
+  section.hidden = !run.trials.some((trial) => forebears(trial).length);
+  if (section.hidden) return fill(section);
+
+  const trials = whole ? run.trials : withForebears(run.front);
+  const { spots, rows } = layOutFamily(trials);
+  const height = Math.min(Math.max(60 + 30 * rows, 180), 640);
+  const plot = chart(height, () => familyFigure(trials, spots, plot.clientWidth));
+  const best = objectives.length > 1 ? "front" : "best";
+  const scopes = menu("show", [`ancestors of the ${best}`, "every trial"], Number(whole), (n) =>
+    drawFamily(n === 1),
+  );
+  const note =
+    "Descent runs from left to right. A line's weight is the share of parameters that the child " +
+    `inherited, and filled trials are the ${best}.`;
+  return fill(section, head(ofRun("Family tree"), note, scopes), plot);
+}

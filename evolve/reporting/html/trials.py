@@ -1,0 +1,79 @@
+"""The trials as the page holds them: the leaderboard's rows, with their curves and times."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evolve.core.objectives import Objective, front_of
+from evolve.core.trial import Trial
+from evolve.record.run import Run
+from evolve.reporting.html.values import cell, number, text
+
+_MAX_CURVES = 12
+_ALL_POINTS = 300_000
+"""The page's share for curves, since a script may log every step of thousands of trials."""
+_FEWEST_POINTS, _MOST_POINTS = 8, 200
+_AS_THEY_ARE = (
+    *("id", "state", "generation", "parents", "donor", "inherited", "epochs", "lineage_epochs"),
+    *("seconds", "attempts"),
+)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names that a trial's lists of values follow. The objectives are the first metrics."""
+
+    metrics: list[str]
+    genes: list[str]
+    curves: list[str]
+    points: int
+    """The most that one curve keeps."""
+
+    @classmethod
+    def of(cls, trials: Sequence[Trial], objectives: Sequence[Objective]) -> Columns:
+        first = [objective.name for objective in objectives]
+        metrics = dict.fromkeys([*first, *(name for trial in trials for name in trial.metrics)])
+        genes = dict.fromkeys(name for trial in trials for name in trial.genome)
+        counts = Counter(name for t in trials for name, c in t.curves.items() if len(c) > 1)
+        curves = sorted(counts, key=lambda name: (name not in first, -counts[name]))[:_MAX_CURVES]
+        share = _ALL_POINTS // max(1, sum(counts[name] for name in curves))
+        points = min(max(share, _FEWEST_POINTS), _MOST_POINTS)
+        return cls(list(metrics), list(genes), curves, points)
+
+
+def trial_entries(
+    run: Run, objectives: Sequence[Objective], columns: Columns
+) -> list[dict[str, Any]]:
+    """One for each trial, by id. The front is that of `objectives`, which may be fewer."""
+    front = {trial.id for trial in front_of(run.trials, objectives)}
+
+    def metrics(values: Mapping[str, Any]) -> list[float | None]:
+        return [number(values.get(name)) for name in columns.metrics]
+
+    return [
+        {name: row[name] for name in _AS_THEY_ARE}
+        | {
+            "pareto": trial.id in front,
+            "metrics": metrics(row["metrics"]),
+            "se": number(row.get("valid_acc_se")),
+            "confirmed": metrics(row["confirmed"]) if row.get("confirmed") else None,
+            "genes": [cell(trial.genome[n]) if n in trial.genome else None for n in columns.genes],
+            "curves": [_thin(trial.curves.get(n, []), columns.points) for n in columns.curves],
+            "stored": bool(row["blobs"]),
+            "error": row["error"] and text(row["error"]),
+            "worker": row["worker"] and text(row["worker"]),
+            "finished": trial.finished_at,
+        }
+        for trial, row in zip(run.trials, run.leaderboard(all=True), strict=True)
+    ]
+
+
+def _thin(curve: Sequence[float | None], points: int) -> list[float | None]:
+    """The curve's length, and then evenly spaced values that include its first and last."""
+    length = len(curve)
+    if length > points:
+        curve = [curve[point * (length - 1) // (points - 1)] for point in range(points)]
+    return [length, *(value and number(float(f"{value:.5g}")) for value in curve)]
