@@ -34,8 +34,6 @@ __all__ = ["EvolveSearch"]
 
 _FORMAT = 1
 _SAVED = ("id", "genome", "key", "state", "metrics", "parents", "notes", "order")
-# Population-based training moves checkpoints between trials, which in Tune is a scheduler's job.
-_STRATEGIES = {name: reference for name, reference in STRATEGIES.items() if name != "pbt"}
 
 
 class EvolveSearch(Searcher):
@@ -68,11 +66,16 @@ class EvolveSearch(Searcher):
         evolution: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        kind = resolve("strategy", strategy, _STRATEGIES) if isinstance(strategy, str) else strategy
+        kind = resolve("strategy", strategy, STRATEGIES) if isinstance(strategy, str) else strategy
         if not (isinstance(kind, type) and issubclass(kind, Strategy)):
             raise UsageError(
                 f"The strategy {strategy!r} must be a name such as 'surrogate', or a subclass of "
                 "evolve.strategies.Strategy."
+            )
+        if kind.continues:
+            raise UsageError(
+                f"The strategy {strategy!r} moves checkpoints between trials, which in Tune only a "
+                "scheduler can. Choose another, or use Tune's PopulationBasedTraining."
             )
         self._kind: type[Strategy] = kind
         self._names = [metric] if isinstance(metric, str) else list(metric or ())
@@ -97,7 +100,7 @@ class EvolveSearch(Searcher):
     def set_search_properties(
         self, metric: str | None, mode: str | None, config: Config, **spec: Any
     ) -> bool:
-        names = self._names or [metric or DEFAULT_METRIC]
+        names = self._names or [str(metric or DEFAULT_METRIC)]
         if not (self._names or metric or self._modes or mode):
             raise UsageError(
                 "EvolveSearch has no metric. Write EvolveSearch(metric='loss', mode='min'), with "

@@ -21,6 +21,7 @@ import numpy as np
 from evolve.core import NeuralSpace, Space, Trial
 from evolve.core.history import History
 from evolve.core.problem import Problem
+from evolve.core.trial import State
 from evolve.errors import UsageError
 from evolve.files.numbers import read_numbers
 from evolve.files.tables import Table, read_table
@@ -76,7 +77,7 @@ def replay(curves: Sequence[Curve], stopper: Halving, workers: int) -> History:
         stopped = stopper.should_stop(trial, history)
         if stopped or len(reported) == len(losses):
             metrics = {**trial.metrics, "loss": losses[len(reported) - 1]}
-            state = "pruned" if stopped else "complete"
+            state: State = "pruned" if stopped else "complete"
             history.put(replace(trial, state=state, metrics=metrics, epochs=len(reported)))
         else:
             running.append(trial)
@@ -89,7 +90,7 @@ def hypervolume_kept(curves: Sequence[Curve], kept: Sequence[int]) -> float:
     front = points[moocore.is_nondominated(points)]
     span = np.ptp(front, axis=0)
     points = (points - front.min(axis=0)) / np.where(span > 0, span, 1)
-    return moocore.hypervolume(points[kept], ref=1.1) / moocore.hypervolume(points, ref=1.1)
+    return float(moocore.hypervolume(points[kept], ref=1.1) / moocore.hypervolume(points, ref=1.1))
 
 
 def measure(

@@ -80,16 +80,24 @@ class TableSpace(Space):
     def _genome(self, combination: tuple[Any, ...]) -> Genome:
         return dict(zip(self._names, combination, strict=True))
 
+    def _row_of(self, genome: Genome) -> int:
+        if (row := self._rows.get(self._combination(genome))) is None:
+            raise UsageError(
+                f"{self.settings.space} has no row for {genome}. If the file has changed since "
+                "the run began, put the original back or start a new run."
+            )
+        return row
+
     def valid(self, genome: Genome) -> bool:
         return self._combination(genome) in self._rows
 
     def cost(self, genome: Genome) -> Mapping[str, float]:
-        row = self._rows[self._combination(genome)]
+        row = self._row_of(genome)
         return {name: column[row] for name, column in self._costs.items()}
 
     def row(self, genome: Genome) -> dict[str, float]:
         """The genome's metrics, without those that are missing or not finite."""
-        row = self._rows[self._combination(genome)]
+        row = self._row_of(genome)
         cells = {name: column[row] for name, column in self._columns.items()}
         return {name: value for name, value in cells.items() if math.isfinite(value)}
 

@@ -14,7 +14,7 @@ from ray.tune.schedulers import ASHAScheduler
 
 from evolve.errors import UsageError
 from evolve.integrations.tune import EvolveSearch
-from evolve.strategies import Strategy
+from evolve.strategies import Proposal, Strategy
 
 SPACE = {
     "lr": tune.loguniform(1e-5, 1),
@@ -58,12 +58,17 @@ def test_it_learns_in_the_direction_of_the_mode(mode):
     assert (gain if mode == "min" else -gain) > 0.7
 
 
-def test_a_known_cost_spreads_the_first_trials_over_it():
-    space = {"fixed": 2, "width": tune.randint(1, 10_000)}
-    options = {"metric": ["loss", "size"], "mode": "min"}
-    search = searcher(space=space, cost=lambda config: config["fixed"] * config["width"], **options)
-    widths = sorted(search.suggest(str(number))["width"] for number in range(8))
-    assert widths[3] < 1000  # a tenth of the range holds half of them
+def test_a_strategy_knows_the_cost_of_a_whole_config_before_any_trial():
+    class Thrifty(Strategy):
+        def propose(self, history, rng):
+            return Proposal(min(self.problem.genomes(), key=lambda g: self.problem.cost(g)["size"]))
+
+    def cost(config):
+        return abs(config["width"] - config["constant"])
+
+    space = {"constant": 37, "width": tune.randint(1, 100)}
+    search = searcher(Thrifty, space, metric=["loss", "size"], mode="min", cost=cost)
+    assert search.suggest("0") == {"width": 37}
 
 
 @pytest.mark.parametrize("strategy", ["surrogate", "nsga2", "aging", "optuna:nsga2"])
@@ -136,7 +141,7 @@ def test_a_strategy_that_waits_for_a_running_trial_is_asked_again():
     ("options", "message"),
     [
         ({"strategy": "nsga"}, "Did you mean 'nsga2'"),
-        ({"strategy": "pbt"}, "Unknown strategy"),
+        ({"strategy": "pbt"}, "PopulationBasedTraining"),
         ({"strategy": dict}, "subclass of evolve.strategies.Strategy"),
         ({"strategy": "grid"}, "continuous gene 'lr'"),
         ({"metric": None}, "has no metric"),

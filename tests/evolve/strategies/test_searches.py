@@ -77,6 +77,15 @@ def test_a_row_without_a_score_fails_alone(here):
     assert "loss" in rows[1]["error"]
 
 
+def test_a_table_that_lost_a_tried_row_is_refused_on_resume(here):
+    lines = [f"{a},{b},{a + b},{20 - a - b}" for a in range(5) for b in range(5)]
+    (here / "t.csv").write_text("\n".join(["x_a,x_b,loss,flops", *lines]))
+    a, b = genes_of(search("--space", "table:t.csv", "--trials", 11))[0]
+    del lines[5 * a + b]
+    (here / "t.csv").write_text("\n".join(["x_a,x_b,loss,flops", *lines]))
+    assert "put the original back" in refused("resume", "run", "--trials", 12)
+
+
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("cost", ["flops", "params"])
 def test_exactly_the_genomes_within_a_limit_are_tried(table, cost, size):
