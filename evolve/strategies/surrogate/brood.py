@@ -20,12 +20,17 @@ _REACH = 0.04
 
 
 class Brood:
-    """Distinct, admitted children. Keys are costly, so it is left to the caller to check them."""
+    """Distinct, admitted children. Keys are costly, so it is left to the caller to check them.
 
-    def __init__(self, encoding: Encoding, model: Model) -> None:
+    With `any_price`, only a better score is a gain, whatever it costs.
+    """
+
+    def __init__(self, encoding: Encoding, model: Model, any_price: bool) -> None:
         self._encoding, self._model = encoding, model
         self._met = set(fingerprints(model.evidence.codes))
-        self._claimed = model.claimed()
+        ignored, self._prices = (model.prices, []) if any_price else ([], model.prices)
+        self._axes = [axis for axis in range(model.merits.shape[1]) if axis not in ignored]
+        self._claimed = model.claimed()[:, self._axes]
         self._front = nondominated(self._claimed)
         self._region: OpenRegion | None = None
         self._genomes: list[Genome] = []
@@ -54,14 +59,15 @@ class Brood:
 
     def _score(self, genomes: Sequence[Genome], codes: Array) -> Array:
         forecast = self._model.forecast(genomes, codes)
+        medians = forecast.medians[:, self._axes]
         if self._region is None:
             # The first children help to place the corner, or the front's ends could never move out.
-            points = np.vstack([self._claimed, forecast.medians])
-            self._region = OpenRegion(self._front, reference_point(points, self._model.prices))
-        gain = self._region.expected_gain(forecast.shortfalls) * forecast.success
-        gain /= np.sqrt(1 + self._crowd(forecast.medians))
+            points = np.vstack([self._claimed, medians])
+            self._region = OpenRegion(self._front, reference_point(points, self._prices))
+        gain = self._region.expected_gain([forecast.shortfalls[axis] for axis in self._axes])
+        gain *= forecast.success / np.sqrt(1 + self._crowd(medians))
         # Where nothing is to be gained, as with exact costs alone, the nearest miss is best.
-        miss = (forecast.medians[:, None] - self._front).min(axis=2).max(axis=1)
+        miss = (medians[:, None] - self._front).min(axis=2).max(axis=1)
         return np.where(gain > 0, gain, -np.abs(miss))
 
     def _crowd(self, losses: Array) -> Array:
@@ -70,7 +76,7 @@ class Brood:
         Scores scatter most at the cheap end, so the model keeps promising gains there that do not
         come. Discounting by the crowd moves the search on along the front.
         """
-        if not (prices := self._model.prices):
+        if not (prices := self._prices):
             return np.zeros(len(losses))
         spent = self._claimed[:, prices]
         reach = _REACH * np.ptp(spent, axis=0) + 1e-9

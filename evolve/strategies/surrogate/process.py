@@ -105,7 +105,7 @@ def fit_kernel(inputs: Inputs, losses: Array) -> Kernel:
 
     def objective(steps: Array) -> tuple[float, Array]:
         value, slope = surprise(means + widths * steps, inputs, heights)
-        return value + steps @ steps / 2, widths * slope + steps
+        return value + float(steps @ steps) / 2, widths * slope + steps
 
     bounds = [(-4.0, 4.0)] * len(means)
     options = {"maxfun": _EVALUATIONS, "ftol": 1e-4}

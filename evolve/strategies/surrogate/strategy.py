@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import statistics
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -12,7 +13,7 @@ from evolve.core.objectives import best_first, pareto_ranks
 from evolve.core.problem import Problem
 from evolve.strategies.base import Proposal, Strategy
 from evolve.strategies.surrogate.breeding import Breeder
-from evolve.strategies.surrogate.brood import Brood
+from evolve.strategies.surrogate.brood import Brood, Parents
 from evolve.strategies.surrogate.encoding import Encoding
 from evolve.strategies.surrogate.model import Learner, Model
 
@@ -21,6 +22,7 @@ _CHILDREN = 300
 _STRANGERS = 30
 _ROUNDS = 2
 _REFINED = 120
+_TURN = 4
 
 
 class Surrogate(Strategy):
@@ -43,7 +45,9 @@ class Surrogate(Strategy):
             return self.explore(history, rng)
         # The cores belong to the workers, and sums split over threads would round differently.
         with self._threads.limit(limits=1, user_api="blas"):
-            brood = self._breed(self._learner.model(history), rng)
+            model = self._learner.model(history)
+            brood = Brood(self._encoding, model, self._overdue(history, model.prices))
+            self._breed(brood, model, rng)
         for genome, parents in brood.best_first():
             if self.problem.key(genome) not in history.keys:
                 return Proposal(genome, parents, borrow=not parents)
@@ -57,6 +61,20 @@ class Surrogate(Strategy):
             model = self._learner.model(history)
         return [model.evidence.trials[row].id for row in self._population(model)]
 
+    def _overdue(self, history: History, prices: Sequence[int]) -> bool:
+        """Whether this trial should aim at the best score alone, whatever the price.
+
+        A lower cost is a sure gain and a better score a gamble, which would never be taken in a
+        space that reaches far below its typical cost. So every fourth trial takes it, if the three
+        before were all cheaper than a typical random genome.
+        """
+        if not prices or len(history) % _TURN:
+            return False
+        price = self.problem.objectives[prices[0]]
+        reported = (trial.metrics.get(price.name) for trial in history.trials.values())
+        paid = [price.loss(value) for value in reported if value is not None]
+        return max(paid[1 - _TURN :]) < statistics.median(paid[:_RANDOM_START])
+
     def _population(self, model: Model) -> list[int]:
         """The rows of the best trials. Youth counts as an objective for a quarter of the places."""
         size = self._evolution.population
@@ -67,27 +85,26 @@ class Surrogate(Strategy):
             order = list(dict.fromkeys([*order[: size - size // 4], *with_age]))
         return order[:size]
 
-    def _breed(self, model: Model, rng: np.random.Generator) -> Brood:
+    def _breed(self, brood: Brood, model: Model, rng: np.random.Generator) -> None:
         """Children of the population, some strangers, and then variants of the most promising."""
         evidence, breeder = model.evidence, self._breeder
         ranks = pareto_ranks(model.merits)
         pool = np.union1d(self._population(model), np.flatnonzero(ranks == 0))
         odds = 1 / (1 + ranks[pool])
-        first, second = rng.choice(pool, (2, _CHILDREN), p=odds / odds.sum())
-        second = np.where(rng.random(_CHILDREN) < self._evolution.crossover, second, first)
+        first, mate = rng.choice(pool, (2, _CHILDREN), p=odds / odds.sum())
+        second = np.where(rng.random(_CHILDREN) < self._evolution.crossover, mate, first)
         crossed = breeder.cross(evidence.codes[first], evidence.codes[second], rng)
         children = breeder.mutate(crossed, self._evolution.mutations, rng)
         ids = [trial.id for trial in evidence.trials]
-        parents = [
+        parents: list[Parents] = [
             (ids[a],) if a == b else (ids[a], ids[b])
             for a, b in zip(first.tolist(), second.tolist(), strict=True)
         ]
         strangers = self._encoding.encode([self.problem.sample(rng) for _ in range(_STRANGERS)])
 
-        brood = Brood(self._encoding, model)
         brood.add(np.vstack([children, strangers]), [*parents, *[()] * _STRANGERS], rng)
         if not brood:
-            return brood
+            return
         for _ in range(_ROUNDS):
             codes, parents = brood.favourites(12, _REFINED)
             brood.add(breeder.mutate(codes, 1.3, rng), parents, rng)
@@ -95,4 +112,3 @@ class Surrogate(Strategy):
             for among in (12, 6, 3, 1):
                 codes, parents = brood.favourites(among, 60)
                 brood.add(breeder.nudge(codes, rng), parents, rng)
-        return brood

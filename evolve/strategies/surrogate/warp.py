@@ -21,7 +21,8 @@ def spread_of(losses: Array) -> float:
 
 def tame(losses: Array) -> Array:
     """The losses with the worst pulled in, so that a diverged run is bad but not astronomical."""
-    reach = _FENCE * max(spread_of(losses), float(np.quantile(losses, 0.75) - losses.min()))
+    spread, quartile = spread_of(losses), float(np.quantile(losses, 0.75) - losses.min())
+    reach = _FENCE * min(max(spread, quartile), 100 * spread)  # the quartile may have diverged too
     fence = losses.min() + reach
     beyond = np.log1p(np.log1p(np.maximum(losses - fence, 0) / reach))
     return np.asarray(np.minimum(losses, fence) + reach * beyond)
@@ -52,7 +53,7 @@ class Warp:
 
     def invert(self, warped: Array) -> Array:
         """The losses that have these warped values."""
-        return np.asarray(self.floor + np.exp(self.centre + self.scale * warped))
+        return np.asarray(self.floor + np.exp(np.minimum(self.centre + self.scale * warped, 700)))
 
     def shortfall(self, power: float, mean: Array, deviation: Array, bounds: Array) -> Array:
         """E[max(bound − loss, 0)] when the warped loss is normal: a row for each bound.
