@@ -100,7 +100,7 @@ class EvolveSearch(Searcher):
     def set_search_properties(
         self, metric: str | None, mode: str | None, config: Config, **spec: Any
     ) -> bool:
-        names = self._names or [str(metric or DEFAULT_METRIC)]
+        names = self._names or [metric or DEFAULT_METRIC]
         if not (self._names or metric or self._modes or mode):
             raise UsageError(
                 "EvolveSearch has no metric. Write EvolveSearch(metric='loss', mode='min'), with "
@@ -111,8 +111,8 @@ class EvolveSearch(Searcher):
                 "EvolveSearch's `cost` computes the last of several metrics, and there is one. "
                 "Report the cost and add it to `metric`, or drop `cost`."
             )
-        modes = self._modes or [mode if n == (metric or DEFAULT_METRIC) else None for n in names]
-        self._aim(config, tuple(map(str, _objectives(names, modes))))
+        tunes_modes = [mode if name == (metric or DEFAULT_METRIC) else None for name in names]
+        self._aim(config, tuple(map(str, _objectives(names, self._modes or tunes_modes))))
         return True
 
     def _aim(self, param_space: Config, objectives: tuple[str, ...] | None) -> None:

@@ -134,7 +134,7 @@ class _Scale:
     def of(cls, name: str, domain: Any) -> _Scale:
         sampler, step = domain.get_sampler(), None
         if isinstance(sampler, sample.Quantized):
-            sampler, step = sampler.sampler, sampler.q
+            step, sampler = sampler.q, sampler.sampler
         whole, log = isinstance(domain, sample.Integer), isinstance(sampler, sample.LogUniform)
         if isinstance(sampler, sample.Normal):
             normal = NormalDist(sampler.mean, sampler.sd)
