@@ -229,7 +229,7 @@ def test_a_test_class_that_training_lacks(tmp_path):
         ("cat/train/1.png cat/test/1.png dog/train/1.png", "a split inside the class 'cat'"),
         ("train/a/1.png train/b/1.png val/a/1.png valid/a/1.png", "look like the valid split"),
         ("train/a/1.png train/b/1.png val/images/1.png", "'images' for validation but not"),
-        ("train/cat/1.png train/dog/1.png val/Cat/1.png", "differ only in case"),
+        ("train/cat/1.png train/dog/1.png val/Cat/1.png", "are nearly the same"),
     ],
 )
 def test_ambiguous_layouts_are_refused(tmp_path, images, message):

@@ -81,9 +81,15 @@ def test_a_table_gives_what_class_folders_give(sheet, tmp_path_factory):
 
 def test_numbers_as_labels(sheet):
     assert_clean(load(sheet(lines(row="{id},{label}.0"))), classes="012")
+    assert_clean(load(sheet(lines(row="{id},{label}.000e+00"))), classes="012")
     assert_clean(
         load(sheet(lines(row="{id},{label}5").replace(",05", ",5"))), classes=("5", "15", "25")
     )
+
+
+def test_a_class_of_one_image_is_pointed_out(sheet, caplog):
+    load(sheet(lines().replace("002.png,cat", "002.png,cta")))
+    assert "only one image for 1 of its classes, such as 'cta'" in caplog.text
 
 
 def test_columns_can_be_named(sheet):
@@ -160,7 +166,13 @@ def test_a_missing_image_is_named_and_not_taken_from_the_test_split(sheet, tmp_p
         (lines() + "003.png,dog\n", "line 17: 003.png is also on line 5"),
         (lines().replace("002.png,cat", "002.png,"), "line 4: label is empty"),
         (lines().replace("002.png,cat", ",cat"), "line 4: id is empty"),
-        (lines().replace("002.png,cat", "002.png,Cat"), "differ only in case"),
+        (lines().replace("002.png,cat", "002.png,Cat"), "are nearly the same"),
+        (lines().replace("002.png,cat", "002.png,cat."), "are nearly the same"),
+        (lines().replace("002.png,cat", "002.png,#REF!"), "line 4: label is '#REF!'"),
+        (
+            lines("id,label,fold", "{id},{name},{n}").replace(",2\n", ",NA\n"),
+            "line 4: fold is 'NA'",
+        ),
         (lines(row="{id},{label}").replace("002,0", "002,NA"), "line 4: label is 'NA'"),
         (lines(row="{id},{label}.5"), "line 2: label is '0.5'"),
         (lines("id,a,b,c", "{id},{hot}").replace("2,1,0", "2,1,1"), "line 4: 2 class columns"),

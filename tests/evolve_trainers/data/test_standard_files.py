@@ -77,7 +77,6 @@ def write(folder, files):
     return folder
 
 
-@pytest.mark.slow
 def test_the_digits_are_neither_shifted_nor_flipped_and_have_no_test_split():
     digits = load("digits")
     assert digits.images.pixels.shape == (1797, 8, 8, 1)

@@ -168,15 +168,3 @@ def resized(pixels: NDArray[Any], info: DataInfo) -> NDArray[Any]:
     planes = torch.tensor(pixels).permute(0, 3, 1, 2)
     planes = torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True)
     return planes.permute(0, 2, 3, 1).contiguous().numpy()
-
-
-def resized(pixels: NDArray[Any], info: DataInfo) -> NDArray[Any]:
-    """A stack of stored images at the size that networks see."""
-    size = info.height, info.width
-    if pixels.shape[1:3] == size:
-        return pixels
-    import torch
-
-    planes = torch.tensor(pixels).permute(0, 3, 1, 2)
-    planes = torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True)
-    return planes.permute(0, 2, 3, 1).contiguous().numpy()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,8 +82,14 @@ def fetch(name: str, mirror: str | None, test: bool) -> Path:
 
 def digits() -> Source:
     """scikit-learn's 1,797 handwritten digits, at 8×8 too small to shift."""
-    from sklearn.datasets import load_digits
+    # Straight from its file, since importing scikit-learn takes every worker over a second.
+    package = importlib.util.find_spec("sklearn")
+    file = Path(str(package and package.origin)).parent / "datasets" / "data" / "digits.csv.gz"
+    if file.is_file():
+        table = np.loadtxt(file, delimiter=",")
+    else:
+        from sklearn.datasets import load_digits
 
-    bundle = load_digits()
-    pixels = (bundle.images[..., None] * (255 / 16)).round().astype(np.uint8)
-    return Source("digits", pixels, bundle.target.astype(np.int64), tuple("0123456789"), crop=False)
+        table = np.column_stack(load_digits(return_X_y=True))
+    pixels = (table[:, :-1].reshape(-1, 8, 8, 1) * (255 / 16)).round().astype(np.uint8)
+    return Source("digits", pixels, table[:, -1].astype(np.int64), tuple("0123456789"), crop=False)

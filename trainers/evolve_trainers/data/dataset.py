@@ -96,6 +96,12 @@ def _check_classes(source: Source) -> None:
             f"{source.name} has only the class {source.classes[0]!r}. "
             "A classifier needs two or more."
         )
+    lonely = [source.classes[label] for label in np.flatnonzero(np.bincount(source.labels) == 1)]
+    if lonely:
+        _log.warning(
+            "%s has only one image for %d of its classes, such as %s. Are those misspelled?",
+            *(source.name, len(lonely), ", ".join(map(repr, lonely[:5]))),
+        )
     if source.valid is not None:
         for label in np.setdiff1d(source.labels[source.valid], source.labels[~source.valid]):
             raise UsageError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ from evolve_trainers.data.tree import is_sheet, listing, split_called, split_in,
 _log = logging.getLogger("evolve")
 _METADATA = "metadata.csv"  # Hugging Face's image folders have one in each split's folder
 _ZERO_DECIMALS = re.compile(r"(-?\d+)[.,]0{1,2}")
+_EXPONENT = re.compile(r"\d(\.\d+)?E\+\d\d", re.IGNORECASE)
+_NO_VALUE = re.compile(r"nan|null|#n/a|#name\?|#[a-z/0]+!", re.IGNORECASE)
 _YES_NO = {"0": False, "1": True, "false": False, "true": True}
 
 
@@ -124,7 +126,9 @@ def _label_columns(sheet: Sheet, options: DataSettings) -> list[str]:
 
 
 def _number(cell: str) -> str:
-    """Data frames write 3 as 3.0."""
+    """Data frames write 3 as 3.0, and numpy as 3.0e+00."""
+    if _EXPONENT.fullmatch(cell):
+        cell = repr(float(cell))
     match = _ZERO_DECIMALS.fullmatch(cell)
     return match[1] if match else cell
 
@@ -138,14 +142,18 @@ def _entries(sheet: Sheet, label_columns: list[str], test: bool) -> Iterator[_En
         }
         if all(is_missing(cell) or cell == "-1" for cell in cells):
             return
-    labels = _labels(sheet, label_columns, rows)
-    steering = [
-        None if test else next(iter(columns.matching(table.header, usual)), None)
-        for usual in (columns.FOLD, columns.GROUP)
-    ]
+    if len(label_columns) > 1:
+        labels = [_hot(sheet, label_columns, row) for row in rows]
+    else:
+        labels = _categories(sheet, label_columns[0], rows)
+
+    def steering(usual: tuple[str, ...]) -> Sequence[str | None]:
+        names = [] if test else columns.matching(table.header, usual)
+        return _categories(sheet, names[0], rows) if names else [None] * len(rows)
+
     seen: dict[str, tuple[int, _Entry]] = {}
-    for row, label in zip(rows, labels, strict=True):
-        fold, group = (name and _number(sheet.cell(row, name)) for name in steering)
+    facts = zip(rows, labels, steering(columns.FOLD), steering(columns.GROUP), strict=True)
+    for row, label, fold, group in facts:
         entry = _Entry(sheet.path(row), label, sheet.splits[row] == "valid", fold, group)
         first_row, first = seen.setdefault(entry.path, (row, entry))
         if first != entry:
@@ -158,21 +166,18 @@ def _entries(sheet: Sheet, label_columns: list[str], test: bool) -> Iterator[_En
             yield entry
 
 
-def _labels(sheet: Sheet, names: list[str], rows: list[int]) -> list[str]:
-    if len(names) > 1:
-        return [_hot(sheet, names, row) for row in rows]
-    labels = [_number(sheet.cell(row, names[0])) for row in rows]
-    distinct = set(labels)
+def _categories(sheet: Sheet, name: str, rows: list[int]) -> list[str]:
+    """A column's labels, folds or groups."""
+    cells = [_number(sheet.cell(row, name)) for row in rows]
+    distinct = set(cells)
     numbers = set(filter(is_number, distinct))
-    odd = {label for label in distinct if label.lower() in ("nan", "#n/a", "null")}
-    if numbers and all(map(is_missing, distinct - numbers)):  # among words, NA may be a class
-        odd = {label for label in distinct if not re.fullmatch(r"-?\d+", label)}
-    for row, label in zip(rows, labels, strict=True):
-        if label in odd:
-            raise sheet.table.fault(
-                row, f"{names[0]} is {label!r}. Labels must be classes: whole numbers or text."
-            )
-    return labels
+    odd = {cell for cell in distinct if _NO_VALUE.fullmatch(cell)}
+    if numbers and all(map(is_missing, distinct - numbers - odd)):  # among words, NA may be a class
+        odd = {cell for cell in distinct if not re.fullmatch(r"-?\d+", cell)}
+    for row, cell in zip(rows, cells, strict=True):
+        if cell in odd:
+            raise sheet.table.fault(row, f"{name} is {cell!r}. Write a whole number or a name.")
+    return cells
 
 
 def _hot(sheet: Sheet, names: list[str], row: int) -> str:

@@ -60,10 +60,11 @@ def _text(value: Any) -> str:
 def _check_spelling(classes: tuple[str, ...], where: str) -> None:
     seen: dict[str, str] = {}
     for name in classes:
-        other = seen.setdefault(name.casefold(), name)
-        if other != name and len(name) > 1:  # single letters do differ by their case
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        other = seen.setdefault(plain, name)
+        if other != name and not (len(name) == 1 and name.swapcase() == other):  # as letters may
             raise UsageError(
-                f"{where} has the classes {other!r} and {name!r}, which differ only in case. "
+                f"{where} has the classes {other!r} and {name!r}, which are nearly the same. "
                 "Spell them alike if they are one class, or rename one if they are two."
             )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from evolve.errors import UsageError
 from evolve_trainers.data.arrays import channels_last, measure
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.labels import as_labels
+
+_log = logging.getLogger("evolve")
 
 
 def _pairs(*splits: str) -> tuple[tuple[str, str], ...]:
@@ -69,6 +72,10 @@ def _opened(path: Path) -> Iterator[_Arrays]:
     try:
         with zipfile.ZipFile(path), np.load(path, allow_pickle=False) as file:
             yield _Arrays(file, path)
+    except MemoryError:
+        raise UsageError(
+            f"{path} does not fit in memory. Save its images as files or Parquet, which can stream."
+        ) from None
     except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(
             f"{path} is not a readable .npz file ({error}). Save it again with "
@@ -121,4 +128,6 @@ def read_npz_inputs(path: Path) -> NDArray[Any]:
         usual = [x for x, _ in _TEST + _TRAIN + _VALID if x in arrays.keys]
         if not usual and len(arrays.keys) != 1:
             raise arrays.lacks("Name the images x.")
+        if len(usual) > 1:
+            _log.warning("Of the images in %s, taking %s.", path, arrays.keys[usual[0]])
         return arrays.images((usual or list(arrays.keys))[0])

@@ -46,18 +46,24 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def listing(folder: Path) -> tuple[list[Path], list[str]]:
-    """A folder's folders and the names of its files, in an order that no file system changes."""
+def _entries(folder: Path) -> Iterator[tuple[str, bool]]:
+    """Each name in a folder, and whether it is a folder's."""
     try:
-        with os.scandir(folder) as found:
-            entries = [e for e in found if not e.name.startswith(".") and e.name not in _LITTER]
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if not entry.name.startswith(".") and entry.name not in _LITTER:
+                    yield entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
     except OSError as error:
         raise UsageError(
             f"Cannot list {folder}: {error.strerror}. Check its permissions."
         ) from None
-    entries.sort(key=lambda entry: unicodedata.normalize("NFC", entry.name))
-    folders = [folder / entry.name for entry in entries if os.path.isdir(entry)]
-    return folders, [entry.name for entry in entries if not os.path.isdir(entry)]
+
+
+def listing(folder: Path) -> tuple[list[Path], list[str]]:
+    """A folder's folders and the names of its files, in an order that no file system changes."""
+    entries = sorted(_entries(folder), key=lambda entry: unicodedata.normalize("NFC", entry[0]))
+    folders = [folder / name for name, is_folder in entries if is_folder]
+    return folders, [name for name, is_folder in entries if not is_folder]
 
 
 def walk(folder: Path, suffixes: tuple[str, ...], above: tuple[Path, ...] = ()) -> Iterator[str]:
@@ -72,7 +78,8 @@ def walk(folder: Path, suffixes: tuple[str, ...], above: tuple[Path, ...] = ()) 
 
 
 def holds_images(folder: Path) -> bool:
-    return any(walk(folder, IMAGE_SUFFIXES))
+    at_hand = (is_image(name) and not is_folder for name, is_folder in _entries(folder))
+    return any(at_hand) or any(walk(folder, IMAGE_SUFFIXES))
 
 
 def unwrapped(folder: Path) -> Path:
