@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from evolve.errors import EvolveError, RunError, UsageError
-from evolve.plugins import load_reference
+from evolve.plugins import LOAD_MODEL, load_reference
 
 if TYPE_CHECKING:
     from evolve.api import load, search
@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from evolve.sweeps.reporting import log
 
 __version__ = "0.1.0"
-__all__ = ["EvolveError", "RunError", "UsageError", "load", "log", "search", "sweep"]
+__all__ = ["EvolveError", "RunError", "UsageError", "load", "load_model", "log", "search", "sweep"]
 
 # Resolved on first use, so that `import evolve` and `evolve --help` stay instant.
 _LAZY = {
     "load": "evolve.api:load",
+    "load_model": LOAD_MODEL,
     "log": "evolve.sweeps.reporting:log",
     "search": "evolve.api:search",
     "sweep": "evolve.sweeps.api:sweep",

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evolve.control.launch import launch
+from evolve.control import retraining
 from evolve.record.run import Run
 from evolve.reporting.terminal import progress_display
 from evolve.settings.given import Given
@@ -35,7 +35,9 @@ def search(
         given.add(config)
     elif config is not None:
         given.add_file(Path(config))
-    return launch(given.add(settings), resume, [] if quiet else [progress_display()])
+    return retraining.search(
+        given.add(settings), resume, lambda: [] if quiet else [progress_display()]
+    )
 
 
 def load(run: str | os.PathLike[str]) -> Run:

@@ -39,6 +39,9 @@ DATA = {"images": "evolve_trainers.data:describe", "text": "evolve_trainers.text
 """Each reads and checks the data set that the settings name, and returns its DataInfo."""
 ADOPT = "evolve_trainers.data:adopt"
 """Reads a data set given from Python, and returns a name for it and `Workload.dataset`."""
+EXPORT = "evolve_trainers.export.writing:export"
+PREDICT = "evolve_trainers.export.predict:predict"
+LOAD_MODEL = "evolve_trainers.export.model:load_model"
 
 
 def load_reference(reference: str) -> Any:

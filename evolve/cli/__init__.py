@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from evolve import __version__
-from evolve.cli import doctor, inspect, leaderboard, publish, report, search, sweep
+from evolve.cli import doctor, export, inspect, leaderboard, publish, report, retrain, search, sweep
 from evolve.errors import EvolveError
 from evolve.reporting.text import printable
 
@@ -26,6 +26,9 @@ for command in (
     search.resume,
     leaderboard.leaderboard,
     inspect.inspect,
+    retrain.retrain,
+    export.export,
+    export.predict,
     report.report,
     publish.publish,
     doctor.doctor,

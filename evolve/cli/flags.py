@@ -55,6 +55,9 @@ MaxWeight = Annotated[Text, flag("X", "Clip weights to [-X, X] after each step."
 StartFrom = Annotated[
     list[str] | None, flag("GENOME|RUN", "Try this genome or this run's front first. Repeatable.")
 ]
+Confirm = Annotated[
+    bool | None, typer.Option("--confirm", help="At the end, retrain the front from scratch.")
+]
 
 Stream = Annotated[Text, flag("KIND", "auto, cpu, gpu or tpu; on Ray also gpu,tpu.")]
 Workers = Annotated[Text, flag("W", "Trials at once. By default, one for each core or device.")]

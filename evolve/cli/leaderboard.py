@@ -38,7 +38,8 @@ def leaderboard(
     else:
         if rows:
             trials = [opened.trials[row["id"]] for row in rows]
-            show(trial_table(trials, opened.objectives, {trial.id for trial in opened.front}))
+            front = {trial.id for trial in opened.front}
+            show(trial_table(trials, opened.objectives, front, opened.leaderboard(all=True)))
         hidden = 0 if schedule else len(opened.trials) - len(rows)
         more = f" --all adds {hidden} running, pruned or failed." if hidden else ""
         say(f"{len(rows)} trials, {len(opened.front)} on the front (*).{more}")

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import json
+import shlex
 import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
+
+import typer
 
 from evolve.errors import unknown
 from evolve.reporting.text import printable
 
 if TYPE_CHECKING:
     from rich.text import Text
+
+    from evolve.reporting.terminal import PlainLines
 
 
 def check_format(value: str, *allowed: str) -> None:
@@ -22,6 +29,32 @@ def check_format(value: str, *allowed: str) -> None:
 def say(message: str) -> None:
     """Tell the user something that is not the command's data."""
     print(printable(message), file=sys.stderr)
+
+
+def say_next(steps: Mapping[str, str]) -> None:
+    """Suggest commands, each with its purpose."""
+    width = max(map(len, steps))
+    say("\nNext:" + "".join(f"\n  {step:{width}}  # {why}" for step, why in steps.items()))
+
+
+@contextmanager
+def shown_progress() -> Iterator[Callable[[], list[PlainLines]]]:
+    """Gives a display for each run that starts, and after Ctrl-C says how to continue the first."""
+    from evolve.reporting.terminal import progress_display
+
+    made: list[PlainLines] = []
+
+    def displays() -> list[PlainLines]:
+        made.append(progress_display())
+        return made[-1:]
+
+    try:
+        yield displays
+    except KeyboardInterrupt:
+        if made and made[0].opening is not None:
+            folder = shlex.quote(str(made[0].opening.folder))
+            say(f"Interrupted. No finished trial is lost. Continue with: evolve resume {folder}")
+        raise typer.Exit(130) from None
 
 
 def show(table: Text) -> None:

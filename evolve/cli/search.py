@@ -6,10 +6,9 @@ import json
 import shlex
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from evolve.cli import flags
-from evolve.cli.output import say, show
+from evolve.cli.output import say, say_next, show, shown_progress
+from evolve.cli.retrain import show_retrained
 
 if TYPE_CHECKING:
     from evolve.record.run import Run
@@ -39,6 +38,7 @@ def search(
     weight_init: flags.WeightInit = None,
     max_weight: flags.MaxWeight = None,
     start_from: flags.StartFrom = None,
+    confirm: flags.Confirm = None,
     stream: flags.Stream = None,
     workers: flags.Workers = None,
     parallel: flags.Parallel = None,
@@ -69,6 +69,7 @@ def resume(
     ray_address: flags.RayAddress = None,
     dataset: flags.Dataset = None,
     wandb: flags.Wandb = None,
+    confirm: flags.Confirm = None,
     out: Annotated[str | None, flags.flag("DIR", "For a run in a bucket: its new folder.")] = None,
     assignments: flags.Set = None,
 ) -> None:
@@ -81,39 +82,43 @@ def resume(
 
 def run_to_the_end(given: Given, resume: bool) -> None:
     """Run with progress shown, then print the front and what to type next."""
-    from evolve.control.launch import launch
+    from evolve.control import retraining
+    from evolve.reporting.retrained import agreement, agreement_line
     from evolve.reporting.table import trial_table
-    from evolve.reporting.terminal import progress_display
 
-    display = progress_display()
-    try:
-        run = launch(given, resume, [display])
-    except KeyboardInterrupt:
-        if display.opening is not None:
-            folder = shlex.quote(str(display.opening.folder))
-            say(f"Interrupted. No finished trial is lost. Continue with: evolve resume {folder}")
-        raise typer.Exit(130) from None
+    with shown_progress() as displays:
+        run = retraining.search(given, resume, displays)
+    if run.settings.retrain.sources:
+        return show_retrained(run)
+    rows, score = run.leaderboard(all=True), run.objectives[0].name
     if run.front:
         say("\nThe front:")
-        show(trial_table(run.front, run.objectives))
+        show(trial_table(run.front, run.objectives, rows=rows))
+    if both := [(r["metrics"][score], r["confirmed"][score]) for r in rows if r["confirmed"]]:
+        say(agreement_line(agreement(both)))
     if run.front and run.settings.strategy == "pbt":
         say("\nThe best trial's schedule:")
         show(trial_table(run.schedule(), run.objectives))
     elif run.best is not None and run.settings.space == "sweep":
         say(f"\nThe best trial's parameters: {json.dumps(run.best.genome)}")
-    say("\nNext:\n" + "\n".join(f"  {line}" for line in _next_steps(run)))
+    return say_next(_next_steps(run))
 
 
-def _next_steps(run: Run) -> list[str]:
+def _next_steps(run: Run) -> dict[str, str]:
     folder = shlex.quote(str(run.folder))
     more = [f"--trials {2 * run.settings.trials}"] if run.settings.trials else []
     more += [f"--time {2 * run.settings.time:.0f}s"] if run.settings.time else []
-    steps = {f"evolve leaderboard {folder}": "every trial"}
+    steps = {
+        f"evolve leaderboard {folder}": "every trial",
+        f"evolve report {folder}": "a page of plots",
+    }
     if run.best is not None and run.data is not None:
         steps[f"evolve inspect {folder} --trial {run.best.id}"] = "the best network"
+        if run.settings.trainer is None:
+            steps[f"evolve retrain {folder}"] = "train the front fully, and test it"
+            steps[f"evolve export {folder} --trial {run.best.id} --out model"] = "take it away"
     steps[f"evolve resume {folder} {' '.join(more)}"] = "search for as long again"
-    width = max(map(len, steps))
-    return [f"{command:{width}}  # {purpose}" for command, purpose in steps.items()]
+    return steps
 
 
 def _dry_run(given: Given, resume: bool) -> None:

@@ -69,6 +69,8 @@ def check_training(settings: Settings, built_in: bool) -> None:
     if not built_in:
         if settings.max_latency is not None:
             raise UsageError("Only the built-in trainer measures latency. Remove --max-latency.")
+        if settings.confirm:
+            raise UsageError("Only the built-in trainer can retrain a front. Remove --confirm.")
         return
     if devices > 1 and parallel is None:
         raise UsageError(

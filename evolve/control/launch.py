@@ -9,11 +9,11 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from evolve import __version__
-from evolve.blobs import BucketStore, is_url, open_store
+from evolve.blobs import BlobStore, BucketStore, is_url, open_store
 from evolve.control.controller import Controller
 from evolve.control.janitor import Janitor
 from evolve.control.ledger import Ledger
@@ -32,6 +32,7 @@ from evolve.record.study import Record
 from evolve.reporting.observer import Observer, Opening, Status
 from evolve.settings import Settings
 from evolve.settings.given import Given
+from evolve.settings.retraining import COPIED
 
 
 def plan_for(given: Given, resume: bool) -> tuple[Plan, RunFolder | None]:
@@ -71,8 +72,13 @@ def folder_to_resume(run: str, out: str | None) -> Path:
     return folder.path
 
 
-def launch(given: Given, resume: bool = False, observers: Sequence[Observer] = ()) -> Run:
-    """Run a search to its end."""
+def launch(
+    given: Given,
+    resume: bool = False,
+    observers: Sequence[Observer] = (),
+    origin: BlobStore | None = None,
+) -> Run:
+    """Run a search to its end. A new retraining run copies the weights it needs from `origin`."""
     plan, folder = plan_for(given, resume)
     if plan.settings.wandb:
         from evolve.reporting.wandb import follower
@@ -86,7 +92,7 @@ def launch(given: Given, resume: bool = False, observers: Sequence[Observer] = (
     folder = folder or _fresh_folder(plan.settings)
     with _resumable(folder), folder.locked():
         if creating:
-            _create(folder, run_id, plan, seeds)
+            _create(folder, run_id, plan, seeds, origin)
         _run(folder, plan, observers)
     return Run(folder.path)
 
@@ -123,8 +129,14 @@ def _stored(settings: Settings) -> dict[str, object]:
     return settings.model_dump(mode="json") | {"out": None}  # the folder may move
 
 
-def _create(folder: RunFolder, run_id: str, plan: Plan, seeds: list[Genome]) -> None:
+def _create(
+    folder: RunFolder, run_id: str, plan: Plan, seeds: list[Genome], origin: BlobStore | None
+) -> None:
     folder.stamp()
+    if origin is not None:
+        store = open_store(plan.settings.blobs, folder.path, run_id, plan.settings.bucket)
+        for blob in plan.settings.retrain.copied_blobs():
+            store.write(blob.name, origin.get(replace(blob, name=blob.name.removeprefix(COPIED))))
     data, objectives = plan.workload.data, plan.problem.objectives
     header = {
         "format": FORMAT,

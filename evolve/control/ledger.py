@@ -49,6 +49,7 @@ class Ledger:
         """The names of the blobs that the record still points to."""
         history = self.history
         stored = [blob for n in history.stored for blob in history.trials[n].blobs.values()]
+        stored += self.settings.retrain.copied_blobs()
         return _names([*stored, *(trial.checkpoint for trial in history.pending.values())])
 
     def propose(self) -> Trial | None:
@@ -65,7 +66,8 @@ class Ledger:
 
     def job(self, trial: Trial, stoppable: bool) -> Job:
         """The job for a trial's current attempt. Its seed depends on the run's and the id alone."""
-        start = None
+        source = self.settings.retrain.source(trial.id)
+        start = source.start if source else None
         if trial.donor is not None:
             donor = self.history.trials[trial.donor]
             start = Start(donor.id, donor.genome, donor.blobs, trial.start_mode)

@@ -35,6 +35,9 @@ class Proposer:
         if proposal is None:
             return None
         donor, coverage = self._donor(proposal, history)
+        prior_epochs = donor.lineage_epochs if donor else 0
+        if (source := problem.settings.retrain.source(number)) and source.start:
+            coverage, prior_epochs = 1.0, source.lineage_epochs
         return Trial(
             id=number,
             genome=proposal.genome,
@@ -45,7 +48,7 @@ class Proposer:
             donor=donor.id if donor else None,
             start_mode="inherit" if proposal.continues is None else "continue",
             inherited=coverage,
-            prior_epochs=donor.lineage_epochs if donor else 0,
+            prior_epochs=prior_epochs,
             notes=proposal.notes,
         )
 

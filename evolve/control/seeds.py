@@ -37,7 +37,8 @@ def seed_genomes(problem: Problem) -> list[Genome]:
             )
         for genome in admitted:
             seeds.setdefault(problem.key(genome), genome)
-    for opener in problem.space.openers() if problem.settings.genome is None else ():
+    free = problem.settings.genome is None and not problem.settings.retrain.sources
+    for opener in problem.space.openers() if free else ():
         genome = assemble(problem.genes, partial(_opening_value, opener, problem.settings))
         if problem.admits(genome):
             seeds.setdefault(problem.key(genome), genome)

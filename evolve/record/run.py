@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -132,7 +133,23 @@ class Run:
         on_front = {trial.id for trial in self.front}
         complete = [trial for trial in self.trials if trial.state == "complete"]
         trials = self.trials if all else self._ranked(complete)
-        return [trial_row(trial, trial.id in on_front, self.store) for trial in trials]
+        confirmed = self._record.fact("confirmed") or {}
+        return [
+            trial_row(trial, trial.id in on_front, self.store)
+            | {
+                "valid_acc_se": self._standard_error(trial),
+                "confirmed": confirmed.get(str(trial.id)),
+            }
+            for trial in trials
+        ]
+
+    def _standard_error(self, trial: Trial) -> float | None:
+        """Of an accuracy in percent, from the number of validation examples alone."""
+        accuracy = trial.metrics.get("valid_acc", -1)
+        if self.data is None or not 0 <= accuracy <= 100:
+            return None
+        examples = self.data.valid_size * len(trial.details.get("folds", [0]))
+        return round(math.sqrt(accuracy * (100 - accuracy) / examples), 4)
 
     def _ranked(self, trials: list[Trial]) -> list[Trial]:
         return sorted(trials, key=lambda t: [o.loss(t.metrics[o.name]) for o in self.objectives])

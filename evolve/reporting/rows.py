@@ -15,7 +15,7 @@ Row = dict[str, Any]
 _CSV_FIRST = ("id", "state", "pareto")
 _CSV_LATER = (
     *("epochs", "lineage_epochs", "generation", "parents", "donor", "inherited", "seconds"),
-    *("key", "error"),
+    *("valid_acc_se", "key", "error"),
 )
 
 
@@ -64,13 +64,20 @@ def write_leaderboard_csv(rows: Sequence[Mapping[str, Any]], file: TextIO) -> No
     """One column for each metric, gene and blob. A name that is taken gets its group in front."""
 
     def nested(group: str) -> list[tuple[str | None, str]]:
-        return [(group, name) for name in dict.fromkeys(n for row in rows for n in row[group])]
+        return [
+            (group, name) for name in dict.fromkeys(n for row in rows for n in row.get(group) or ())
+        ]
 
     columns = [(None, name) for name in _CSV_FIRST] + nested("metrics")
-    columns += [(None, name) for name in _CSV_LATER] + nested("blobs") + nested("genome")
+    columns += (
+        [(None, name) for name in _CSV_LATER]
+        + nested("confirmed")
+        + nested("blobs")
+        + nested("genome")
+    )
     header: list[str] = []
     for group, name in columns:
-        taken = group is not None and name in (*header, *_CSV_LATER)
+        taken = group == "confirmed" or (group is not None and name in (*header, *_CSV_LATER))
         header.append(f"{group}.{name}" if taken else name)
-    cells = ([(row[g] if g else row).get(name) for g, name in columns] for row in rows)
+    cells = ([((row[g] or {}) if g else row).get(name) for g, name in columns] for row in rows)
     write_csv(header, cells, file)

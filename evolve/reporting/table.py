@@ -11,6 +11,7 @@ from rich.text import Text
 from evolve.core.objectives import Objective
 from evolve.core.trial import Trial
 from evolve.reporting import text
+from evolve.reporting.rows import Row
 
 _MAX_GENE_COLUMNS = 8
 
@@ -41,9 +42,15 @@ def render(columns: Sequence[Column], bold: Container[int] = ()) -> Text:
 
 
 def trial_table(
-    trials: Sequence[Trial], objectives: Sequence[Objective], front: Container[int] = ()
+    trials: Sequence[Trial],
+    objectives: Sequence[Objective],
+    front: Container[int] = (),
+    rows: Sequence[Row] = (),
 ) -> Text:
-    """One row for each trial, with a star for those in `front`. Empty columns are left out."""
+    """One row for each trial, with a star for those in `front`. Empty columns are left out.
+
+    The run's leaderboard, as `rows` by id, adds standard errors and confirmed scores.
+    """
     columns = []
 
     def add(title: str, cell: Callable[[Trial], object], left: bool = False) -> None:
@@ -57,6 +64,10 @@ def trial_table(
         add("state", lambda trial: trial.state, left=True)
     for name in dict.fromkeys([*(objective.name for objective in objectives), "flops", "params"]):
         add(name, lambda trial, name=name: text.metric(name, trial.metrics.get(name)))  # type: ignore[misc]
+        if rows and name == "valid_acc":
+            add("±", lambda trial: f"{se:.2f}" if (se := rows[trial.id]["valid_acc_se"]) else "")
+        if rows and name == objectives[0].name:
+            add("confirmed", lambda trial: _confirmed(rows[trial.id], objectives[0].name))
     if any(trial.lineage_epochs for trial in trials):
         add("lineage_epochs", lambda trial: f"{trial.lineage_epochs:g}")
     add("parents", lambda trial: ",".join(map(str, trial.parents)))
@@ -66,6 +77,10 @@ def trial_table(
         add(name, lambda trial, name=name: _gene(trial.genome.get(name, "")))  # type: ignore[misc]
     add("error", lambda trial: text.one_line(trial.error or "", 100), left=True)
     return render(columns, {row for row, trial in enumerate(trials) if trial.id in front})
+
+
+def _confirmed(row: Row, name: str) -> str:
+    return text.metric(name, (row["confirmed"] or {}).get(name))
 
 
 def _shown_genes(trials: Sequence[Trial]) -> list[str]:

@@ -34,6 +34,11 @@ def headline(workload: Workload, hardware: str) -> str:
     budget = [f"{settings.trials} trials"] * bool(settings.trials)
     budget += [text.duration(settings.time)] if settings.time else []
     data = f" on {workload.data.name}" if workload.data else ""
+    if sources := settings.retrain.sources:
+        return (
+            f"{len(sources)} network(s){data} again, with {settings.retrain.seeds} seed(s) each, "
+            f"stream {settings.stream} ({hardware})"
+        )
     what = f"{settings.space}{data} with the {settings.preset} preset"
     if settings.space == "sweep":
         what = f"the parameters of {settings.sweep.program or settings.sweep.function or 'a sweep'}"
@@ -58,6 +63,8 @@ class PlainLines(Observer):
     def open(self, opening: Opening, history: History) -> None:
         self.opening, self._settings = opening, opening.workload.settings
         verb = "Resuming" if len(history) else "Searching"
+        if self._settings.retrain.sources and not len(history):
+            verb = "Training"
         self.say(f"{verb} {headline(opening.workload, opening.hardware)}", "bold")
         so_far = f", with {len(history.finished)} trials finished" if len(history) else ""
         self.say(f"The run is in {opening.folder}{so_far}.")
@@ -76,6 +83,7 @@ class PlainLines(Observer):
         facts += [f"lineage_epochs {trial.lineage_epochs:g}"] * bool(trial.lineage_epochs)
         if trial.donor is not None:
             facts.append(f"inherited {trial.inherited:.0%} from {trial.donor}")
+        facts += [text.one_line(trial.error)] if trial.error else []
         facts += ["on the front"] * any(member is trial for member in history.front)
         return self.say(f"{line} {trial.state}: {', '.join(facts)}")
 

@@ -16,6 +16,7 @@ from evolve.settings.deepspeed import DeepSpeedSettings
 from evolve.settings.genes import GeneSettings
 from evolve.settings.network import SEARCHABLE, NetworkSettings
 from evolve.settings.pretrained import PretrainedSettings
+from evolve.settings.retraining import RetrainSettings
 from evolve.settings.section import Section
 from evolve.settings.selection import EvolutionSettings
 from evolve.settings.stopping import StoppingSettings
@@ -64,6 +65,9 @@ class Settings(Section):
     evolution: EvolutionSettings = Field(default_factory=EvolutionSettings)
     early_stopping: StoppingSettings = Field(default_factory=StoppingSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
+    confirm: bool = False
+    confirm_epochs: int | None = Field(None, ge=1)
+    retrain: RetrainSettings = Field(default_factory=RetrainSettings)
 
     # Where, and what to do about faults.
     stream: str = "auto"
@@ -127,6 +131,7 @@ CHANGEABLE = frozenset(
         *("keep_blobs", "trial_timeout", "retries", "give_up_after", "recycle_after"),
         *("sweep.folder", "sweep.function", "sweep.target"),
         *("checkpoint_every", "grace", "dataset", "data.mirror", "data.cache_gb"),
+        *("confirm", "confirm_epochs"),
         *("ray_address", "ray", "bucket", "wandb"),
     }
 )

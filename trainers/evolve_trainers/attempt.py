@@ -27,35 +27,35 @@ class Attempt:
         self.bench, self.job, self.context = bench, job, context
         self.details: dict[str, Any] = {}
         self._saved = self._fetch(job.checkpoint)
-        self._folds: list[Progress] = []
+        self.folds: list[Progress] = []
         self._files: dict[str, dict[str, Tensor]] = {}
         """The finished folds' blobs. Checkpoints hold them, since a lost attempt's are deleted."""
         if self._saved:
             notes = json.loads(self._saved["notes"].numpy().tobytes())
-            self._folds = [Progress(**fold) for fold in notes["folds"]]
+            self.folds = [Progress(**fold) for fold in notes["folds"]]
             self._files = {n: blobs.section(self._saved, f"file.{n}") for n in notes["files"]}
 
     def run(self) -> Outcome:
-        for fold in range(max(len(self._folds) - 1, 0), self.bench.task.folds):
+        for fold in range(max(len(self.folds) - 1, 0), self.bench.task.folds):
             with closing(self._start(fold)) as engine:
-                progress, steps = self._folds[fold], engine.task.steps_per_epoch(engine.recipe)
+                progress, steps = self.folds[fold], engine.task.steps_per_epoch(engine.recipe)
                 finished = self._fit(engine, fold, steps * engine.recipe.epochs)
                 self._describe(engine)
                 if not finished:
                     epochs = engine.recipe.epochs if fold else round(progress.step / steps, 2)
-                    return Outcome({}, epochs, self._folds[0].inherited, self.details)
+                    return Outcome({}, epochs, self.folds[0].inherited, self.details)
                 self.finish_fold(engine, fold)
         for name, tensors in self._files.items():
             self.context.save_blob(name, blobs.pack(tensors), blobs.SUFFIX)
-        scores = [fold.epochs[-1] for fold in self._folds]
+        scores = [fold.epochs[-1] for fold in self.folds]
         if len(scores) > 1:
             self.details["folds"] = scores
         metrics = {name: statistics.fmean(s[name] for s in scores) for name in scores[0]}
-        return Outcome(metrics, len(progress.epochs), self._folds[0].inherited, self.details)
+        return Outcome(metrics, len(progress.epochs), self.folds[0].inherited, self.details)
 
     def report(self, engine: Engine, metrics: dict[str, float]) -> None:
         """After each epoch. The curves are the first fold's, so that trials' rungs compare."""
-        if len(self._folds) == 1:
+        if len(self.folds) == 1:
             self.context.report(metrics)
 
     def finish_fold(self, engine: Engine, fold: int) -> None:
@@ -67,7 +67,7 @@ class Attempt:
             self._files[_blob_name("optimizer", fold)] = engine.moments()
 
     def checkpoint(self, engine: Engine) -> None:
-        notes = {"folds": [asdict(fold) for fold in self._folds], "files": list(self._files)}
+        notes = {"folds": [asdict(fold) for fold in self.folds], "files": list(self._files)}
         tensors = engine.state()
         tensors["notes"] = torch.frombuffer(
             bytearray(json.dumps(notes), "ascii"), dtype=torch.uint8
@@ -91,7 +91,7 @@ class Attempt:
             engine.restore(self._saved)
             self._saved = None
             return engine
-        self._folds.append(progress := Progress())
+        self.folds.append(progress := Progress())
         donor = self._fetch(start.blobs.get(_blob_name("weights", fold)) if start else None)
         if start is None or donor is None:
             return bench.engine(model, genome, fold)
@@ -110,7 +110,7 @@ class Attempt:
         return bench.engine(model, genome, fold)
 
     def _fit(self, engine: Engine, fold: int, steps: int) -> bool:
-        progress, start = self._folds[fold], self.job.start
+        progress, start = self.folds[fold], self.job.start
         mode = start.mode if start and progress.inherited else None
         return fit(
             engine,

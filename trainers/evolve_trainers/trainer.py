@@ -16,6 +16,7 @@ from evolve.core.job import Placement, Workload
 from evolve_trainers.attempt import Attempt
 from evolve_trainers.bench import Bench
 from evolve_trainers.latency import measure_latency_ms
+from evolve_trainers.retraining import RetrainingAttempt
 
 _TIMED_STEPS = 4
 
@@ -25,6 +26,7 @@ class NetworkTrainer:
 
     def prepare(self, workload: Workload, placement: Placement) -> None:
         self.bench = Bench(workload, placement)
+        self._test = self.bench.load_test() if workload.settings.retrain.test else None
 
     def train(self, job: Job, context: Context) -> Outcome:
         stream, limit = self.bench.stream, self.bench.settings.max_latency
@@ -37,10 +39,12 @@ class NetworkTrainer:
                 f"its latency of {measured['latency_ms']:g} ms is over --max-latency {limit:g}ms"
             )
             return Outcome(measured, epochs=0, inherited=0, declined=reason)
-        outcome = self.attempt(job, context).run()
+        outcome = self._attempt(job, context).run()
         return replace(outcome, metrics={**outcome.metrics, **measured})
 
-    def attempt(self, job: Job, context: Context) -> Attempt:
+    def _attempt(self, job: Job, context: Context) -> Attempt:
+        if self.bench.settings.retrain.sources:
+            return RetrainingAttempt(self.bench, job, context, self._test)
         return Attempt(self.bench, job, context)
 
     def _latency(self, job: Job) -> dict[str, float]:

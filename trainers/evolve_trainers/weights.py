@@ -29,7 +29,8 @@ def inherit(model: nn.Module, donor: Mapping[str, Tensor], transfer: Transfer) -
     """Carry out a transfer on a freshly built model on the host."""
     tensors = model.state_dict()
     for name, copy in transfer.copies.items():
-        _copy(tensors[name], donor[copy.source], copy)
+        if copy.source in donor:  # retraining may add an auxiliary head
+            _copy(tensors[name], donor[copy.source], copy)
     for name in transfer.damped:
         tensors[name].fill_(NEW_BRANCH_SCALE)
     for name, (target, source, length) in transfer.identities.items():

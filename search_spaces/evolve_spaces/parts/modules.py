@@ -40,9 +40,11 @@ class DilatedConv(nn.Conv2d):
             return functional.conv2d(grid, self.weight, None, 1, padding, 1, self.groups)
 
         _, channels, height, width = input.shape
-        if input.is_cpu and self.stride == (2, 2):
+        if not input.is_cpu or torch.compiler.is_compiling():  # which exporting is, too
+            return super().forward(input)
+        if self.stride == (2, 2):
             return plain(input[:, :, ::2, ::2])
-        if not input.is_cpu or height % 2 or width % 2:
+        if height % 2 or width % 2:
             return super().forward(input)
         half = (height // 2, width // 2)
         pixels = input.permute(0, 2, 3, 1).reshape(-1, half[0], 2, half[1], 2, channels)

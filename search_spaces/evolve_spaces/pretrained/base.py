@@ -44,7 +44,7 @@ class PublishedSpace(NeuralSpace):
         super().__init__(settings, data)
         if not settings.models:
             raise UsageError(
-                f"--space {settings.space} needs models to fine-tune, as in --models {self.example}."
+                f"--space {settings.space} needs models, as in --models {self.example}."
             )
         self.cards = {name: self.read(name) for name in settings.models}
         self.genes = [Categorical("model", list(self.cards))]

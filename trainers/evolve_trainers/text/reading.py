@@ -122,7 +122,8 @@ def _lines(path: Path, options: DataSettings, wanted: tuple[Split, ...]) -> dict
             "split": splits_of(table, default),
         }
         for meaning, usual in (("fold", columns.FOLD), ("group", columns.GROUP)):
-            cells |= {meaning: table.column(n) for n in columns.matching(table.header, usual)}
+            for name in columns.matching(table.header, usual)[:1]:
+                cells[meaning] = table.column(name)
         rows = [row for row, split in enumerate(cells["split"]) if split in wanted]
         for row in rows:
             if not cells["label"][row] and "test" not in wanted:

@@ -1,0 +1,80 @@
+"""`evolve retrain`."""
+
+from __future__ import annotations
+
+import shlex
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evolve.cli import flags
+from evolve.cli.output import check_format, say, say_next, show, show_json, shown_progress
+
+if TYPE_CHECKING:
+    from evolve.record.run import Run
+
+
+def retrain(
+    run: flags.RunArgument,
+    trial: Annotated[
+        list[int] | None, flags.flag("ID", "A trial to retrain. Repeatable. By default, the front.")
+    ] = None,
+    seeds: Annotated[
+        int, typer.Option(min=1, max=1000, metavar="N", help="Trainings of each network.")
+    ] = 1,
+    onward: Annotated[
+        bool, typer.Option("--onward", help="Start from the trials' weights, not from scratch.")
+    ] = False,
+    epochs: flags.Epochs = None,
+    batch_size: flags.BatchSize = None,
+    init_channels: flags.InitChannels = None,
+    layers: flags.Layers = None,
+    seed: flags.Seed = None,
+    dataset: flags.Dataset = None,
+    assignments: flags.Set = None,
+    stream: flags.Stream = None,
+    workers: flags.Workers = None,
+    parallel: flags.Parallel = None,
+    devices_per_trial: flags.DevicesPerTrial = None,
+    cpus_per_trial: flags.CpusPerTrial = None,
+    executor: flags.Executor = None,
+    ray_address: flags.RayAddress = None,
+    out: Annotated[str | None, flags.flag("DIR", "By default, a folder inside the run's.")] = None,
+    wandb: flags.Wandb = None,
+    format: Annotated[str, flags.flag("FORMAT", "table (the default) or json.")] = "table",
+) -> None:
+    """Train the front again with the final recipe, and score it on the test split.
+
+    Repeat the command to continue after an interruption.
+    """
+    changes = flags.gather(locals(), "run", "trial", "seeds", "onward", "format")
+    check_format(format, "table", "json")
+    from evolve.control import retraining
+    from evolve.record.run import Run
+    from evolve.reporting.retrained import summarise
+
+    request = retraining.Request(trial or (), seeds, onward)
+    with shown_progress() as displays:
+        child = retraining.retrain(Run(run), changes, request, displays)
+    if format == "json":
+        show_json(summarise(child))
+    else:
+        show_retrained(child)
+
+
+def show_retrained(run: Run) -> None:
+    """Print a retraining run's scores beside its search's."""
+    from evolve.reporting.retrained import agreement_line, summarise, summary_table
+
+    summary = summarise(run)
+    if rows := summary["trials"]:
+        say("")
+        show(summary_table(rows, run.objectives[0].name))
+        say(agreement_line(summary["agreement"]))
+        if run.settings.retrain.test and "test_acc" not in rows[0]["mean"]:
+            say("The data has no labelled test split, so these are validation scores only.")
+    folder = shlex.quote(run.location)
+    steps = {f"evolve leaderboard {folder} --all": "every training, by the ids above"}
+    if run.best is not None:
+        steps[f"evolve export {folder} --trial {run.best.id} --out model"] = "best by validation"
+    say_next(steps)

@@ -1,0 +1,79 @@
+"""What a retraining run found, beside what its search had."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+from typing import TYPE_CHECKING, Any
+
+from rich.text import Text
+
+from evolve.reporting import text
+from evolve.reporting.table import Column, render
+
+if TYPE_CHECKING:
+    from evolve.record.run import Run
+
+
+def summarise(run: Run) -> dict[str, Any]:
+    """What `evolve retrain --format json` prints. The order is by validation, never by test."""
+    retrain, first = run.settings.retrain, run.objectives[0]
+    rows = []
+    for place, source in enumerate(retrain.sources):
+        trials = run.trials[place * retrain.seeds : (place + 1) * retrain.seeds]
+        if not (done := [trial for trial in trials if trial.state == "complete"]):
+            continue
+        scores = {name: [t.metrics[name] for t in done] for name in done[0].metrics}
+        scores["epochs"] = [trial.epochs for trial in done]
+        rows.append(
+            {
+                "trial": source.trial,
+                "search": source.metrics | {"lineage_epochs": source.lineage_epochs},
+                "retrained": [trial.id for trial in done],
+                "mean": {name: statistics.mean(values) for name, values in scores.items()},
+                "std": {name: statistics.stdev(v) for name, v in scores.items() if len(v) > 1},
+            }
+        )
+    rows.sort(key=lambda row: first.loss(row["mean"][first.name]))
+    scored = [
+        (r["search"][first.name], r["mean"][first.name]) for r in rows if first.name in r["search"]
+    ]
+    return {"run": run.location, "trials": rows, "agreement": agreement(scored)}
+
+
+def agreement(scores: list[tuple[float, float]]) -> dict[str, Any]:
+    """How many pairs two scorings order alike, and Kendall's tau-b; None where it is undefined."""
+    gaps = [(a - c, b - d) for (a, b), (c, d) in itertools.combinations(scores, 2)]
+    same, opposite = sum(x * y > 0 for x, y in gaps), sum(x * y < 0 for x, y in gaps)
+    untied = sum(x != 0 for x, _ in gaps) * sum(y != 0 for _, y in gaps)
+    tau = (same - opposite) / untied**0.5 if untied else None
+    return {"pairs": len(gaps), "same_order": same, "opposite_order": opposite, "kendall_tau": tau}
+
+
+def agreement_line(found: dict[str, Any]) -> str:
+    if not found["pairs"]:
+        return "One network gives no ranking to compare with the search's."
+    tau = "" if found["kendall_tau"] is None else f" (Kendall's tau {found['kendall_tau']:.2f})"
+    return (
+        f"Of {found['pairs']} pair(s), retraining ranks {found['same_order']} as the search did "
+        f"and {found['opposite_order']} the other way{tau}."
+    )
+
+
+def summary_table(rows: list[dict[str, Any]], score: str) -> Text:
+    """The search's `score` and the retrained ones, as mean ± standard deviation over seeds."""
+
+    def spread(row: dict[str, Any], name: str) -> str:
+        deviation = f" ± {row['std'][name]:.2g}" if row["std"].get(name) else ""
+        return text.metric(name, row["mean"].get(name)) + deviation
+
+    columns = [
+        Column("trial", [str(row["trial"]) for row in rows]),
+        Column(f"search {score}", [text.metric(score, row["search"].get(score)) for row in rows]),
+        Column("lineage_epochs", [f"{row['search']['lineage_epochs']:g}" for row in rows]),
+    ]
+    for name in dict.fromkeys([score, "test_acc", "epochs", "flops", "params", "latency_ms"]):
+        if name in rows[0]["mean"]:
+            title = f"retrained {name}" if name == score else name
+            columns.append(Column(title, [spread(row, name) for row in rows]))
+    return render([*columns, Column("ids", [",".join(map(str, r["retrained"])) for r in rows])])

@@ -1,0 +1,56 @@
+"""The description that an exported model carries. Changing it changes the stored format."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from evolve.core import DataInfo
+from evolve.errors import UsageError
+from evolve.settings.network import NetworkSettings
+from evolve.settings.pretrained import PretrainedSettings
+
+FORMAT = 1
+CARD = "model.json"
+WEIGHTS = "model.safetensors"
+MAX_BYTES = 64 << 20
+"""Of a card, which for a text model holds the tokenizer."""
+
+
+class ModelCard(BaseModel):
+    """All but the weights. It is only ever data: nothing in it is imported or opened."""
+
+    format: int = FORMAT
+    evolve: str
+    run: str
+    trial: int
+    metrics: dict[str, float]
+    inputs: Literal["images", "text"]
+    data: DataInfo
+    text_column: str | None = None
+    space: str
+    genome: dict[str, Any]
+    network: NetworkSettings
+    pretrained: PretrainedSettings
+    blueprint: Any = None
+
+    @classmethod
+    def parse(cls, text: str, where: object) -> ModelCard:
+        try:
+            stored = json.loads(text)
+            if stored["format"] > FORMAT:
+                raise UsageError(
+                    f"{where} has format {stored['format']}, and this evolve reads up to {FORMAT}. "
+                    "Upgrade evolve."
+                )
+            return cls.model_validate(stored)
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            reason = " ".join(str(error).split())[:200]
+            raise UsageError(f"{where} is damaged ({reason}). Export the model again.") from None
+
+    @property
+    def full_scale(self) -> float:
+        """The stored value of a pixel that the model takes as 1."""
+        return 1.0 if self.data.values == "raw" else 255.0

@@ -1,0 +1,92 @@
+"""An exported folder as a torch module."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from evolve.control.spaces import space_class
+from evolve.core import NeuralSpace
+from evolve.errors import UsageError
+from evolve.files.text import read_text
+from evolve.plugins import SPACES
+from evolve.settings import Settings
+from evolve_trainers.export.card import CARD, MAX_BYTES, WEIGHTS, ModelCard
+
+
+class Classifier(nn.Module):
+    """From images (count × channels × height × width, with values from 0 to 1) to logits.
+
+    A text model takes what `network.encode(texts)` gives.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, card: ModelCard) -> None:
+        super().__init__()
+        self.network, self.card = network, card
+        self.classes: tuple[str, ...] = card.data.classes
+        self.input_shape = (card.data.channels, card.data.height, card.data.width)
+        for name, values in (("mean", card.data.mean), ("std", card.data.std)):
+            planes = torch.tensor(values).view(-1, 1, 1) / card.full_scale
+            self.register_buffer(name, planes, persistent=False)
+
+    def forward(self, inputs: Tensor) -> Any:
+        return self.network((inputs - self.mean) / self.std if len(self.mean) else inputs)
+
+
+def load_model(path: str | os.PathLike[str], space: Any = None) -> Classifier:
+    """The model in a folder from `evolve export`, on the CPU and ready to evaluate.
+
+    A model file never makes evolve import code. So for a model from your own space, give that
+    `space`: its class, or its `module:attribute`.
+    """
+    folder = Path(path).expanduser()
+    if folder.name in (CARD, WEIGHTS):
+        folder = folder.parent
+    if not (folder / CARD).is_file():
+        raise UsageError(
+            f"There is no {CARD} in {folder}. Give a folder that `evolve export` wrote in the "
+            "safetensors format."
+        )
+    card = ModelCard.parse(read_text(folder / CARD, MAX_BYTES), folder / CARD)
+    if space is None and card.space not in SPACES:
+        raise UsageError(
+            f"The model comes from the space {card.space!r}, which evolve imports only when told "
+            "to. If you trust that code, name it: load_model(path, space=...) or --space."
+        )
+    kind = space_class(space) if isinstance(space, str) else space_class(card.space, space)
+    try:
+        weights = safetensors.torch.load_file(folder / WEIGHTS)
+    except (OSError, SafetensorError) as error:
+        raise UsageError(f"Cannot read {folder / WEIGHTS}: {error}. Copy it again.") from None
+    return assemble(kind, card, weights)
+
+
+def assemble(kind: type, card: ModelCard, weights: Mapping[str, Tensor]) -> Classifier:
+    """Build the card's network in the space `kind`, and give it the weights."""
+    settings = Settings(space=card.space, network=card.network, pretrained=card.pretrained)
+    try:
+        if not issubclass(kind, NeuralSpace):
+            raise TypeError(f"the space {card.space} has no networks")
+        with torch.device("meta"):  # a damaged card is found out before it takes any memory
+            empty = kind.rebuild(settings, card.data, card.genome, card.blueprint).state_dict()
+        if {n: t.shape for n, t in empty.items()} != {n: t.shape for n, t in weights.items()}:
+            raise ValueError("its tensors have other names or shapes")
+    except (KeyError, TypeError, ValueError, IndexError) as error:
+        raise UsageError(
+            f"The weights do not fit the network that {CARD} describes: {error}. Export the model "
+            "again, or give the space as it was when the model was trained."
+        ) from None
+    with torch.random.fork_rng(devices=[]):
+        network = kind.rebuild(settings, card.data, card.genome, card.blueprint)
+    network.load_state_dict(weights)
+    return Classifier(network, card).eval()

@@ -1,0 +1,94 @@
+"""Running an exported model over files."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from evolve.errors import UsageError
+from evolve.files.atomic import atomic_path
+from evolve.reporting.rows import write_csv
+from evolve.settings.data import DataSettings
+from evolve_trainers.data import read_inputs
+from evolve_trainers.export.card import ModelCard
+from evolve_trainers.export.model import load_model
+from evolve_trainers.export.onnx import read_onnx
+from evolve_trainers.text.reading import read_texts
+
+Batches = Iterator[tuple[Sequence[str], Tensor]]
+_TEXTS_AT_ONCE = 256
+
+
+def predict(model: Path, inputs: Path, out: Path | None, space: str | None = None) -> int:
+    """Write a row for each input, and return how many.
+
+    Inputs that cannot be read are named in a UsageError, after all the others have been written.
+    """
+    if out is not None and out.resolve() in (inputs.resolve(), model.resolve()):
+        raise UsageError(f"--out {out} would overwrite what is being read. Choose another.")
+    if model.is_file() and model.suffix.lower() not in (".json", ".safetensors"):
+        card, run = read_onnx(model)
+        if card.inputs == "text":
+            raise UsageError("For texts, give the model as a folder: --format safetensors.")
+        batches = _images(inputs, card)
+    else:
+        run = loaded = load_model(model, space)
+        card = loaded.card
+        batches = (
+            _texts(inputs, card, loaded.network) if card.inputs == "text" else _images(inputs, card)
+        )
+    rows, fault = _rows(batches, run, card.data.classes)
+    if fault is not None and not rows:
+        raise fault
+    header = ["text" if card.inputs == "text" else "file", "label", "probability"]
+    _write([*header, *(f"p({name})" for name in card.data.classes)], rows, out)
+    if fault is not None:
+        raise UsageError(f"{fault}\nThe other {len(rows)} predictions have been written.")
+    return len(rows)
+
+
+def _images(path: Path, card: ModelCard) -> Batches:
+    for names, pixels in read_inputs(path, card.data):
+        yield names, torch.tensor(pixels).permute(0, 3, 1, 2) / card.full_scale
+
+
+def _texts(path: Path, card: ModelCard, network: Any) -> Batches:
+    texts = read_texts(path, DataSettings(text_column=card.text_column))
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        some = texts[start : start + _TEXTS_AT_ONCE]
+        yield [t if isinstance(t, str) else " | ".join(t) for t in some], network.encode(some)
+
+
+@torch.no_grad()
+def _rows(
+    batches: Batches, run: Callable[[Tensor], Tensor], classes: Sequence[str]
+) -> tuple[list[list[Any]], UsageError | None]:
+    rows: list[list[Any]] = []
+    try:
+        for names, inputs in batches:
+            logits = torch.cat([run(part) for part in inputs.split(32)])
+            for name, shares in zip(names, logits.double().softmax(dim=1).tolist(), strict=True):
+                label = classes[shares.index(max(shares))]
+                rows.append([name, label, *(round(share, 6) for share in (max(shares), *shares))])
+    except UsageError as fault:
+        return rows, fault
+    return rows, None
+
+
+def _write(header: list[str], rows: list[list[Any]], out: Path | None) -> None:
+    if out is None:
+        return write_csv(header, rows, sys.stdout)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            atomic_path(out) as temporary,
+            temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+        ):
+            return write_csv(header, rows, file)
+    except OSError as error:
+        raise UsageError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None

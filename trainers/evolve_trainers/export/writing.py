@@ -1,0 +1,87 @@
+"""Exporting a trial."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+import uuid
+from pathlib import Path
+
+import safetensors.torch
+
+from evolve import __version__
+from evolve.control.spaces import make_space
+from evolve.core import NeuralSpace, Trial
+from evolve.core.job import BlobError
+from evolve.errors import UsageError
+from evolve.files.atomic import atomic_path, write_atomically
+from evolve.record.run import Run
+from evolve_trainers.export import onnx
+from evolve_trainers.export.card import CARD, WEIGHTS, ModelCard
+from evolve_trainers.export.model import assemble
+
+
+def export(run: Run, trial: Trial, format: str, out: Path) -> None:
+    """Write a folder or an ONNX file, whole or not at all, and never over anything."""
+    if out.exists() and (format == "onnx" or not out.is_dir() or any(out.iterdir())):
+        raise UsageError(f"{out} exists already. Remove it, or choose another --out.")
+    if format == "onnx":
+        onnx.need("onnxscript")
+    if run.data is None or run.settings.trainer is not None:
+        raise UsageError(
+            f"{run.location} was not trained by the built-in trainer, so evolve does not know its "
+            "models. Its trials' files are listed by: evolve leaderboard --format json"
+        )
+    content = _weights(run, trial)
+    space = make_space(run.settings, run.data)
+    assert isinstance(space, NeuralSpace)
+    card = ModelCard(
+        evolve=__version__,
+        run=run.id,
+        trial=trial.id,
+        # The weights are the first fold's.
+        metrics={**trial.metrics, **trial.details.get("folds", [{}])[0]},
+        inputs=space.inputs,
+        data=run.data,
+        text_column=run.settings.data.text_column,
+        space=run.settings.space,
+        genome=trial.genome,
+        network=run.settings.network,
+        pretrained=run.settings.pretrained,
+        blueprint=space.blueprint(trial.genome),
+    )
+    model = assemble(type(space), card, safetensors.torch.load(content))
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        if format == "onnx":
+            with atomic_path(out) as temporary:
+                onnx.write_onnx(model, temporary)
+        else:
+            _write_folder(out, {WEIGHTS: content, CARD: card.model_dump_json(indent=1).encode()})
+    except OSError as error:
+        raise UsageError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
+
+
+def _weights(run: Run, trial: Trial) -> bytes:
+    retrain = f"Train it again with: evolve retrain {shlex.quote(run.location)} --trial {trial.id}"
+    if "weights" not in trial.blobs:
+        why = f"it is {trial.state}"
+        if trial.state == "complete":
+            why = "they were deleted once it was neither on the front nor a donor"
+        raise UsageError(f"Trial {trial.id} has no weights, since {why}. {retrain}")
+    try:
+        return run.store.get(trial.blobs["weights"])
+    except BlobError as error:
+        raise UsageError(f"{error}. {retrain}") from None
+
+
+def _write_folder(out: Path, files: dict[str, bytes]) -> None:
+    out = out.absolute()
+    temporary = out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.partial")
+    temporary.mkdir()
+    try:
+        for name, content in files.items():
+            write_atomically(temporary / name, content)
+        temporary.replace(out)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
