@@ -24,13 +24,12 @@ from evolve.settings import Settings
 class Driver:
     """Stands in the controller's place."""
 
-    def __init__(self, kind, folder, trainer="toy:act", **settings):
+    def __init__(self, kind, folder, trainer="toy:act", workload=None, **settings):
         chosen = Settings(**{"stream": "cpu", "workers": 1} | settings)
+        workload = workload or Workload(chosen, toy.Acts(chosen), None)
         self.store = FolderStore(folder / "blobs")
         self.store.check()
-        setup = Setup(
-            Workload(chosen, toy.Acts(chosen), None), trainer, self.store, folder / "logs"
-        )
+        setup = Setup(workload, trainer, self.store, folder / "logs")
         self.executor = kind(setup, kind.survey(chosen))
         self.events = []
 
@@ -41,9 +40,12 @@ class Driver:
             self.events += self.executor.wait(0.05)
         return value
 
-    def submit(self, trial, act, attempt=0, **more):
+    def start(self, job):
         self.pump(lambda: self.executor.capacity)
-        self.executor.submit(Job(trial, attempt, {"act": act}, seed=0, **more))
+        self.executor.submit(job)
+
+    def submit(self, trial, act, attempt=0, **more):
+        self.start(Job(trial, attempt, {"act": act}, seed=0, **more))
 
     def seen(self, trial, kind):
         return [e for e in self.events if e.trial == trial and isinstance(e, kind)]

@@ -37,11 +37,13 @@ class Request:
 
     def room(self, nodes: Iterable[Mapping[str, float]]) -> int:
         """How many such workers fit on nodes with these resources, if nothing else runs there."""
-        needs = self.resources.items()
-        seats = sum(
-            min(math.floor(node.get(name, 0) / amount + 1e-9) for name, amount in needs)
-            for node in nodes
-        )
+
+        def fit(name: str, held: float) -> int:
+            if name == "GPU" and self.sharers > 1:  # the crumbs of several GPUs do not add up
+                return int(held) * self.sharers
+            return math.floor(held / self.resources[name] + 1e-9)
+
+        seats = sum(min(fit(name, node.get(name, 0)) for name in self.resources) for node in nodes)
         return seats // self.ranks
 
     def seats(self, nodes: Sequence[str], gpus: Sequence[Sequence[str]]) -> list[Seat]:

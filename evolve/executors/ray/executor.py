@@ -52,7 +52,7 @@ class RayExecutor(Pool[RemoteWorker]):
             names = {"gpu": "GPU", "tpu": settings.ray.tpu_resource}
             stream = ",".join(kind for kind, name in names.items() if name in found) or "cpu"
         xla_on_cpu = stream == "tpu" and os.environ.get("PJRT_DEVICE", "").upper() == "CPU"
-        label = f"the Ray cluster at {address}"
+        label = "a Ray cluster" if address == "auto" else f"the Ray cluster at {address}"
         return Hardware(stream, label, accelerated=stream != "cpu" and not xla_on_cpu)
 
     def __init__(self, setup: Setup, hardware: Hardware) -> None:

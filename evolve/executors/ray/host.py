@@ -67,10 +67,8 @@ class Host:
 
     def launch(self, name: str, seat: Seat, arrival: Arrival, parcel: Parcel) -> Batch:
         """Start the process."""
-        scratch = Path(tempfile.gettempdir(), f"evolve-{self._node[:16]}")
-        scratch.mkdir(mode=0o700, exist_ok=True)
-        paths, environment = parcel.unpack(scratch)
-        self._logs = Path(tempfile.mkdtemp(prefix="logs-", dir=scratch))
+        paths, environment = parcel.unpack(Path(tempfile.gettempdir(), f"evolve-{self._node[:16]}"))
+        self._logs = Path(tempfile.mkdtemp(prefix="evolve-logs-"))
         self._reader = LogReader(self._logs)
         self._process = WorkerProcesses(
             [replace(seat, environment=seat.environment | environment)],

@@ -61,7 +61,7 @@ def wrap(setup: Setup, ship: bool) -> Parcel:
     """The parcel for a run. Unless `ship`, it only says where the originals are."""
     given = getattr(setup.workload.space, "folder", None)
     folder = None if given is None else os.path.abspath(given)
-    paths, leading = _own_paths() if _has_own_code(setup) else ([], 0)
+    paths, leading = _own_paths(setup)
     if not ship:
         return Parcel(paths, leading, folder)
     exclude = setup.workload.settings.ray.exclude
@@ -82,21 +82,20 @@ def wrap(setup: Setup, ship: bool) -> Parcel:
     return Parcel(paths, leading, folder, {name: _read(path) for name, path in chosen.items()})
 
 
-def _has_own_code(setup: Setup) -> bool:
-    trainer = setup.trainer
+def _own_paths(setup: Setup) -> tuple[list[str], int]:
+    """The entries of sys.path that were not installed, and then the working folder."""
+    trainer, sweep = setup.trainer, setup.workload.settings.sweep
     modules = [
         type(setup.workload.space).__module__,
         trainer.partition(":")[0] if isinstance(trainer, str) else "__main__",
     ]
-    return any(module.partition(".")[0] not in _OURS for module in modules)
-
-
-def _own_paths() -> tuple[list[str], int]:
-    """The entries of sys.path that were not installed, and then the working folder."""
+    if not sweep.function and all(module.partition(".")[0] in _OURS for module in modules):
+        return [], 0
+    first = [sweep.folder] if sweep.function and sweep.folder else []
     here = os.getcwd()
     paths: list[str] = []
     leading = None
-    for path in map(Path, dict.fromkeys([*map(os.path.abspath, sys.path), here])):
+    for path in map(Path, dict.fromkeys(map(os.path.abspath, [*first, *sys.path, here]))):
         if _is_installed(path) and str(path) != here:
             leading = len(paths) if leading is None else leading
         elif path.is_dir():
@@ -154,6 +153,7 @@ def _read(path: Path) -> tuple[bytes, int] | Path:
 
 
 def _write(files: dict[str, tuple[bytes, int] | Path], home: Path) -> None:
+    home.parent.mkdir(mode=0o700, exist_ok=True)
     draft = Path(tempfile.mkdtemp(dir=home.parent))
     (draft / _FOLDER).mkdir()
     for name, entry in files.items():

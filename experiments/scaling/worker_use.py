@@ -1,0 +1,115 @@
+"""How busy evolve and Ray Tune keep their workers, on the same sleeping trials of uneven length."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import optuna
+import ray
+from ray import tune
+from ray.tune.search.optuna import OptunaSearch
+
+import evolve
+from evolve.core import Numeric, Space
+
+Span = tuple[float, float]
+
+
+def nap(length: float, mean_seconds: float) -> dict[str, float]:
+    """Sleep for half to one and a half times the mean. The trial times itself."""
+    began = time.time()
+    time.sleep(mean_seconds * (0.5 + length))
+    return {"score": length, "began": began, "ended": time.time()}
+
+
+class Naps(Space):
+    genes = (Numeric("length", 0.0, 1.0),)
+    objectives = ("score:max",)
+
+
+def run_evolve(workers: int, trials: int, seconds: float, folder: Path) -> list[Span]:
+    run = evolve.search(
+        space=Naps,
+        trainer=lambda job, context: nap(job.genome["length"], seconds),
+        strategy="random",
+        executor="ray",
+        stream="cpu",
+        workers=workers,
+        trials=trials,
+        out=folder,
+        quiet=True,
+    )
+    return [(trial.metrics["began"], trial.metrics["ended"]) for trial in run.trials]
+
+
+def run_tune(workers: int, trials: int, seconds: float, folder: Path) -> list[Span]:
+    """Tune at its quickest: it keeps its actors, and may start them all at once."""
+    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(workers)
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    results = tune.Tuner(
+        lambda config: nap(config["length"], seconds),
+        param_space={"length": tune.uniform(0, 1)},
+        tune_config=tune.TuneConfig(
+            search_alg=OptunaSearch(sampler=optuna.samplers.RandomSampler(0)),
+            metric="score",
+            mode="max",
+            num_samples=trials,
+            reuse_actors=True,
+        ),
+        run_config=tune.RunConfig(storage_path=str(folder), verbose=0),
+    ).fit()
+    return [(result.metrics["began"], result.metrics["ended"]) for result in results]
+
+
+def use(spans: list[Span], workers: int, start: float, end: float) -> float:
+    """The share of the workers' time from `start` to `end` that went into trials."""
+    busy = sum(max(min(ended, end) - max(began, start), 0) for began, ended in spans)
+    return busy / (workers * (end - start))
+
+
+def all_busy_at(spans: list[Span], workers: int) -> float | None:
+    """The first moment at which every worker was in a trial."""
+    for moment in sorted(began for began, _ in spans):
+        if sum(began <= moment < ended for began, ended in spans) >= workers:
+            return moment
+    return None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, default=32)
+    parser.add_argument("--trials", type=int, default=192)
+    parser.add_argument("--seconds", type=float, default=10.0, help="a trial's mean length")
+    parser.add_argument("--only", choices=["evolve", "tune"])
+    options = parser.parse_args()
+    workers = options.workers
+
+    print("| Tuner | All workers busy after | Use from then to the last start | Whole run |")
+    print("|---|---|---|---|")
+    for name, run in {"evolve": run_evolve, "tune": run_tune}.items():
+        if options.only not in (None, name):
+            continue
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            ray.init("local", num_cpus=workers, include_dashboard=False, logging_level="ERROR"),
+        ):
+            began = time.time()
+            spans = run(workers, options.trials, options.seconds, Path(scratch, name))
+            ended = time.time()
+        assert len(spans) == options.trials
+        # After the last start, workers are idle because no work is left.
+        full, last = all_busy_at(spans, workers), max(start for start, _ in spans)
+        steady = use(spans, workers, full or min(spans)[0], last)
+        print(
+            f"| {name} | {f'{full - began:.0f} s' if full else 'never'} | {steady:.1%} "
+            f"| {ended - began:.0f} s, {use(spans, workers, began, ended):.0%} use |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
