@@ -9,7 +9,7 @@ from evolve.errors import UsageError
 from evolve.executors import Hardware
 from evolve.settings import Settings
 from evolve.settings.given import Given
-from evolve.settings.presets import PRESETS
+from evolve.settings.presets import PBT_POPULATION, PRESETS, SWEEP_DEFAULTS
 
 
 def defaults(
@@ -23,7 +23,10 @@ def defaults(
     if images:
         chosen["dataset"] = "cifar10" if hardware.accelerated else "digits"
     chosen |= PRESETS[preset] | dict(kind.defaults)
+    if draft.sweep.parameters is not None:
+        chosen = {n: v for n, v in chosen.items() if not n.startswith("genes.")} | SWEEP_DEFAULTS
     if draft.strategy == "pbt":
+        chosen["evolution.population"] = PBT_POPULATION
         chosen["train.schedule"] = "constant"  # the population finds the schedule
     if draft.time is not None:
         chosen["trials"] = None  # whoever gives only a time means to use it

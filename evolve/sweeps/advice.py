@@ -11,8 +11,10 @@ from evolve.core.genes import Categorical
 from evolve.errors import UsageError, unknown
 from evolve.settings import Settings
 from evolve.settings.given import Given
+from evolve.settings.presets import PBT_POPULATION
 from evolve.sweeps.parameters import Parameter
 from evolve.sweeps.place import Place
+from evolve.sweeps.space import NAME
 
 _OUTPUT = re.compile(
     r"(?i)(?:.*[._-])?(?:"
@@ -57,6 +59,29 @@ def check_flags(given: Given) -> None:
         raise UsageError(
             "--parallel is for the built-in trainer. A script starts its own ranks, with torchrun "
             "in its command, on the devices that --devices-per-trial gives it."
+        )
+
+
+def check_whole(given: Given, place: Place) -> None:
+    """Check that the sweep has a metric, an end and, under pbt, more than one round."""
+    asked = ("objectives", "trials", "time", "evolution.population", "sweep.bands")
+    settings = Given({n: v for n, v in given.values.items() if n in asked}, given.origins).settings(
+        {"evolution.population": PBT_POPULATION}
+    )
+    strategy, population = given.values["strategy"], settings.evolution.population
+    if settings.objectives is None and given.values["space"] == NAME:
+        if strategy not in ("grid", "random") or settings.sweep.bands:
+            raise place.error(
+                "has no `metric` to judge trials by. Add one, as in "
+                "metric: {name: val_loss, goal: minimize}."
+            )
+        place.warn("has no `metric`, so trials are ranked by time. --objectives gives one.")
+    if strategy != "grid" and not (settings.trials or settings.time):
+        place.warn("has no `run_cap`, so it will run until stopped. --trials or --time ends it.")
+    if strategy == "pbt" and settings.trials and settings.trials <= population:
+        place.warn(
+            f"has a population of {population}, so all its {settings.trials} trials are first "
+            "rounds. Under pbt, give as many trials as the population times the rounds."
         )
 
 

@@ -123,6 +123,8 @@ def read_command(written: Any, place: Place) -> tuple[str, ...]:
         elif name is not None and name not in _WHOLE:
             macros = [*_WHOLE, "trial_dir", "port", "envvar:NAME"]
             (place / number).warn(f"is dropped. {unknown('macro', name, macros)}")
+    if "deepspeed" in command[:2] and not any("${port}" in item for item in command):
+        place.warn("starts deepspeed on one port for all trials. Add --master_port=${port}.")
     return command
 
 

@@ -67,30 +67,22 @@ def read_sweep(document: Document, folder: Path, overrides: Given) -> Sweep:
     elif "early_terminate" in content:
         given.add({"sweep": read_bands(content["early_terminate"], place / "early_terminate")})
 
-    if chosen.values.get("space", space.NAME) != space.NAME:
-        for key in content.keys() & {"program", "command"}:
-            raise (place / key).error("cannot be swept together with a space. Remove one.")
-        if "trainer" not in chosen.values:
-            advice.check_training_settings(parameters)
-            given.values.setdefault("objectives", ["valid_acc"])
-    else:
+    if chosen.values.get("space", space.NAME) == space.NAME:
         advice.check_flags(chosen)
         if "trainer" not in chosen.values:
             given.add({"sweep": _script(content, folder, place)})
         advice.warn_of_shared_output(parameters, given.values.get("sweep.command") or (), place)
-        if "objectives" not in given.values | chosen.values:
-            if strategy not in ("grid", "random") or given.values.get("sweep.bands"):
-                raise place.error(
-                    "has no `metric` to judge trials by. Add one, as in "
-                    "metric: {name: val_loss, goal: minimize}."
-                )
-            place.warn("has no `metric`, so trials are ranked by time. --objectives gives one.")
-    limits = (given.values | chosen.values).items()
-    if strategy != "grid" and not any(v for name, v in limits if name in ("trials", "time")):
-        place.warn("has no `run_cap`, so it will run until stopped. --trials or --time ends it.")
+    else:
+        for key in sorted(content.keys() & {"program", "command"}):
+            raise (place / key).error("cannot be swept together with a space. Remove one.")
+        if "trainer" not in chosen.values:
+            advice.check_training_settings(parameters)
+            given.values.setdefault("objectives", ["valid_acc"])
     if "objectives" in chosen.values:
         given.values.pop("sweep.target", None)  # it belongs to the file's metric
-    return Sweep(Given(given.values | chosen.values, chosen.origins), place.warnings)
+    given = Given(given.values | chosen.values, chosen.origins)
+    advice.check_whole(given, place)
+    return Sweep(given, place.warnings)
 
 
 def _plain(value: Any, place: Place) -> Any:

@@ -37,6 +37,7 @@ class SweepTrial:
         """For `.to(...)`: `cpu`, `cuda` or `xla`."""
         self._job, self._context, self._metrics = job, context, metrics
         self._saved: bytes | None = None
+        self._asked = False
 
     @property
     def folder(self) -> Path:
@@ -62,12 +63,21 @@ class SweepTrial:
 
     def load(self) -> Any:
         """What this trial last saved, in any attempt, or else what its parent did. Or None."""
+        self._asked = True
         inherited = self._job.start.blobs.get(CHECKPOINT) if self._job.start else None
         for blob in (self._job.checkpoint, inherited):
             if self._saved is None and blob is not None:
                 with suppress(BlobError):  # the record notes it
                     self._saved = self._context.load_blob(blob)
         return None if self._saved is None else state.unpack(self._saved)
+
+    def _finish(self) -> None:
+        if self._job.start is not None and not self._asked:
+            self._metrics.warnings.append(
+                "The function never calls trial.load, so pbt's children start from scratch."
+            )
+        if self._saved is not None and not self.should_stop:
+            self._context.save_blob(CHECKPOINT, self._saved, state.SUFFIX)
 
 
 class FunctionTrainer:
@@ -101,10 +111,9 @@ class FunctionTrainer:
             returned = self._call(*(config, trial)[: self._arguments])
         finally:
             reporter.reset(token)
-        if returned is not None:
+        if not isinstance(returned, bool | None):  # a bool is what `report` returns
             metrics.summarise(_final_metrics(returned, metrics.objectives))
-        if trial._saved is not None and not context.should_stop:
-            context.save_blob(CHECKPOINT, trial._saved, state.SUFFIX)
+        trial._finish()
         return metrics.outcome(facts=self._accelerator and self._accelerator.facts())
 
 
@@ -129,7 +138,8 @@ def _final_metrics(returned: Any, objectives: list[str]) -> dict[str, Any]:
         return scalars(returned)
     values = returned if isinstance(returned, tuple | list) else [returned]
     final = scalars(dict(zip(objectives, values, strict=False)))
-    if len(values) != len(objectives) or [*map(type, final.values())].count(str) or not final:
+    numbers = [value for value in final.values() if not isinstance(value, str)]
+    if not len(values) == len(numbers) == len(objectives):
         raise TypeError(
             f"the function returned {returned!r:.80}. Return a dict of metrics, the value of "
             f"{' and '.join(objectives)}, or nothing."

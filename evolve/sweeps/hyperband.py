@@ -57,10 +57,11 @@ class Hyperband:
     eta: float
 
     def should_stop(self, trial: Trial, history: History) -> bool:
-        logged = [o for o in history.objectives if o.name in trial.curves]
+        # A running trial's metrics are its costs, which are known in advance and never logged.
+        logged = [o.name for o in history.objectives if o.name not in trial.metrics]
 
         def iterations(other: Trial) -> int:
-            return min((len(other.curves.get(o.name, ())) for o in logged), default=0)
+            return min((len(other.curves.get(name, ())) for name in logged), default=0)
 
         band = iterations(trial)
         if band not in self.bands:
@@ -69,8 +70,9 @@ class Hyperband:
             return False  # trials end here, so a stop would save nothing and lose the result
 
         def standing(other: Trial) -> list[float]:
-            values = ((o, other.curves[o.name][band - 1]) for o in logged)
-            return [math.inf if value is None else o.loss(value) for o, value in values]
+            values = {**other.metrics, **{name: other.curves[name][band - 1] for name in logged}}
+            pairs = ((o, values[o.name]) for o in history.objectives)
+            return [math.inf if value is None else o.loss(value) for o, value in pairs]
 
         field = np.array([standing(t) for t in history.trials.values() if iterations(t) >= band])
         own = np.array(standing(trial))

@@ -59,7 +59,7 @@ class Metrics:
         numbers = {
             name: value + 0  # true is 1
             for name, value in values.items()
-            if isinstance(value, int | float)
+            if isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1000)
             if len(self._final) < MAX_NAMES or name in self._final or name in self.objectives
         }
         self._final.update(numbers)

@@ -149,6 +149,7 @@ def _environment(job: Job, berth: Berth, config: Mapping[str, Any]) -> dict[str,
         "WANDB_ERROR_REPORTING": "false",
         "WANDB_DIR": str(berth.folder),
         "WANDB_RUN_ID": f"trial-{job.trial}-{os.urandom(4).hex()}",
+        "WANDB_SWEEP_ID": "evolve",  # some scripts read wandb.config only within a sweep
         "WANDB_SWEEP_PARAM_PATH": str(swept),
     }
 

@@ -20,7 +20,7 @@ WANDB_SCRIPT = """
     args = parser.parse_args()
     wandb.login()
     run = wandb.init(project="mine", mode="online", config={"lr": 0.5, "momentum": 0.9})
-    assert wandb.config.lr == args.lr and run.config["momentum"] == 0.9
+    assert wandb.config.lr == args.lr and run.config["momentum"] == 0.9 and run.sweep_id
     offset = float(open("offset.txt").read())
     for epoch in range(1, wandb.config.epochs + 1):
         run.log({"val": {"loss": offset + abs(math.log10(args.lr) + 2) + 1 / epoch}})

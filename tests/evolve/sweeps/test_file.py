@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import yaml
 
+import evolve
 from commands import refused, run
 from sweeping import LOSS, dry_run, write
 
@@ -61,6 +62,7 @@ def test_trials_come_from_the_flag_then_run_cap_and_else_never_end():
     endless = "method: random\nparameters: {x: {values: [1, 2]}}\n" + LOSS
     assert len(configs(endless + "run_cap: 7")) == 7
     assert len(configs(endless + "run_cap: 7", "--trials", 30)) == 30
+    assert "the first 10 trials" in dry_run(endless)[1]
     assert "until stopped" in dry_run(endless)[1]
     assert "until stopped" not in dry_run(endless, "--time", "1h")[1]
 
@@ -122,8 +124,8 @@ def test_every_way_of_saving_reads_the_same(here, content):
 @pytest.mark.parametrize(
     ("text", "warning"),
     [
-        ("RUN: 10", "line 6: RUN means nothing"),
-        ("  y: {min: 1, max: 2, step: 1}", "line 6: parameters.y.step means nothing"),
+        ("RUN: 10", "line 7: RUN means nothing"),
+        ("  y: {min: 1, max: 2, step: 1}", "line 7: parameters.y.step means nothing"),
         ("  y: {distribution: log_uniform, min: 1e-4, max: 0.1}", "from 1.0001 to 1.1052"),
         ("  y: {values: [1, 2], probabilities: [1, 3]}", "adds up to 4"),
         ("  output_dir: {value: out}", "${trial_dir}"),
@@ -131,6 +133,8 @@ def test_every_way_of_saving_reads_the_same(here, content):
         ("command: [t, '${arg}']", "Did you mean 'args'"),
         ("command: [t, '--x=${args}']", "an item of its own"),
         ("command: [t, '${envvar:NOT_SET_ANYWHERE}']", "NOT_SET_ANYWHERE, which is not set"),
+        ("command: [deepspeed, t.py]", "--master_port=${port}"),
+        ("evolve: {strategy: pbt}", "all its 3 trials are first rounds"),
         ("early_terminate: {type: envelope}", "no trial is stopped"),
     ],
 )
@@ -139,7 +143,7 @@ def test_a_doubtful_file_runs_with_a_warning(text, warning):
     assert dry_run(clean)[1] == ""
     trials, said = dry_run(clean + text)
     assert len(trials) == 3
-    assert warning.replace("line 6", "line 7") in said
+    assert warning in said
 
 
 @pytest.mark.parametrize(
@@ -221,8 +225,6 @@ def test_a_script_that_cannot_start_leaves_no_run(here, text, fault):
 
 @pytest.mark.parametrize("strategy", ["surrogate", "nsga2", "optuna:tpe", "pbt"])
 def test_every_strategy_takes_every_kind_of_parameter(strategy):
-    import evolve
-
     parameters = yaml.safe_load("""
         a: {distribution: q_log_normal, q: 2}
         b: {distribution: beta, a: 2, b: 5}

@@ -26,8 +26,8 @@ def sweep(function, **more):
     [
         lambda config: config["x"],
         lambda config, scale=1: {"loss": np.float32(config["x"] * scale), "name": "text"},
-        lambda config, trial: trial.report(loss=torch.tensor(config["x"])) or None,
-        lambda config: evolve.log({"loss": config["x"]}) or None,
+        lambda config, trial: trial.report(loss=torch.tensor(config["x"])),
+        lambda config: evolve.log({"loss": config["x"]}),
     ],
 )
 def test_every_way_of_reporting(function):

@@ -49,6 +49,7 @@ def test_with_several_objectives_only_a_dominated_trial_stops():
     field = [{"a": [0, 1], "b": [0, 1]}] * 5
     assert stops([*field, {"a": [0, 2], "b": [0, 1]}], ["a:min", "b:min"])
     assert not stops([*field, {"a": [0, 9], "b": [0, 0]}], ["a:min", "b:min"])
+    assert not stops([*field, {"a": [0, 9]}], ["a:min", "b:min"])
 
 
 def sweep(function, **more):

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import evolve
+from cluster import ray_cluster
 from commands import alive, run, started, until
 from evolve.sweeps.capture import printed_values
 from sweeping import LOSS, WANDB_SCRIPT, WANDB_SWEEP, sweep_script, write
@@ -71,6 +72,14 @@ def kill_and_resume(here, trials, *flags):
 def test_a_wandb_script_runs_bayes_with_hyperband_and_survives_a_kill(here):
     kill_and_resume(here, 11)
     assert sorted(os.listdir("project")) == ["offset.txt", "train.py"]
+
+
+@pytest.mark.slow
+def test_it_does_so_on_ray_from_a_copy_of_its_folder(here, monkeypatch):
+    monkeypatch.setenv("HOLD", str(here / "hold"))
+    with ray_cluster(here / "cluster", CPU=1) as cluster:
+        kill_and_resume(here, 4, "--ray-address", cluster.address)
+    assert list(here.glob("cluster/head/tmp/**/offset.txt"))
 
 
 @pytest.mark.slow
