@@ -49,7 +49,7 @@ class Packages:
         """`paths` are searched in place of `sys.path`."""
         self._installed: dict[str, metadata.Distribution] = {}
         for found in metadata.distributions(path=paths) if paths else metadata.distributions():
-            if name := found.metadata.get("Name"):
+            if name := found.name:
                 self._installed.setdefault(canonicalize_name(name), found)
         self._needs: dict[tuple[str, str], list[_Need]] = {}
 

@@ -30,7 +30,12 @@ _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed
 class _NoLock(JournalFileOpenLock):
     """The run folder's lock already admits one writer, and Optuna's would outlive a kill."""
 
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path))
+        self._journal = path
+
     def acquire(self) -> bool:
+        self._journal.stat()  # raises if it was deleted; Optuna would begin a headless new one
         return True
 
     def release(self) -> None:
@@ -38,7 +43,7 @@ class _NoLock(JournalFileOpenLock):
 
 
 def _storage(path: Path) -> JournalStorage:
-    return JournalStorage(JournalFileBackend(str(path), lock_obj=_NoLock(str(path))))
+    return JournalStorage(JournalFileBackend(str(path), lock_obj=_NoLock(path)))
 
 
 class Record:

@@ -39,8 +39,8 @@ class Scale:
 
     def place(self, trial: Trial) -> Array:
         """A complete trial's point, with `best` at 0 and `reference` at 1."""
-        best = np.array(self.best)
-        return (losses([trial], self.objectives)[0] - best) / (np.array(self.reference) - best)
+        gap = losses([trial], self.objectives)[0] - self.best
+        return np.asarray(gap / np.subtract(self.reference, self.best))
 
 
 @dataclass(frozen=True)

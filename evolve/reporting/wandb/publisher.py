@@ -44,7 +44,7 @@ _SETTINGS: dict[str, Any] = {
     "x_save_requirements": False,
     "silent": True,
     "symlink": False,
-    "init_timeout": 60,
+    "init_timeout": 45,
 }
 
 
@@ -57,7 +57,7 @@ class Publisher:
         self._project = project
         self._tell = tell
         settings = wandb.setup().settings
-        self._mode = settings.mode
+        self._mode: Any = settings.mode
         self.online = self._mode not in ("offline", "dryrun", "disabled")
         self._root = Path(os.environ.get("WANDB_DIR") or run.folder).expanduser().absolute()
         entity = project.entity or settings.entity
@@ -90,6 +90,10 @@ class Publisher:
         if batch:
             self._note(trials=(*self._sent.trials, *(name for name, _ in batch)))
         return len(unsent) - len(batch)
+
+    def connect(self) -> None:
+        """Start the summary run, which shows whether W&B can be reached at all."""
+        self._open_summary()
 
     def update_summary(self) -> None:
         """Extend the summary's curves, and renew its table if that is due."""

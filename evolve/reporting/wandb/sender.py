@@ -51,6 +51,7 @@ def _serve(
             began = time.monotonic()
             run.refresh()
             pause = max(_LOOK_SECONDS, (time.monotonic() - began) / _LARGEST_SHARE)
+            publisher.connect()
             try:
                 publisher.update_summary()
             finally:  # a table that W&B refuses must not keep the trials from it
@@ -63,6 +64,7 @@ def _serve(
         with suppress(queue.Empty):
             order = orders.get(timeout=pause)
     run.refresh()
+    publisher.connect()
     try:  # the leaderboard first, for time may run out and it holds every trial's result
         publisher.finish_summary(settled=order != "stop")
     finally:

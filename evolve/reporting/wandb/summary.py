@@ -29,8 +29,9 @@ class Summary:
         self.target = target
         self.points, self.scale_trials = sent.points, sent.scale_trials
         if target.resumed:
-            self.points = target.summary.get("trials", 0)
-            self.scale_trials = target.summary.get("hypervolume_scale_trials", 0)
+            remembered: Any = target.summary
+            self.points = remembered.get("trials", 0)
+            self.scale_trials = remembered.get("hypervolume_scale_trials", 0)
         self.step = sent.step
         self._shown: list[dict[str, Any]] = []
         self._due = 0.0

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 import threading
 import time
@@ -179,6 +180,7 @@ def test_a_folder_deleted_under_its_controller_loses_no_trial(bucket):
     def delete(trial, _):
         if trial.id == 5:
             shutil.rmtree("run")
+            os.mkdir("run")  # as a worker's log or W&B may do
 
     with pytest.raises(evolve.RunError, match=f"evolve resume {bucket.url}/2"):
         search(bucket, 9, delete, **{"bucket.mirror_every": 20})

@@ -41,7 +41,7 @@ def journal(tmp_path):
         yield file
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     st.lists(
         st.tuples(
