@@ -4,12 +4,12 @@ BIN := .venv/bin
 # The demo needs no extra, but does not install torch twice.
 DEMO := $(if $(wildcard .venv/.installed),.venv,.venv-demo)
 
-.PHONY: demo test quick smoke lint constraints
+.PHONY: demo test quick smoke browser lint constraints
 
 demo: $(DEMO)/.installed  ## Search the bundled digits on the CPU.
 	$(DEMO)/bin/evolve search --space micro --stream cpu
 
-test: .venv/.installed  ## The whole suite.
+test: .venv/.installed browser  ## The whole suite.
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
 quick: .venv/.installed  ## The tests that take a moment each.
@@ -17,6 +17,13 @@ quick: .venv/.installed  ## The tests that take a moment each.
 
 smoke: .venv/.installed  ## A short search on this machine's GPU or TPU.
 	$(BIN)/pytest -m "smoke or gpu" -rs $(ARGS)
+
+browser: .venv/.installed  ## Chromium for the report's tests, unless there is one.
+	@$(BIN)/python tests/support/browser.py || { \
+		[ "$$(id -u)" = 0 ] && apt-get update -qq \
+		&& DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium \
+		&& $(BIN)/python tests/support/browser.py; \
+	} || $(BIN)/playwright install chromium
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

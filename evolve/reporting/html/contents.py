@@ -101,7 +101,8 @@ def _facts(run: Run) -> dict[str, Any]:
     if settings.sweep.parameters is not None:
         what = f"Sweep of {settings.sweep.program or settings.sweep.function or 'a command'}"
     else:
-        what = f"Search of {settings.space}" + (f" on {data.name}" if data and data.name else "")
+        what = f"{'Retraining' if settings.retrain.of else 'Search'} of {settings.space}"
+        what += f" on {data.name}" if data and data.name else ""
     described: dict[str, Any] = {"run id": run.id}
     if data:
         more = len(data.classes) - _MAX_CLASSES
@@ -117,7 +118,7 @@ def _facts(run: Run) -> dict[str, Any]:
         "budget": settings.trials,
         "seconds": run.seconds,
         "network": data is not None,
-        "argument": text(shlex.quote(run.location)),
+        "argument": text(shlex.quote(run.location)) if data and not settings.trainer else None,
         "settings": list(flatten(described | settings.model_dump(mode="json"))),
         "chosen": [name for name, _ in flatten(described | chosen)],
     }

@@ -18,7 +18,7 @@ function plain(text, width = 40) {
 
 function axis(title, more = {}) {
   return {
-    title: { text: plain(title), standoff: 8 },
+    title: { text: plain(title), standoff: 10, font: { size: 12 } },
     gridcolor: colours.line,
     zeroline: false,
     automargin: true,

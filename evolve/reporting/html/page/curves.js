@@ -44,7 +44,7 @@ function curvesFigure({ curve, alongLineage }) {
       ...group(line.filter(reported), chosen, colours.chosen, 2.5, 1),
     ],
     {
-      xaxis: axis(across),
+      xaxis: axis(across, { rangemode: "tozero" }),
       yaxis: axis(name, scaleOf(!name.includes("acc") && wantsLog(values))),
       uirevision: `${curve} ${across}`,
     },
@@ -65,7 +65,7 @@ function drawCurves() {
     repaint(plot);
   };
   const note = [
-    view.alongLineage && "Along the lineage, a child's curve starts where its donor's ended. ",
+    view.alongLineage && "Along the lineage, a child's epochs count on from its donor's. ",
     trials.length > MOST_CURVES && `At most ${MOST_CURVES} others are drawn, evenly spread. `,
     "Click the end of a curve to see its trial.",
   ];

@@ -6,7 +6,7 @@ const comparing = runs.length > 1;
 for (const run of runs) for (const trial of run.trials) trial.run = run;
 const everyTrial = runs.flatMap((run) => run.trials);
 const inherits = everyTrial.some((trial) => trial.donor !== null);
-const countsEpochs = inherits || runs.some((run) => run.network && run.trials.length);
+const countsEpochs = inherits || runs.some((run) => run.network);
 
 // A metric is named by its position in report.metrics, where the objectives come first.
 const objectives = report.maximize.map((_, metric) => metric);

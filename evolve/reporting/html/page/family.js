@@ -34,18 +34,19 @@ function layOutFamily(trials) {
   return { spots, rows: heirs.get(undefined).reduce((sum, root) => sum + rows.get(root), 0) };
 }
 
-/** An edge that leaves its source at once, and then runs level to its target. */
-function bend([x0, y0], [x1, y1], steps) {
+/** An edge that reaches its target's row within `reach` columns, and then runs level. */
+function bend([x0, y0], [x1, y1], steps, reach = x1 - x0) {
   const eased = Array.from({ length: steps + 1 }, (_, step) => step / steps);
-  return [...eased.map((t) => [x0 + 0.6 * t, y0 + (y1 - y0) * t * t * (3 - 2 * t)]), [x1, y1]];
+  return [...eased.map((t) => [x0 + reach * t, y0 + (y1 - y0) * t * t * (3 - 2 * t)]), [x1, y1]];
 }
 
 function familyFigure(trials, spots, width) {
   const columns = trials.reduce((most, trial) => Math.max(most, spots.get(trial)[0]), 0) + 1;
   const small = trials.length <= SMALL_FAMILY && width / columns > 34;
   const [x, y] = [0, 1].map((part) => (trial) => spots.get(trial)[part]);
-  const steps = trials.length > 1000 ? 1 : 12;
-  const edge = (trial, from = forebears(trial)[0]) => bend(spots.get(from), spots.get(trial), steps);
+  const steps = trials.length > 1000 ? 1 : 16;
+  const edge = (trial, from = forebears(trial)[0]) =>
+    bend(spots.get(from), spots.get(trial), steps, from === forebears(trial)[0] ? 0.5 : undefined);
   const heirs = trials.filter((trial) => trial.donor !== null);
   const thickness = small ? 1 : 0.5;
   const handed = Array.from({ length: SHARE_STEPS }, (_, step) => {
@@ -68,13 +69,16 @@ function familyFigure(trials, spots, width) {
       text: among.map((trial) => String(trial.id)),
       textfont: { size: 10, color: ink },
     });
-  const shares = points(small && width / columns > 75 ? heirs : [], x, y, {}, {
-    mode: "text",
-    hoverinfo: "skip",
-    text: heirs.map((trial) => `${percent(trial.inherited)}\u00a0\u00a0\u00a0\u00a0`),
-    textposition: "top left",
-    textfont: { size: 10 },
-  });
+  const shares = (small && width / columns > 75 ? heirs : []).map((trial) => ({
+    x: x(trial),
+    y: y(trial),
+    text: percent(trial.inherited),
+    font: { size: 10 },
+    showarrow: false,
+    xanchor: "right",
+    xshift: -13,
+    yshift: 10,
+  }));
   const dotted = { color: colours.faint, width: 1, dash: "2px,3px" };
   const { card, ink, faint, bad } = colours;
   return [
@@ -82,7 +86,6 @@ function familyFigure(trials, spots, width) {
       lines(genesOnly, dotted, { name: "genes only", showlegend: true, opacity: 0.7 }),
       ...handed,
       lines(chosen.map((trial) => edge(trial)), { color: colours.chosen, width: 4 * thickness }),
-      shares,
       nodes(trials.filter((t) => !t.pareto && t.state !== "failed"), card, ink, faint),
       nodes(trials.filter((trial) => trial.state === "failed"), card, bad, bad),
       nodes(trials.filter((trial) => trial.pareto), shown.run.colour, card, shown.run.colour),
@@ -91,23 +94,25 @@ function familyFigure(trials, spots, width) {
     {
       xaxis: { visible: false, range: [-0.03 * columns - 0.1, 1.03 * columns - 0.9] },
       yaxis: { visible: false, autorange: "reversed" },
+      annotations: shares,
       margin: { t: 26, r: 4, b: 4, l: 4 },
     },
   ];
 }
 
-function drawFamily(whole = shown.run.trials.length <= 150 || !shown.run.front.length) {
+function drawFamily(all = shown.run.trials.length <= 150 || !shown.run.front.length) {
   const { run } = shown;
   const section = byId("family");
   section.hidden = !run.trials.some((trial) => forebears(trial).length);
   if (section.hidden) return fill(section);
 
-  const trials = whole ? run.trials : withForebears(run.front);
+  const related = withForebears(run.trials.filter((trial) => forebears(trial).length));
+  const trials = all ? related : withForebears(run.front);
   const { spots, rows } = layOutFamily(trials);
   const height = Math.min(Math.max(60 + 30 * rows, 180), 640);
   const plot = chart(height, () => familyFigure(trials, spots, plot.clientWidth));
   const best = objectives.length > 1 ? "front" : "best";
-  const scopes = menu("show", [`ancestors of the ${best}`, "every trial"], Number(whole), (n) =>
+  const scopes = menu("show", [`ancestors of the ${best}`, "every family"], Number(all), (n) =>
     drawFamily(n === 1),
   );
   const note =

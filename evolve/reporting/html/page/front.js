@@ -21,9 +21,24 @@ function staircase(run, x, y) {
   return along.map((trial) => [x.of(trial), y.of(trial)]);
 }
 
-function frontFigure({ x, y, logX, logY }) {
+/** Those so far behind in an objective that they would flatten the rest. */
+function outliers(trials, { metric }, log) {
+  if (!(metric in objectives) || trials.length < 10) return new Set();
+  const sign = report.maximize[metric] ? -1 : 1;
+  const badness = (trial) => sign * (log ? Math.log(trial.metrics[metric]) : trial.metrics[metric]);
+  const sorted = Float64Array.from(trials, badness).sort();
+  const upper = sorted[Math.floor(0.75 * sorted.length)];
+  const fence = upper > sorted[0] ? upper + 3 * (upper - sorted[0]) : Infinity;
+  return new Set(trials.filter((t) => badness(t) > fence && !t.pareto && t !== shown.trial));
+}
+
+/** `tell` hears how many outliers there are. */
+function frontFigure({ x, y, logX, logY, all }, tell) {
   const placed = (trial) => x.of(trial) !== null && y.of(trial) !== null;
-  const drawn = everyTrial.filter((t) => placed(t) && (isComplete(t) || t.state === "pruned"));
+  const scored = everyTrial.filter((t) => placed(t) && (isComplete(t) || t.state === "pruned"));
+  const far = outliers(scored, y, logY);
+  tell(far.size);
+  const drawn = scored.filter((trial) => all || !far.has(trial));
   const size = markerSize(drawn.length);
   const behind = [];
   const ahead = [];
@@ -58,7 +73,7 @@ function frontFigure({ x, y, logX, logY }) {
     {
       xaxis: axis(x.name, scaleOf(logX)),
       yaxis: axis(y.name, scaleOf(logY)),
-      uirevision: JSON.stringify([x.name, y.name, logX, logY]),
+      uirevision: JSON.stringify([x.name, y.name, logX, logY, all]),
     },
   ];
 }
@@ -92,13 +107,19 @@ function drawFront() {
   if (!complete.length) return fill(byId("front"), head(title), empty("No trial is complete yet."));
 
   const view = {};
-  const plot = chart(350, () => frontFigure(view));
+  const toggle = (name) => (checked) => {
+    view[name] = checked;
+    repaint(plot);
+  };
+  const include = Object.assign(checkbox("outliers", false, toggle("all")), { hidden: true });
+  const tell = (count) => {
+    include.hidden = !count;
+    include.lastChild.data = `with ${several(count, "outlier")}`;
+  };
+  const plot = chart(350, () => frontFigure(view, tell));
   const control = (name, first) => {
     const [key, logKey] = [name.toLowerCase(), `log${name}`];
-    const log = checkbox("log", false, (checked) => {
-      view[logKey] = checked;
-      repaint(plot);
-    });
+    const log = checkbox("log", false, toggle(logKey));
     const use = (index) => {
       view[key] = measures[index];
       const values = complete.map(view[key].of).filter((value) => value !== null);
@@ -106,8 +127,9 @@ function drawFront() {
       repaint(plot);
     };
     use(first);
-    return [menu(key, measures.map((measure) => measure.name), first, use), log];
+    return h("span.together", menu(key, measures.map((measure) => measure.name), first, use), log);
   };
   const across = objectives.length > 1 ? 1 : report.metrics.length;
-  fill(byId("front"), head(title, frontNote(), control("X", across), control("Y", 0)), plot);
+  const controls = [include, control("X", across), control("Y", 0)];
+  return fill(byId("front"), head(title, frontNote(), controls), plot);
 }

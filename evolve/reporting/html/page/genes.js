@@ -41,7 +41,7 @@ function sliceFigure({ metric, gene }) {
   const continuous = levels.length > MOST_LEVELS && levels.every((l) => typeof l === "number");
   const place = new Map(levels.map((level, index) => [level, index]));
   // Multiples of the golden ratio spread a level's trials evenly, and the same way each time.
-  const jitter = (trial) => 0.4 * (((trial.id * 0.618034) % 1) - 0.5);
+  const jitter = (trial) => 0.3 * (((trial.id * 0.618034) % 1) - 0.5);
   const x = continuous ? value : (trial) => place.get(value(trial)) + jitter(trial);
   const y = (trial) => trial.metrics[metric];
   const size = markerSize(trials.length);

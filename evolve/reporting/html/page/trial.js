@@ -36,9 +36,11 @@ function descent(trial) {
 
 function nextCommand(trial) {
   const target = `${trial.run.argument} --trial ${trial.id}`;
-  return trial.stored
-    ? part("Take this model away", h("pre.command", `evolve export ${target} --out model`))
-    : part("Its weights were not kept", h("pre.command", `evolve retrain ${target}`));
+  const [title, command] = trial.stored
+    ? ["Take this model away", `evolve export ${target} --out model`]
+    : ["Its weights were not kept", `evolve retrain ${target}`];
+  // In pieces, so that a line never breaks inside a flag.
+  return part(title, h("pre.command", command.split(/(?<= )(?=--)/).map((p) => h("span", p))));
 }
 
 function drawTrial() {
@@ -61,7 +63,7 @@ function drawTrial() {
     size <= FEW_GENES && part("Genome", genome),
     part("Training", descent(trial)),
     part("Other metrics", facts(scores.slice(objectives.length))),
-    trial.run.network && isComplete(trial) && nextCommand(trial),
+    trial.run.argument && isComplete(trial) && nextCommand(trial),
     size > FEW_GENES && folded(`Genome (${size} genes)`, genome),
     later,
   );
@@ -77,7 +79,7 @@ function drawArchitecture(trial, drawings) {
     const svg = new DOMParser().parseFromString(source, "image/svg+xml").documentElement;
     svg.setAttribute("role", "img");
     svg.setAttribute("aria-label", title);
-    const style = `--width: ${svg.getAttribute("width")}px`;
+    const style = `--width: ${svg.getAttribute("width")}`;
     return h("figure", { style }, h("figcaption", title), svg);
   });
   fill(byId("architecture"), head(`Architecture of trial ${trial.id}`), h("div.drawings", figures));
