@@ -1,0 +1,138 @@
+"""The three streams. XLA only ever runs in worker processes."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+import evolve
+from commands import refused, run
+from evolve.executors import devices
+from training import TINY, TINY_FLAGS, Dense, weights_of
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+CELLS = "3,0,0,1, 5,2,2,0,  1,0,8,1, 2,1,4,2"
+
+
+def train(out, stream, **settings):
+    base = TINY | {"stream": stream, "workers": 1, "strategy": "random", "keep_blobs": "all"}
+    base |= {"train.precision": "fp32", "trials": 1, "start_from": [CELLS], "train.lr": 0.005}
+    done = evolve.search(base | settings, out=out)
+    assert {trial.state for trial in done.trials} == {"complete"}
+    return done
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stream", ["tpu", pytest.param("gpu", marks=[pytest.mark.gpu, needs_gpu])])
+def test_a_stream_gives_the_cpus_losses(here, monkeypatch, stream):
+    monkeypatch.setenv("PJRT_DEVICE", "CPU")
+    settings = {"train.crop": 1, "train.flip": True, "train.cutout": 2, "network.auxiliary": True}
+    cpu, other = train("cpu", "cpu", executor="inline", **settings), train("r", stream, **settings)
+    for name in ("train_loss", "valid_loss"):
+        assert other.trials[0].curves[name] == pytest.approx(cpu.trials[0].curves[name], rel=0.01)
+    torch.testing.assert_close(weights_of(other), weights_of(cpu), rtol=0.02, atol=0.01)
+
+
+@pytest.mark.slow
+def test_xlas_compiles_do_not_grow_with_training_and_its_children_inherit(here, monkeypatch):
+    monkeypatch.setenv("PJRT_DEVICE", "CPU")
+    Path("c.yaml").write_text(
+        "genes: {train.epochs: [2, 6], train.batch_size: [16, 32]}\n"
+        "train: {drop_path: 0.2, crop: 1, mixup: 0.2}\n"
+        "evolution.population: 2\n"
+        "network.ops: skip_connect,sep_conv_3x3\n"
+        "start_from:\n"
+    )
+    with open("c.yaml", "a") as file:
+        for epochs, batch_size, op in ((2, 32, "skip_connect"), (6, 16, "sep_conv_3x3")):
+            cells = {
+                f"{kind}.0.{gene}": value
+                for kind in ("normal", "reduction")
+                for gene, value in {"op0": op, "op1": op, "input0": 0, "input1": 1}.items()
+            }
+            file.write(f"- {cells | {'train.epochs': epochs, 'train.batch_size': batch_size}}\n")
+    flags = ("--set", "network.blocks=1", "--strategy", "aging", "--trials", 3, "--workers", 1)
+    ran = run("search", "--config", "c.yaml", *TINY_FLAGS, *flags, "--stream", "tpu", "--out", "r")
+    assert "XLA on the CPU" in ran.err.splitlines()[0]
+    short, long, child = evolve.load("r").trials
+    assert short.details["device"] == "xla:CPU"
+    assert short.details["compile_seconds"] > 0
+    assert 0 < long.details["compiles"] <= short.details["compiles"] <= 4
+    assert child.inherited > 0
+
+
+@pytest.mark.slow
+def test_xla_trains_in_bf16_measures_latency_and_freezes(here, monkeypatch):
+    monkeypatch.setenv("PJRT_DEVICE", "CPU")
+    recipe = {"precision": "bf16", "optimizer": "adamw", "freeze_alpha": 0.3}
+    settings = {"space": Dense, "start_from": [{"width": 16}], "train": recipe, "epochs": 3}
+    trial = train("r", "tpu", **settings, objectives="valid_acc,latency_ms").trials[0]
+    assert trial.curves["train_loss"][-1] < trial.curves["train_loss"][0]
+    assert trial.metrics["latency_ms"] > 0
+    assert (trial.details["precision"], trial.details["frozen_layers"]) == ("bf16", 2)
+
+
+def test_a_missing_device_stops_the_search_and_nothing_falls_back(here, monkeypatch):
+    monkeypatch.delenv("PJRT_DEVICE", raising=False)
+    monkeypatch.setenv("TPU_VISIBLE_CHIPS", "")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "PJRT_DEVICE=CPU" in refused("search", "--stream", "tpu")
+    assert "torch finds none" in refused("search", "--stream", "gpu")
+    assert not list(here.iterdir())
+
+
+def test_a_schedulers_grant_is_respected(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-8932f937, MIG-4b5c")
+    assert devices.visible_gpus(2) == ("GPU-8932f937", "MIG-4b5c")
+    for slot, vendor in enumerate(["0x1ae0", "0x8086", "0x1ae0", "0x1ae0"]):
+        (tmp_path / str(slot)).mkdir()
+        (tmp_path / str(slot) / "vendor").write_text(f"{vendor}\n")
+        (tmp_path / str(slot) / "device").write_text("0x005e\n")
+    monkeypatch.delenv("TPU_VISIBLE_CHIPS", raising=False)
+    assert devices.tpu_chips(tmp_path) == ("0", "1", "2")
+    monkeypatch.setenv("TPU_VISIBLE_CHIPS", "2")
+    assert devices.tpu_chips(tmp_path) == ("2",)
+
+    granted = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(granted)])
+    try:
+        assert devices.find_hardware("cpu").label == "1 CPU core"
+    finally:
+        os.sched_setaffinity(0, granted)
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+@needs_gpu
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_two_workers_share_a_gpu_in_mixed_precision(here, precision):
+    done = train("r", "gpu", workers=2, trials=2, epochs=4, train={"precision": precision})
+    for trial in done.trials:
+        assert trial.details["peak_memory_bytes"] > 0
+        assert trial.curves["train_loss"][-1] < trial.curves["train_loss"][0]
+
+
+@pytest.mark.slow
+@pytest.mark.smoke
+def test_a_short_search_learns_the_digits_on_the_best_device_here(here):
+    flags = ("--dataset", "digits", "--preset", "quick", "--set", "evolution.population=2")
+    run(
+        "search",
+        *flags,
+        "--init-channels",
+        6,
+        "--epochs",
+        2,
+        "--trials",
+        3,
+        "--workers",
+        1,
+        "--out",
+        "r",
+    )
+    done = evolve.load("r")
+    assert done.settings.stream == devices.find_hardware("auto").stream
+    assert done.best.metrics["valid_acc"] > 90
+    assert done.trials[2].parents
+    assert done.trials[2].inherited > 0

@@ -1,0 +1,54 @@
+import json
+
+import pytest
+
+from evolve.errors import UsageError
+from evolve.settings import Settings
+from evolve_trainers.text import reading
+
+ROWS = [(f'a "{n}", café', n % 2) for n in range(10)]
+
+
+def load(path, content, **data):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return reading.load(Settings(dataset=str(path), data=data))
+
+
+def test_csv_tsv_and_json_lines_read_alike(tmp_path):
+    quoted = "".join('"{}";{}\r\n'.format(text.replace('"', '""'), label) for text, label in ROWS)
+    files = {
+        "a.csv": f"Reviews\r\nText;Label\r\n{quoted}".encode("utf-8-sig"),
+        "b.tsv": "sentence\tlabel\n" + "".join(f"{text}\t{label}\n" for text, label in ROWS),
+        "c.jsonl": "\n\n".join(json.dumps({"id": 1, "text": t, "label": n}) for t, n in ROWS),
+    }
+    loaded = [load(tmp_path / name, content) for name, content in files.items()]
+    assert len({texts.info.fingerprint for texts in loaded}) == 1
+    assert list(zip(loaded[0].texts, loaded[0].labels, strict=True)) == ROWS
+    assert (loaded[0].info.train_size, loaded[0].info.valid_size) == (8, 2)
+
+
+def test_a_folder_gives_splits_and_pairs_and_its_test_file_is_left_alone(tmp_path):
+    for name, count in (("sst_train", 6), ("dev", 2), ("test", 3)):
+        rows = "".join(f"{name},{n},{'ab'[n % 2]}\n" for n in range(count))
+        (tmp_path / f"{name}.csv").write_text(f"premise,hypothesis,label\n{rows}")
+    settings = Settings(dataset=str(tmp_path))
+    texts = reading.load(settings)
+    assert [texts.texts[row] for row in texts.folds[0].valid] == [("dev", "0"), ("dev", "1")]
+    assert reading.load_test(settings, texts.info).labels.tolist() == [0, 1, 0]
+    (tmp_path / "test.csv").write_bytes(b"\0")
+    assert reading.load(settings).info == texts.info
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "words,label\nx,1\ny,0", "data.text_column=NAME"),
+        ("a.csv", "text,stars,year\nx,1,2\ny,0,3", "data.label_column=NAME"),
+        ("a.csv", "text,label\nx,1\ny,\nz,0", "line 3: label is empty"),
+        ("a.csv", "text,label\nx,1\ny,2\nz,3", "3 different labels in 3 rows"),
+        ("a.jsonl", '{"text": "x", "label": 1}\n[1]', "line 2: write one object"),
+    ],
+)
+def test_what_is_unclear_is_named(tmp_path, name, content, message):
+    with pytest.raises(UsageError, match=message):
+        load(tmp_path / name, content)
