@@ -151,6 +151,7 @@ def test_litter_is_passed_over(tmp_path):
     ):
         save(tmp_path / "pets" / name / "cat" / "00.png", PIXELS[0])
     (root / "empty").mkdir()
+    (tmp_path / "pets" / "notes").mkdir()
     (root / "cat" / "loop").symlink_to(root)
     (root / "émeu").rename(root / unicodedata.normalize("NFD", "émeu"))
     assert_clean(load(tmp_path / "pets"))

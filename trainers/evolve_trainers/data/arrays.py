@@ -129,7 +129,7 @@ def rescale(pixels: NDArray[Any], scale: int, values: Values) -> NDArray[Any]:
         return np.ascontiguousarray(pixels, kind)
     stored = np.empty(pixels.shape, kind)
     for piece in _pieces(pixels):
-        floats = pixels[piece].astype(np.float32)
+        floats: NDArray[Any] = pixels[piece].astype(np.float32)
         floats = floats / divisor if divisor else floats * scale
         stored[piece] = floats.round() if values == "bytes" else floats
     return stored
@@ -143,7 +143,7 @@ def with_channels(pixels: NDArray[Any], channels: int, where: str) -> NDArray[An
     if found == 1:
         return pixels.repeat(channels, axis=-1)
     if (found, channels) == (3, 1):
-        grey = (pixels @ _LUMA)[..., None]
+        grey: NDArray[Any] = (pixels @ _LUMA)[..., None]
         return grey.round().astype(np.uint8) if pixels.dtype == np.uint8 else grey
     raise UsageError(
         f"{where} has {found} channels where {channels} are needed. Prepare all images alike."

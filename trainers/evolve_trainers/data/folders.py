@@ -13,6 +13,7 @@ from evolve_trainers.data.labels import as_labels
 from evolve_trainers.data.pictures import Files
 from evolve_trainers.data.tree import (
     IMAGE_SUFFIXES,
+    filled,
     holds_images,
     is_image,
     listing,
@@ -36,7 +37,7 @@ def read_folders(root: Path, test: bool) -> Source | None:
     paths, names, valid = [], [], []
     for split in (split for split in wanted if split in splits):
         top = unwrapped(splits[split])
-        classes = _filled(top)
+        classes = filled(top)
         if not classes and split_in(top.name) is None and top not in (root, splits[split]):
             classes = [top] if not test or _is_class(top, splits["train"]) else []
         if not classes and not test:
@@ -52,15 +53,11 @@ def read_folders(root: Path, test: bool) -> Source | None:
     if not paths:
         return None
     (labels,), class_names = as_labels([names], None, str(root))
-    order = np.lexsort((labels, valid))  # by class, however the classes are spelled
+    order = np.lexsort((labels, np.array(valid)))  # by class, however the classes are spelled
     files = Files([paths[row] for row in order])
     return Source(
         root.name, files, labels[order], class_names, np.array(valid)[order] if any(valid) else None
     )
-
-
-def _filled(folder: Path) -> list[Path]:
-    return [inner for inner in listing(folder)[0] if holds_images(inner)]
 
 
 def _is_class(folder: Path, train: Path) -> bool:
@@ -69,11 +66,11 @@ def _is_class(folder: Path, train: Path) -> bool:
 
 
 def _find_splits(root: Path) -> dict[Split, Path]:
-    folders = _filled(root)
+    folders = filled(root)
     named = [(split, folder) for folder in folders if (split := split_in(folder.name))]
     trains = [folder for split, folder in named if split == "train"]
     # Beside "tractor" and "truck", a folder called "train" that holds only images is a class.
-    has_splits = any(len(_filled(unwrapped(folder))) > 1 for folder in trains)
+    has_splits = any(len(filled(unwrapped(folder))) > 1 for folder in trains)
     if trains and (has_splits or len(named) == len(folders)):
         splits: dict[Split, Path] = {}
         for split, folder in named:

@@ -34,7 +34,9 @@ def read_local(path: Path, shards: list[Path], options: DataSettings, test: bool
 
     root = path.parent if path.is_file() else path
     names = [shard.relative_to(root).as_posix() for shard in shards]
-    splits = {"train": names} if path.is_file() else _by_split(names, str(path))
+    splits: dict[Split, list[str]] = (
+        {"train": names} if path.is_file() else _by_split(names, str(path))
+    )
     files = {split: [root / name for name in some] for split, some in splits.items()}
     return read_shards(path.name, root, files, options, test)
 

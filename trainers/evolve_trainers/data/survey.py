@@ -6,7 +6,7 @@ import hashlib
 import json
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,7 +61,7 @@ class Survey:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Survey:
-        return cls(**fields | {"levels": Levels(**fields["levels"])})
+        return replace(cls(**fields), levels=Levels(**fields["levels"]))
 
 
 def glance(content: Content) -> Glance:

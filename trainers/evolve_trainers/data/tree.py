@@ -82,10 +82,15 @@ def holds_images(folder: Path) -> bool:
     return any(at_hand) or any(walk(folder, IMAGE_SUFFIXES))
 
 
+def filled(folder: Path) -> list[Path]:
+    """The folders in a folder that hold images."""
+    return [inner for inner in listing(folder)[0] if holds_images(inner)]
+
+
 def unwrapped(folder: Path) -> Path:
-    """Step into the lone folder that unpacking an archive tends to leave."""
-    folders, names = listing(folder)
-    only_wraps = len(folders) == 1 and not any(is_image(name) or is_sheet(name) for name in names)
-    if only_wraps and not folder.resolve().is_relative_to(folders[0].resolve()):
-        return unwrapped(folders[0])
-    return folder
+    """Step into the one folder that holds everything, as unpacking an archive tends to leave."""
+    if any(is_image(name) or is_sheet(name) for name, _ in _entries(folder)):
+        return folder
+    inner = filled(folder)
+    only_wraps = len(inner) == 1 and not folder.resolve().is_relative_to(inner[0].resolve())
+    return unwrapped(inner[0]) if only_wraps else folder
