@@ -88,8 +88,7 @@ def main() -> None:
     options = parser.parse_args()
     workers = options.workers
 
-    print("| Tuner | All workers busy after | Use from then to the last start | Whole run |")
-    print("|---|---|---|---|")
+    rows = ["| Tuner | All busy after | Worker use | Whole run |", "|---|---|---|---|"]
     for name, run in {"evolve": run_evolve, "tune": run_tune}.items():
         if options.only not in (None, name):
             continue
@@ -104,11 +103,11 @@ def main() -> None:
         # After the last start, workers are idle because no work is left.
         full, last = all_busy_at(spans, workers), max(start for start, _ in spans)
         steady = use(spans, workers, full or min(spans)[0], last)
-        print(
+        rows.append(
             f"| {name} | {f'{full - began:.0f} s' if full else 'never'} | {steady:.1%} "
-            f"| {ended - began:.0f} s, {use(spans, workers, began, ended):.0%} use |",
-            flush=True,
+            f"| {ended - began:.0f} s, {use(spans, workers, began, ended):.0%} use |"
         )
+    print("\n".join(rows))
 
 
 if __name__ == "__main__":

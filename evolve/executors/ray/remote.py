@@ -25,6 +25,8 @@ from evolve.executors.ray.parcel import Parcel
 
 _LAST_OUTPUT_SECONDS = 10.0
 _SAME_EVERYWHERE = "Install the same version of evolve on every node."
+_OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+"""The resources that an actor must ask for by an option of their own."""
 _Actor: Any = ray.remote(max_concurrency=2, max_restarts=0)(Host)
 
 
@@ -44,7 +46,7 @@ class RemoteWorker(Handle):
         self._numbers = itertools.count()
         self._cause: str | None = None
         custom = dict(request.resources)
-        options = {"num_cpus": custom.pop("CPU"), "num_gpus": custom.pop("GPU", 0)}
+        options = {option: custom.pop(own) for own, option in _OPTIONS.items() if own in custom}
         self._group = None
         strategies: list[Any] = ["DEFAULT"]
         if request.ranks > 1:

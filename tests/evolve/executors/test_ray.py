@@ -71,7 +71,7 @@ class TestContract(ProcessContract):
     [("head", {"head"}, "01", 2), ("rack", {"head", "second"}, "00", 1)],
 )
 def test_ranks_see_their_workers_gpus_on_their_node(drive, resource, nodes, local_ranks, gpus):
-    driver = drive(**TWO_RANKS, stream="gpu", ray={"resources": {resource: 1}})
+    driver = drive(**TWO_RANKS, stream="gpu", ray={"resources": {resource: 1, "memory": 1e6}})
     ranks = driver.result(0, "work").outcome.details["ranks"]
     assert {rank["node"] for rank in ranks} == nodes
     assert [rank["LOCAL_RANK"] for rank in ranks] == list(local_ranks)
