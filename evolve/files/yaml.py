@@ -19,6 +19,8 @@ MAX_DEPTH = 50
 
 Keys = tuple[Any, ...]
 _MERGE = "tag:yaml.org,2002:merge"
+_LAYOUT = re.compile(r"(?m)^[ \xa0-]*(?:[^\s:\"']+:[ \xa0]*)?")
+"""A line up to its value, where pasting from a web page leaves no-break spaces."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -59,8 +61,7 @@ def parse_yaml(text: str, name: str) -> Document:
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented by tabs, and holds no others
     try:
-        # Pasting from a web page leaves no-break spaces in the indentation.
-        loader = _Loader(re.sub(r"(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), text))
+        loader = _Loader(_LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), text))
         roots = []
         while loader.check_node():
             root = loader.get_node()

@@ -107,6 +107,7 @@ parameters:
         codecs.BOM_UTF8 + CLEAN.encode(),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.encode("utf-16"),
+        CLEAN.replace("  ", "\xa0 ").replace(": &", ":\xa0&").encode(),
         f"---\n{CLEAN}...\n".encode(),
     ],
 )
