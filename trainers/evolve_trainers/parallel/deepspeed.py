@@ -71,6 +71,9 @@ class DeepSpeedEngine(Engine):
 
     def _update(self) -> None:
         self._zero.step()
+        # ZeRO 1 and 2 look for the moments once, when only the first parameter group has any.
+        if self._zero.global_steps == 1 and self._zero.zero_optimization_stage() in (1, 2):
+            self._zero.optimizer._relink_hp_params_optimizer_state()
 
     def _whole(self, parameter: Tensor, changed: bool = False) -> AbstractContextManager[Any]:
         gathered: AbstractContextManager[Any] = deepspeed.zero.GatheredParameters(
