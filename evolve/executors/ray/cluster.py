@@ -69,7 +69,7 @@ def connected(address: str | None, **machine: Any) -> Iterator[None]:
         yield
         return
     handler = signal.getsignal(signal.SIGTERM)
-    options = machine | {"include_dashboard": False} if address is None else {}
+    options: dict[str, Any] = machine | {"include_dashboard": False} if address is None else {}
     try:
         ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **options)
     except (ConnectionError, RuntimeError, ValueError) as error:

@@ -57,7 +57,8 @@ class RayExecutor(Pool[RemoteWorker]):
 
     def __init__(self, setup: Setup, hardware: Hardware) -> None:
         settings = setup.workload.settings
-        address, machine = cluster.address_of(settings), {}
+        address = cluster.address_of(settings)
+        machine: dict[str, Any] = {}
         if address is None:
             settings, machine = _on_this_machine(settings, hardware)
         self._settings = settings

@@ -27,7 +27,7 @@ _LAST_OUTPUT_SECONDS = 10.0
 _SAME_EVERYWHERE = "Install the same version of evolve on every node."
 _OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 """The resources that an actor must ask for by an option of their own."""
-_Actor: Any = ray.remote(max_concurrency=2, max_restarts=0)(Host)
+_Actor: Any = ray.remote(Host)
 
 
 def stow(arrival: Arrival, parcel: Parcel) -> list[Any]:
@@ -47,6 +47,7 @@ class RemoteWorker(Handle):
         self._cause: str | None = None
         custom = dict(request.resources)
         options = {option: custom.pop(own) for own, option in _OPTIONS.items() if own in custom}
+        shared = {**options, "resources": custom, "max_concurrency": 2, "max_restarts": 0}
         self._group = None
         strategies: list[Any] = ["DEFAULT"]
         if request.ranks > 1:
@@ -56,7 +57,7 @@ class RemoteWorker(Handle):
                 PlacementGroupSchedulingStrategy(self._group, n) for n in range(request.ranks)
             ]
         self._hosts = [
-            _Actor.options(**options, resources=custom, scheduling_strategy=strategy).remote()
+            _Actor.options(**shared, scheduling_strategy=strategy).remote()
             for strategy in strategies
         ]
         self._calls = {rank: host.locate.remote() for rank, host in enumerate(self._hosts)}
