@@ -81,7 +81,7 @@ class Capture:
             if self.heard:
                 self._hold(_PRINTED, values)
             elif values:
-                self.metrics.note_logged_settings(values)
+                self.metrics.note_logged_settings(values, printed=True)
                 self.metrics.log({n: v for n, v in values.items() if n not in self._parameters})
 
     def release(self) -> None:

@@ -6,6 +6,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from evolve.core.job import Context, Outcome
@@ -65,10 +66,13 @@ class Metrics:
         self._final.update(numbers)
         return numbers
 
-    def note_logged_settings(self, values: Mapping[str, Any]) -> None:
+    def note_logged_settings(self, values: Mapping[str, Any], printed: bool = False) -> None:
         """A parameter that is logged with changing values has a schedule, which is no fault."""
         for name in values.keys() & self._swept.keys():
-            if self._stated.setdefault(name, values[name]) != values[name]:
+            value, swept = values[name], self._swept[name]
+            if printed and _rounds_to(swept, value):
+                value = swept
+            if self._stated.setdefault(name, value) != value:
                 self._stated[name] = _VARIES
 
     def outcome(
@@ -96,10 +100,15 @@ def _keep(count: int) -> bool:
 
 
 def _contradicts(stated: Any, swept: Any) -> bool:
-    if stated is _VARIES or swept is None or isinstance(swept, list):
+    if stated is _VARIES or isinstance(swept, list | None):
         return False
     try:
-        # Printed values are rounded, and a script may hold a number as text.
-        return not math.isclose(float(stated), float(swept), rel_tol=0.05)
+        return not math.isclose(float(stated), float(swept), rel_tol=1e-6)  # float32 is no fault
     except (ValueError, OverflowError):
-        return str(stated).lower() != str(swept).lower()
+        # A number beside text is a namesake: the metric `loss` of the parameter `loss: mse`.
+        return isinstance(stated, str) and stated.lower() != str(swept).lower()
+
+
+def _rounds_to(exact: Any, printed: float) -> bool:
+    digits = Decimal(repr(printed)).as_tuple().exponent
+    return isinstance(exact, float) and isinstance(digits, int) and round(exact, -digits) == printed

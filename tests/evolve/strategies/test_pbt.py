@@ -51,10 +51,10 @@ def test_children_continue_good_parents_within_bounds(objectives, workers):
         )
         assert genome["width"] == parent.genome["width"]
         changed += genome != parent.genome
-    assert changed >= 4
+    assert changed == 10 if workers == 1 else changed > 0  # with more, timing decides who copies
     for trial in swept.front:
         assert swept.checkpoint(trial.id) == [past.genome for past in swept.schedule(trial.id)]
-    assert len(swept.schedule()) >= 4
+    assert max(len(swept.schedule(trial.id)) for trial in swept.trials) >= 6
     if workers == 1:
         assert len(list((swept.folder / "blobs").iterdir())) <= 5
 

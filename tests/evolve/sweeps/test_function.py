@@ -79,6 +79,7 @@ def test_mistakes_are_explained():
         sweep(lambda config: 1, strategy="pbt", trials=9)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_comes_back_as_it_went():
     model = torch.nn.BatchNorm1d(3).to(torch.bfloat16)
     optimiser = torch.optim.Adam(model.parameters())

@@ -162,6 +162,15 @@ def test_values_arrive_as_arguments_and_each_trial_has_its_own_folder_and_log(he
     assert "a b" not in Path("run/study.journal").read_text()
 
 
+def test_a_printed_setting_may_be_rounded_but_not_wrong():
+    values = "{lr: {value: 0.0123456}, beta: {value: 0.995}, loss: {value: mse}}"
+    script = "print('lr=1.23e-02 beta=0.999 loss=4')"
+    swept, said = sweep_script(script, f"method: grid\nparameters: {values}\n{LOSS}")
+    assert swept.best.metrics == {"loss": 4}
+    assert said.count("changes nothing") == 1
+    assert "logged beta as 0.999" in said
+
+
 def test_each_way_of_failing_is_explained():
     script = """
         import os, sys
