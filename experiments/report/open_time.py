@@ -51,9 +51,17 @@ def main():
     parser.add_argument("--repeats", type=int, default=5)
     given = parser.parse_args()
     evolve.search(
-        space="micro", dataset="digits", strategy="nsga2", trainer=pretend,
-        executor="inline", stream="cpu", early_stopping={"enabled": False},
-        trials=given.trials, out=str(given.folder), resume=True, quiet=True,
+        space="micro",
+        dataset="digits",
+        strategy="nsga2",
+        trainer=pretend,
+        executor="inline",
+        stream="cpu",
+        early_stopping={"enabled": False},
+        trials=given.trials,
+        out=str(given.folder),
+        resume=True,
+        quiet=True,
     )
 
     file, began = given.folder / "report.html", time.perf_counter()

@@ -1,5 +1,6 @@
 """Headless Chromium, driven by Playwright. Run as a script, it says whether there is one."""
 
+import os
 import shutil
 import sys
 from contextlib import contextmanager
@@ -7,7 +8,6 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-# Playwright passes --no-sandbox itself.
 FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
     *("--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"),
@@ -25,7 +25,10 @@ def chromium():
     with sync_playwright() as playwright:
         path = find(playwright)
         assert path, "There is no Chromium. Run `make browser`, or put one on PATH as `chromium`."
-        browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
+        sandbox = os.geteuid() != 0  # Chromium does not start in one as root
+        browser = playwright.chromium.launch(
+            executable_path=path, args=FLAGS, chromium_sandbox=sandbox
+        )
         try:
             yield browser
         finally:

@@ -107,7 +107,7 @@ def _facts(run: Run) -> dict[str, Any]:
     if data:
         more = len(data.classes) - _MAX_CLASSES
         described |= {
-            "input": f"{data.channels}×{data.height}×{data.width}",
+            "input": f"{data.channels}×{data.height}×{data.width}" if data.channels else "text",
             "examples": f"{data.train_size:,} to train, {data.valid_size:,} to validate",
             "classes": ", ".join(data.classes[:_MAX_CLASSES]) + f" and {more} more" * (more > 0),
         }

@@ -18,7 +18,7 @@ from evolve.reporting.html.contents import contents
 
 _GENERATOR = b'<meta name="generator" content="evolve '
 _SCRIPTS = (
-    *("data", "elements", "format", "charts", "summary", "front", "trial", "filter"),
+    *("data", "elements", "format", "charts", "outliers", "summary", "front", "trial", "filter"),
     *("leaderboard", "progress", "family", "curves", "genes", "failures", "timeline", "main"),
 )
 """Joined into one module in this order, since a page without requests cannot import."""

@@ -28,6 +28,14 @@ function axis(title, more = {}) {
   };
 }
 
+/** For an axis whose values are positions among these labels. */
+function labelled(labels) {
+  const ticks = { tickvals: labels.map((_, n) => n), ticktext: labels.map((l) => plain(l, 24)) };
+  return { ...ticks, showgrid: false, showticklabels: labels.length <= 40 };
+}
+
+const rowsNamed = (labels) => ({ ...labelled(labels), range: [labels.length - 0.5, -0.5] });
+
 /** Whether values are positive and so spread out that they need a log scale. */
 function wantsLog(values) {
   const sorted = Float64Array.from(values).sort();
@@ -108,7 +116,8 @@ function paint(element) {
     font: { family: getComputedStyle(element).fontFamily, size: 12, color: colours.muted },
     paper_bgcolor: colours.card,
     plot_bgcolor: colours.card,
-    margin: { t: 26, r: 12, b: 40, l: 52 },
+    // Roomy enough for most labels, since Plotly draws every point again if it must widen them.
+    margin: { t: 44, r: 16, b: 58, l: 68 },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
     showlegend: traces.some((trace) => trace.showlegend),
     modebar: { bgcolor: colours.card, color: colours.faint, activecolor: colours.ink },

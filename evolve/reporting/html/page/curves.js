@@ -18,11 +18,11 @@ function thinned(trials) {
   return trials.filter((_, index) => index % every === 0);
 }
 
-function curvesFigure({ curve, alongLineage }) {
+function curvesFigure({ curve, alongLineage, wide }) {
   const { run } = shown;
   const path = (trial) => curveOf(trial, curve, alongLineage);
   const reported = (trial) => trial.curves[curve][0] > 0;
-  const rest = thinned(run.trials.filter((trial) => reported(trial) && !trial.pareto));
+  const rest = thinned(wide.keep(run.trials.filter(reported), 0).filter((trial) => !trial.pareto));
   const front = thinned(run.front.filter(reported));
   const line = shown.trial ? lineage(shown.trial).slice(0, alongLineage ? undefined : 1) : [];
   const group = (trials, name, color, width, opacity) => {
@@ -40,13 +40,13 @@ function curvesFigure({ curve, alongLineage }) {
   return [
     [
       ...group(rest, "others", colours.faint, 1, rest.length > 60 ? 0.4 : 0.7),
-      ...group(front, objectives.length > 1 ? "front" : "best", run.colour, 1.5, 0.9),
+      ...group(front, FRONT, run.colour, 1.5, 0.9),
       ...group(line.filter(reported), chosen, colours.chosen, 2.5, 1),
     ],
     {
       xaxis: axis(across, { rangemode: "tozero" }),
       yaxis: axis(name, scaleOf(!name.includes("acc") && wantsLog(values))),
-      uirevision: `${curve} ${across}`,
+      uirevision: `${curve} ${across} ${wide.control.checked}`,
     },
   ];
 }
@@ -59,7 +59,8 @@ function drawCurves() {
   if (section.hidden) return fill(section);
 
   const view = { curve: first, alongLineage: trials.some((trial) => trial.donor !== null) };
-  const plot = chart(320, () => curvesFigure(view));
+  view.wide = outlierSwitch(() => repaint(plot));
+  const plot = chart(340, () => curvesFigure(view));
   const set = (name) => (value) => {
     view[name] = value;
     repaint(plot);
@@ -70,6 +71,7 @@ function drawCurves() {
     "Click the end of a curve to see its trial.",
   ];
   const controls = [
+    view.wide,
     view.alongLineage && checkbox("along the lineage", true, set("alongLineage")),
     menu("metric", report.curves, first, set("curve")),
   ];

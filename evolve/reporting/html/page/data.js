@@ -11,6 +11,7 @@ const countsEpochs = inherits || runs.some((run) => run.network);
 // A metric is named by its position in report.metrics, where the objectives come first.
 const objectives = report.maximize.map((_, metric) => metric);
 const loss = (trial, metric) => (report.maximize[metric] ? -1 : 1) * trial.metrics[metric];
+const FRONT = objectives.length > 1 ? "front" : "best";
 const isComplete = (trial) => trial.state === "complete";
 
 function bestFirst(a, b) {

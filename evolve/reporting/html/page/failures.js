@@ -27,7 +27,7 @@ function cause(ids) {
 function drawFailures() {
   const { failures, trials } = shown.run;
   const more = failures.length - MOST_CAUSES;
-  const note = failures.length ? "Click a trial to read the end of its log." : "No trial has failed.";
+  const note = failures.length ? "Click a trial to read its log." : "No trial has failed.";
   byId("failures").hidden = !trials.length;
   fill(
     byId("failures"),

@@ -95,7 +95,7 @@ function familyFigure(trials, spots, width) {
       xaxis: { visible: false, range: [-0.03 * columns - 0.1, 1.03 * columns - 0.9] },
       yaxis: { visible: false, autorange: "reversed" },
       annotations: shares,
-      margin: { t: 26, r: 4, b: 4, l: 4 },
+      margin: { t: 44, r: 4, b: 4, l: 4 },
     },
   ];
 }
@@ -111,12 +111,11 @@ function drawFamily(all = shown.run.trials.length <= 150 || !shown.run.front.len
   const { spots, rows } = layOutFamily(trials);
   const height = Math.min(Math.max(60 + 30 * rows, 180), 640);
   const plot = chart(height, () => familyFigure(trials, spots, plot.clientWidth));
-  const best = objectives.length > 1 ? "front" : "best";
-  const scopes = menu("show", [`ancestors of the ${best}`, "every family"], Number(all), (n) =>
+  const scopes = menu("show", [`ancestors of the ${FRONT}`, "every family"], Number(all), (n) =>
     drawFamily(n === 1),
   );
   const note =
     "Descent runs from left to right. A line's weight is the share of parameters that the child " +
-    `inherited, and filled trials are the ${best}.`;
+    `inherited, and filled trials are the ${FRONT}.`;
   return fill(section, head(ofRun("Family tree"), note, scopes), plot);
 }

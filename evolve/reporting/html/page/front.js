@@ -7,10 +7,10 @@ const measures = present([
 ]);
 
 /** The edge of what a front dominates, or with one objective the best so far. */
-function staircase(run, x, y) {
+function staircase(run, drawn, x, y) {
   if (objectives.length === 1 && y.metric === 0 && x === measures[report.metrics.length]) {
     const records = [];
-    for (const trial of run.trials.filter(isComplete)) {
+    for (const trial of drawn.filter(isComplete)) {
       if (!records.length || bestFirst(trial, records.at(-1)) < 0) records.push(trial);
     }
     const corners = records.map((trial) => [trial.id, y.of(trial)]);
@@ -21,24 +21,10 @@ function staircase(run, x, y) {
   return along.map((trial) => [x.of(trial), y.of(trial)]);
 }
 
-/** Those so far behind in an objective that they would flatten the rest. */
-function outliers(trials, { metric }, log) {
-  if (!(metric in objectives) || trials.length < 10) return new Set();
-  const sign = report.maximize[metric] ? -1 : 1;
-  const badness = (trial) => sign * (log ? Math.log(trial.metrics[metric]) : trial.metrics[metric]);
-  const sorted = Float64Array.from(trials, badness).sort();
-  const upper = sorted[Math.floor(0.75 * sorted.length)];
-  const fence = upper > sorted[0] ? upper + 3 * (upper - sorted[0]) : Infinity;
-  return new Set(trials.filter((t) => badness(t) > fence && !t.pareto && t !== shown.trial));
-}
-
-/** `tell` hears how many outliers there are. */
-function frontFigure({ x, y, logX, logY, all }, tell) {
+function frontFigure({ x, y, logX, logY, wide }) {
   const placed = (trial) => x.of(trial) !== null && y.of(trial) !== null;
   const scored = everyTrial.filter((t) => placed(t) && (isComplete(t) || t.state === "pruned"));
-  const far = outliers(scored, y, logY);
-  tell(far.size);
-  const drawn = scored.filter((trial) => all || !far.has(trial));
+  const drawn = wide.keep(scored, y.metric);
   const size = markerSize(drawn.length);
   const behind = [];
   const ahead = [];
@@ -55,17 +41,18 @@ function frontFigure({ x, y, logX, logY, all }, tell) {
     );
 
     const front = own.filter((trial) => trial.pareto);
-    const group = part(objectives.length > 1 ? "front" : "best");
+    const group = part(FRONT);
     const marker = { size: size + 3, color: run.colour, line: { color: colours.card, width: 1 } };
     const errors = front.map((trial) => errorOf(trial, y.metric));
-    const error_y = { array: errors, visible: errors.some(Boolean), thickness: 1, width: 0 };
+    const bars = { color: `${run.colour}28`, thickness: size - 1, width: 0 };
+    const error_y = { array: errors, visible: errors.some(Boolean), ...bars };
     const edge = { color: run.colour, width: 1.5, shape: "hv" };
     const entry = { ...group, showlegend: true, legendrank: 1 };
     if (comparing) entry.name = plain(run.name);
     ahead.push(
-      lines([staircase(run, x, y)], edge, { legendgroup: group.legendgroup }),
+      lines([staircase(run, own, x, y)], edge, { legendgroup: group.legendgroup }),
       ...fromScratch(own, x, y, run.colour, part("from scratch")),
-      points(front, x.of, y.of, marker, { ...entry, error_y: { ...error_y, color: run.colour } }),
+      points(front, x.of, y.of, marker, { ...entry, error_y }),
     );
   });
   return [
@@ -73,7 +60,7 @@ function frontFigure({ x, y, logX, logY, all }, tell) {
     {
       xaxis: axis(x.name, scaleOf(logX)),
       yaxis: axis(y.name, scaleOf(logY)),
-      uirevision: JSON.stringify([x.name, y.name, logX, logY, all]),
+      uirevision: JSON.stringify([x.name, y.name, logX, logY, wide.control.checked]),
     },
   ];
 }
@@ -97,6 +84,7 @@ function frontNote() {
   const diamonds = comparing && everyTrial.some((trial) => trial.confirmed);
   return [
     `Better is ${new Intl.ListFormat("en").format(aims)}.${hidden} Click a point to see its trial.`,
+    everyTrial.some((trial) => trial.se) && " Pale bars reach one standard error each way.",
     diamonds && " Diamonds are scores from scratch.",
   ];
 }
@@ -106,30 +94,25 @@ function drawFront() {
   const complete = everyTrial.filter(isComplete);
   if (!complete.length) return fill(byId("front"), head(title), empty("No trial is complete yet."));
 
-  const view = {};
-  const toggle = (name) => (checked) => {
-    view[name] = checked;
-    repaint(plot);
-  };
-  const include = Object.assign(checkbox("outliers", false, toggle("all")), { hidden: true });
-  const tell = (count) => {
-    include.hidden = !count;
-    include.lastChild.data = `with ${several(count, "outlier")}`;
-  };
-  const plot = chart(350, () => frontFigure(view, tell));
+  const view = { wide: outlierSwitch(() => repaint(plot)) };
+  const plot = chart(370, () => frontFigure(view));
   const control = (name, first) => {
     const [key, logKey] = [name.toLowerCase(), `log${name}`];
-    const log = checkbox("log", false, toggle(logKey));
+    const log = checkbox("log", false, (checked) => {
+      view[logKey] = checked;
+      repaint(plot);
+    });
     const use = (index) => {
       view[key] = measures[index];
       const values = complete.map(view[key].of).filter((value) => value !== null);
-      view[logKey] = log.firstChild.checked = wantsLog(values) && index < report.metrics.length;
+      view[logKey] = log.control.checked = wantsLog(values) && index < report.metrics.length;
       repaint(plot);
     };
     use(first);
-    return h("span.together", menu(key, measures.map((measure) => measure.name), first, use), log);
+    const names = measures.map((measure) => measure.name);
+    return h("span.together", menu(key, names, first, use), log);
   };
   const across = objectives.length > 1 ? 1 : report.metrics.length;
-  const controls = [include, control("X", across), control("Y", 0)];
+  const controls = [view.wide, control("X", across), control("Y", 0)];
   return fill(byId("front"), head(title, frontNote(), controls), plot);
 }

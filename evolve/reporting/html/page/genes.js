@@ -5,11 +5,7 @@ const MOST_LEVELS = 12;
 const LINEAGE = -1;
 
 const geneName = (gene) => (gene === LINEAGE ? "lineage_epochs" : report.genes[gene]);
-const geneValue = (gene) => (trial) => (gene === LINEAGE ? trial.lineage_epochs : trial.genes[gene]);
-
-function labelled(labels) {
-  return { tickvals: labels.map((_, index) => index), ticktext: labels.map((l) => plain(l, 24)) };
-}
+const geneValue = (gene) => (t) => (gene === LINEAGE ? t.lineage_epochs : t.genes[gene]);
 
 function importanceFigure(bars, chosen) {
   const trace = {
@@ -21,21 +17,21 @@ function importanceFigure(bars, chosen) {
     marker: { color: bars.map(([gene]) => (gene === chosen ? shown.run.colour : colours.faint)) },
     hoverinfo: "none",
   };
-  const names = labelled(bars.map(([gene]) => geneName(gene)));
   const range = [0, Math.max(0.1, 1.05 * bars[0][1])];
   return [
     [trace],
     {
       xaxis: axis("added error when shuffled", { tickformat: "~%", range, fixedrange: true }),
-      yaxis: axis("", { ...names, showgrid: false, range: [bars.length - 0.5, -0.5], fixedrange: true }),
+      yaxis: axis("", { ...rowsNamed(bars.map(([gene]) => geneName(gene))), fixedrange: true }),
       hovermode: "y",
     },
   ];
 }
 
-function sliceFigure({ metric, gene }) {
+function sliceFigure({ metric, gene, wide }) {
   const value = geneValue(gene);
-  const trials = shown.run.trials.filter((trial) => isComplete(trial) && value(trial) !== null);
+  const active = shown.run.trials.filter((trial) => isComplete(trial) && value(trial) !== null);
+  const trials = wide.keep(active, metric);
   const sorted = [...trials].sort(byColumn({ value }, false));
   const levels = [...new Set(sorted.map(value))];
   const continuous = levels.length > MOST_LEVELS && levels.every((l) => typeof l === "number");
@@ -47,7 +43,7 @@ function sliceFigure({ metric, gene }) {
   const size = markerSize(trials.length);
   const scale = continuous
     ? scaleOf(gene !== LINEAGE && wantsLog(levels) && !levels.every(Number.isInteger))
-    : { ...labelled(levels.map(brief)), showgrid: false, showticklabels: levels.length <= 40 };
+    : labelled(levels.map(brief));
   return [
     [
       points(trials.filter((t) => !t.pareto), x, y, { size, color: colours.faint, opacity: 0.75 }),
@@ -57,7 +53,7 @@ function sliceFigure({ metric, gene }) {
     {
       xaxis: axis(geneName(gene), scale),
       yaxis: axis(report.metrics[metric], scaleOf(wantsLog(trials.map(y)))),
-      uirevision: `${gene}`,
+      uirevision: `${gene} ${wide.control.checked}`,
     },
   ];
 }
@@ -74,7 +70,7 @@ function drawGenes(metric = 0) {
   }
 
   const bars = found.genes.slice(0, MOST_BARS);
-  const view = { metric, gene: bars[0][0] };
+  const view = { metric, gene: bars[0][0], wide: outlierSwitch(() => repaint(slice)) };
   const names = found.genes.map(([gene]) => geneName(gene));
   const slice = chart(320, () => sliceFigure(view));
   const pick = (index) => {
@@ -90,5 +86,6 @@ function drawGenes(metric = 0) {
     found.explained < 0.2 ? h("b", " That is too little to rely on these bars.") : null,
     " Click a bar to plot its gene.",
   ];
-  return fill(section, head(title, note, genes, metrics), h("div.pair", ranking, slice));
+  const controls = [view.wide, genes, metrics];
+  return fill(section, head(title, note, controls), h("div.pair", ranking, slice));
 }

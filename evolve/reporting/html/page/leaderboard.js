@@ -37,7 +37,7 @@ function boardColumns() {
     countsEpochs && { title: "lineage_epochs", value: (trial) => trial.lineage_epochs },
     report.metrics.map((_, metric) => metricColumn(metric)).slice(objectives.length),
     report.genes.length <= FEW_GENES && report.genes.map(geneColumn),
-    { title: "parents", value: (trial) => trial.parents[0] ?? null, cell: (t) => t.parents.join(", ") },
+    { title: "parents", value: (t) => t.parents[0] ?? null, cell: (t) => t.parents.join(", ") },
     {
       title: "inherited",
       value: (trial) => (trial.donor === null ? null : trial.inherited),

@@ -36,7 +36,7 @@ function drawProgress() {
   const section = byId("progress");
   section.hidden = !everyTrial.some(isComplete);
   let clock = "compute";
-  const timed = chart(260, () => progressFigure(clock));
+  const timed = chart(280, () => progressFigure(clock));
   const clocks = menu("against", ["compute", "running time"], 0, (index) => {
     clock = ["compute", "seconds"][index];
     repaint(timed);
@@ -48,6 +48,6 @@ function drawProgress() {
   fill(
     section,
     head("Progress", `${what} Compute is the sum of the workers' time.`, clocks),
-    h("div.pair", chart(260, () => progressFigure("trials")), timed),
+    h("div.pair", chart(280, () => progressFigure("trials")), timed),
   );
 }

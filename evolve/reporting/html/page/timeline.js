@@ -17,9 +17,9 @@ function schedule(run) {
 
 function timelineFigure({ spans, workers }) {
   const [unit, size] = timeUnit(shown.run.seconds);
-  const kindOf = (trial) => (trial === shown.trial ? "chosen" : trial.pareto ? "front" : trial.state);
+  const kindOf = (t) => (t === shown.trial ? "chosen" : t.pareto ? "front" : t.state);
   const kinds = [
-    ["front", objectives.length > 1 ? "front" : "best", shown.run.colour, 1],
+    ["front", FRONT, shown.run.colour, 1],
     ["complete", "complete", colours.faint, 1],
     ["pruned", "pruned", colours.faint, 0.4],
     ["failed", "failed", colours.bad, 1],
@@ -42,13 +42,12 @@ function timelineFigure({ spans, workers }) {
       hoverinfo: "none",
     };
   });
-  const names = workers.length <= 40 ? labelled(workers) : { showticklabels: false };
   return [
     traces,
     {
       barmode: "overlay",
       xaxis: axis(`running time, ${unit}`, { rangemode: "tozero" }),
-      yaxis: axis("", { ...names, showgrid: false, range: [workers.length - 0.5, -0.5] }),
+      yaxis: axis("", rowsNamed(workers)),
     },
   ];
 }
@@ -59,7 +58,7 @@ function drawTimeline() {
   section.hidden = !planned.spans.size;
   if (section.hidden) return fill(section);
 
-  const height = Math.min(90 + 28 * planned.workers.length, 720);
+  const height = Math.min(110 + 28 * planned.workers.length, 720);
   const note = "Each bar is the last attempt of a finished trial.";
   const plot = chart(height, () => timelineFigure(planned));
   return fill(section, head(ofRun("Workers"), note), plot);

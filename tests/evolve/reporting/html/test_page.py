@@ -260,7 +260,7 @@ def test_networks_show_their_cells_errors_and_confirmed_scores(report):
         assert [t["y"] for t in traces(front) if t.get("name") == "from scratch"] == [[87.25]]
         for lowest in (70, 10):
             assert min(y for t in traces(front) for y in t["y"] if y) == lowest
-            page.get_by_label("with 1 outlier").check()
+            page.locator("#front").get_by_label("with 1 outlier").check()
 
         for number, genome in ((100, genomes[1]), (99, genomes[0])):
             page.locator("#leaderboard tbody tr").nth(100 - number).click()
@@ -280,7 +280,11 @@ def test_a_sweep_of_one_objective_shows_its_best_so_far_and_its_failures(report)
         train,
         parameters={"lr": {"distribution": "log_uniform_values", "min": 1e-4, "max": 1}},
         metric={"name": "loss", "goal": "minimize"},
-        method="random", trials=24, executor="inline", quiet=True, out="run",
+        method="random",
+        trials=24,
+        executor="inline",
+        quiet=True,
+        out="run",
     )
     losses = [trial.metrics["loss"] for trial in swept.trials if trial.state == "complete"]
     with report("run") as page:
@@ -298,7 +302,10 @@ def test_any_two_of_four_objectives_can_be_plotted(report, here):
     rows = (f"{n},{90 - n},{100 + n * 7 % 5},{9 + n * 3 % 7},{1 + n % 3}" for n in range(8))
     (here / "t.csv").write_text("\n".join(["x_n,valid_acc,flops,params,latency_ms", *rows]))
     found = evolve.search(
-        space="table:t.csv", strategy="grid", quiet=True, out="run",
+        space="table:t.csv",
+        strategy="grid",
+        quiet=True,
+        out="run",
         objectives="valid_acc,flops,params,latency_ms",
     )
     (here / "t.csv").unlink()
