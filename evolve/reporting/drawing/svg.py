@@ -19,7 +19,7 @@ _TITLE = 28
 def drawing(graph: Graph) -> str:
     """One graph without its title, to be placed in a page."""
     placed = place(graph)
-    return _document(placed.width + 2, placed.height + 2, _body(graph, placed, 1, 1))
+    return _document(placed.width + 4, placed.height + 4, _body(graph, placed, 2, 2))
 
 
 def sheet(graphs: Sequence[Graph]) -> str:
