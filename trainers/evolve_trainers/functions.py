@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 from typing import Any
 
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -17,6 +18,9 @@ class Accelerator:
 
     def __init__(self, placement: Placement) -> None:
         self._stream = open_stream(placement)
+        if placement.stream == "tpu":
+            # transformers swaps in Hub kernels at each model.train(), and fails there on XLA.
+            os.environ.setdefault("USE_HUB_KERNELS", "0")
         # XLA runs nothing until it is told that a step has ended, and would trace for ever.
         register_optimizer_step_post_hook(lambda *_: self._stream.end_step())
 
