@@ -1,4 +1,6 @@
 # Each target creates the environment that it needs.
+# Bytecode is written as modules are first used: compiling all of it up front takes minutes.
+unexport PYTHONDONTWRITEBYTECODE
 PYTHON ?= python3
 BIN := .venv/bin
 # The demo needs no extra, but does not install torch twice.

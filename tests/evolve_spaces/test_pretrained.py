@@ -136,7 +136,7 @@ def texts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("texts")
     lines = [json.dumps({"text": text, "label": label}) for text, label in reviews()]
     (folder / "reviews.jsonl").write_text("\n".join(lines))
-    settings = {"space": "text", "models": bert_folder(folder / "bert"), "trials": 1, "epochs": 8}
+    settings = {"space": "text", "models": bert_folder(folder / "bert"), "trials": 1, "epochs": 12}
     settings |= {"train": {"lr": 0.005, "optimizer": "adamw"}, "pretrained.max_length": 8}
     settings |= {"dataset": folder / "reviews.jsonl", "batch_size": 16, "workers": 1}
     return settings, evolve.search(settings, executor="inline", out=folder / "r")
@@ -170,4 +170,4 @@ def test_text_trains_alike_on_every_stream_and_parallel_mode(here, monkeypatch, 
     expected, found = (done.trials[0].curves["valid_loss"] for done in (single, spread))
     assert found == pytest.approx(expected, abs=0.02)
     assert weights_of(spread).keys() == weights_of(single).keys()
-    assert spread.trials[0].details.get("compiles", 0) < 12  # of 48 steps
+    assert spread.trials[0].details.get("compiles", 0) < 12  # of 72 steps

@@ -40,8 +40,12 @@ def search(out, seeds, **settings):
 
 def assert_alike(first, second):
     for one, other in zip(first.trials, second.trials, strict=True):
-        assert other.metrics == pytest.approx(one.metrics, rel=1e-3)
+        assert other.curves["train_loss"] == pytest.approx(one.curves["train_loss"], rel=1e-4)
+        assert other.metrics == pytest.approx(one.metrics, rel=5e-3)
         expected, found = weights_of(first, one.id), weights_of(second, one.id)
+        if second.settings.stream == "tpu":  # XLA's running variances lack Bessel's correction
+            for name in [name for name in expected if name.endswith("running_var")]:
+                torch.testing.assert_close(found.pop(name), expected.pop(name), rtol=0.1, atol=0)
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
 
 

@@ -15,6 +15,8 @@ from evolve_trainers.streams import Stream
 _TRIALS_PER_PROCESS = 20
 """torch_xla leaks some 20 MB for each architecture."""
 _MAX_DATA_BYTES = 2 << 30
+_QUICK_CPU_COMPILES = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+"""XLA on the CPU is for trying the path out, and compiles several times faster unoptimised."""
 
 
 class Xla(Stream):
@@ -27,6 +29,8 @@ class Xla(Stream):
         super().__init__(placement)
         # No architecture comes twice, and each cached program holds hundreds of memory maps.
         os.environ.setdefault("XLA_COMPILATION_CACHE_SIZE", "8")
+        if os.environ.get("PJRT_DEVICE", "").upper() == "CPU":
+            os.environ.setdefault("XLA_FLAGS", _QUICK_CPU_COMPILES)
         try:
             import torch_xla
             import torch_xla.debug.metrics
