@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
+
 import numpy as np
 
 from evolve.core.problem import Problem
-from evolve.core.space import NeuralSpace
+from evolve.core.space import NeuralSpace, Space
+from evolve.core.trial import Trial
 from evolve.errors import UsageError, unknown
 from evolve.settings import Settings
-from evolve.settings.given import Given
+from evolve.settings.given import flat
 from evolve.settings.model import CHANGEABLE
 from evolve.strategies import Strategy
 
 
 def check_unchanged(settings: Settings, stored: Settings) -> None:
-    new, old = (Given().add(s.model_dump(mode="json")).values for s in (settings, stored))
+    new, old = (flat(s.model_dump(mode="json")) for s in (settings, stored))
     changes = [
         f"{name} is {new.get(name)!r} but was {old.get(name)!r}"
         for name in sorted((new.keys() | old.keys()) - CHANGEABLE)
@@ -25,6 +29,18 @@ def check_unchanged(settings: Settings, stored: Settings) -> None:
             f"A resumed run must keep its settings, and {'; '.join(changes)}. Leave that as it "
             "was, or start a new run with another --out (--start-from carries the front over)."
         )
+
+
+def check_same_space(space: Space, trials: Sequence[Trial]) -> None:
+    """Refuse to resume in a table or a user's space that no longer has the run's genomes."""
+    for trial, gene in itertools.product(trials, space.genes):
+        if gene.active(trial.genome) and not (
+            gene.name in trial.genome and gene.allows(trial.genome[gene.name])
+        ):
+            raise UsageError(
+                f"The space {space.settings.space} has changed: its gene {gene.name!r} does not "
+                f"fit trial {trial.id}. Put it back as it was, or start a new run."
+            )
 
 
 def check_metrics(problem: Problem, own_trainer: bool) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from evolve import __version__
 from evolve.blobs import BlobStore, BucketStore, is_url, open_store
+from evolve.control.checks import check_same_space
 from evolve.control.controller import Controller
 from evolve.control.janitor import Janitor
 from evolve.control.ledger import Ledger
@@ -58,6 +59,8 @@ def plan_for(given: Given, resume: bool) -> tuple[Plan, RunFolder | None]:
             f"The data at {plan.settings.dataset} is not what the run in {folder.path} was started "
             "on. Point --dataset at the original data, or start a new run."
         )
+    if plan.settings.sweep.parameters is None:  # a sweep's space is stored with it
+        check_same_space(plan.workload.space, run.trials)
     return plan, folder
 
 

@@ -25,7 +25,7 @@ from evolve.record.run import Run
 from evolve.record.study import Record
 from evolve.reporting.observer import Observer
 from evolve.reporting.retrained import summarise
-from evolve.settings.given import Given
+from evolve.settings.given import Given, flat
 from evolve.settings.model import CHANGEABLE
 from evolve.settings.network import SEARCHABLE
 from evolve.settings.presets import FINAL_RECIPES
@@ -91,7 +91,7 @@ def retrain(run: Run, changes: Given, request: Request, displays: Displays) -> R
         run.trial()  # says that there is none
     values = {
         name: value
-        for name, value in Given().add(settings.model_dump(mode="json")).values.items()
+        for name, value in flat(settings.model_dump(mode="json")).items()
         if name.partition(".")[0] not in _SEARCH_ONLY
     }
     if "executor" in changes.values:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def summarise(run: Run) -> dict[str, Any]:
     """What `evolve retrain --format json` prints. The order is by validation, never by test."""
     retrain, first = run.settings.retrain, run.objectives[0]
-    rows = []
+    rows: list[dict[str, Any]] = []
     for place, source in enumerate(retrain.sources):
         trials = run.trials[place * retrain.seeds : (place + 1) * retrain.seeds]
         if not (done := [trial for trial in trials if trial.state == "complete"]):

@@ -53,6 +53,11 @@ def _flatten(nested: Mapping[Any, Any], keys: Keys = ()) -> Iterator[tuple[Keys,
             yield here, SHORTHANDS.get(name, name), value
 
 
+def flat(nested: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings that are already resolved, by dotted name."""
+    return {name: value for _, name, value in _flatten(nested)}
+
+
 @dataclass
 class Given:
     """Values by dotted name, later ones overriding, with the file and line of those from a file."""
@@ -101,7 +106,8 @@ class Given:
     def settings(self, base: Mapping[str, Any]) -> Settings:
         """The validated settings: these values over `base`."""
         nested: dict[str, Any] = {}
-        for name, value in (Given().add(base).values | self.values).items():
+        # Not through `add`: a folder that happens to be named `digits` must not replace them.
+        for name, value in (flat(base) | self.values).items():
             group, _, key = name.partition(".")
             if key:
                 nested.setdefault(group, {})[key] = value

@@ -210,7 +210,8 @@ def test_latency_is_an_objective_and_a_network_over_its_limit_is_not_trained(her
 
 @pytest.mark.slow
 def test_a_dry_run_times_a_few_steps(here):
+    (here / "digits").mkdir()  # which must not be taken for the default data set
     printed = run("search", *TINY_FLAGS, "--executor", "inline", "--dry-run").out
     assert "preset: quick" in printed
     assert "for 24 trials" in printed.splitlines()[-1]
-    assert not list(here.iterdir())
+    assert list(here.iterdir()) == [here / "digits"]

@@ -49,7 +49,7 @@ class Classification:
     def train_draws(self, recipe: TrainSettings, seed: int) -> Sequence[Tensor]:
         rng = np.random.default_rng(seed)
         table = torch.from_numpy(self._draw(rng.permutation(self._fold.train), recipe, rng))
-        return table.split(recipe.batch_size)[: self.steps_per_epoch(recipe)]
+        return list(table.split(recipe.batch_size)[: self.steps_per_epoch(recipe)])
 
     def _draw(
         self, rows: NDArray[np.int64], recipe: TrainSettings, rng: np.random.Generator

@@ -25,7 +25,8 @@ def timm_model(card: Card, classes: int, resolution: int, published: bool) -> nn
     if config.get("pretrained_cfg", config).get("fixed_input_size"):
         options["img_size"] = resolution
     if not published:
-        return timm.create_model(config["architecture"], **options | {"num_classes": classes})
+        options["num_classes"] = classes
+        return timm.create_model(config["architecture"], **options)
     source = card.name.removeprefix("timm/")
     if os.path.isdir(card.name):
         source = f"local-dir:{card.name}"

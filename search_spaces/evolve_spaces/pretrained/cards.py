@@ -46,6 +46,7 @@ def read_card(name: str) -> Card:
         except RuntimeError:
             tags = timm.list_pretrained(f"{registered.partition('.')[0]}.*")
             raise unknown("timm model", registered, tags) from None
+        assert known is not None
         config = {"architecture": registered.partition(".")[0], "pretrained_cfg": known.to_dict()}
         return _timm_card(name, config)
     if not os.path.isdir(name) and name.count("/") != 1 and _resembles_timm(name):

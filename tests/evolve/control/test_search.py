@@ -135,6 +135,12 @@ def test_a_run_is_never_overwritten_and_resumes_after_a_move(here):
     assert all(trial.details["lineage"] for trial in trials[8:])
 
 
+def test_a_run_does_not_resume_in_a_space_that_has_lost_its_genomes(here, monkeypatch):
+    search(trials=6, out="r")
+    monkeypatch.setattr(toy.Toy, "genes", toy.Six.genes)
+    assert "has changed" in refused("resume", "r", "--trials", 8)
+
+
 def test_a_newer_format_and_a_missing_run_are_explained(here):
     search(trials=1, out="runs/a")
     assert "Did you mean runs/a" in refused("leaderboard", "runs")

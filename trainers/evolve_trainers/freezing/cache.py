@@ -47,8 +47,7 @@ class OutputCache:
         stored = None
         for batch in batches:
             if stored is None:
-                samples = self._survey(layers, batch)
-                if samples is None:
+                if not (samples := self._survey(layers, batch)):
                     self._refused = True
                     return
                 stored = _first(samples[-1]).new_empty(self._size, *_first(samples[-1]).shape[1:])
@@ -65,8 +64,8 @@ class OutputCache:
         with _replaced(self._layers, self._samples, self._stored.index_select(0, rows)):
             yield
 
-    def _survey(self, layers: Sequence[nn.Module], batch: Batch) -> list[Any] | None:
-        """Each layer's output for two examples, or None if a cache would not do."""
+    def _survey(self, layers: Sequence[nn.Module], batch: Batch) -> list[Any]:
+        """Each layer's output for two examples, or nothing if a cache would not do."""
         samples: list[Any] = []
         hooks = [
             layer.register_forward_hook(lambda *call: samples.append(call[2])) for layer in layers
@@ -76,13 +75,13 @@ class OutputCache:
         for hook in hooks:
             hook.remove()
         if len(samples) != len(layers) or not all(isinstance(_first(s), Tensor) for s in samples):
-            return None
+            return []
         last = _first(samples[-1])
         if last.requires_grad or len(last) != len(expected):
-            return None
+            return []
         with torch.no_grad(), _replaced(layers, samples, last.clone()):
             exact = torch.allclose(self._model(batch.inputs[:2]), expected, rtol=1e-3, atol=1e-5)
-        return samples if exact and self._can_hold(self._size * last[0].nbytes) else None
+        return samples if exact and self._can_hold(self._size * last[0].nbytes) else []
 
     @torch.no_grad()
     def _output_of(self, layer: nn.Module, batch: Batch) -> Tensor:

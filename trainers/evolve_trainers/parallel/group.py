@@ -21,9 +21,8 @@ class Group:
             return
         backend = "nccl" if placement.stream == "gpu" else "gloo"
         if self.ranks == 1:
-            distributed.init_process_group(
-                backend, store=distributed.HashStore(), rank=0, world_size=1
-            )
+            store = distributed.HashStore()  # type: ignore[attr-defined]
+            distributed.init_process_group(backend, store=store, rank=0, world_size=1)
         else:
             distributed.init_process_group(backend, rank=self.rank, world_size=self.ranks)
         self._host = distributed.new_group(backend="gloo")

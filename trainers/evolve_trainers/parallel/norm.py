@@ -23,7 +23,7 @@ def synchronised(model: nn.Module, device: torch.device) -> nn.Module:
     return model
 
 
-def _forward(norm: nn.BatchNorm2d, x: Tensor) -> Tensor:
+def _forward(norm: nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d, x: Tensor) -> Tensor:
     """For the CPU, which torch's SyncBatchNorm lacks, and for timm's norms with an activation."""
     if not norm.training:
         return type(norm).forward(norm, x)
@@ -38,7 +38,9 @@ def _forward(norm: nn.BatchNorm2d, x: Tensor) -> Tensor:
             norm.running_mean.lerp_(mean.float(), norm.momentum or 0.1)
             norm.running_var.lerp_((variance * count / (count - 1)).float(), norm.momentum or 0.1)
             norm.get_buffer("num_batches_tracked").add_(1)
-    y = (wide - mean.float().view(shape)) * (variance + norm.eps).rsqrt().float().view(shape)
+    y: Tensor = (wide - mean.float().view(shape)) * (variance + norm.eps).rsqrt().float().view(
+        shape
+    )
     if norm.affine:
         y = y * norm.weight.view(shape) + norm.bias.view(shape)
     for after in ("drop", "act"):
