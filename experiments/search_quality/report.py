@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 import math
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 from ledger import DEFAULT, Ledger
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 PEERS = ("Optuna GP", "local search", "pymoo NSGA-II", "Optuna TPE", "Optuna NSGA-II", "random")
 METHODS = ("evolve", "evolve, no free cost", *PEERS)
@@ -25,19 +27,21 @@ def summary(curves: np.ndarray, trials: int) -> str:
     if not len(curves):
         return "not run"
     values = curves[:, trials - 1]
+    if len(values) == 1:
+        return f"{values[0]:.3g}"
     low, high = np.quantile(resampled_medians(values), [0.025, 0.975])
-    return f"{np.median(values):.3g} ({low:.2g}–{high:.2g})".replace("e+02", "e2")
+    return f"{np.median(values):.3g} ({low:.3g}–{high:.3g})"
 
 
 def verdict(ledger: Ledger, task: str, trials: int) -> str:
-    """The peers whose median is not above ours, starred if the 95% interval excludes a tie."""
+    """The peers whose median is not above ours, "clearly" if the 95% interval excludes a tie."""
     ours, ahead = ledger.curves(task, "evolve")[:, trials - 1], []
     for peer in PEERS:
         if len(curves := ledger.curves(task, peer)):
             theirs = curves[:, trials - 1]
             gaps = resampled_medians(ours) - resampled_medians(theirs, stream=1)
             if np.median(theirs) <= np.median(ours):
-                ahead.append(peer + "*" * int(np.quantile(gaps, 0.025) > 0))
+                ahead.append(peer + " (clearly)" * int(np.quantile(gaps, 0.025) > 0))
     return ", ".join(ahead) or "none"
 
 
@@ -49,13 +53,12 @@ def trials_to_reach(curves: np.ndarray, regret: float) -> float:
     return reached[0] + 1 if len(reached) else math.inf
 
 
-def show(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, row)), "|")
-    print()
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = (header, ["---"] * len(header), *rows)
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
-def show_regrets(ledger: Ledger, tasks: list[str], methods: Sequence[str], at: list[int]) -> None:
+def regrets(ledger: Ledger, tasks: list[str], methods: Sequence[str], at: list[int]) -> str:
     rows = [
         [task if method == methods[0] else "", method, len(curves)]
         + [summary(curves, trials) for trials in at]
@@ -63,15 +66,15 @@ def show_regrets(ledger: Ledger, tasks: list[str], methods: Sequence[str], at: l
         for method in methods
         for curves in [ledger.curves(task, method)]
     ]
-    show(["Task", "Method", "Seeds", *(f"{trials} trials" for trials in at)], rows)
+    return markdown(["Task", "Method", "Seeds", *(f"{trials} trials" for trials in at)], rows)
 
 
-def show_verdicts(ledger: Ledger, tasks: list[str], at: list[int]) -> None:
+def verdicts(ledger: Ledger, tasks: list[str], at: list[int]) -> str:
     rows = [[task, *(verdict(ledger, task, trials) for trials in at)] for task in tasks]
-    show(["Task", *(f"Peers level or ahead at {trials}" for trials in at)], rows)
+    return markdown(["Task", *(f"Peers level or ahead at {trials}" for trials in at)], rows)
 
 
-def show_trials_needed(ledger: Ledger, tables: list[str]) -> None:
+def trials_needed(ledger: Ledger, tables: list[str]) -> str:
     ours = ("evolve", "evolve, no free cost", "evolve, 8 in flight")
     rows, figures = [], []
     for table in tables:
@@ -81,7 +84,7 @@ def show_trials_needed(ledger: Ledger, tables: list[str]) -> None:
         figures.append([*needed, needed[2] / needed[0]])
         rows.append([table, f"{peer}, {target:.3g}", *(f"{n:.3g}" for n in figures[-1])])
     rows.append(["median", "", *(f"{n:.3g}" for n in np.median(figures, axis=0))])
-    show(["Table", "Best peer at 200", *ours, "8 in flight ÷ 1"], rows)
+    return markdown(["Table", "Best peer at 200", *ours, "8 in flight ÷ 1"], rows)
 
 
 def plot(ledger: Ledger, tables: list[str], path: Path) -> None:
@@ -90,8 +93,10 @@ def plot(ledger: Ledger, tables: list[str], path: Path) -> None:
     for place, table in enumerate(tables, start=1):
         axes = figure.add_subplot(math.ceil(len(tables) / 2), 2, place)
         axes.set(title=table, xlabel="trials", ylabel="regret, %", yscale="log", xlim=(0, 200))
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter("{x:g}")
-        axes.grid(alpha=0.25, which="both")
+        axes.minorticks_off()
+        axes.grid(alpha=0.25)
         for number, method in enumerate(METHODS):
             if len(curves := ledger.curves(table, method)):
                 trials = np.arange(1, curves.shape[1] + 1)
@@ -109,18 +114,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results", type=Path, default=DEFAULT)
     parser.add_argument("--plot", type=Path, help="where to save the regret curves")
+    parser.add_argument("--page", type=Path, help="a Markdown page whose tables to replace")
     args = parser.parse_args()
     ledger = Ledger(args.results)
     tables = ledger.tasks("local search")
     singles = [task for task in ledger.tasks("evolve") if task not in tables]
 
-    show_regrets(ledger, tables, METHODS, [50, 100, 200])
-    show_verdicts(ledger, tables, [50, 100, 200])
-    show_trials_needed(ledger, tables)
     inheriting = ("evolve, inheriting", "evolve, inheriting, uncorrected")
-    show_regrets(ledger, ledger.tasks(inheriting[0]), inheriting, [50, 100])
-    show_regrets(ledger, singles, ("evolve", "Optuna GP", "Optuna TPE", "random"), [50, 100])
-    show_verdicts(ledger, singles, [50, 100])
+    report = [
+        verdicts(ledger, tables, [50, 100, 200]),
+        regrets(ledger, tables, METHODS, [50, 100, 200]),
+        trials_needed(ledger, tables),
+        regrets(ledger, ledger.tasks(inheriting[0]), inheriting, [50, 100]),
+        verdicts(ledger, singles, [50, 100]),
+        regrets(ledger, singles, ("evolve", "Optuna GP", "Optuna TPE", "random"), [50, 100]),
+    ]
+    print(*report, sep="\n")
+    if args.page:
+        page = re.sub(r"(?m)(^\|.*\n)+", lambda _: report.pop(0), args.page.read_text("utf-8"))
+        args.page.write_text(page, "utf-8")
     if args.plot:
         plot(ledger, tables, args.plot)
 

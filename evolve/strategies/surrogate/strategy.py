@@ -98,7 +98,7 @@ class Surrogate(Strategy):
         ids = [trial.id for trial in evidence.trials]
         parents: list[Parents] = [
             (ids[a],) if a == b else (ids[a], ids[b])
-            for a, b in zip(first.tolist(), second.tolist(), strict=True)
+            for a, b in np.column_stack([first, second]).tolist()
         ]
         strangers = self._encoding.encode([self.problem.sample(rng) for _ in range(_STRANGERS)])
 
