@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import signal
 import tempfile
 import threading
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ import ray
 from evolve import __version__
 from evolve.executors.events import Finished
 from evolve.executors.logs import LogReader, trial_log
-from evolve.executors.messages import Gone
+from evolve.executors.messages import Gone, Leave
 from evolve.executors.process import WorkerProcesses
 from evolve.executors.ray.arrival import Arrival
 from evolve.executors.ray.parcel import Parcel
@@ -55,9 +56,12 @@ class Host:
     def __init__(self) -> None:
         self._node: str = ray.get_runtime_context().get_node_id()
         self._process: WorkerProcesses | None = None
-        self._sending = threading.Lock()
+        self._sending = threading.RLock()  # one signal's handler may interrupt another's
         self._early: dict[int, object] = {}
         self._sent = 0
+        # Ray's own handler exits at once, and the trial would go with it before its checkpoint.
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self._pass_notice_on)
 
     def locate(self) -> Site:
         """Returns once Ray has found the actor a node."""
@@ -76,16 +80,26 @@ class Host:
             self._logs / f"{name}.log",
             paths,
         )
+        self._flush()
         return Batch()
 
     def send(self, number: int, message: object) -> None:
         """Pass messages on in the order of their numbers, which Ray's threads may not keep."""
-        assert self._process is not None
+        self._early[number] = message
+        self._flush()
+
+    def _flush(self) -> None:
+        # A node's notice can overtake `launch`, and a number that was dropped would block the rest.
         with self._sending:
-            self._early[number] = message
-            while self._sent in self._early:
+            while self._process is not None and self._sent in self._early:
                 self._process.send(self._early.pop(self._sent))
                 self._sent += 1
+
+    def _pass_notice_on(self, *_: object) -> None:
+        if self._process is None:
+            raise SystemExit(1)
+        with self._sending:
+            self._process.send(Leave())
 
     def receive(self) -> Batch:
         """Wait until the process has said or printed something."""

@@ -23,6 +23,7 @@ from evolve.control.plan import make_plan
 from evolve.core.job import Job, Start
 from evolve.errors import UsageError
 from evolve.executors.events import Checkpointed, Finished, Lost, Reported
+from evolve.executors.messages import Answer
 from evolve.executors.ray.executor import RayExecutor
 from evolve.settings.given import Given
 from executor_contract import TWO_RANKS, Driver, ProcessContract
@@ -97,6 +98,19 @@ def test_one_search_mixes_shared_gpus_and_tpu_chips_and_passes_weights_between_t
     assert child.outcome.details["where"] == ["xla", 1, "second"]
     assert driver.store.get(child.blobs["weights"]) == b"xx"
     until(lambda: ray.available_resources().get("GPU") == 2.5)
+
+
+def test_a_host_keeps_early_messages_and_lets_its_trial_checkpoint_on_sigterm(drive):
+    def train(job, context):
+        assert not context.checkpoint_due
+        os.kill(os.getppid(), signal.SIGTERM)
+        toy.act(job, context)
+
+    driver = drive(trainer=train, grace=200)
+    driver.executor._slots[0].handle.send(Answer(7, stop=False))  # before it has a process
+    driver.submit(0, "loop")
+    assert driver.first(0, Lost).preempted
+    assert driver.seen(0, Checkpointed)
 
 
 def test_a_request_that_no_node_can_meet_is_reported(drive, caplog):
