@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import logging
 import statistics
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -32,8 +31,6 @@ from evolve.settings.presets import FINAL_RECIPES
 from evolve.settings.retraining import COPIED, Source
 from evolve.strategies.retraining import Retraining
 
-_log = logging.getLogger("evolve")
-
 Displays = Callable[[], Sequence[Observer]]
 
 _LONGEST_CONFIRMATION = 4
@@ -60,22 +57,24 @@ def search(given: Given, resume: bool, displays: Displays) -> Run:
     if not (run.settings.confirm and run.front):
         return run
     lineage = statistics.fmean(trial.lineage_epochs for trial in run.front)
-    epochs = min(round(lineage), _LONGEST_CONFIRMATION * run.settings.train.epochs)
+    longest = _LONGEST_CONFIRMATION * run.settings.train.epochs
+    epochs = run.settings.confirm_epochs or max(min(round(lineage), longest), 1)
+    # A search resumed from a bucket has its scores, but not the folder of the run that gave them.
+    scores = [row["confirmed"] or {} for row in run.leaderboard() if row["pareto"]]
+    if all(score.get("epochs") == epochs for score in scores):
+        return run
     # A space or data set that came from Python cannot be had from its name.
     objects = {
         n: v for n in ("space", "dataset") if not isinstance(v := given.values.get(n, ""), str)
     }
-    changes = Given(objects).add({"epochs": run.settings.confirm_epochs or max(epochs, 1)})
+    changes = Given(objects).add({"epochs": epochs})
     child = retrain(run, changes, Request(final=False), displays)
     _note(run, "confirmed", {row["trial"]: row["mean"] for row in summarise(child)["trials"]})
     run = Run(run.folder)
     if run.settings.wandb:
-        from evolve.reporting.wandb import publish
+        from evolve.reporting.wandb import renew
 
-        try:
-            publish(run, run.settings.wandb)
-        except RunError as error:  # W&B never fails a search
-            _log.warning("%s", error)
+        renew(run, run.settings.wandb)
     return run
 
 

@@ -142,6 +142,17 @@ def follower(project: str) -> Observer:
     return _Follower(project)
 
 
+def renew(run: Run, project: str) -> None:
+    """Send what a search has gained since it ended. Like its follower, it never waits for long."""
+    try:
+        sender = _Sender(run.location, project, "finish", lambda text: None)
+    except OSError as error:
+        _log.warning("Nothing more can be sent to W&B: %s", error)
+        return
+    if not sender.wait("finish"):
+        _log.warning("%s", sender.unsent())
+
+
 def publish(run: Run, project: str, say: Callable[[str], None] = _log.warning) -> None:
     """Send the trials that W&B lacks, and the leaderboard as the run's folder now gives it.
 
