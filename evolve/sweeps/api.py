@@ -34,8 +34,8 @@ def sweep(
     """Run a sweep to its end, as `evolve sweep` does, and return it.
 
     `function(config)` or `function(config, trial)` is called for each trial. It reports through
-    `trial` or `evolve.log`, or returns its metrics. Without a function, the sweep's `program` is
-    run, or the built-in trainer if there is a `space`.
+    `trial` or `evolve.log`, or returns its metrics. One written for `wandb.agent` runs as it is.
+    Without a function, the sweep's `program` is run, or the built-in trainer if there is a `space`.
 
     `config` is a W&B sweep file, or the same as a mapping. Keywords override it. They are its keys
     (`parameters`, `metric`, `method`, which is `bayes` by default) or settings (`trials=50`,

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from evolve.core.job import BlobError, Context, Job, Outcome, Placement, Workload
-from evolve.errors import UsageError
+from evolve.errors import EvolveError, UsageError
 from evolve.plugins import load_reference
 from evolve.sweeps import state
+from evolve.sweeps.capture import Capture
 from evolve.sweeps.command import Berth
 from evolve.sweeps.inside.evolve_channel import scalars
 from evolve.sweeps.metrics import Metrics
@@ -81,7 +83,7 @@ class SweepTrial:
 
 
 class FunctionTrainer:
-    """Calls `function(config)` or `function(config, trial)`.
+    """Calls `function(config)`, `function(config, trial)` or, as W&B does, `function()`.
 
     On `evolve resume` it is made without a function, and imports the one that the record names.
     """
@@ -97,6 +99,7 @@ class FunctionTrainer:
             self._accelerator = load_reference("evolve_trainers.functions:Accelerator")(placement)
         self._call = self._function or _import(settings.sweep.function, settings.sweep.folder)
         self._arguments = count_arguments(self._call)
+        self._for_wandb = self._arguments < 2 and _suits_wandb(self._call)
 
     def train(self, job: Job, context: Context) -> Outcome:
         config = config_of(self._parameters, job.genome)
@@ -106,19 +109,31 @@ class FunctionTrainer:
         trial = SweepTrial(job, context, metrics)
         if self._accelerator is not None:
             self._accelerator.begin_trial(job, context)
+        capture, returned = Capture(metrics, set()), None
+        surroundings: AbstractContextManager[None] = nullcontext()
+        if self._for_wandb:
+            from evolve.sweeps.agent import as_agent
+
+            surroundings = as_agent(job, context, config, capture)
         token = reporter.set(trial.report)
         try:
-            returned = self._call(*(config, trial)[: self._arguments])
+            with surroundings:
+                returned = self._call(*(config, trial)[: self._arguments])
         finally:
             reporter.reset(token)
-        if not isinstance(returned, bool | None):  # a bool is what `report` returns
+        if not self._arguments and not capture.heard:
+            raise EvolveError(
+                "the function never saw its values. Have it take (config), or call wandb.init."
+            )
+        ignored = capture.heard and not metrics.missing  # as W&B's agent ignores it
+        if not ignored and not isinstance(returned, bool | None):  # `report` returns a bool
             metrics.summarise(_final_metrics(returned, metrics.objectives))
         trial._finish()
-        return metrics.outcome(facts=self._accelerator and self._accelerator.facts())
+        return metrics.outcome(capture.unread, self._accelerator and self._accelerator.facts())
 
 
 def count_arguments(function: Callable[..., Any]) -> int:
-    """Whether the function takes a config and a trial, or only a config."""
+    """Whether the function takes a config and a trial, only a config, or nothing."""
     signature = inspect.signature(function)
     for count in (2, 1):
         with suppress(TypeError):
@@ -127,10 +142,21 @@ def count_arguments(function: Callable[..., Any]) -> int:
             # In `train(config, epochs=10)`, the second parameter is not meant for us.
             if count == 1 or last.default in (inspect.Parameter.empty, None):
                 return count
+    if _suits_wandb(function):
+        return 0
     raise UsageError(
         f"A swept function takes (config) or (config, trial), and this one takes {signature}. "
         "Bind its other arguments with functools.partial."
     )
+
+
+def _suits_wandb(function: Callable[..., Any]) -> bool:
+    """Whether `wandb.agent` could call it here, which it does without arguments."""
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return False
+    return importlib.util.find_spec("wandb") is not None
 
 
 def _final_metrics(returned: Any, objectives: list[str]) -> dict[str, Any]:

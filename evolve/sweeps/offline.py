@@ -1,22 +1,43 @@
-"""The offline W&B runs that a script leaves in its trial's folder."""
+"""The offline W&B runs of a script or function, which lie in its trial's folder."""
 
 from __future__ import annotations
 
 import importlib
 import json
+import os
 import shutil
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 FOLDERS = ("wandb", "wandb-files")
 """Where the client writes, and where `discard` keeps what the script saved there."""
+NOT_INHERITED = ("WANDB_SERVICE", "WANDB_RESUME", "WANDB_DISABLED")
 _RUNS = "wandb/offline-run-*"
 _BLOCK = 32768
 _HEADER = struct.Struct("<IHB")
 _WHOLE, _LAST = 1, 4
+
+
+def environment(
+    trial: int, folder: Path, scratch: Path, config: Mapping[str, Any]
+) -> dict[str, str]:
+    """What W&B's agent sets for a run. The file that holds the config is written to `scratch`."""
+    swept = scratch / "config.yaml"
+    # ASCII only, since the client reads it in the locale's encoding.
+    swept.write_text(yaml.safe_dump({name: {"value": value} for name, value in config.items()}))
+    return {
+        "WANDB_MODE": "offline",
+        "WANDB_ERROR_REPORTING": "false",
+        "WANDB_DIR": str(folder),
+        "WANDB_RUN_ID": f"trial-{trial}-{os.urandom(4).hex()}",
+        "WANDB_SWEEP_ID": "evolve",  # some scripts read wandb.config only within a sweep
+        "WANDB_SWEEP_PARAM_PATH": str(swept),
+    }
 
 
 def logged(folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:

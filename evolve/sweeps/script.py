@@ -17,8 +17,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from evolve.core.job import BlobError, Context, Job, Outcome, Placement, Workload
 from evolve.errors import EvolveError, UsageError
 from evolve.sweeps import offline
@@ -31,7 +29,7 @@ from evolve.sweeps.space import CHECKPOINT, SweepSpace
 
 _HERE = Path(__file__).parent
 _POLL_SECONDS = 0.05
-_NOT_INHERITED = ("RANK", "WANDB_SERVICE", "WANDB_RESUME", "WANDB_DISABLED")
+_NOT_INHERITED = ("RANK", *offline.NOT_INHERITED)
 
 
 def check_runnable(space: SweepSpace) -> None:
@@ -133,9 +131,6 @@ class ScriptTrainer:
 
 def _environment(job: Job, berth: Berth, config: Mapping[str, Any]) -> dict[str, str]:
     """The worker's, which names the trial's devices, and what W&B's agent and torchrun add."""
-    swept = berth.scratch / "config.yaml"
-    # ASCII only, since the client reads it in the locale's encoding.
-    swept.write_text(yaml.safe_dump({name: {"value": value} for name, value in config.items()}))
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     leading = {"PATH": str(BIN), "PYTHONPATH": str(_HERE / "inside")}
     return inherited | {
@@ -145,12 +140,7 @@ def _environment(job: Job, berth: Berth, config: Mapping[str, Any]) -> dict[str,
         "EVOLVE_TRIAL_DIR": str(berth.folder),
         "MASTER_PORT": str(berth.port),
         "PET_MASTER_PORT": str(berth.port),
-        "WANDB_MODE": "offline",
-        "WANDB_ERROR_REPORTING": "false",
-        "WANDB_DIR": str(berth.folder),
-        "WANDB_RUN_ID": f"trial-{job.trial}-{os.urandom(4).hex()}",
-        "WANDB_SWEEP_ID": "evolve",  # some scripts read wandb.config only within a sweep
-        "WANDB_SWEEP_PARAM_PATH": str(swept),
+        **offline.environment(job.trial, berth.folder, berth.scratch, config),
     }
 
 

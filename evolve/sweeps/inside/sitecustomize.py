@@ -36,7 +36,7 @@ class _Finder:
             def execute_and_listen(module: Any) -> None:
                 execute(module)
                 if hasattr(module, "sdk"):
-                    listen(module)
+                    listen(module, send)
 
             spec.loader.exec_module = execute_and_listen
         return spec

@@ -1,5 +1,6 @@
 """`evolve.sweep` on a Python function."""
 
+import os
 import subprocess
 import sys
 
@@ -66,9 +67,32 @@ def test_a_function_learns_that_it_should_stop():
     assert [(t.state, t.epochs) for t in swept.trials[:2]] == [("complete", 5), ("pruned", 2)]
 
 
+@pytest.mark.slow
+def test_a_function_for_wandbs_agent_runs_unchanged_and_leaves_the_client_as_it_was():
+    import wandb
+
+    def train():
+        wandb.init(mode="online", config={"x": 0, "epochs": 3})
+        for _ in range(wandb.config.epochs):
+            wandb.log({"loss": wandb.config.x})
+            logged.append(wandb.config.x)
+        return "a model"
+
+    logged, before = [], (wandb.init, wandb.Run.log, dict(os.environ))
+    swept = sweep(train, trials=2, early_terminate={"type": "hyperband", "min_iter": 2})
+    assert [(t.state, t.curves["loss"]) for t in swept.trials] == [
+        ("complete", [1, 1, 1]),
+        ("pruned", [2, 2]),
+    ]
+    assert logged == [1, 1, 1, 2]
+    assert (wandb.init, wandb.Run.log, dict(os.environ)) == before
+    with pytest.raises(evolve.RunError, match="never saw its values"):
+        sweep(lambda: 1)
+
+
 def test_mistakes_are_explained():
     with pytest.raises(evolve.UsageError, match=r"takes \(config\) or \(config, trial\)"):
-        sweep(lambda: 1)
+        sweep(lambda config, trial, data: 1)
     with pytest.raises(evolve.UsageError, match=r"parameters\.x\.values\.0 is <class"):
         sweep(print, parameters={"x": {"values": [int]}})
     with pytest.raises(evolve.RunError, match="returned 'fine'"):

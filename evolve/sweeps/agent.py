@@ -1,0 +1,52 @@
+"""Calling a function that was written for `wandb.agent`, with the real client kept offline."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from evolve.core.job import Context, Job
+from evolve.sweeps import offline
+from evolve.sweeps.capture import Capture
+from evolve.sweeps.inside.evolve_wandb import listen
+
+_one_at_a_time = threading.Lock()
+"""A process has one current W&B run, and inline workers share a process."""
+
+
+class _Stopped(BaseException):
+    """Ends a function that cannot be told to stop. `except Exception` lets it pass."""
+
+
+@contextmanager
+def as_agent(
+    job: Job, context: Context, config: Mapping[str, Any], capture: Capture
+) -> Iterator[None]:
+    """Within it `wandb.config` has the swept values, and a log that stops the trial leaves it."""
+    import wandb
+
+    def hear(kind: str, values: Any = None) -> None:
+        capture.message(kind, "0", values)
+        if kind == "log" and context.should_stop:
+            raise _Stopped("the sweep has stopped this trial early")
+
+    with _one_at_a_time, ExitStack() as stack:
+        wandb.teardown()  # the client reads its environment only once
+        offline.discard(context.folder)  # an earlier attempt's
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        environment = offline.environment(job.trial, context.folder, scratch, config)
+        stack.enter_context(patch.dict(os.environ, environment))
+        for name in offline.NOT_INHERITED:
+            os.environ.pop(name, None)
+        if context.workload.settings.wandb:
+            stack.callback(offline.discard, context.folder)
+        stack.callback(wandb.teardown)
+        listen(wandb, hear, lambda *change: stack.enter_context(patch.object(*change)))
+        with suppress(_Stopped):
+            yield
