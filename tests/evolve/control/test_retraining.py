@@ -64,7 +64,7 @@ def test_onward_retraining_can_grow_a_network_and_needs_its_search_no_more(photo
     onward, scratch = (evolve.load(name).best for name in ("onward", "scratch"))
     assert (onward.lineage_epochs, scratch.lineage_epochs) == (7, 1)
     assert 0 < onward.inherited < 1
-    assert onward.metrics["flops"] > 2 * best.metrics["flops"]
+    assert onward.metrics["flops"] == scratch.metrics["flops"] > best.metrics["flops"]
     assert onward.metrics["train_loss"] < scratch.metrics["train_loss"]
     shutil.rmtree("r")
     assert "retrained valid_acc" in run("resume", "onward").out
@@ -105,6 +105,10 @@ def test_confirm_shows_from_scratch_scores_beside_the_searchs(here):
     )
     table = next(csv.DictReader(io.StringIO(run("leaderboard", "r", "--format", "csv").out)))
     assert float(table["confirmed.valid_acc"]) == confirmed[0]["valid_acc"]
+
+    shutil.rmtree(next(here.glob("r/confirm-*")))  # as after resuming from a bucket
+    assert run("resume", "r").out == ran.out
+    assert not list(here.glob("r/confirm-*"))
 
 
 def test_only_networks_can_be_retrained_or_exported(here):

@@ -42,7 +42,7 @@ def write_onnx(model: Classifier, path: Path) -> None:
                 (example,),
                 input_names=["inputs"],
                 output_names=["logits"],
-                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                dynamic_shapes=({0: "batch"},),
                 dynamo=True,
                 verbose=False,
             )
