@@ -37,9 +37,11 @@ def seed_genomes(problem: Problem) -> list[Genome]:
             )
         for genome in admitted:
             seeds.setdefault(problem.key(genome), genome)
-    free = problem.settings.genome is None and not problem.settings.retrain.sources
+    settings = problem.settings
+    # A sweep's trials come only from its own file: a grid in order, and draws from its priors.
+    free = settings.genome is None and not (settings.retrain.sources or settings.sweep.parameters)
     for opener in problem.space.openers() if free else ():
-        genome = assemble(problem.genes, partial(_opening_value, opener, problem.settings))
+        genome = assemble(problem.genes, partial(_opening_value, opener, settings))
         if problem.admits(genome):
             seeds.setdefault(problem.key(genome), genome)
     return list(seeds.values())

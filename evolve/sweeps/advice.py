@@ -47,6 +47,23 @@ def warn_of_shared_output(
             )
 
 
+def warn_of_parameters_as_macros(
+    parameters: Sequence[Parameter], command: Sequence[str], place: Place
+) -> None:
+    """Warn of the first item like `--lr=${lr}`, unless Hydra may be there to fill it in."""
+    if any(re.fullmatch(r"\$\{args_(no_hyphens|\w+_hydra)\}", item) for item in command):
+        return
+    names = {parameter.gene.name for parameter in parameters} - {"port", "trial_dir"}
+    for number, item in enumerate(command):
+        for name in re.findall(r"(?<=.)\$\{([^{}]+)\}", item):
+            if name in names:
+                (place / "command" / number).warn(
+                    f"is passed on as written, since a parameter such as {name} is not a macro. "
+                    "The item ${args} passes them all."
+                )
+                return
+
+
 def check_flags(given: Given) -> None:
     """Refuse settings that would do nothing to a script or a function."""
     for name in given.values:

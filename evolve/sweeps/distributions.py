@@ -52,6 +52,8 @@ def read_gene(name: str, spec: dict[str, Any], place: Place, grid: bool) -> Gene
         gene = _bounded(name, kind, a, b, q, place, grid)
     else:
         gene = _shaped(name, kind, a, b, q, place)
+    if q is not None and a != b and gene.from_unit(0) == gene.from_unit(1):
+        place.warn(f"is always {gene.from_unit(0)}, since its `q` is {q}. Give a smaller step.")
     if grid and not isinstance(gene, Categorical) and kind not in ("int_uniform", "q_uniform"):
         raise place.error(
             f"is {kind}, whose values a grid cannot list. Give it `values`, or use the method "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import json
 import math
 from collections.abc import Mapping
@@ -40,6 +41,8 @@ def read_sweep(document: Document, folder: Path, overrides: Given) -> Sweep:
         raise place.error("is not a sweep. It must hold `method` and `parameters`.")
     content = _plain(document.content, place)
     if "parameters" not in content:
+        for key in difflib.get_close_matches("parameters", content, n=1):
+            raise (place / key).error("is not a key of a sweep. Write `parameters`.")
         raise place.error("has no `parameters`. Add them, as in lr: {min: 0.001, max: 0.1}.")
     place.warn_of_others(content, KEYS + _OTHER_KEYS)
     content = {k: v for k, v in content.items() if v is not None or k == "parameters"}
@@ -71,7 +74,9 @@ def read_sweep(document: Document, folder: Path, overrides: Given) -> Sweep:
         advice.check_flags(chosen)
         if "trainer" not in chosen.values:
             given.add({"sweep": _script(content, folder, place)})
-        advice.warn_of_shared_output(parameters, given.values.get("sweep.command") or (), place)
+        command = given.values.get("sweep.command") or ()
+        advice.warn_of_shared_output(parameters, command, place)
+        advice.warn_of_parameters_as_macros(parameters, command, place)
     else:
         for key in sorted(content.keys() & {"program", "command"}):
             raise (place / key).error("cannot be swept together with a space. Remove one.")
@@ -160,6 +165,8 @@ def _script(content: dict[str, Any], folder: Path, place: Place) -> dict[str, An
     if not isinstance(program, str | None):
         raise (place / "program").error(f"is {program!r:.60}. Give the script's path.")
     command = read_command(content.get("command", []), place / "command")
+    if not program and "${program}" in command:
+        (place / "command").warn("has ${program}, and cannot run without a `program`. Add one.")
     if program and not (folder / program).exists() and Path(program).is_file():
         # W&B's agent runs where it is started, so files in configs/ name programs from the root.
         (place / "program").warn("is not beside the sweep file, so it runs from this folder.")

@@ -28,6 +28,12 @@ def test_a_dry_run_shows_the_settings_and_no_command():
     assert trials[0]["command"] is None
 
 
+def test_a_spaces_own_first_guess_does_not_jump_a_grids_queue(monkeypatch):
+    monkeypatch.setattr("evolve.sweeps.space.SweepSpace.openers", lambda _: [{"x": 2}])
+    trials, _ = dry_run("method: grid\nparameters: {x: {values: [1, 2]}}")
+    assert [trial["config"]["x"] for trial in trials] == [1, 2]
+
+
 @pytest.mark.parametrize(
     ("parameter", "fault"),
     [

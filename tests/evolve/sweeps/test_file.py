@@ -67,6 +67,11 @@ def test_trials_come_from_the_flag_then_run_cap_and_else_never_end():
     assert "until stopped" not in dry_run(endless, "--time", "1h")[1]
 
 
+def test_a_dry_run_tells_of_a_command_that_lacks_its_program():
+    text = "method: grid\nparameters: {x: {value: 1}}\ncommand: [python, '${program}']"
+    assert "line 3: command has ${program}" in dry_run(text)[1]
+
+
 def test_a_conditional_parameter_appears_only_when_its_condition_holds():
     found = configs("""
         method: grid
@@ -134,6 +139,8 @@ def test_every_way_of_saving_reads_the_same(here, content):
         ("command: [t, '${arg}']", "Did you mean 'args'"),
         ("command: [t, '--x=${args}']", "an item of its own"),
         ("command: [t, '${envvar:NOT_SET_ANYWHERE}']", "NOT_SET_ANYWHERE, which is not set"),
+        ("command: [t, '--x=${x}']", "line 7: command.1 is passed on as written"),
+        ("  y: {distribution: q_log_uniform_values, min: 1e-5, max: 0.1}", "y is always 0.0"),
         ("command: [deepspeed, t.py]", "--master_port=${port}"),
         ("evolve: {strategy: pbt}", "all its 3 trials are first rounds"),
         ("early_terminate: {type: envelope}", "no trial is stopped"),
@@ -190,6 +197,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
     [
         ("", "is not a sweep"),
         ("method: grid", "no `parameters`"),
+        ("method: grid\nparameter: {}", "line 2: parameter is not a key of a sweep"),
         (X, "no `method`"),
         (X + "method: bayesian", "line 2: method is wrong. Unknown method 'bayesian'. Did you"),
         (X + "method: grid", "line 1: parameters.x is uniform, whose values a grid cannot list"),
