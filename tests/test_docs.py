@@ -12,7 +12,7 @@ from commands import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SMALL = {"trials": 2, "epochs": 1, "init_channels": 4, "workers": 1}
+SMALL = {"trials": 2, "epochs": 1, "init_channels": 4, "workers": 1, "cpus_per_trial": 1}
 SMALL |= {"network.blocks": 1, "data.limit": 150}
 
 
@@ -61,7 +61,18 @@ def test_a_users_own_space(here, monkeypatch):
     assert len(code.splitlines()) < 60
     Path("stacks.py").write_text(code)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    flags = ("--trials", 5, "--epochs", 1, "--workers", 1, "--set", "evolution.population=2")
+    flags = (
+        "--trials",
+        5,
+        "--epochs",
+        1,
+        "--workers",
+        1,
+        "--cpus-per-trial",
+        1,
+        "--set",
+        "evolution.population=2",
+    )
     run("search", "--space", "stacks:Stacks", *flags, "--strategy", "nsga2", "--out", "r")
     trials = evolve.load("r").trials
     assert {trial.state for trial in trials} == {"complete"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -78,7 +79,9 @@ def check_parallel(settings: Settings, stream: str) -> None:
 def thread_environment(threads: int) -> dict[str, str]:
     """Holds each numerical library, XLA's CPU backend (NPROC) among them, to `threads`."""
     variables = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NPROC")
-    return dict.fromkeys(variables, str(threads))
+    # OpenMP's idle threads spin for long, which on a busy machine slows training several times.
+    spins = {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "2000")}
+    return dict.fromkeys(variables, str(threads)) | spins
 
 
 def cpu_environment(stream: str, devices: int) -> dict[str, str]:

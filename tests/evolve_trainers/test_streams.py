@@ -116,7 +116,16 @@ def test_two_workers_share_a_gpu_in_mixed_precision(here, precision):
 @pytest.mark.slow
 @pytest.mark.smoke
 def test_a_short_search_learns_the_digits_on_the_best_device_here(here):
-    flags = ("--dataset", "digits", "--preset", "quick", "--set", "evolution.population=2")
+    flags = (
+        "--dataset",
+        "digits",
+        "--preset",
+        "quick",
+        "--cpus-per-trial",
+        1,
+        "--set",
+        "evolution.population=2",
+    )
     run(
         "search",
         *flags,

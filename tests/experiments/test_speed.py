@@ -14,7 +14,7 @@ def test_the_baseline_trains_the_same_network():
     genome = space.parse("nsganet")
     ours, plain = (
         as_if_trained(space, genome),
-        runpy.run_path(PLAIN)["Network"](space.layout(genome)),
+        runpy.run_path(str(PLAIN))["Network"](space.layout(genome)),
     )
     plain.load_state_dict(ours.state_dict())
     torch.testing.assert_close(plain.eval()(images(SMALL)), ours(images(SMALL)))

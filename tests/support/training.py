@@ -27,6 +27,7 @@ TINY = {
     "batch_size": 32,
     "epochs": 2,
     "stream": "cpu",
+    "cpus_per_trial": 1,
 }
 """Four steps an epoch, and an odd number of validation images."""
 TINY_FLAGS = [part for name, value in TINY.items() for part in ("--set", f"{name}={value}")]
