@@ -20,6 +20,7 @@ def test_csv_tsv_and_json_lines_read_alike(tmp_path):
         "a.csv": f"Reviews\r\nText;Label\r\n{quoted}".encode("utf-8-sig"),
         "b.tsv": "sentence\tlabel\n" + "".join(f"{text}\t{label}\n" for text, label in ROWS),
         "c.jsonl": "\n\n".join(json.dumps({"id": 1, "text": t, "label": n}) for t, n in ROWS),
+        "d.json": json.dumps([{"text": text, "label": label} for text, label in ROWS], indent=2),
     }
     loaded = [load(tmp_path / name, content) for name, content in files.items()]
     assert len({texts.info.fingerprint for texts in loaded}) == 1
@@ -47,6 +48,8 @@ def test_a_folder_gives_splits_and_pairs_and_its_test_file_is_left_alone(tmp_pat
         ("a.csv", "text,label\nx,1\ny,\nz,0", "line 3: label is empty"),
         ("a.csv", "text,label\nx,1\ny,2\nz,3", "3 different labels in 3 rows"),
         ("a.jsonl", '{"text": "x", "label": 1}\n[1]', "line 2: write one object"),
+        ("a.jsonl", '{"text": "x", "label": 1}\n\n{"text": "y", "label": NaN}', "line 3: label is"),
+        ("a.jsonl", "\n", "is empty"),
     ],
 )
 def test_what_is_unclear_is_named(tmp_path, name, content, message):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +34,7 @@ _PAIRS = (
     *(("question", "sentence"), ("text", "text_pair")),
 )
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
+_OBJECT_START = re.compile(r"[^\s,\[\]]")
 
 
 @dataclass(frozen=True)
@@ -153,20 +156,29 @@ def _is_json(path: Path) -> bool:
 def _read(path: Path) -> Table:
     if not _is_json(path):
         return read_table(path)
-    records = {}
-    # Not splitlines: JSON lets a text hold U+2028 as it is.
-    for number, line in enumerate(read_text(path, MAX_BYTES).split("\n"), start=1):
-        try:
-            if line.strip():
-                records[number] = {**json.loads(line)}
-        except (ValueError, TypeError, RecursionError):
-            raise UsageError(
-                f'{path}, line {number}: write one object on each line, as in {{"text": "fine", '
-                '"label": 1}.'
-            ) from None
-    header = list(dict.fromkeys(name for record in records.values() for name in record))
+    records = list(_objects(path))
+    if not records:
+        raise UsageError(f"{path} is empty. Give the file that holds the texts.")
+    header = list(dict.fromkeys(name for _, record in records for name in record))
     rows = [
         ["" if (cell := record.get(name)) is None else str(cell).strip() for name in header]
-        for record in records.values()
+        for _, record in records
     ]
-    return Table(path, header, rows, list(records))
+    return Table(path, header, rows, [line for line, _ in records])
+
+
+def _objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object and its line, whether they stand one on each line or in an array."""
+    text, line, start, end = read_text(path, MAX_BYTES), 1, 0, 0
+    decoder = json.JSONDecoder(parse_constant=lambda _: None)  # NaN stands for a missing value
+    while found := _OBJECT_START.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            record, end = decoder.raw_decode(text, start)
+            yield line, {**record}
+        except (ValueError, TypeError, RecursionError):
+            raise UsageError(
+                f'{path}, line {line}: write one object on each line, as in {{"text": "fine", '
+                '"label": 1}.'
+            ) from None
