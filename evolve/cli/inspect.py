@@ -24,6 +24,7 @@ def inspect(
     ] = None,
     trial: Annotated[int | None, flags.flag("ID", "With RUN. By default, the best.")] = None,
     space: flags.Space = None,
+    models: flags.Models = None,
     genome: Annotated[
         str | None, flags.flag("GENOME", "A name such as nsganet, integers, or a JSON object.")
     ] = None,
@@ -81,6 +82,9 @@ def _from_text(text: str, given: Given) -> tuple[Problem, Genome]:
     from evolve.core.problem import Problem
 
     settings = given.settings({})
+    if settings.space in ("pretrained", "text") and not settings.models and "{" not in text:
+        settings = given.add({"models": text}).settings({})
+        text = given.values["models"]  # a folder's path is absolute by now
     problem = Problem(make_space(settings, None if settings.dataset else DataInfo()))
     genome = problem.parse(text)
     if not problem.space.valid(genome):

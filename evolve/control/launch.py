@@ -23,6 +23,7 @@ from evolve.control.proposer import Proposer
 from evolve.control.seeds import seed_genomes
 from evolve.control.signals import caught_signals
 from evolve.core.genes import Genome
+from evolve.core.space import NeuralSpace
 from evolve.errors import RunError, UsageError
 from evolve.executors import Setup
 from evolve.record.folder import FORMAT, RunFolder
@@ -87,6 +88,9 @@ def launch(
         from evolve.reporting.wandb import follower
 
         observers = [*observers, follower(plan.settings.wandb)]
+    # On Ray this machine may train nothing, and be too small for the models.
+    if isinstance(plan.workload.space, NeuralSpace) and plan.settings.executor != "ray":
+        plan.workload.space.fetch()
     creating = folder is None or not folder.holds_run()
     seeds = seed_genomes(plan.problem) if creating else []
     run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"

@@ -107,6 +107,9 @@ class NeuralSpace(Space, ABC):
         """The network with its pretrained weights, or None to start from fresh ones."""
         return None
 
+    def fetch(self) -> None:
+        """Get what `published` needs before a run starts, or raise a UsageError."""
+
     def blueprint(self, genome: Genome) -> Any:
         """JSON that an exported model keeps, if `rebuild` needs more than the genome."""
         return None

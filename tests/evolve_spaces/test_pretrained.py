@@ -1,11 +1,13 @@
 """Published models, as folders of tiny ones with random weights."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.torch
+import timm
 import torch
 from PIL import Image
 
@@ -13,6 +15,7 @@ import evolve
 from commands import refused, run
 from evolve.core import DataInfo
 from evolve_spaces.pretrained.images import PretrainedSpace
+from evolve_trainers.freezing.freezer import find_layers
 from networks import make
 from training import Rig, bert_folder, reviews, timm_folder, vit_folder, weights_of
 
@@ -119,6 +122,44 @@ def test_the_cache_changes_no_result_of_a_real_backbone(tmp_path, models, number
 def test_a_model_that_cannot_be_had_is_explained(here, flags, message):
     assert message in refused("search", "--space", "pretrained", *flags)
     assert not list(here.iterdir())
+
+
+@pytest.mark.parametrize("number", [0, 1])
+@pytest.mark.parametrize("content", [None, b"torn", safetensors.torch.save({"x": torch.ones(1)})])
+def test_bad_weights_are_found_before_the_run_starts(here, models, number, content):
+    shutil.copytree(models[number], "bad", ignore=shutil.ignore_patterns("*.safetensors"))
+    if content:
+        Path("bad", "model.safetensors").write_bytes(content)
+    flags = ("--models", "bad", "--set", "pretrained.resolutions=32", "--out", "r")
+    assert str(here / "bad") in refused("search", "--space", "pretrained", *flags)
+    assert not Path("r").exists()
+
+
+def test_clip_keeps_its_vision_tower_and_only_its_classifier_is_the_head(tmp_path):
+    import transformers
+
+    tower = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    tower["num_hidden_layers"] = 1
+    config = transformers.CLIPConfig(text_config=tower, vision_config=tower | {"image_size": 32})
+    (clip := transformers.CLIPModel(config)).save_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text('{"size": 32}')
+    space = space_of(str(tmp_path), resolutions=32)
+    network = space.published(space.openers()[0])
+    vision = network.backbone.model.vision_model
+    torch.testing.assert_close(vision.state_dict(), clip.vision_model.state_dict())
+    assert [len(p) for p in network.get_classifier().parameters()] == [10, 10]
+
+
+def test_a_backbone_that_lists_no_blocks_still_has_layers_to_freeze():
+    with torch.device("meta"):
+        backbone = timm.create_model("regnety_002")
+    assert find_layers(torch.nn.ModuleDict({"backbone": backbone}))[-1] is backbone.s4
+
+
+def test_inspect_takes_a_models_name_as_its_genome(models):
+    flags = ("--genome", models[0], "--set", "pretrained.resolutions=32", "--format", "json")
+    shown = json.loads(run("inspect", "--space", "pretrained", *flags).out)
+    assert shown["genome"] == {"model": models[0], "resolution": 32}
 
 
 @pytest.mark.parametrize("name", ["mobilevit_zero2_offload", "bit_ddp"])

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any
 
 import timm
+from safetensors import SafetensorError
 from torch import nn
 
 from evolve.errors import UsageError
 from evolve_spaces.pretrained.cards import Card, cannot_fetch
+
+_LOAD_ERRORS = (OSError, RuntimeError, ValueError, SafetensorError)
 
 
 def timm_model(card: Card, classes: int, resolution: int, published: bool) -> nn.Module:
@@ -34,7 +38,7 @@ def timm_model(card: Card, classes: int, resolution: int, published: bool) -> nn
         source = f"hf-hub:{card.name}"
     try:
         model = timm.create_model(source, pretrained=True, **options)
-    except (OSError, RuntimeError, ValueError) as error:
+    except _LOAD_ERRORS as error:
         raise cannot_fetch(card.name, error) from None
     model.reset_classifier(classes)  # type: ignore[operator]
     return model
@@ -64,7 +68,10 @@ def transformers_model(
             f"{known.get('model_type')!r}. Choose another model, or upgrade transformers."
         ) from None
     if published:
-        model.base_model.load_state_dict(_published(auto, card.name).base_model.state_dict())
+        weights = _published(auto, card.name).base_model.state_dict()
+        if model.base_model is model:
+            weights |= head_of(model).state_dict(prefix="classifier.")
+        model.base_model.load_state_dict(weights)
     return model
 
 
@@ -73,17 +80,29 @@ def _published(auto: Any, name: str) -> Any:
 
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    load = partial(auto.from_pretrained, name, trust_remote_code=False, output_loading_info=True)
     try:
         try:  # what this machine has needs no network
-            return auto.from_pretrained(name, trust_remote_code=False, local_files_only=True)
+            model, loaded = load(local_files_only=True)
         except OSError:
-            return auto.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError) as error:
+            transformers.logging.enable_progress_bar()  # type: ignore[no-untyped-call]
+            model, loaded = load()
+    except _LOAD_ERRORS as error:
         raise cannot_fetch(name, error) from None
     finally:
         transformers.logging.set_verbosity(verbosity)
+    # A head or a pooler may be missing. transformers would draw any other tensor at random, too.
+    if 2 * len(loaded["missing_keys"]) > len(model.state_dict()):
+        raise UsageError(
+            f"The weights of {name} lack most tensors of a {type(model).__name__}, such as "
+            f"{min(loaded['missing_keys'])}. Choose another model."
+        )
+    return model
 
 
 def head_of(model: Any) -> nn.Module:
     """What a transformers classifier has beside its base model."""
+    if model.base_model is model:  # as for CLIP, whose classifier holds only one of its two towers
+        head: nn.Module = model.classifier
+        return head
     return nn.ModuleList(child for child in model.children() if child is not model.base_model)

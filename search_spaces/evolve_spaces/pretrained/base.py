@@ -67,6 +67,11 @@ class PublishedSpace(NeuralSpace):
         wanted = self.settings.pretrained.weights == "published"
         return self.network(self.cards[genome["model"]], self.settings, self.data, genome, wanted)
 
+    def fetch(self) -> None:
+        if self.settings.pretrained.weights == "published":
+            for opener in self.openers():
+                self.published(opener)
+
     def openers(self) -> Sequence[Genome]:
         return [{"model": name} for name in self.cards]
 

@@ -16,7 +16,8 @@ _HEADS = ("head", "classifier", "auxiliary", "pooler")
 def find_layers(model: nn.Module) -> list[nn.Module]:
     """The blocks that a network repeats, in order: a ViT's 12, or the 8 of a ResNet-18.
 
-    A plain stack of convolutions has no blocks, so each but its last is a layer.
+    A plain stack of convolutions has no blocks, so each but its last is a layer. So is each
+    but the last part of a network that lists nothing, such as a RegNet or an Inception.
     """
 
     def items(module: nn.Module) -> Iterator[nn.Module]:
@@ -29,8 +30,15 @@ def find_layers(model: nn.Module) -> list[nn.Module]:
                 continue
             yield from [child] if isinstance(module, _CONTAINERS) and not stage else items(child)
 
-    found = list(items(model))
+    if not (found := list(items(model))):
+        return _parts(model)[:-1]
     return [layer for layer in found if next(layer.children(), None) is not None] or found[:-1]
+
+
+def _parts(model: nn.Module) -> list[nn.Module]:
+    """The children that have parameters, from within any wrappers."""
+    parts = [child for child in model.children() if next(child.parameters(), None) is not None]
+    return _parts(parts[0]) if len(parts) == 1 else parts
 
 
 class Freezer:
