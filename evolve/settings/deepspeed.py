@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, Field
 
@@ -14,6 +14,9 @@ from evolve.settings.section import Section
 
 _OPTIMIZERS = {"adam": "adamw", "adamw": "adamw", "sgd": "sgd"}
 _SCHEDULES = {"WarmupLR": "constant", "WarmupDecayLR": "linear", "WarmupCosineLR": "cosine"}
+_FORMS: dict[type, str] = {dict: "an object", list: "a list", str: "a name", bool: "true or false"}
+
+T = TypeVar("T")
 
 
 def without_auto(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -30,6 +33,17 @@ def _read(given: Any) -> Any:
     return read_yaml(Path(given)).content if isinstance(given, str) else given
 
 
+def _typed(config: Mapping[str, Any], key: str, kind: type[T]) -> T:
+    """The value at a dotted key, or an empty one if there is none."""
+    above, _, name = key.rpartition(".")
+    value = (_typed(config, above, dict) if above else config).get(name)
+    if not isinstance(value, kind | None):
+        raise UsageError(
+            f'In deepspeed.config, {key} cannot be {value!r:.80}. Write {_FORMS[kind]}, or "auto".'
+        )
+    return kind() if value is None else value
+
+
 class DeepSpeedSettings(Section):
     """The `deepspeed` section. What `config` fixes overrides `stage` and `offload`."""
 
@@ -40,28 +54,39 @@ class DeepSpeedSettings(Section):
     def recipe(self, ranks: int) -> dict[str, Any]:
         """The `train.*` settings that `config` fixes."""
         config = without_auto(self.config or {})
-        optimizer, scheduler = config.get("optimizer", {}), config.get("scheduler", {})
-        params = optimizer.get("params", {})
+        _typed(config, "zero_optimization", dict)
+        optimizer, scheduler = (
+            _typed(config, f"{n}.type", str) for n in ("optimizer", "scheduler")
+        )
+        params = _typed(config, "optimizer.params", dict)
+        betas = _typed(config, "optimizer.params.betas", list) or [None]
         accumulate = config.get("gradient_accumulation_steps")
         per_pass = config.get("train_micro_batch_size_per_gpu")
-        enabled = [name for name in ("fp16", "bf16") if config.get(name, {}).get("enabled")]
+        enabled = [name for name in ("fp16", "bf16") if _typed(config, f"{name}.enabled", bool)]
+        if betas[1:] not in ([], [0.999]):
+            raise UsageError(
+                f"deepspeed.config sets the optimizer's betas to {betas}, but evolve's second is "
+                'always 0.999. Write that, or "auto" for the pair.'
+            )
         for name in ("eps", "nesterov"):
             if params.get(name) not in (None, False, 1e-8):
                 raise UsageError(
                     f"deepspeed.config sets the optimizer's {name}, which evolve's recipe lacks. "
                     'Write "auto" for it.'
                 )
-        if fixed := [name for name, value in scheduler.get("params", {}).items() if value]:
+        if fixed := [
+            name for name, value in _typed(config, "scheduler.params", dict).items() if value
+        ]:
             raise UsageError(
                 f"deepspeed.config fixes the scheduler's {fixed[0]}, but each trial needs a "
                 'schedule of its own. Write "auto" for it, and set train.lr and train.warmup.'
             )
         recipe = {
-            "optimizer": _translated("optimizer", optimizer.get("type", "").lower(), _OPTIMIZERS),
-            "schedule": _translated("scheduler", scheduler.get("type", ""), _SCHEDULES),
+            "optimizer": _translated("optimizer", optimizer.lower(), _OPTIMIZERS),
+            "schedule": _translated("scheduler", scheduler, _SCHEDULES),
             "lr": params.get("lr"),
             "weight_decay": params.get("weight_decay"),
-            "momentum": params.get("momentum", params.get("betas", [None])[0]),
+            "momentum": params.get("momentum", betas[0]),
             "grad_clip": config.get("gradient_clipping"),
             "accumulate": accumulate,
             "batch_size": config.get("train_batch_size")

@@ -217,6 +217,12 @@ def test_a_deepspeed_config_fixes_settings_or_leaves_them_to_the_recipe():
         ("--parallel deepspeed --set deepspeed.config=absent.json", "Cannot read absent.json"),
         ("--parallel deepspeed --set deepspeed.config.train_batch_size=8", "Unknown setting"),
         ('--parallel deepspeed --set deepspeed.config={"train_batch_size":8}', 'Write "auto"'),
+        ('--parallel deepspeed --set deepspeed.config={"bf16":{"enabled":"false"}}', "true or"),
+        ('--parallel deepspeed --set deepspeed.config={"optimizer":"Adam"}', "Write an object"),
+        (
+            '--parallel deepspeed --set deepspeed.config={"optimizer":{"params":{"betas":[0,0]}}}',
+            "always 0.999",
+        ),
     ],
 )
 def test_what_does_not_fit_together_is_refused(here, flags, message):

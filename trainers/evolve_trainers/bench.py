@@ -93,7 +93,8 @@ def _engine_class(parallel: str | None, placement: Placement) -> type[Engine]:
         if importlib.util.find_spec("deepspeed") is None:
             raise missing_extra("deepspeed", "--parallel deepspeed")
         os.environ["DS_ACCELERATOR"] = placement.device
-        os.environ.setdefault("LOCAL_RANK", "0")
+        if placement.ranks == 1:  # one that a launcher left behind would name another GPU
+            os.environ["LOCAL_RANK"] = "0"
         from evolve_trainers.parallel.deepspeed import DeepSpeedEngine
 
         return DeepSpeedEngine
