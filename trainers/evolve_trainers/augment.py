@@ -35,8 +35,10 @@ class Augmentation:
 
     def gather(self, pixels: Tensor, index: Tensor, draws: Tensor) -> Tensor:
         """The images at `index` of `pixels` (channels last), shifted and mirrored as drawn."""
+        # The batch first: on a TPU, a view of all the images would copy them at every step.
+        pixels = pixels.index_select(0, index)
         if not (self.crop or self.flip):
-            return pixels.index_select(0, index)
+            return pixels
         down, right, mirrored = draws.unbind(1)[1:4]
         _, height, width, channels = pixels.shape
         across = torch.arange(width, device=pixels.device)
@@ -44,7 +46,8 @@ class Augmentation:
         columns = torch.where(mirrored[:, None] == 1, width - 1 - across, across) + right[:, None]
         columns = columns[:, None, :]
         inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-        places = (index[:, None, None] * height + rows) * width + columns
+        images = torch.arange(len(pixels), device=pixels.device)
+        places = (images[:, None, None] * height + rows) * width + columns
         picked = pixels.view(-1, channels).index_select(0, (places * inside).flatten())
         return picked.view(-1, height, width, channels) * inside[..., None]
 
