@@ -117,7 +117,8 @@ def _next_steps(run: Run) -> dict[str, str]:
         if run.settings.trainer is None:
             steps[f"evolve retrain {folder}"] = "train the front fully, and test it"
             steps[f"evolve export {folder} --trial {run.best.id} --out model"] = "take it away"
-    steps[f"evolve resume {folder} {' '.join(more)}"] = "search for as long again"
+    if more:  # a run without a limit has ended for good
+        steps[f"evolve resume {folder} {' '.join(more)}"] = "search for as long again"
     return steps
 
 
