@@ -6,6 +6,8 @@ import argparse
 import os
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import optuna
@@ -17,10 +19,20 @@ import evolve
 from evolve.core import Numeric, Space
 
 Span = tuple[float, float]
+Nap = Callable[[float], dict[str, float]]
 
 
-def nap(length: float, mean_seconds: float) -> dict[str, float]:
-    """Sleep for half to one and a half times the mean. The trial times itself."""
+def nap(gate: Path, workers: int, mean_seconds: float, length: float) -> dict[str, float]:
+    """Sleep for half to one and a half times the mean. The trial times itself.
+
+    The first trials wait until every worker has one, or on a small machine the workers that start
+    first would finish the work before the last had started.
+    """
+    (gate / str(os.getpid())).touch()
+    deadline = time.monotonic() + 600
+    while len(os.listdir(gate)) < workers:
+        assert time.monotonic() < deadline, "not every worker has started"
+        time.sleep(0.05)
     began = time.time()
     time.sleep(mean_seconds * (0.5 + length))
     return {"score": length, "began": began, "ended": time.time()}
@@ -31,10 +43,10 @@ class Naps(Space):
     objectives = ("score:max",)
 
 
-def run_evolve(workers: int, trials: int, seconds: float, folder: Path) -> list[Span]:
+def run_evolve(workers: int, trials: int, work: Nap, folder: Path) -> list[Span]:
     run = evolve.search(
         space=Naps,
-        trainer=lambda job, context: nap(job.genome["length"], seconds),
+        trainer=lambda job, context: work(job.genome["length"]),
         strategy="random",
         executor="ray",
         stream="cpu",
@@ -46,12 +58,12 @@ def run_evolve(workers: int, trials: int, seconds: float, folder: Path) -> list[
     return [(trial.metrics["began"], trial.metrics["ended"]) for trial in run.trials]
 
 
-def run_tune(workers: int, trials: int, seconds: float, folder: Path) -> list[Span]:
+def run_tune(workers: int, trials: int, work: Nap, folder: Path) -> list[Span]:
     """Tune at its quickest: it keeps its actors, and may start them all at once."""
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(workers)
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     results = tune.Tuner(
-        lambda config: nap(config["length"], seconds),
+        lambda config: work(config["length"]),
         param_space={"length": tune.uniform(0, 1)},
         tune_config=tune.TuneConfig(
             search_alg=OptunaSearch(sampler=optuna.samplers.RandomSampler(0)),
@@ -71,14 +83,6 @@ def use(spans: list[Span], workers: int, start: float, end: float) -> float:
     return busy / (workers * (end - start))
 
 
-def all_busy_at(spans: list[Span], workers: int) -> float | None:
-    """The first moment at which every worker was in a trial."""
-    for moment in sorted(began for began, _ in spans):
-        if sum(began <= moment < ended for began, ended in spans) >= workers:
-            return moment
-    return None
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, default=32)
@@ -87,6 +91,8 @@ def main() -> None:
     parser.add_argument("--only", choices=["evolve", "tune"])
     options = parser.parse_args()
     workers = options.workers
+    if options.trials < 2 * workers:
+        parser.error("give at least two trials for each worker")
 
     rows = ["| Tuner | All busy after | Worker use | Whole run |", "|---|---|---|---|"]
     for name, run in {"evolve": run_evolve, "tune": run_tune}.items():
@@ -96,15 +102,16 @@ def main() -> None:
             tempfile.TemporaryDirectory() as scratch,
             ray.init("local", num_cpus=workers, include_dashboard=False, logging_level="ERROR"),
         ):
+            (gate := Path(scratch, "gate")).mkdir()
+            work = partial(nap, gate, workers, options.seconds)
             began = time.time()
-            spans = run(workers, options.trials, options.seconds, Path(scratch, name))
+            spans = run(workers, options.trials, work, Path(scratch, name))
             ended = time.time()
         assert len(spans) == options.trials
         # After the last start, workers are idle because no work is left.
-        full, last = all_busy_at(spans, workers), max(start for start, _ in spans)
-        steady = use(spans, workers, full or min(spans)[0], last)
+        full, last = min(spans)[0], max(spans)[0]
         rows.append(
-            f"| {name} | {f'{full - began:.0f} s' if full else 'never'} | {steady:.1%} "
+            f"| {name} | {full - began:.0f} s | {use(spans, workers, full, last):.1%} "
             f"| {ended - began:.0f} s, {use(spans, workers, began, ended):.0%} use |"
         )
     print("\n".join(rows))
