@@ -116,30 +116,9 @@ def test_two_workers_share_a_gpu_in_mixed_precision(here, precision):
 @pytest.mark.slow
 @pytest.mark.smoke
 def test_a_short_search_learns_the_digits_on_the_best_device_here(here):
-    flags = (
-        "--dataset",
-        "digits",
-        "--preset",
-        "quick",
-        "--cpus-per-trial",
-        1,
-        "--set",
-        "evolution.population=2",
-    )
-    run(
-        "search",
-        *flags,
-        "--init-channels",
-        6,
-        "--epochs",
-        2,
-        "--trials",
-        3,
-        "--workers",
-        1,
-        "--out",
-        "r",
-    )
+    size = "--init-channels 6 --epochs 2 --set network.blocks=3 --set evolution.population=2"
+    how = "--strategy aging --trials 3 --workers 1 --cpus-per-trial 1 --out r"
+    run("search", "--dataset", "digits", "--preset", "quick", *size.split(), *how.split())
     done = evolve.load("r")
     assert done.settings.stream == devices.find_hardware("auto").stream
     assert done.best.metrics["valid_acc"] > 90
