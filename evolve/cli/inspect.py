@@ -57,7 +57,8 @@ def inspect(
     rows = problem.space.describe(chosen)
     table = render([Column(title, [row[title] for row in rows], True) for title in rows[0]])
     facts = {name: f"{value:,.0f} ({count(value)})" for name, value in cost.items()}
-    facts |= {name: str(chosen[name]) for name in problem.settings.genes if name in chosen}
+    unlisted = chosen.keys() - {row.get("gene") for row in rows}
+    facts |= {name: str(chosen[name]) for name in problem.settings.genes if name in unlisted}
     facts["key"] = key
     width = max(map(len, facts))
     table.append("\n" + "".join(f"\n{name:{width}}  {fact}" for name, fact in facts.items()))

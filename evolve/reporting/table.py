@@ -14,6 +14,7 @@ from evolve.reporting import text
 from evolve.reporting.rows import Row
 
 _MAX_GENE_COLUMNS = 8
+_GENE_WIDTH = 30
 
 
 class Column(NamedTuple):
@@ -96,4 +97,6 @@ def _shown_genes(trials: Sequence[Trial]) -> list[str]:
 
 
 def _gene(value: object) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else text.one_line(value, 30)
+    if isinstance(value, str) and "/" in value and len(value) > _GENE_WIDTH:
+        return "…" + value[1 - _GENE_WIDTH :]  # paths and models' names differ at their ends
+    return f"{value:.4g}" if isinstance(value, float) else text.one_line(value, _GENE_WIDTH)

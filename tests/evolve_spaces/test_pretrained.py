@@ -85,6 +85,7 @@ def test_each_backbone_gets_a_whole_trial_first_and_inherits_only_if_asked(here,
     assert not [trial.error for trial in done.trials if trial.error]
     heirs = [trial for trial in done.trials if trial.donor is not None]
     assert bool(heirs) == inherit
+    assert all(name[-12:] in run("leaderboard", done.folder).out for name in models)
     assert all(t.genome["model"] == done.trials[t.donor].genome["model"] for t in heirs)
 
 
