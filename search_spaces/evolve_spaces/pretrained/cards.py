@@ -47,7 +47,7 @@ def read_card(name: str) -> Card:
             tags = timm.list_pretrained(f"{registered.partition('.')[0]}.*")
             raise unknown("timm model", registered, tags) from None
         assert known is not None
-        config = {"architecture": registered.partition(".")[0], "pretrained_cfg": known.to_dict()}
+        config = {"architecture": registered.partition(".")[0], "pretrained_cfg": known.to_dict()}  # type: ignore[no-untyped-call]
         return _timm_card(name, config)
     if not os.path.isdir(name) and name.count("/") != 1 and _resembles_timm(name):
         raise unknown("model", name, _resembles_timm(name), ", or a Hugging Face OWNER/NAME")
