@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,18 @@ class _NoLock(JournalFileOpenLock):
         pass
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Reading a journal makes millions of objects and no garbage, so collecting only slows it."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def _storage(path: Path) -> JournalStorage:
     return JournalStorage(JournalFileBackend(str(path), lock_obj=_NoLock(path)))
 
@@ -52,7 +65,8 @@ class Record:
     def __init__(self, path: Path) -> None:
         """Open for reading, which is safe while a controller writes."""
         try:
-            self._storage = _storage(path)
+            with _without_collections():
+                self._storage = _storage(path)
             self.study = optuna.load_study(
                 study_name=STUDY_NAME,
                 storage=self._storage,

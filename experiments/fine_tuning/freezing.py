@@ -22,8 +22,8 @@ def fine_tune(dataset, alpha, seed):
         genome={"model": MODEL, "resolution": RESOLUTION},
         pretrained={"resolutions": RESOLUTION},
         dataset=dataset,
-        data={"limit": 1300, "valid_share": 5 / 13},
-        train={"epochs": 5, "lr": 2e-5, "head_lr_scale": 50, "crop": 0, "freeze_alpha": alpha},
+        data={"limit": 920, "valid_share": 40 / 92},
+        train={"epochs": 8, "lr": 2e-5, "head_lr_scale": 50, "crop": 0, "freeze_alpha": alpha},
         trials=1,
         seed=seed,
         workers=1,
@@ -38,7 +38,7 @@ def fine_tune(dataset, alpha, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
-    parser.add_argument("--alpha", type=float, default=1 / 3)
+    parser.add_argument("--alpha", type=float, default=0.5)
     arguments = parser.parse_args()
     speed_ups = []
     print(

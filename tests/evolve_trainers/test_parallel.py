@@ -41,11 +41,8 @@ def search(out, seeds, **settings):
 def assert_alike(first, second):
     for one, other in zip(first.trials, second.trials, strict=True):
         assert other.curves["train_loss"] == pytest.approx(one.curves["train_loss"], rel=1e-4)
-        assert other.metrics == pytest.approx(one.metrics, rel=5e-3)
+        assert other.metrics == pytest.approx(one.metrics, rel=1e-3)
         expected, found = weights_of(first, one.id), weights_of(second, one.id)
-        if second.settings.stream == "tpu":  # XLA's running variances lack Bessel's correction
-            for name in [name for name in expected if name.endswith("running_var")]:
-                torch.testing.assert_close(found.pop(name), expected.pop(name), rtol=0.1, atol=0)
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
 
 
@@ -88,6 +85,8 @@ def single(tmp_path_factory):
 def test_two_devices_train_checkpoint_and_validate_as_one_does(here, monkeypatch, single, settings):
     monkeypatch.setenv("PJRT_DEVICE", "CPU")
     seeds = [trial.genome for trial in single.trials]
+    if settings["parallel"] == "spmd":  # XLA keeps running variances in its own way
+        single = search("one", seeds, stream="tpu")
     spread = search("r", seeds, devices_per_trial=2, trainer=PreemptedOnce, **settings)
     assert_alike(single, spread)
     assert spread.trials[0].details["devices"] == 2
