@@ -25,7 +25,7 @@ def read(tmp_path):
 
 SAVED = {
     "plain": PLAIN,
-    "gzip": gzip.compress(PLAIN.encode()),
+    "gzip": gzip.compress(PLAIN.encode(), mtime=0),
     "bom": PLAIN.encode("utf-8-sig"),
     "utf-16": PLAIN.encode("utf-16"),
     "windows-1252": PLAIN.encode("cp1252"),
@@ -84,7 +84,7 @@ def test_an_index_or_a_single_column_does_not_hide_the_header(read, content, hea
         ("a,b\nx,0,5\ny,0,7\n", "line 2: the row has 3 cells"),
         ('a,b\n1,2\n"3,4\n5,6\n', "line 3: .* Close each quote"),
         (b"PK\x03\x04\0\0\0", "not a text file"),
-        (gzip.compress(PLAIN.encode())[:-12], "damaged gzip"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-12], "damaged gzip"),
     ],
 )
 def test_faults_are_explained(read, content, message):
