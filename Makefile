@@ -10,6 +10,7 @@ DEMO := $(if $(wildcard .venv/.installed),.venv,.venv-demo)
 
 demo: $(DEMO)/.installed  ## Search the bundled digits on the CPU.
 	$(DEMO)/bin/evolve search --space micro --stream cpu
+	@echo "To type those commands, first: source $(DEMO)/bin/activate"
 
 test: .venv/.installed browser  ## The whole suite.
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
