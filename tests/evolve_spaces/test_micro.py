@@ -11,7 +11,7 @@ from evolve.core import DataInfo
 from evolve.core.problem import Problem
 from evolve_spaces.micro import MicroSpace
 from evolve_spaces.micro.ops import OPS
-from evolve_spaces.parts.modules import DilatedConv
+from evolve_spaces.parts.depthwise import DepthwiseConv, DilatedConv
 from networks import SMALL, as_if_trained, child_of, counted, draw, images, make, seeds, shapes
 
 
@@ -186,8 +186,24 @@ def test_drop_path_rises_from_nothing_and_leaves_evaluation_alone():
     assert not varies()
 
 
-@given(st.integers(1, 9), st.integers(1, 9), st.sampled_from([3, 5]), st.sampled_from([1, 2]))
-def test_the_fast_dilated_convolution_equals_torchs(height, width, kernel, stride):
-    conv = DilatedConv(4, 4, kernel, stride, kernel - 1, 2, 4, bias=False)
+@given(
+    st.integers(1, 9),
+    st.integers(1, 9),
+    st.sampled_from([3, 5, 7]),
+    st.sampled_from([1, 2]),
+    st.sampled_from([(DepthwiseConv, 1), (DilatedConv, 2)]),
+    st.sampled_from([torch.contiguous_format, torch.channels_last]),
+)
+def test_the_fast_depthwise_convolutions_and_their_gradients_equal_torchs(
+    height, width, kernel, stride, form, layout
+):
+    kind, dilation = form
+    conv = kind(4, 4, kernel, stride, dilation * (kernel // 2), dilation, 4, bias=False)
     x = images(DataInfo(channels=4, height=height, width=width))
-    torch.testing.assert_close(conv(x), torch.nn.Conv2d.forward(conv, x))
+    x = x.to(memory_format=layout).requires_grad_()
+    conv.to(memory_format=layout)
+    results = [
+        (y, *torch.autograd.grad(y.sin().sum(), (x, conv.weight)))
+        for y in (conv(x), torch.nn.Conv2d.forward(conv, x))
+    ]
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)

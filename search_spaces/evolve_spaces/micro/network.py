@@ -12,7 +12,10 @@ from evolve_spaces.parts.modules import build
 
 
 class Cell(nn.Module):
-    """Blocks that each sum two branches. Those that no other block reads are concatenated."""
+    """Blocks that each sum two branches. Those that no other block reads are concatenated.
+
+    Its inputs come rectified, since two cells read each.
+    """
 
     def __init__(self, layout: CellLayout) -> None:
         super().__init__()
@@ -20,7 +23,7 @@ class Cell(nn.Module):
         self.outputs = layout.outputs
         # Most ops begin with a ReLU. It is taken out, so that branches with one input share it.
         self.rectifies = [part.unit.layers[:1] == (Relu(),) for part in layout.branches]
-        self.prepare = nn.ModuleList(build(part.unit) for part in layout.prepare)
+        self.prepare = nn.ModuleList(build(part.unit, skip=1) for part in layout.prepare)
         self.branches = nn.ModuleList(
             build(part.unit, skip=rectifies)
             for part, rectifies in zip(layout.branches, self.rectifies, strict=True)
@@ -86,10 +89,12 @@ class MicroNetwork(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         keep = self.keep if self.training and self.drop_path else None
-        before_last = last = self.stem(images)
+        before_last = last = self.stem(images).relu()
         auxiliary = None
         for index, cell in enumerate(self.cells):
             before_last, last = last, cell(before_last, last, keep)
+            if index + 1 < len(self.cells):
+                last = last.relu()
             if self.training and self.auxiliary is not None and index == self.auxiliary_after:
                 auxiliary = self.auxiliary(last)
         logits: Tensor = self.classifier(last.mean(dim=(2, 3)))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from evolve_spaces.parts.depthwise import DepthwiseConv, DilatedConv
 from evolve_spaces.parts.layers import Conv, Factorised, Layer, Linear, Norm, Pool, Relu, Unit
 
 
@@ -27,39 +28,12 @@ class FactorisedReduction(nn.Module):
         return torch.cat(halves, dim=1)
 
 
-class DilatedConv(nn.Conv2d):
-    """A convolution with dilation 2, for which the CPU's library has no fast depthwise kernel.
-
-    Such a convolution never mixes even with odd rows or columns. So on the CPU it is computed as a
-    plain one over each of those four grids, or with stride 2 over the only one that it reads.
-    """
-
-    def forward(self, input: Tensor) -> Tensor:
-        def plain(grid: Tensor) -> Tensor:
-            padding = (self.kernel_size[0] // 2, self.kernel_size[1] // 2)
-            return functional.conv2d(grid, self.weight, None, 1, padding, 1, self.groups)
-
-        _, channels, height, width = input.shape
-        if not input.is_cpu or torch.compiler.is_compiling():  # which exporting is, too
-            return super().forward(input)
-        if self.stride == (2, 2):
-            return plain(input[:, :, ::2, ::2])
-        if height % 2 or width % 2:
-            return super().forward(input)
-        half = (height // 2, width // 2)
-        pixels = input.permute(0, 2, 3, 1).reshape(-1, half[0], 2, half[1], 2, channels)
-        grids = pixels.permute(0, 2, 4, 1, 3, 5).reshape(-1, *half, channels)
-        grids = plain(grids.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        pixels = grids.reshape(-1, 2, 2, *half, self.out_channels).permute(0, 3, 1, 4, 2, 5)
-        return pixels.reshape(-1, height, width, self.out_channels).permute(0, 3, 1, 2)
-
-
 def _module(layer: Layer) -> nn.Module:
     match layer:
         case Conv(inputs, outputs, kernel, stride, dilation, depthwise):
             padding = (dilation * (kernel[0] - 1) // 2, dilation * (kernel[1] - 1) // 2)
             groups = inputs if depthwise else 1
-            kind = DilatedConv if dilation == 2 else nn.Conv2d
+            kind = DilatedConv if dilation == 2 else DepthwiseConv if depthwise else nn.Conv2d
             return kind(inputs, outputs, kernel, stride, padding, dilation, groups, bias=False)
         case Factorised(inputs, outputs):
             return FactorisedReduction(inputs, outputs)

@@ -1,0 +1,78 @@
+"""Depthwise convolutions, rewritten on the CPU as those for which its library has fast kernels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_WIDEST_MAP = 32
+"""Beyond it, the library's own backward pass is the faster."""
+
+
+class DepthwiseConv(nn.Conv2d):
+    """A convolution of each channel with its own square kernel, padded to keep the map's size."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if _rewritable(input) and self.stride == self.dilation == (1, 1):
+            return self._plain(input)
+        return super().forward(input)
+
+    def _plain(self, maps: Tensor) -> Tensor:
+        """With stride and dilation 1."""
+        learning = torch.is_grad_enabled() and self.weight.requires_grad
+        suited = self.kernel_size[0] > 3 and max(maps.shape[2:]) <= _WIDEST_MAP
+        if learning and suited and not torch.is_autocast_enabled("cpu"):
+            result: Tensor = _LargeKernel.apply(maps, self.weight)
+            return result
+        return _convolve(maps, self.weight, self.kernel_size[0] // 2)
+
+
+class DilatedConv(DepthwiseConv):
+    """With dilation 2, which never mixes even with odd rows or columns.
+
+    So it is a plain convolution over each of those four grids, or with stride 2 over the only one
+    that it reads.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        _, channels, height, width = input.shape
+        if _rewritable(input) and self.stride == (2, 2):
+            return self._plain(input[:, :, ::2, ::2])
+        if not _rewritable(input) or height % 2 or width % 2:
+            return super().forward(input)
+        half = (height // 2, width // 2)
+        pixels = input.permute(0, 2, 3, 1).reshape(-1, half[0], 2, half[1], 2, channels)
+        grids = pixels.permute(0, 2, 4, 1, 3, 5).reshape(-1, *half, channels)
+        grids = self._plain(grids.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        pixels = grids.reshape(-1, 2, 2, *half, channels).permute(0, 3, 1, 4, 2, 5)
+        return pixels.reshape(-1, height, width, channels).permute(0, 3, 1, 2)
+
+
+def _rewritable(maps: Tensor) -> bool:
+    return maps.is_cpu and not torch.compiler.is_compiling()  # which exporting is, too
+
+
+def _convolve(maps: Tensor, kernels: Tensor, padding: int) -> Tensor:
+    return functional.conv2d(maps, kernels, padding=padding, groups=len(kernels))
+
+
+class _LargeKernel(torch.autograd.Function):
+    """Both gradients as forward convolutions, since only 3×3 kernels have a fast backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, maps: Tensor, kernels: Tensor) -> Tensor:
+        ctx.save_for_backward(maps, kernels)
+        return _convolve(maps, kernels, kernels.shape[2] // 2)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        maps, kernels = ctx.saved_tensors
+        (images, channels, height, width), padding = maps.shape, kernels.shape[2] // 2
+        # Each map of each image becomes a channel, whose kernel is that map's gradient.
+        apart = maps.permute(2, 3, 0, 1).reshape(1, height, width, -1).permute(0, 3, 1, 2)
+        each = _convolve(apart, gradient.reshape(-1, 1, height, width), padding)
+        of_kernels = each.reshape(images, channels, 1, *kernels.shape[2:]).sum(dim=0)
+        return _convolve(gradient, kernels.flip(2, 3), padding), of_kernels
