@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from evolve.core.genes import Genome
 from evolve.core.objectives import Array
 from evolve.strategies.surrogate.encoding import Encoding, fingerprints
+from evolve.strategies.surrogate.heritage import Heritage
 from evolve.strategies.surrogate.hypervolume import OpenRegion, nondominated, reference_point
 from evolve.strategies.surrogate.model import Model
 
@@ -22,11 +23,13 @@ _REACH = 0.04
 class Brood:
     """Distinct, admitted children. Keys are costly, so it is left to the caller to check them.
 
-    With `any_price`, only a better score is a gain, whatever it costs.
+    With `any_price`, only a better score is a gain, whatever it costs. With `inheriting`, the
+    training that a child keeps counts too.
     """
 
-    def __init__(self, encoding: Encoding, model: Model, any_price: bool) -> None:
+    def __init__(self, encoding: Encoding, model: Model, any_price: bool, inheriting: bool) -> None:
         self._encoding, self._model = encoding, model
+        self._heritage = Heritage(model.evidence) if inheriting else None
         self._met = set(fingerprints(model.evidence.codes))
         ignored, self._prices = (model.prices, []) if any_price else ([], model.prices)
         self._axes = [axis for axis in range(model.merits.shape[1]) if axis not in ignored]
@@ -52,12 +55,13 @@ class Brood:
                     rows.append(row)
         if rows:
             genomes, codes = [genomes[row] for row in rows], codes[rows]
+            parents = [parents[row] for row in rows]
             self._genomes += genomes
-            self._parents += [parents[row] for row in rows]
+            self._parents += parents
             self._codes = np.vstack([self._codes, codes])
-            self._scores = np.concatenate([self._scores, self._score(genomes, codes)])
+            self._scores = np.concatenate([self._scores, self._score(genomes, codes, parents)])
 
-    def _score(self, genomes: Sequence[Genome], codes: Array) -> Array:
+    def _score(self, genomes: Sequence[Genome], codes: Array, parents: Sequence[Parents]) -> Array:
         forecast = self._model.forecast(genomes, codes)
         medians = forecast.medians[:, self._axes]
         if self._region is None:
@@ -66,6 +70,8 @@ class Brood:
             self._region = OpenRegion(self._front, reference_point(points, self._prices))
         gain = self._region.expected_gain([forecast.shortfalls[axis] for axis in self._axes])
         gain *= forecast.success / np.sqrt(1 + self._crowd(medians))
+        if self._heritage:
+            gain *= self._heritage.factors(codes, parents)
         # Where nothing is to be gained, as with exact costs alone, the nearest miss is best.
         miss = (medians[:, None] - self._front).min(axis=2).max(axis=1)
         return np.where(gain > 0, gain, -np.abs(miss))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -11,13 +10,14 @@ from threadpoolctl import ThreadpoolController
 from evolve.core.history import History
 from evolve.core.objectives import best_first, pareto_ranks
 from evolve.core.problem import Problem
+from evolve.core.space import NeuralSpace
 from evolve.strategies.base import Proposal, Strategy
 from evolve.strategies.surrogate.breeding import Breeder
 from evolve.strategies.surrogate.brood import Brood, Parents
 from evolve.strategies.surrogate.encoding import Encoding
 from evolve.strategies.surrogate.model import Learner, Model
+from evolve.strategies.surrogate.opening import Opening
 
-_RANDOM_START = 10
 _CHILDREN = 300
 _STRANGERS = 30
 _ROUNDS = 2
@@ -38,15 +38,20 @@ class Surrogate(Strategy):
         self._encoding = Encoding(problem)
         self._breeder = Breeder(self._encoding)
         self._learner = Learner(self._encoding, lineage)
+        cells = _searches_new_networks(problem)
+        self._inheriting = cells and problem.settings.weight_init == "lamarckian"
+        self._opening = Opening(problem, spreads=cells, short=self._inheriting)
         self._threads = ThreadpoolController()
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
-        if len(history) < _RANDOM_START or len(history.complete) < 2 or not self.problem.genes:
-            return self.explore(history, rng)
+        if len(history) < self._opening.size or len(history.complete) < 2 or not self.problem.genes:
+            opener = self._opening.genome(history, rng)
+            return None if opener is None else Proposal(opener)
         # The cores belong to the workers, and sums split over threads would round differently.
         with self._threads.limit(limits=1, user_api="blas"):
             model = self._learner.model(history)
-            brood = Brood(self._encoding, model, self._overdue(history, model.prices))
+            any_price = self._overdue(history, model.prices)
+            brood = Brood(self._encoding, model, any_price, self._inheriting)
             self._breed(brood, model, rng)
         for genome, parents in brood.best_first():
             if self.problem.key(genome) not in history.keys:
@@ -73,7 +78,7 @@ class Surrogate(Strategy):
         price = self.problem.objectives[prices[0]]
         reported = (trial.metrics.get(price.name) for trial in history.trials.values())
         paid = [price.loss(value) for value in reported if value is not None]
-        return max(paid[1 - _TURN :]) < statistics.median(paid[:_RANDOM_START])
+        return max(paid[1 - _TURN :]) < self._opening.typical(paid)
 
     def _population(self, model: Model) -> list[int]:
         """The rows of the best trials. Youth counts as an objective for a quarter of the places."""
@@ -112,3 +117,10 @@ class Surrogate(Strategy):
             for among in (12, 6, 3, 1):
                 codes, parents = brood.favourites(among, 60)
                 brood.add(breeder.nudge(codes, rng), parents, rng)
+
+
+def _searches_new_networks(problem: Problem) -> bool:
+    """Not a table, a sweep, one fixed network, or published ones, which bring their openers."""
+    space, settings = problem.space, problem.settings
+    fixed = settings.genome is not None or settings.sweep.parameters is not None
+    return isinstance(space, NeuralSpace) and not (fixed or space.openers())

@@ -1,0 +1,63 @@
+"""The first trials, which come before there is anything to learn from."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Container, Sequence
+
+import numpy as np
+
+from evolve.core.genes import Genome
+from evolve.core.history import History
+from evolve.core.problem import Problem
+from evolve.strategies.sampling import Sampler
+from evolve.strategies.variation import mutate
+
+_DESCENT = 200
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class Opening:
+    """Random genomes.
+
+    Random networks all cost about the same, so with `spreads` every other one is first mutated to
+    a lower cost. A `short` opening lets lineages form sooner.
+    """
+
+    def __init__(self, problem: Problem, spreads: bool, short: bool) -> None:
+        self._problem, self._sampler, self._spreads = problem, Sampler(problem), spreads
+        self.size = 4 if short else 10
+
+    def genome(self, history: History, rng: np.random.Generator) -> Genome | None:
+        """An unseen genome, or None if the space is used up."""
+        genome = self._sampler.unseen(history.keys, rng)
+        if genome is None or not self._spreads or len(history) % 2 == 0:
+            return genome
+        # Multiples of the golden ratio cover the range evenly, however many workers ask.
+        return self._cheaper(genome, (len(history) // 2 + 1) * _GOLDEN % 1, history.keys, rng)
+
+    def typical(self, paid: Sequence[float]) -> float:
+        """The price of a random genome, from those of a run's trials in order."""
+        return statistics.median(paid[: self.size : 1 + self._spreads])
+
+    def _cheaper(
+        self, genome: Genome, depth: float, seen: Container[str], rng: np.random.Generator
+    ) -> Genome:
+        """The genome that lies the share `depth` of the way down a walk to ever lower costs."""
+        problem, costs = self._problem, self._problem.cost(genome)
+        names = [o.name for o in problem.objectives if o.name in costs and not o.maximize]
+        if not names:
+            return genome
+
+        def price(of: Genome) -> float:
+            return math.log1p(problem.cost(of)[names[0]])
+
+        walk = [(price(genome), genome)]
+        for _ in range(_DESCENT):
+            child = mutate(problem, walk[-1][1], rng)
+            if problem.admits(child) and (paid := price(child)) < walk[-1][0]:
+                walk.append((paid, child))
+        goal = walk[0][0] + depth * (walk[-1][0] - walk[0][0])
+        nearest = sorted(walk, key=lambda step: abs(step[0] - goal))
+        return next(step for _, step in nearest if problem.key(step) not in seen)

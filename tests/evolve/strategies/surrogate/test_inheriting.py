@@ -1,0 +1,65 @@
+"""What the surrogate does differently for networks that it builds and whose children inherit."""
+
+import statistics
+
+import numpy as np
+
+from evolve.core import Trial
+from evolve.core.history import History
+from evolve.core.problem import Problem
+from evolve.strategies.base import proposal_rng
+from evolve.strategies.surrogate import Surrogate
+from evolve.strategies.surrogate.evidence import Evidence
+from evolve.strategies.surrogate.heritage import Heritage
+from evolve_spaces.micro import MicroSpace
+from networks import make
+
+
+def proposals(count, state="complete", seed=0, **settings):
+    problem = Problem(make(MicroSpace, **settings))
+    strategy, history, made = Surrogate(problem), History(problem.objectives), []
+    for number in range(count):
+        proposal = strategy.propose(history, proposal_rng(seed, number))
+        genome = proposal.genome
+        metrics = {"valid_acc": 50 + number % 3, **problem.cost(genome)}
+        history.put(Trial(number, genome, problem.key(genome), state, metrics, epochs=1))
+        made.append((proposal, metrics["flops"]))
+    assert len(history.keys) == count
+    return made
+
+
+def test_a_wide_start_reaches_far_below_the_cost_of_random_networks():
+    flops = [cost for _, cost in proposals(16, "running")]
+    random, cheapened = flops[::2], flops[1::2]
+    assert min(cheapened) < min(random) / 2
+    assert max(cheapened) > 2 * min(cheapened)
+    assert statistics.median(cheapened) < statistics.median(random)
+
+
+def test_the_start_is_random_where_cost_is_no_objective():
+    both, alone = proposals(4, "running"), proposals(4, "running", objectives="valid_acc")
+    assert alone[::2] == both[::2]
+    assert all(a > b for (_, a), (_, b) in zip(alone[1::2], both[1::2], strict=True))
+
+
+def test_the_start_keeps_to_a_limit():
+    limit = statistics.median(cost for _, cost in proposals(4, "running"))
+    assert max(cost for _, cost in proposals(8, "running", max_flops=limit)) <= limit
+
+
+def test_breeding_begins_sooner_if_children_inherit():
+    def founders(**settings):
+        return sum(not (p.parents or p.borrow) for p, _ in proposals(11, **settings))
+
+    assert (founders(), founders(weight_init="kaiming")) == (4, 10)
+
+
+def test_of_equal_children_the_nearest_to_the_best_trained_parent_is_worth_most():
+    young, old = (Trial(n, {}, str(n), epochs=2, prior_epochs=8 * n) for n in range(2))
+    codes = np.array([[0, 0, np.nan], [0, 0, np.nan]])
+    heritage = Heritage(Evidence([young, old], codes, np.zeros((2, 0)), np.zeros((2, 1)), 2, 2))
+    near, far = [1, 0, np.nan], [1, 1, 0]
+    children = [(near, (0, 1)), (near, (1,)), (far, (1,)), (near, (0,)), (near, ())]
+    codes, parents = zip(*children, strict=True)
+    both, of_old, distant, of_young, stranger = heritage.factors(np.array(codes), parents)
+    assert both == of_old > distant > of_young > stranger == 1
