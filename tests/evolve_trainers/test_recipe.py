@@ -18,7 +18,7 @@ from evolve_trainers.schedule import Schedule
 from evolve_trainers.streams import Stream
 from evolve_trainers.task import Batch
 from networks import seeds
-from training import Block, Rig
+from training import Block, Dense, Rig
 
 
 def scored(seed, count=23, classes=4):
@@ -128,3 +128,14 @@ def test_norms_and_biases_decay_only_if_asked(optimizer, decay_norms):
     make_optimizer(block, recipe, foreach=True).step()
     torch.testing.assert_close(block.linear.weight, before / 2)
     assert block.norm.weight.tolist() == [0.5 if decay_norms else 1] * 3
+
+
+@pytest.mark.slow
+def test_a_compiled_network_trains_to_the_same_weights(tmp_path):
+    from torch._dynamo.utils import counters
+
+    rig, narrow = Rig(tmp_path, space=Dense), {"width": 16}
+    plain, graphs = rig.train(narrow), counters["stats"]["unique_graphs"]
+    compiled = rig.train(narrow | {"train.compile": True})
+    assert counters["stats"]["unique_graphs"] > graphs
+    torch.testing.assert_close(compiled.tensors(), plain.tensors(), atol=1e-4, rtol=1e-3)
