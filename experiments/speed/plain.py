@@ -4,6 +4,7 @@ fp32, NCHW, a ReLU in each branch, torch's own convolutions, and a DataLoader th
 image at a time. The layers, and so the FLOPs, are those of evolve's network for the same genome.
 """
 
+import joblib
 import torch
 from PIL import Image
 from torch import nn
@@ -11,12 +12,15 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 
 from evolve_spaces.parts import modules
+from evolve_trainers import data
+from evolve_trainers.data.arrays import resized
+from evolve_trainers.schedule import Schedule
 
 
 def layers_of(part):
     sequence = modules.build(part.unit)
     for layer in sequence:
-        if isinstance(layer, modules.DilatedConv):
+        if isinstance(layer, modules.DepthwiseConv):
             layer.__class__ = nn.Conv2d
     return sequence
 
@@ -54,12 +58,11 @@ class Network(nn.Module):
 class Pictures(torch.utils.data.Dataset):
     def __init__(self, dataset, rows, augmented):
         info = dataset.info
-        size = (info.width, info.height)
-        self.images = [
-            Image.fromarray(p.squeeze()).resize(size) for p in dataset.images.pixels[rows]
-        ]
+        size = (info.height, info.width)
+        pixels = resized(dataset.images.pixels[rows], info)
+        self.images = [Image.fromarray(image.squeeze()) for image in pixels]
         self.labels = dataset.images.labels[rows]
-        steps = [transforms.RandomCrop(size[::-1], padding=dataset.crop)] if augmented else []
+        steps = [transforms.RandomCrop(size, padding=dataset.crop)] if augmented else []
         steps += [transforms.RandomHorizontalFlip()] if augmented and dataset.flip else []
         scale = transforms.Normalize([m / 255 for m in info.mean], [s / 255 for s in info.std])
         self.transform = transforms.Compose([*steps, transforms.ToTensor(), scale])
@@ -71,36 +74,47 @@ class Pictures(torch.utils.data.Dataset):
         return self.transform(self.images[index]), self.labels[index]
 
 
-def loaders(dataset, batch_size, workers):
-    fold = dataset.folds[0]
-    train, valid = Pictures(dataset, fold.train, True), Pictures(dataset, fold.valid, False)
-    return (
-        DataLoader(train, batch_size, shuffle=True, drop_last=True, num_workers=workers),
-        DataLoader(valid, 2 * batch_size, num_workers=workers),
-    )
+class Trainer:
+    """Trains one network at a time, on all cores or on the GPU."""
 
+    def __init__(self, workload):
+        self.space, self.recipe = workload.space, workload.settings.train
+        self.device = "cuda" if workload.settings.stream == "gpu" else "cpu"
+        torch.set_num_threads(joblib.cpu_count())
+        torch.backends.cudnn.benchmark = True
+        dataset, size = data.load(workload.settings), self.recipe.batch_size
+        fold = dataset.folds[0]
+        # On a CPU, the loader's processes would take the cores from the training.
+        workers = {"num_workers": 4, "persistent_workers": True} if self.device == "cuda" else {}
+        self.train_loader = DataLoader(
+            Pictures(dataset, fold.train, True), size, shuffle=True, drop_last=True, **workers
+        )
+        self.valid_loader = DataLoader(Pictures(dataset, fold.valid, False), 2 * size, **workers)
 
-def train(layout, train_loader, valid_loader, recipe, device):
-    """Train from scratch, validating after each epoch, and return the last accuracy."""
-    model = Network(layout).to(device)
-    optimizer = torch.optim.SGD(
-        model.parameters(), recipe.lr, 0.9, weight_decay=recipe.weight_decay
-    )
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(
-        optimizer, recipe.epochs * len(train_loader)
-    )
-    for _ in range(recipe.epochs):
-        model.train()
-        for images, labels in train_loader:
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(model(images.to(device)), labels.to(device)).backward()
-            nn.utils.clip_grad_norm_(model.parameters(), recipe.grad_clip)
-            optimizer.step()
-            schedule.step()
+    def network(self, genome, seed):
+        torch.manual_seed(seed)
+        return Network(self.space.layout(genome))
+
+    def train(self, model, start=None):
+        """Train with a cosine schedule, and return the validation accuracy."""
+        recipe, device = self.recipe, self.device
+        model.to(device)
+        optimizer = torch.optim.SGD(
+            model.parameters(), recipe.lr, 0.9, weight_decay=recipe.weight_decay
+        )
+        rates = Schedule.of(recipe, recipe.epochs * len(self.train_loader), start)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: rates.lr(n) / recipe.lr)
+        for _ in range(recipe.epochs):
+            for images, labels in self.train_loader:
+                optimizer.zero_grad()
+                nn.functional.cross_entropy(model(images.to(device)), labels.to(device)).backward()
+                nn.utils.clip_grad_norm_(model.parameters(), recipe.grad_clip)
+                optimizer.step()
+                schedule.step()
         model.eval()
         with torch.no_grad():
             right = sum(
                 (model(images.to(device)).argmax(dim=1).cpu() == labels).sum().item()
-                for images, labels in valid_loader
+                for images, labels in self.valid_loader
             )
-    return 100 * right / len(valid_loader.dataset)
+        return 100 * right / len(self.valid_loader.dataset)

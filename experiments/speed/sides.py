@@ -1,0 +1,72 @@
+"""Runs each side of the race alone on the machine, and gives its trials in order of finishing.
+
+A trial has a genome, key, flops, valid_acc, the path of its weights, and `at`: the seconds from
+the start of the command to the trial's end.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import control
+import sizes
+import store
+
+import evolve
+
+
+def baseline(settings, home):
+    trials = store.read(home / "trials.json")
+    if not trials or trials[-1]["at"] < settings["time"]:
+        subprocess.run(sizes.command("baseline.py", settings, home), check=True)
+    return store.read(home / "trials.json")
+
+
+def no_search(settings, home):
+    files = [home / place / "trials.json" for place in control.PLACES]
+    if not all(file.exists() for file in files):
+        commands = [sizes.command("control.py", settings, file.parent) for file in files]
+        processes = list(map(subprocess.Popen, commands))
+        if {process.wait() for process in processes} != {0}:
+            raise SystemExit("The control failed.")
+    return [trial for file in files for trial in store.read(file)]
+
+
+def ours(settings, home):
+    """`evolve search`, begun or continued until it has run for the settings' time."""
+    notes = store.read(home / "clock.json", {"time": 0})
+    if notes["time"] < settings["time"]:
+        store.write(home / "settings.json", settings | {"keep_blobs": "all"})
+        flags = ["--config", home / "settings.json", "--out", home / "run", "--resume"]
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+        launched = time.time()
+        with (home / "output.txt").open("a") as log:
+            command = [sys.executable, "-m", "evolve", "search", *flags]
+            subprocess.run(command, env=environment, stdout=log, stderr=log, check=True)
+        notes.setdefault("lead", _lead(evolve.load(home / "run"), launched))
+        store.write(home / "clock.json", notes | {"time": settings["time"]})
+    run = evolve.load(home / "run")
+    return [
+        {
+            "genome": trial.genome,
+            "key": trial.key,
+            "flops": trial.metrics["flops"],
+            "valid_acc": trial.metrics["valid_acc"],
+            "weights": str(run.folder / "blobs" / trial.blobs["weights"].name),
+            "at": round(notes["lead"] + trial.finished_at, 2),
+            "lineage_epochs": trial.lineage_epochs,
+        }
+        for trial in sorted(run.trials, key=lambda trial: trial.order)
+        if trial.state == "complete"
+    ]
+
+
+def _lead(run, launched):
+    """The seconds from the launch of the command until the run's own clock started or went on."""
+    ends = [frozen.datetime_complete.timestamp() for frozen in run.study.trials]
+    timed = [(end, trial.finished_at) for end, trial in zip(ends, run.trials, strict=True)]
+    carried = max((clock for end, clock in timed if end < launched), default=0)
+    end, clock = max(timed)
+    return end - launched - (clock - carried)
