@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _WIDEST_MAP = 32
-"""Beyond it, the library's own backward pass is the faster."""
+"""The widest at which the rewrite was measured to gain. It makes each map a kernel."""
 
 
 class DepthwiseConv(nn.Conv2d):
