@@ -20,6 +20,10 @@ def markdown(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
+def _seconds(seconds):
+    return "miss" if seconds == math.inf else f"{seconds:.0f}"
+
+
 def _sooner(baseline, seconds):
     return "miss" if seconds == math.inf else f"{seconds:.0f} s, {baseline / seconds:.1f}×"
 
@@ -50,19 +54,20 @@ def _standings(results):
     for side in next(iter(runs)):
         until = math.inf if side == "baseline" else results["equal_time"]
         members = [fronts.front(run[side], until) for run in runs]
-        times = [fronts.time_to_match(r[side], r["baseline"], "test_acc", scale) for r in runs]
+        pairs = [([t for t in run[side] if t["at"] <= until], run["baseline"]) for run in runs]
         cells = [
             [f"{fronts.hypervolume(front, 'test_acc', scale):.2f}" for front in members],
             [f"{max(trial['test_acc'] for trial in front):.1f}" for front in members],
-            ["miss" if seconds == math.inf else f"{seconds:.0f}" for seconds in times],
+            [_seconds(fronts.time_to_match(*pair, "test_acc", scale)) for pair in pairs],
+            [_seconds(_time_to_cover(*pair)) for pair in pairs],
         ]
-        trials = statistics.fmean(sum(t["at"] <= until for t in run[side]) for run in runs)
+        trials = statistics.fmean(len(own) for own, _ in pairs)
         yield [f"{results['dataset']}, {side}", f"{trials:.0f}", *map(" / ".join, cells)]
 
 
 def tables(everything):
     times = ["Run", "Baseline", "Its last gain", "Weights", "Architectures", "Every point"]
-    standings = ["Side", "Trials", "Hypervolume", "Best accuracy, %", "Seconds to equal weights"]
+    standings = ["Side", "Trials", "Hypervolume", "Best, %", "Weights, s", "Every point, s"]
     return "\n\n".join(
         markdown(header, [row for results in everything for row in rows(results)])
         for header, rows in ((times, _times), (standings, _standings))

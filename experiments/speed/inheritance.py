@@ -25,7 +25,7 @@ from evolve_trainers.weights import inherit
 
 STARTS = ("inherited", "by name and shape", "from scratch")
 MUTATIONS = 4
-"""On average; about what the surrogate's children differ by."""
+"""On average."""
 
 
 def family(settings, lengths, sharers, number, file):
