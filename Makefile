@@ -19,6 +19,7 @@ quick: .venv/.installed  ## The tests that take a moment each.
 	$(BIN)/pytest -n auto --maxprocesses 8 -m "not slow" $(ARGS)
 
 smoke: .venv/.installed  ## A short search on this machine's GPU or TPU.
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[tpu]"
 	$(BIN)/pytest -m "smoke or gpu" -rs $(ARGS)
 
 browser: .venv/.installed  ## Chromium for the report's tests, unless there is one.
@@ -41,7 +42,7 @@ constraints: .venv/.installed  ## Pin what .venv holds.
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[all,dev]"
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[dev]"
 	touch $@
 
 .venv-demo/.installed: pyproject.toml
