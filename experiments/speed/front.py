@@ -18,7 +18,6 @@ from judge import Judge
 
 SHARES = (0.2, 0.5, 1.0)
 """Of the baseline's time. evolve runs for the first, and goes on only while it is behind."""
-SCORES = ("test_acc", "retrained_acc")
 ABLATIONS = {
     "no surrogate": {"strategy": "nsga2"},
     "no inheritance": {"weight_init": "kaiming"},
@@ -40,7 +39,8 @@ def race(shared, size, seconds, scale, home, judge, ablations):
         trials = sides.ours(ours | {"time": share * seconds}, home / "evolve")
         judge.add_scores(fronts.entrants(trials))
         judge.add_scores(fronts.entrants(trials), retrained=True)
-        if all(fronts.time_to_match(trials, baseline, s, scale) < math.inf for s in SCORES):
+        times = [fronts.time_to_match(trials, baseline, score, scale) for score in fronts.SCORES]
+        if max(times) < math.inf:
             break
 
     short = {"time": SHARES[0] * seconds}

@@ -28,18 +28,13 @@ def _sooner(baseline, seconds):
     return "miss" if seconds == math.inf else f"{seconds:.0f} s, {baseline / seconds:.1f}×"
 
 
-def _time_to_cover(trials, target):
-    return fronts.since(trials, lambda ours: fronts.covers(ours, fronts.front(target), "test_acc"))
-
-
 def _times(results):
     for seed, sides in results["seeds"].items():
         ours, theirs, scale = sides["evolve"], sides["baseline"], results["scale"]
         total = theirs[-1]["at"]
         times = [
-            fronts.time_to_match(ours, theirs, "test_acc", scale),
-            fronts.time_to_match(ours, theirs, "retrained_acc", scale),
-            _time_to_cover(ours, theirs),
+            *(fronts.time_to_match(ours, theirs, score, scale) for score in fronts.SCORES),
+            *(fronts.time_to_cover(ours, theirs, score) for score in fronts.SCORES),
         ]
         yield [
             f"{results['dataset']}, {seed}",
@@ -59,14 +54,15 @@ def _standings(results):
             [f"{fronts.hypervolume(front, 'test_acc', scale):.2f}" for front in members],
             [f"{max(trial['test_acc'] for trial in front):.1f}" for front in members],
             [_seconds(fronts.time_to_match(*pair, "test_acc", scale)) for pair in pairs],
-            [_seconds(_time_to_cover(*pair)) for pair in pairs],
+            [_seconds(fronts.time_to_cover(*pair, "test_acc")) for pair in pairs],
         ]
         trials = statistics.fmean(len(own) for own, _ in pairs)
         yield [f"{results['dataset']}, {side}", f"{trials:.0f}", *map(" / ".join, cells)]
 
 
 def tables(everything):
-    times = ["Run", "Baseline", "Its last gain", "Weights", "Architectures", "Every point"]
+    times = ["Run", "Baseline", "Its last gain", "Weights", "Architectures"]
+    times += ["Every point", "Every point, retrained"]
     standings = ["Side", "Trials", "Hypervolume", "Best, %", "Weights, s", "Every point, s"]
     return "\n\n".join(
         markdown(header, [row for results in everything for row in rows(results)])

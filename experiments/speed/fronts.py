@@ -8,6 +8,8 @@ import numpy as np
 from evolve.core.objectives import pareto_ranks
 
 REFERENCE = (1.1, 1.1)
+SCORES = ("test_acc", "retrained_acc")
+"""Of a trial's own weights, and of its architecture."""
 
 
 def front(trials, until=math.inf):
@@ -51,3 +53,8 @@ def time_to_match(trials, target, score, scale):
     """From when the hypervolume stayed at or above that of the `target` trials' front."""
     goal = hypervolume(front(target), score, scale)
     return since(trials, lambda members: hypervolume(members, score, scale) >= goal)
+
+
+def time_to_cover(trials, target, score):
+    """From when every member of the `target` trials' front stayed covered."""
+    return since(trials, lambda members: covers(members, front(target), score))
