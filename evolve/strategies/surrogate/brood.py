@@ -27,7 +27,9 @@ class Brood:
     training that a child keeps counts too.
     """
 
-    def __init__(self, encoding: Encoding, model: Model, any_price: bool, inheriting: bool) -> None:
+    def __init__(
+        self, encoding: Encoding, model: Model, any_price: bool, inheriting: bool = False
+    ) -> None:
         self._encoding, self._model = encoding, model
         self._heritage = Heritage(model.evidence) if inheriting else None
         self._met = set(fingerprints(model.evidence.codes))

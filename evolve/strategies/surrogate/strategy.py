@@ -39,7 +39,7 @@ class Surrogate(Strategy):
         self._breeder = Breeder(self._encoding)
         self._learner = Learner(self._encoding, lineage)
         cells = _searches_new_networks(problem)
-        self._inheriting = cells and problem.settings.weight_init == "lamarckian"
+        self._inheriting = lineage and cells and problem.settings.weight_init == "lamarckian"
         self._opening = Opening(problem, spreads=cells, short=self._inheriting)
         self._threads = ThreadpoolController()
 

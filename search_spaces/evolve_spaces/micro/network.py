@@ -14,16 +14,16 @@ from evolve_spaces.parts.modules import build
 class Cell(nn.Module):
     """Blocks that each sum two branches. Those that no other block reads are concatenated.
 
-    Its inputs come rectified, since two cells read each.
+    With `rectified`, its inputs come after a ReLU, which the two cells that read one can share.
     """
 
-    def __init__(self, layout: CellLayout) -> None:
+    def __init__(self, layout: CellLayout, rectified: bool = False) -> None:
         super().__init__()
         self.sources = [source for block in layout.blocks for _, source in block]
         self.outputs = layout.outputs
         # Most ops begin with a ReLU. It is taken out, so that branches with one input share it.
         self.rectifies = [part.unit.layers[:1] == (Relu(),) for part in layout.branches]
-        self.prepare = nn.ModuleList(build(part.unit, skip=1) for part in layout.prepare)
+        self.prepare = nn.ModuleList(build(part.unit, skip=rectified) for part in layout.prepare)
         self.branches = nn.ModuleList(
             build(part.unit, skip=rectifies)
             for part, rectifies in zip(layout.branches, self.rectifies, strict=True)
@@ -75,7 +75,7 @@ class MicroNetwork(nn.Module):
     def __init__(self, layout: Layout, drop_path: float = 0.0) -> None:
         super().__init__()
         self.stem = build(layout.stem.unit)
-        self.cells = nn.ModuleList(Cell(cell) for cell in layout.cells)
+        self.cells = nn.ModuleList(Cell(cell, rectified=True) for cell in layout.cells)
         self.classifier = build(layout.classifier.unit)
         self.auxiliary = AuxiliaryHead(*layout.auxiliary) if layout.auxiliary else None
         self.auxiliary_after = layout.auxiliary_after

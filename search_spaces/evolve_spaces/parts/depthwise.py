@@ -13,21 +13,28 @@ _WIDEST_MAP = 32
 
 
 class DepthwiseConv(nn.Conv2d):
-    """A convolution of each channel with its own square kernel, padded to keep the map's size."""
+    """A convolution without a bias, padded to keep the map's size."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if _rewritable(input) and self.stride == self.dilation == (1, 1):
+        if self._rewritable(input) and self.stride == self.dilation == (1, 1):
             return self._plain(input)
         return super().forward(input)
 
+    def _rewritable(self, maps: Tensor) -> bool:
+        recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()  # as in exporting
+        return maps.is_cpu and not recorded and all(side % 2 for side in self.kernel_size)
+
     def _plain(self, maps: Tensor) -> Tensor:
         """With stride and dilation 1."""
-        learning = torch.is_grad_enabled() and self.weight.requires_grad
-        suited = self.kernel_size[0] > 3 and max(maps.shape[2:]) <= _WIDEST_MAP
+        rows, columns = self.kernel_size
+        learning = self.training and torch.is_grad_enabled() and self.weight.requires_grad
+        one_each = self.groups == self.in_channels == self.out_channels
+        suited = one_each and rows == columns > 3 and max(maps.shape[2:]) <= _WIDEST_MAP
         if learning and suited and not torch.is_autocast_enabled("cpu"):
-            result: Tensor = _LargeKernel.apply(maps, self.weight)
+            result: Tensor = _LargeKernel.apply(maps, self.weight)  # type: ignore[no-untyped-call]
             return result
-        return _convolve(maps, self.weight, self.kernel_size[0] // 2)
+        padding = (rows // 2, columns // 2)
+        return functional.conv2d(maps, self.weight, padding=padding, groups=self.groups)
 
 
 class DilatedConv(DepthwiseConv):
@@ -39,20 +46,16 @@ class DilatedConv(DepthwiseConv):
 
     def forward(self, input: Tensor) -> Tensor:
         _, channels, height, width = input.shape
-        if _rewritable(input) and self.stride == (2, 2):
+        if self._rewritable(input) and self.stride == (2, 2):
             return self._plain(input[:, :, ::2, ::2])
-        if not _rewritable(input) or height % 2 or width % 2:
+        if not self._rewritable(input) or height % 2 or width % 2:
             return super().forward(input)
         half = (height // 2, width // 2)
         pixels = input.permute(0, 2, 3, 1).reshape(-1, half[0], 2, half[1], 2, channels)
         grids = pixels.permute(0, 2, 4, 1, 3, 5).reshape(-1, *half, channels)
         grids = self._plain(grids.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        pixels = grids.reshape(-1, 2, 2, *half, channels).permute(0, 3, 1, 4, 2, 5)
-        return pixels.reshape(-1, height, width, channels).permute(0, 3, 1, 2)
-
-
-def _rewritable(maps: Tensor) -> bool:
-    return maps.is_cpu and not torch.compiler.is_compiling()  # which exporting is, too
+        pixels = grids.reshape(-1, 2, 2, *half, self.out_channels).permute(0, 3, 1, 4, 2, 5)
+        return pixels.reshape(-1, height, width, self.out_channels).permute(0, 3, 1, 2)
 
 
 def _convolve(maps: Tensor, kernels: Tensor, padding: int) -> Tensor:
@@ -62,10 +65,15 @@ def _convolve(maps: Tensor, kernels: Tensor, padding: int) -> Tensor:
 class _LargeKernel(torch.autograd.Function):
     """Both gradients as forward convolutions, since only 3×3 kernels have a fast backward pass."""
 
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, maps: Tensor, kernels: Tensor) -> Tensor:
-        ctx.save_for_backward(maps, kernels)
+    def forward(maps: Tensor, kernels: Tensor) -> Tensor:
         return _convolve(maps, kernels, kernels.shape[2] // 2)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
