@@ -68,12 +68,18 @@ def main():
     scale = {"errors": arguments.errors or known[0], "flops": size.flops}
     ablations = ABLATIONS if arguments.ablations == [] else arguments.ablations or ()
 
-    results = {"dataset": home.name, "scale": scale, "equal_time": SHARES[0] * seconds, "seeds": {}}
+    if sizes.plan_of(shared).settings.stream == "tpu":
+        parser.error("the baseline has no TPU loop; run this on a CPU or a GPU")
+    equal_time = SHARES[0] * seconds
+    results = store.read(home / "results.json", {"equal_time": equal_time, "seeds": {}})
+    if results["equal_time"] != equal_time:
+        parser.error(f"{home} was begun with other --minutes; move it away, or give those")
+    results = store.write(home / "results.json", results | {"dataset": home.name, "scale": scale})
     with closing(Judge(shared, size, home / "scores")) as judge:
         for seed in arguments.seeds:
             seeded, place = shared | {"seed": seed}, home / str(seed)
             found = race(seeded, size, seconds, scale, place, judge, ablations)
-            results["seeds"][seed] = {
+            results["seeds"][str(seed)] = results["seeds"].get(str(seed), {}) | {
                 side: [{k: v for k, v in trial.items() if k not in _PRIVATE} for trial in trials]
                 for side, trials in found.items()
             }

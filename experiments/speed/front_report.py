@@ -45,8 +45,9 @@ def _times(results):
 
 
 def _standings(results):
-    scale, runs = results["scale"], results["seeds"].values()
-    for side in next(iter(runs)):
+    scale, everything = results["scale"], results["seeds"].values()
+    for side in dict.fromkeys(side for run in everything for side in run):
+        runs = [run for run in everything if side in run]
         until = math.inf if side == "baseline" else results["equal_time"]
         members = [fronts.front(run[side], until) for run in runs]
         pairs = [([t for t in run[side] if t["at"] <= until], run["baseline"]) for run in runs]

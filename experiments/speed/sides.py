@@ -41,13 +41,14 @@ def ours(settings, home):
         store.write(home / "settings.json", settings | {"keep_blobs": "all"})
         flags = ["--config", home / "settings.json", "--out", home / "run", "--resume"]
         environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-        launched = time.time()
+        notes["launches"] = [*notes.get("launches", []), time.time()]
+        store.write(home / "clock.json", notes)
         with (home / "output.txt").open("a") as log:
             command = [sys.executable, "-m", "evolve", "search", *flags]
             subprocess.run(command, env=environment, stdout=log, stderr=log, check=True)
-        notes.setdefault("lead", _lead(evolve.load(home / "run"), launched))
         store.write(home / "clock.json", notes | {"time": settings["time"]})
     run = evolve.load(home / "run")
+    lead = _lead(run, notes["launches"])
     return [
         {
             "genome": trial.genome,
@@ -55,7 +56,7 @@ def ours(settings, home):
             "flops": trial.metrics["flops"],
             "valid_acc": trial.metrics["valid_acc"],
             "weights": str(run.folder / "blobs" / trial.blobs["weights"].name),
-            "at": round(notes["lead"] + trial.finished_at, 2),
+            "at": round(lead + trial.finished_at, 2),
             "lineage_epochs": trial.lineage_epochs,
         }
         for trial in sorted(run.trials, key=lambda trial: trial.order)
@@ -63,10 +64,8 @@ def ours(settings, home):
     ]
 
 
-def _lead(run, launched):
-    """The seconds from the launch of the command until the run's own clock started or went on."""
+def _lead(run, launches):
+    """The seconds from the launch of the command until the run's own clock started."""
     ends = [frozen.datetime_complete.timestamp() for frozen in run.study.trials]
-    timed = [(end, trial.finished_at) for end, trial in zip(ends, run.trials, strict=True)]
-    carried = max((clock for end, clock in timed if end < launched), default=0)
-    end, clock = max(timed)
-    return end - launched - (clock - carried)
+    end, clock = min(zip(ends, (trial.finished_at for trial in run.trials), strict=True))
+    return end - clock - max(launch for launch in launches if launch < end)

@@ -72,6 +72,17 @@ def test_a_cheap_network_adds_hypervolume_but_covers_no_better_one(script):
     assert fronts.time_to_cover([*ours, trial(2, 50, 70, 70)], theirs, "test_acc") == 2
 
 
+@pytest.mark.slow
+def test_a_search_that_ended_unrecorded_keeps_its_times(script, tmp_path):
+    sides, store = script("sides"), script("store")
+    settings = {"preset": "quick", "trials": 2, "epochs": 1, "data.limit": 150, "time": 600}
+    settings |= {"init_channels": 4, "network.blocks": 1, "workers": 1, "cpus_per_trial": 1}
+    trials = sides.ours(settings, tmp_path)
+    store.write(tmp_path / "clock.json", store.read(tmp_path / "clock.json") | {"time": 0})
+    assert sides.ours(settings, tmp_path) == trials
+    assert 0 < trials[0]["at"] <= trials[1]["at"]
+
+
 def test_the_documented_tables_are_those_of_the_recorded_results():
     results = sorted((SPEED / "results").glob("*.json"))
     command = [sys.executable, SPEED / "front_report.py", *results]
