@@ -79,6 +79,12 @@ class Packages:
         needs = self._direct("evolve", extra)
         required = {need.name for need in self._closure(self._direct("evolve", ""))}
         own = [need for need in needs if need.name not in required] or needs
+        # Where a package is asked for both bare and with extras, having it bare is a choice.
+        bare = {need.name for need in own if not need.requirement.extras}
+        for need in [n for n in own if n.requirement.extras and n.name in bare]:
+            own = [other for other in own if other is not need]
+            for addition in sorted(need.requirement.extras) if need.found else ():
+                own += self._direct(need.name, addition)
         if missing := [need.requirement.name for need in own if need.found is None]:
             return [Finding("absent", extra, f"lacks {', '.join(missing)}", _install(needs))]
         fine = Finding("ok", extra, ", ".join(f"{n.requirement.name} {n.found}" for n in own))

@@ -70,6 +70,13 @@ def test_a_new_torch_is_a_problem_only_beside_torch_xla(installed):
     ]
 
 
+def test_torch_xla_without_the_driver_is_no_problem(installed):
+    changes = {"evolve 0.1": EVOLVE + "\ntorch_xla[tpu]; extra == 'tpu'"}
+    tpu, _ = installed(changes | {"torch-xla 2.9.0": "libtpu; extra == 'tpu'"}).extras()
+    assert (tpu.state, tpu.detail) == ("absent", "lacks libtpu")
+    assert "torch_xla[tpu]" in tpu.fix
+
+
 def test_a_new_torch_alone_is_fine(installed):
     assert problems(installed({"torch 2.11.0": ""})) == []
 
