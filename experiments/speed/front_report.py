@@ -53,7 +53,7 @@ def _standings(results):
         pairs = [([t for t in run[side] if t["at"] <= until], run["baseline"]) for run in runs]
         cells = [
             [f"{fronts.hypervolume(front, 'test_acc', scale):.2f}" for front in members],
-            [f"{max(trial['test_acc'] for trial in front):.1f}" for front in members],
+            [f"{max(t['test_acc'] for t in front):.1f}" if front else "none" for front in members],
             [_seconds(fronts.time_to_match(*pair, "test_acc", scale)) for pair in pairs],
             [_seconds(fronts.time_to_cover(*pair, "test_acc")) for pair in pairs],
         ]

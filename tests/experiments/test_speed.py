@@ -72,6 +72,15 @@ def test_a_cheap_network_adds_hypervolume_but_covers_no_better_one(script):
     assert fronts.time_to_cover([*ours, trial(2, 50, 70, 70)], theirs, "test_acc") == 2
 
 
+def test_a_side_with_no_trial_in_time_is_a_miss(script):
+    late = [trial(50, 10, 70, 70) | {"retrained_acc": 70}]
+    results = {"dataset": "d", "scale": SCALE, "equal_time": 10}
+    results["seeds"] = {"1": {"baseline": late, "evolve": late}}
+    assert "| d, evolve | 0 | 0.00 | none | miss | miss |" in script("front_report").tables(
+        [results]
+    )
+
+
 @pytest.mark.slow
 def test_a_search_that_ended_unrecorded_keeps_its_times(script, tmp_path):
     sides, store = script("sides"), script("store")
