@@ -21,7 +21,8 @@ class DepthwiseConv(nn.Conv2d):
         return super().forward(input)
 
     def _rewritable(self, maps: Tensor) -> bool:
-        recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()  # as in exporting
+        traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        recorded = traced or torch.compiler.is_compiling()  # which exporting is, too
         return maps.is_cpu and not recorded and all(side % 2 for side in self.kernel_size)
 
     def _plain(self, maps: Tensor) -> Tensor:
