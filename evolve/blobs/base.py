@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import secrets
 from abc import ABC, abstractmethod
 
 from evolve.core.job import Blob, BlobError
@@ -14,7 +15,7 @@ def checksum(content: bytes) -> str:
 
 
 class BlobStore(ABC):
-    """One run's blobs. A store is sent to each worker, so it must be picklable."""
+    """One run's blobs. A store is pickled for each worker, whose threads share it."""
 
     @abstractmethod
     def check(self) -> None:
@@ -41,7 +42,10 @@ class BlobStore(ABC):
         """The path or URL at which a user finds the file."""
 
     def put(self, name: str, content: bytes) -> Blob:
-        """Store a file, and return what the record needs to find and verify it."""
+        """Store a file under a name of its own, and return what finds and verifies it."""
+        # A run whose record is behind its store repeats trial and attempt numbers, while their
+        # blobs are being deleted and even their workers may still be there.
+        name = f"{secrets.token_hex(4)}-{name}"
         self.write(name, content)
         return Blob(name, checksum(content), len(content))
 

@@ -23,9 +23,6 @@ class BucketStore(BlobStore):
         """The run's own place, which also holds its record."""
         self._prefix = self.run / "blobs"
         self._cache = BlobCache(settings.cache_size)
-        # A controller that resumes from a mirror numbers trials anew from where that ends, while
-        # the blobs and even the workers of the last one may still be there.
-        self._mark = uuid.uuid4().hex[:6]
 
     def check(self) -> None:
         prefix, name = self._prefix.within(CHECK_SECONDS), f".check-{uuid.uuid4().hex}"
@@ -53,7 +50,7 @@ class BucketStore(BlobStore):
         return str(self._prefix / name)
 
     def put(self, name: str, content: bytes) -> Blob:
-        blob = super().put(f"{self._mark}-{name}", content)
+        blob = super().put(name, content)
         if not name.endswith("-checkpoint"):  # read rarely, and then mostly on another machine
             self._cache.put(blob, content)
         return blob

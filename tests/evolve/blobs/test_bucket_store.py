@@ -99,13 +99,6 @@ def test_the_cache_keeps_the_most_recently_used_that_fit(tmp_path_factory, uses)
             assert sorted(path.stat().st_size for path in folder.glob("*/*")) == sorted(recent)
 
 
-def test_two_controllers_of_one_run_never_write_the_same_name(bucket):
-    first, second = store_in(bucket), store_in(bucket)
-    blob = second.put("000007-0-1-weights", b"kept")
-    first.put("000007-0-1-weights", b"late")
-    assert second.get(blob) == b"kept"
-
-
 @pytest.mark.parametrize(
     ("text", "size"), [("10G", 10**10), ("500 MB", 5 * 10**8), ("1GiB", 2**30), (0, 0)]
 )

@@ -63,6 +63,12 @@ def test_a_worker_and_a_later_controller_find_the_same_blobs(store_of):
     assert store.get(blob) == store_of("run").get(blob) == b"1"
 
 
+def test_no_name_is_written_twice(store_of):
+    first, second = store_of("run"), store_of("run")
+    blobs = [store.put("000007-0-1-weights", b"same") for store in (first, first, second)]
+    assert len(first.names()) == len({blob.name for blob in blobs}) == 3
+
+
 def test_runs_cannot_touch_each_other(store_of):
     one, other = store_of("run"), store_of("run-2")
     theirs = other.put("a", b"theirs")
