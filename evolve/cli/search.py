@@ -6,6 +6,8 @@ import json
 import shlex
 from typing import TYPE_CHECKING, Annotated
 
+import typer
+
 from evolve.cli import flags
 from evolve.cli.output import say, say_next, show, shown_progress
 from evolve.cli.retrain import show_retrained
@@ -88,6 +90,8 @@ def run_to_the_end(given: Given, resume: bool) -> None:
 
     with shown_progress() as displays:
         run = retraining.search(given, resume, displays)
+    if not run.front and not _only_lacks_time(run):
+        raise typer.Exit(1)  # the search has said why
     if run.settings.retrain.sources:
         return show_retrained(run)
     rows, score = run.leaderboard(all=True), run.objectives[0].name
@@ -102,6 +106,14 @@ def run_to_the_end(given: Given, resume: bool) -> None:
     elif run.best is not None and run.settings.space == "sweep":
         say(f"\nThe best trial's parameters: {json.dumps(run.best.genome)}")
     return say_next(_next_steps(run))
+
+
+def _only_lacks_time(run: Run) -> bool:
+    """Whether a run with no complete trial has merely stopped when it was told to."""
+    from evolve.control.incomplete import over_latency_limit
+
+    out_of_time = run.settings.time is not None and run.seconds >= run.settings.time
+    return out_of_time and not over_latency_limit(run.trials, run.settings)
 
 
 def _next_steps(run: Run) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import re
 import shlex
 import time
@@ -16,6 +17,7 @@ from evolve import __version__
 from evolve.blobs import BlobStore, BucketStore, is_url, open_store
 from evolve.control.checks import check_same_space
 from evolve.control.controller import Controller
+from evolve.control.incomplete import explain_incomplete
 from evolve.control.janitor import Janitor
 from evolve.control.ledger import Ledger
 from evolve.control.plan import Plan, make_plan
@@ -35,6 +37,8 @@ from evolve.reporting.observer import Observer, Opening, Status
 from evolve.settings import Settings
 from evolve.settings.given import Given
 from evolve.settings.retraining import COPIED
+
+_log = logging.getLogger("evolve")
 
 
 def plan_for(given: Given, resume: bool) -> tuple[Plan, RunFolder | None]:
@@ -194,6 +198,8 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
         janitor.sweep(ledger.referenced_blobs())
         for observer in observers:
             observer.ended(ending)
+        if not ledger.history.complete:
+            _log.warning("%s", explain_incomplete(ledger.history.finished, settings, ending))
 
 
 class _Fence(Observer):

@@ -35,6 +35,7 @@ def seed_genomes(problem: Problem) -> list[Genome]:
             _log.warning(
                 "%d of %s's front are over the limits.", len(genomes) - len(admitted), source
             )
+        _tell_what_differs(source, partials, genomes)
         for genome in admitted:
             seeds.setdefault(problem.key(genome), genome)
     settings = problem.settings
@@ -45,6 +46,24 @@ def seed_genomes(problem: Problem) -> list[Genome]:
         if problem.admits(genome):
             seeds.setdefault(problem.key(genome), genome)
     return list(seeds.values())
+
+
+def _tell_what_differs(source: str, given: list[Genome], filled: list[Genome]) -> None:
+    pairs = list(zip(given, filled, strict=True))
+    drawn = {name: genome[name] for known, genome in pairs for name in genome if name not in known}
+    if drawn:
+        shown = drawn if len(pairs) > 1 else [f"{name}={value}" for name, value in drawn.items()]
+        _log.warning(
+            "--start-from %.80s has no usable value for some genes, so they were drawn at random: "
+            "%s.",
+            *(source, ", ".join(shown)),
+        )
+    unused = {name for known, genome in pairs for name in known if name not in genome}
+    if unused and source.lstrip().startswith("{"):  # a short form may fill in inactive genes
+        _log.warning(
+            "--start-from %.80s sets genes that its other values make inactive: %s.",
+            *(source, ", ".join(sorted(unused))),
+        )
 
 
 def _opening_value(opener: Genome, settings: Settings, gene: Gene) -> Any:

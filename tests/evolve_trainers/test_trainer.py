@@ -203,7 +203,9 @@ def test_latency_is_an_objective_and_a_network_over_its_limit_is_not_trained(her
     search = ("search", *TINY_FLAGS, "--executor", "inline", "--trials", 2)
     run(*search, "--objectives", "valid_acc,latency_ms", "--max-latency", "60s", "--out", "a")
     assert all(trial.metrics["latency_ms"] > 0 for trial in evolve.load("a").front)
-    assert "over --max-latency" in run(*search, "--max-latency", "0.0001ms", "--out", "b").err
+    assert (
+        "over --max-latency" in run(*search, "--max-latency", "0.0001ms", "--out", "b", code=1).err
+    )
     for trial in evolve.load("b").trials:
         assert (trial.state, trial.epochs, trial.curves) == ("pruned", 0, {})
 
