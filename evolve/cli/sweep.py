@@ -60,11 +60,12 @@ def sweep(
     for warning in read.warnings:
         say(f"Warning: {warning}")
     if dry_run:
+        read.check_settings()
         _dry_run(read.given)
     else:
         from evolve.sweeps.api import runnable
 
-        run_to_the_end(runnable(read), resume)
+        run_to_the_end(runnable(read, resume), resume)
 
 
 def _dry_run(given: Given) -> None:

@@ -11,7 +11,7 @@ from evolve.control.spaces import make_space, space_class
 from evolve.core.job import Workload
 from evolve.core.problem import Problem
 from evolve.core.space import NeuralSpace
-from evolve.errors import UsageError
+from evolve.errors import UsageError, unknown
 from evolve.executors import Executor, Hardware
 from evolve.plugins import (
     ADOPT,
@@ -22,7 +22,7 @@ from evolve.plugins import (
     resolve,
 )
 from evolve.settings import Settings
-from evolve.settings.given import Given
+from evolve.settings.given import STREAMS, Given
 from evolve.strategies import Strategy
 from evolve.strategies.halving import Halving
 from evolve.strategies.stopping import Stopper
@@ -62,9 +62,15 @@ def make_plan(given: Given, stored: Settings | None = None) -> Plan:
     if stored:
         check_unchanged(draft, stored)
 
-    kind = space_class(draft.space, objects.get("space"))
-    executor = resolve("executor", _executor_name(given, draft) or kind.executor, EXECUTORS)
-    hardware = executor.survey(draft)
+    with given.about("space"):
+        kind = space_class(draft.space, objects.get("space"))
+    where = _executor_name(given, draft) or kind.executor
+    with given.about("executor"):
+        executor = resolve("executor", where, EXECUTORS)
+    with given.about("stream"):
+        if where in EXECUTORS and {part.strip() for part in draft.stream.split(",")} - {*STREAMS}:
+            raise unknown("stream", draft.stream, STREAMS)
+        hardware = executor.survey(draft)
     if not stored:
         base = defaults(given, draft, hardware, kind)
     settings = given.settings(base).model_copy(update={"stream": hardware.stream})
@@ -83,7 +89,8 @@ def make_plan(given: Given, stored: Settings | None = None) -> Plan:
     space = make_space(settings, given=kind, pickled=pickled)
     problem = Problem(space)
     check_metrics(problem, own_trainer=trainer == kind.trainer)
-    strategy = _strategy(objects.get("strategy") or settings.strategy, problem)
+    with given.about("strategy"):
+        strategy = _strategy(objects.get("strategy") or settings.strategy, problem)
     check_limits(strategy)
     stopping = settings.early_stopping
     stopper: Stopper | None = Halving(problem, stopping) if stopping.enabled else None

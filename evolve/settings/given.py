@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -13,6 +15,7 @@ from pydantic import ValidationError
 
 from evolve.errors import UsageError, unknown
 from evolve.files.yaml import Document, Keys, parse_yaml, read_yaml
+from evolve.plugins import EXECUTORS, SPACES, STRATEGIES
 from evolve.settings.model import Settings
 from evolve.settings.section import Section
 from evolve.settings.units import as_list
@@ -25,6 +28,14 @@ SHORTHANDS = {
     "early_stopping": "early_stopping.enabled",
 }
 """So that a config key or a keyword can be spelled like its flag."""
+STREAMS = ("auto", "cpu", "gpu", "tpu")
+_BUILT_IN = {
+    "space": SPACES,
+    "strategy": STRATEGIES,
+    "executor": EXECUTORS,
+    "stream": (*STREAMS, "gpu,tpu", "tpu,gpu"),
+}
+"""The names that may be written in any case. A user's own `module:Class` keeps its case."""
 
 
 @cache
@@ -73,7 +84,10 @@ class Given:
 
     def add_file(self, path: Path) -> Given:
         """Take a config file. An input that it names may lie beside it."""
-        return self.add_document(read_yaml(path), path.parent)
+        document = read_yaml(path)
+        for warning in document.warnings:
+            logging.getLogger("evolve").warning("%s", warning)
+        return self.add_document(document, path.parent)
 
     def add_document(self, document: Document, folder: Path) -> Given:
         """Take settings that were read from a file in `folder`."""
@@ -95,11 +109,23 @@ class Given:
             raise UsageError(f"--set {text} has no value. Write it like --set train.lr=0.05.")
         return self.add({name.strip(): parse_yaml(value, f"--set {text}").content})
 
+    @contextmanager
+    def about(self, name: str) -> Iterator[None]:
+        """Put the file and line that gave a setting in front of an error that it causes."""
+        try:
+            yield
+        except UsageError as error:
+            if not self.origins.get(name):
+                raise
+            raise UsageError(f"{self.origins[name]}{error}") from error
+
     def _set(self, name: str, value: Any, origin: str) -> None:
         if name not in known_keys() and not name.startswith("genes."):
             raise UsageError(origin + _no_such_setting(name))
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
+        if isinstance(value, str) and value.lower() in _BUILT_IN.get(name, ()):
+            value = value.lower()
         self.values[name] = _anchored(name, value, Path())
         self.origins[name] = origin
 

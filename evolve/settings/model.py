@@ -129,7 +129,7 @@ CHANGEABLE = frozenset(
     {
         *("trials", "time", "stream", "workers", "cpus_per_trial", "executor", "out"),
         *("keep_blobs", "trial_timeout", "retries", "give_up_after", "recycle_after"),
-        *("sweep.folder", "sweep.function", "sweep.target"),
+        *("sweep.folder", "sweep.function", "sweep.target", "sweep.project", "sweep.entity"),
         *("checkpoint_every", "grace", "dataset", "data.mirror", "data.cache_gb"),
         *("confirm", "confirm_epochs"),
         *("ray_address", "ray", "bucket", "wandb"),

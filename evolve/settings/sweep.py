@@ -24,6 +24,9 @@ class SweepSettings(Section):
     """The swept function as `module:name`, if it can be imported."""
     folder: str | None = None
     """Where the script runs, or the function's module lies."""
+    project: str | None = None
+    entity: str | None = None
+    """These two are passed on to the code's W&B client."""
     target: float | None = None
     bands: tuple[int, ...] = ()
     """The iterations at which Hyperband judges a trial."""

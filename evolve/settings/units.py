@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-_NUMBER = r"(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)"
+_NUMBER = r"((?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?)"
 _SCALES = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "b": 1e9, "t": 1e12}
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -26,12 +26,12 @@ def parse_duration(value: Any) -> Any:
     """Seconds from text such as `8h`, `1h30m` or `12:00:00`; a bare number is seconds."""
     if not isinstance(value, str):
         return value
-    text = value.strip().lower().replace(" ", "")
+    text = value.strip().lower()
     if re.fullmatch(_NUMBER, text):
         return float(text)
     if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", text):
         return 3600 * int(clock[1]) + 60 * int(clock[2]) + int(clock[3])
-    part = rf"{_NUMBER}(ms|sec|min|s|m|h|d)"
+    part = rf"{_NUMBER}\s*(ms|sec|min|s|m|h|d)\s*"
     if not re.fullmatch(f"(?:{part})+", text):
         raise ValueError("write a duration such as 90s, 30m, 8h or 1h30m")
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
@@ -45,7 +45,7 @@ def as_list(value: Any) -> Any:
 
 
 def _parse_milliseconds(value: Any) -> Any:
-    timed = isinstance(value, str) and not re.fullmatch(_NUMBER, value.strip())
+    timed = isinstance(value, str) and not re.fullmatch(_NUMBER, value.strip().lower())
     return round(1000 * parse_duration(value), 9) if timed else value
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Sequence
 
 from pydantic import ValidationError
 
-from evolve.core.genes import Categorical
-from evolve.errors import UsageError, unknown
+from evolve.core.genes import Categorical, count_genomes
+from evolve.errors import unknown
 from evolve.settings import Settings
 from evolve.settings.given import Given
 from evolve.settings.presets import PBT_POPULATION
@@ -21,7 +22,10 @@ _OUTPUT = re.compile(
     r"(?:out|outputs?|save|log|logs|logging|results?|checkpoints?|ckpt|work|run|default_root)"
     r"[._-]?(?:dir|directory|folder)|(?:out|output|save)[._-]?(?:path|file))|-*(?:out|output)"
 )
-_BUILT_IN_ONLY = ("dataset", "genome", "models", "train", "network", "data")
+_NUMBER_WITH_COMMA = re.compile(
+    r"[-+]?(?:\d+,\d+|\d+(?:,000)+|\d+(?:,\d{3})+\.\d+|\d+(?:\.\d{3})+,\d+)(?:[eE][-+]?\d+)?"
+)
+_LARGE_GRID = 10_000
 
 
 def warn_of_shared_output(
@@ -36,7 +40,8 @@ def warn_of_shared_output(
     for number, item in enumerate(command):
         name, equals, value = item.partition("=")
         if not equals and name.startswith("-") and number + 1 < len(command):
-            value = command[number + 1]
+            following = command[number + 1]
+            value = "" if following.startswith(("-", "${args")) else following
         constants.append((name, value, place / "command" / number))
     for name, value, here in constants:
         shared = isinstance(value, str) and value and "${trial_dir}" not in value
@@ -64,18 +69,31 @@ def warn_of_parameters_as_macros(
                 return
 
 
-def check_flags(given: Given) -> None:
-    """Refuse settings that would do nothing to a script or a function."""
-    for name in given.values:
-        if name.partition(".")[0] in _BUILT_IN_ONLY:
-            raise UsageError(
-                f"{given.origins[name]}{name} is a setting of the built-in trainer. Give --space "
-                "to sweep that trainer, or give your own code the value as a parameter."
+def warn_of_misleading_values(parameters: Sequence[Parameter]) -> None:
+    """Warn of text that its author is likely to have meant as something else."""
+    for parameter in parameters:
+        values = parameter.gene.values if isinstance(parameter.gene, Categorical) else ()
+        if "${envvar:" in json.dumps(values):
+            parameter.place.warn(
+                "holds ${envvar:...}, which stays as it is written, since variables are filled in "
+                "only in `command`. Move it there."
             )
-    if given.values.get("parallel"):
-        raise UsageError(
-            "--parallel is for the built-in trainer. A script starts its own ranks, with torchrun "
-            "in its command, on the devices that --devices-per-trial gives it."
+        texts = (value for value in values if isinstance(value, str))
+        if number := next(filter(_NUMBER_WITH_COMMA.fullmatch, texts), None):
+            parameter.place.warn(
+                f"has {number!r:.60}, which is passed on as text. If it is a number, write it with "
+                "a decimal point and no comma."
+            )
+
+
+def warn_of_endless_grid(given: Given, parameters: Sequence[Parameter], place: Place) -> None:
+    """Warn of a grid that no one would see the end of."""
+    if given.values["strategy"] != "grid" or given.values.get("trials") or given.values.get("time"):
+        return
+    if (size := count_genomes([parameter.gene for parameter in parameters])) > _LARGE_GRID:
+        place.warn(
+            f"is a grid of up to {size:,.6g} trials with no `run_cap`. Cut short, it never varies "
+            "its first parameters. Give it fewer values, or use the method random or bayes."
         )
 
 

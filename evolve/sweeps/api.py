@@ -8,15 +8,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from evolve.control.launch import launch
+from evolve.control import retraining
 from evolve.errors import UsageError
 from evolve.files.yaml import Document, read_yaml
+from evolve.record.folder import RunFolder
 from evolve.record.run import Run
 from evolve.reporting.terminal import progress_display
 from evolve.reporting.text import printable
 from evolve.settings.given import Given
 from evolve.sweeps import function as functions
-from evolve.sweeps.file import KEYS, Sweep, read_sweep
+from evolve.sweeps.file import KEYS, Sweep, read_sweep, unwrapped
 from evolve.sweeps.script import check_runnable
 from evolve.sweeps.space import NAME, SweepSpace
 
@@ -53,6 +54,7 @@ def sweep(
         document, folder = Document("The sweep", dict(config or {})), Path()
     else:
         document, folder = read_yaml(Path(config)), Path(config).parent
+    document = unwrapped(document)
     if isinstance(document.content, dict):
         keys = {key: settings.pop(key) for key in KEYS if key in settings}
         document.content = {"method": "bayes", **document.content, **keys}
@@ -66,12 +68,19 @@ def sweep(
     read = read_sweep(document, folder, overrides)
     for warning in read.warnings:
         logging.getLogger("evolve").warning("%s", printable(warning))
-    return launch(runnable(read), resume, [] if quiet else [progress_display()])
+    return retraining.search(
+        runnable(read, resume), resume, lambda: [] if quiet else [progress_display()]
+    )
 
 
-def runnable(read: Sweep) -> Given:
-    """The sweep's settings. A script that cannot start is refused before a run is created."""
+def runnable(read: Sweep, resume: bool) -> Given:
+    """The sweep's settings. What cannot start or cannot act is refused before a run is created."""
     values = read.given.values
+    if resume and RunFolder(str(values.get("out"))).holds_run():
+        for fault in read.idle:
+            logging.getLogger("evolve").warning("%s", printable(fault))
+    else:
+        read.check_settings()
     if values["space"] == NAME and "trainer" not in values:
         own = Given({name: value for name, value in values.items() if name.startswith("sweep.")})
         check_runnable(SweepSpace(own.settings({})))

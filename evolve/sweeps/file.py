@@ -6,15 +6,16 @@ import difflib
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from evolve.errors import unknown
+from evolve.errors import UsageError, unknown
 from evolve.files.yaml import MAX_DEPTH, MAX_VALUES, Document
 from evolve.settings.given import Given
-from evolve.sweeps import advice, space
+from evolve.sweeps import advice, applicable, space
 from evolve.sweeps.command import DEFAULT, read_command
+from evolve.sweeps.folder import runs_from_here
 from evolve.sweeps.hyperband import read_bands
 from evolve.sweeps.methods import METHODS
 from evolve.sweeps.parameters import read_parameters
@@ -32,11 +33,27 @@ _OTHER_KEYS = (
 class Sweep:
     given: Given
     warnings: list[str]
+    idle: list[str]
+    """Why settings that were given cannot act. They refuse a new run, and not a stored one."""
+
+    def check_settings(self) -> None:
+        if self.idle:
+            raise UsageError("\n".join(self.idle))
+
+
+def unwrapped(document: Document) -> Document:
+    """The sweep itself, where a file keeps the whole of it under one key."""
+    if isinstance(document.content, Mapping) and len(document.content) == 1:
+        ((key, inner),) = document.content.items()
+        if key != "parameters" and isinstance(inner, Mapping) and "parameters" in inner:
+            return document.under(key)
+    return document
 
 
 def read_sweep(document: Document, folder: Path, overrides: Given) -> Sweep:
     """The settings of the sweep whose file lies in `folder`, with flags or keywords over them."""
-    place = Place(document)
+    document = unwrapped(document)
+    place = Place(document, warnings=list(document.warnings))
     if not isinstance(document.content, Mapping):
         raise place.error("is not a sweep. It must hold `method` and `parameters`.")
     content = _plain(document.content, place)
@@ -50,7 +67,7 @@ def read_sweep(document: Document, folder: Path, overrides: Given) -> Sweep:
     chosen = Given()
     if "evolve" in content:
         own = (place / "evolve").mapping(content["evolve"], "{workers: 4}")
-        chosen.add_document(Document(document.name, own, _lines_under("evolve", document)), folder)
+        chosen.add_document(replace(document.under("evolve"), content=own), folder)
     chosen = Given(chosen.values | overrides.values, chosen.origins | overrides.origins)
 
     strategy = chosen.values.get("strategy") or _method(content, place)
@@ -71,7 +88,8 @@ def read_sweep(document: Document, folder: Path, overrides: Given) -> Sweep:
         given.add({"sweep": read_bands(content["early_terminate"], place / "early_terminate")})
 
     if chosen.values.get("space", space.NAME) == space.NAME:
-        advice.check_flags(chosen)
+        named = content.keys() & {"project", "entity"}
+        given.add({f"sweep.{key}": str(content[key]) for key in named})
         if "trainer" not in chosen.values:
             given.add({"sweep": _script(content, folder, place)})
         command = given.values.get("sweep.command") or ()
@@ -87,7 +105,10 @@ def read_sweep(document: Document, folder: Path, overrides: Given) -> Sweep:
         given.values.pop("sweep.target", None)  # it belongs to the file's metric
     given = Given(given.values | chosen.values, chosen.origins)
     advice.check_whole(given, place)
-    return Sweep(given, place.warnings)
+    advice.warn_of_misleading_values(parameters)
+    advice.warn_of_endless_grid(given, parameters, place)
+    warnings = [*place.warnings, *applicable.other_strategies_settings(given)]
+    return Sweep(given, warnings, list(applicable.idle_settings(given, parameters)))
 
 
 def _plain(value: Any, place: Place) -> Any:
@@ -109,10 +130,6 @@ def _plain(value: Any, place: Place) -> Any:
     if is_nan or not isinstance(value, bool | int | float | str | None):
         raise place.error(f"is {value!r:.60}. Give a number, text, true, false, null or a list.")
     return value
-
-
-def _lines_under(key: str, document: Document) -> dict[tuple[Any, ...], int]:
-    return {keys[1:]: line for keys, line in document.lines.items() if keys[0] == key}
 
 
 def _method(content: dict[str, Any], place: Place) -> str:
@@ -167,9 +184,10 @@ def _script(content: dict[str, Any], folder: Path, place: Place) -> dict[str, An
     command = read_command(content.get("command", []), place / "command")
     if not program and "${program}" in command:
         (place / "command").warn("has ${program}, and cannot run without a `program`. Add one.")
-    if program and not (folder / program).exists() and Path(program).is_file():
-        # W&B's agent runs where it is started, so files in configs/ name programs from the root.
-        (place / "program").warn("is not beside the sweep file, so it runs from this folder.")
+    if runs_from_here(command, program, folder):
+        (place / ("program" if program else "command")).warn(
+            "is not beside the sweep file, so it runs from this folder."
+        )
         folder = Path()
     command = command or (DEFAULT if program else ())
     return {"program": program, "command": command or None, "folder": str(folder.absolute())}

@@ -65,8 +65,31 @@ def test_a_bad_config_gets_its_line_cause_and_fix(here, content, message):
         read(content)
 
 
+def test_built_in_names_are_read_in_any_case_and_an_empty_config_changes_nothing(here):
+    Path("c.yaml").write_text("stream: CPU\nstrategy: GRID\nexecutor: Inline")
+    settings = Given().add_file(Path("c.yaml")).settings({})
+    assert (settings.stream, settings.strategy, settings.executor) == ("cpu", "grid", "inline")
+    assert read("") == read("# nothing\n---\n") == Given().settings({})
+
+
 @pytest.mark.parametrize(
-    ("text", "seconds"), [("90", 90), ("8h", 28800), ("1h30m", 5400), ("01:00:30", 3630)]
+    ("line", "message"),
+    [
+        ("stream: cpus", "Unknown stream 'cpus'. Did you mean 'cpu'"),
+        ("strategy: gird", "Unknown strategy 'gird'. Did you mean 'grid'"),
+        ("weight_init: Xavier", "weight_init cannot be 'Xavier': it should be 'lamarckian', 'xav"),
+        ("time: 1 30m", "time cannot be '1 30m'"),
+        (f"time: {'111s' * 40}!", "time cannot be"),
+    ],
+)
+def test_a_wrong_name_gets_its_line_and_the_right_spelling(here, line, message):
+    Path("c.yaml").write_text(f"seed: 1\n{line}")
+    assert f"c.yaml, line 2: {message}" in refused(*TOY, "--config", "c.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("90", 90), ("8h", 28800), ("1h30m", 5400), ("1 h 30 min", 5400), ("01:00:30", 3630)],
 )
 def test_durations(text, seconds):
     assert Given().add({"time": text}).settings({}).time == seconds

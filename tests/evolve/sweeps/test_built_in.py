@@ -62,3 +62,24 @@ def test_the_architecture_stays_and_only_pbt_hands_weights_on(strategy):
     assert all(fixed["genome"].items() <= trial.genome.items() for trial in swept.trials)
     lineage = [1, 1, 2, 2] if strategy == "pbt" else [1] * 4
     assert [trial.lineage_epochs for trial in swept.trials] == lineage
+
+
+@pytest.mark.parametrize(
+    ("setting", "fault"),
+    [
+        ("weight_init=lamarckian", "cannot be lamarckian in a sweep"),
+        ("train.lr=0.1", "is also one of the parameters"),
+        ("confirm_epochs=2", "needs confirm"),
+    ],
+)
+def test_a_setting_that_would_not_act_is_refused(setting, fault):
+    assert fault in refused("sweep", write("sweep.yaml", FILE), "--set", setting)
+
+
+@pytest.mark.slow
+def test_confirm_retrains_the_best_trial_with_its_parameters():
+    swept = evolve.sweep(write("sweep.yaml", FILE), trials=1, confirm=True, executor="inline")
+    (confirmation,) = map(evolve.load, swept.folder.glob("confirm-*"))
+    assert confirmation.best.genome == swept.best.genome
+    confirmed = swept.leaderboard()[0]["confirmed"]
+    assert confirmed["valid_acc"] == confirmation.best.metrics["valid_acc"]

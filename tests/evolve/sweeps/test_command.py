@@ -59,7 +59,8 @@ def test_our_macros_are_filled_in_items_and_values_and_values_hold_no_others(her
     }
     trials, said = dry_run(json.dumps(sweep), "--out", "run", "--objectives", "loss")
 
-    assert said == ""
+    (warning,) = said.splitlines()
+    assert "parameters.text holds ${envvar:...}, which stays as it is written" in warning
     for number, text in enumerate(sweep["parameters"]["text"]["values"]):
         folder, command = str(here / "run/trials" / str(number)), trials[number]["command"]
         assert 1024 < int(command.pop(2)) < 65536

@@ -9,6 +9,9 @@ import yaml
 
 import evolve
 from commands import refused, run
+from evolve.files.yaml import read_yaml
+from evolve.settings.given import Given
+from evolve.sweeps.file import read_sweep
 from sweeping import LOSS, dry_run, write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -56,6 +59,64 @@ def test_a_grid_steps_through_q_uniform_without_its_max(low, high, q):
 def test_a_vast_grid_is_never_listed(parameters):
     found = configs(json.dumps({"method": "grid", "parameters": parameters}), "--trials", 3)
     assert [list(config.values())[-1] for config in found] == [0, 1, 2]
+
+
+def test_a_vast_grid_without_a_cap_is_warned_of():
+    parameters = {f"p{n:02}": {"values": list(range(10))} for n in range(20)}
+    text = json.dumps({"method": "grid", "parameters": parameters})
+    assert "a grid of up to 1e+20 trials" in dry_run(text)[1]
+    assert "a grid of" not in dry_run(text, "--trials", 3)[1]
+
+
+@pytest.mark.parametrize("key", ["sweep_config", "evolve", "2024"])
+def test_the_whole_sweep_may_lie_under_one_key(key):
+    text = f"{key}:\n  method: grid\n  other: 1\n  parameters: {{x: {{values: [2, 1]}}}}"
+    trials, said = dry_run(text)
+    assert [trial["config"] for trial in trials] == [{"x": 2}, {"x": 1}]
+    assert key == "2024" or "line 3: other means nothing" in said
+    swept = evolve.sweep(lambda c: c["x"], "sweep.yaml", objectives="loss", executor="inline")
+    assert (swept.settings.strategy, swept.best.genome) == ("grid", {"x": 1})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "command: [t, --output, '${args}']",
+        "command: [t, --output, --verbose]",
+        "  y: {values: [1,2,3,4]}",
+        "  y: {value: '64,128,256'}",
+    ],
+)
+def test_an_ordinary_file_draws_no_warning(text):
+    assert dry_run(HEAD + "parameters:\n  x: {value: 1}\n" + text)[1] == ""
+
+
+def test_an_emoji_in_json_is_one_character():
+    text = json.dumps({"method": "grid", "parameters": {"x": {"value": "\N{ROCKET}"}}})
+    assert configs(text) == [{"x": "\N{ROCKET}"}]
+
+
+@pytest.mark.parametrize(
+    ("command", "files", "folder"),
+    [
+        ("[python, -m, pkg.train]", ["pkg/train.py"], "."),
+        ("[python, -m, pkg]", ["pkg/__main__.py"], "."),
+        ("[python, src/train.py]", ["src/train.py"], "."),
+        ("[python, -m, torch.distributed.run, src/train.py]", ["src/train.py"], "."),
+        ("[bash, -c, 'python src/train.py --fast']", ["src/train.py"], "."),
+        ("[python, -m, '${program}']\nprogram: pkg.train", ["pkg/train.py"], "."),
+        ("[python, t.py]", ["t.py", "configs/t.py"], "configs"),
+        ("[python, -m, pkg.train]", ["pkg/train.py", "configs/pkg/train.py"], "configs"),
+        ("[python, t.py, --plugin=other.py]", ["other.py", "configs/t.py"], "configs"),
+        ("[python, -m, json.tool]", ["json/tool.py"], "configs"),
+    ],
+)
+def test_a_command_runs_where_its_code_is(here, command, files, folder):
+    for name in files:
+        write(name, "")
+    file = write("configs/sweep.yaml", f"{X}method: random\ncommand: {command}")
+    read = read_sweep(read_yaml(file), file.parent, Given())
+    assert read.given.values["sweep.folder"] == str(here / folder)
 
 
 def test_trials_come_from_the_flag_then_run_cap_and_else_never_end():
@@ -144,6 +205,12 @@ def test_every_way_of_saving_reads_the_same(here, content):
         ("command: [deepspeed, t.py]", "--master_port=${port}"),
         ("evolve: {strategy: pbt}", "all its 3 trials are first rounds"),
         ("early_terminate: {type: envelope}", "no trial is stopped"),
+        ("  y:\n    value: 0,001", "line 7: parameters.y has '0,001', which is passed on as text"),
+        ("  y:\n    values:\n    - 1,000.5", "has '1,000.5'"),
+        ("  y: {values: [0,001, 0,01]}", "line 7: YAML reads 001 as a whole number"),
+        ("  y: {values: [0,5, 0,9]}", "line 7: each comma parts two values, so there are 4"),
+        ("  y: {value: {a: ['${envvar:HOME}/data']}}", "parameters.y holds ${envvar:...}"),
+        ("evolve: {evolution.population: 4}", "population is not used by the strategy random"),
     ],
 )
 def test_a_doubtful_file_runs_with_a_warning(text, warning):
@@ -190,6 +257,8 @@ def test_a_parameter_that_cannot_run_gets_its_file_line_key_and_fix(spec, fix):
 
 X = "parameters: {x: {min: 0.0, max: 1.0}}\n"
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+LONG_BOMB = f"a: &a {'x' * 10_000}\nb: [{'*a,' * 10_000}]"
+KEY_BOMB = f"a: &a {{{'x' * 1000}: 1}}\nb: [{'*a,' * 10_000}]"
 
 
 @pytest.mark.parametrize(
@@ -211,6 +280,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         (X + HEAD + "evolve: {epochs: 2}", "line 6: train.epochs is a setting of the built-in"),
         (X + HEAD + "method: grid", "line 6: the key 'method' is already set on line 3"),
         pytest.param(X + HEAD + BOMB, "more than 100,000 values", id="aliases"),
+        pytest.param(X + HEAD + LONG_BOMB, "more than 2,000,000 characters", id="long aliases"),
+        pytest.param(X + HEAD + KEY_BOMB, "more than 2,000,000 characters", id="long keys"),
+        (X + HEAD + 'name: "\\ud800"', "half a character"),
+        (X + HEAD + "name: !!bool maybe", "does not fit its type"),
         pytest.param(X + HEAD + "#" * 300_000, "limit of 256,000 bytes", id="size"),
         (X + HEAD + "name: !!python/object/apply:os.getpid []", "line 6"),
     ],

@@ -1,0 +1,55 @@
+"""The folder that a sweep's command runs in."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+_SCRIPTS = (".py", ".sh")
+
+
+def words_of(command: Sequence[str], program: str | None) -> list[str]:
+    """The command's words, with those of `bash -c "..."` and the values of `--name=value`."""
+    items = [program if program and item == "${program}" else item for item in command]
+    words = [word.rpartition("=")[2] for item in items for word in item.split()]
+    return words + [item for item in items if item not in words]
+
+
+def runs_from_here(command: Sequence[str], program: str | None, beside: Path) -> bool:
+    """Whether the command's code is in the working folder, and not beside the sweep file.
+
+    W&B's agent runs where it is started, so files in configs/ name their code from the root.
+    """
+    if program and os.path.exists(beside / program):
+        return False
+    if program and os.path.isfile(program):
+        return True
+    words = words_of(command, program)
+    here, there = set(_code_in(Path(), words)), set(_code_in(beside, words))
+    return bool(here) and not there
+
+
+def _code_in(folder: Path, words: Sequence[str]) -> Iterator[str]:
+    """The scripts and modules among the words that only this folder supplies."""
+    for before, word in itertools.pairwise(["", *words]):
+        path = folder / word
+        if before == "-m" and not _is_installed(word):
+            module = folder / word.replace(".", "/")
+            if any(os.path.isfile(f"{module}{end}") for end in (".py", "/__main__.py")):
+                yield word
+        elif not os.path.isabs(word) and os.path.isfile(path) and _is_script(path, word):
+            yield word
+
+
+def _is_script(path: Path, word: str) -> bool:
+    return path.suffix in _SCRIPTS or ("/" in word and os.access(path, os.X_OK))
+
+
+def _is_installed(module: str) -> bool:
+    # The first entry is the caller's own folder, which a script's Python does not search.
+    spec = PathFinder.find_spec(module.partition(".")[0], [p for p in sys.path[1:] if p])
+    return spec is not None
