@@ -8,18 +8,29 @@ from evolve.errors import EvolveError, RunError, UsageError
 from evolve.plugins import LOAD_MODEL, load_reference
 
 if TYPE_CHECKING:
-    from evolve.api import load, search
+    from evolve.api import load, rerun, search
     from evolve.sweeps.api import sweep
     from evolve.sweeps.reporting import log
 
 __version__ = "0.1.0"
-__all__ = ["EvolveError", "RunError", "UsageError", "load", "load_model", "log", "search", "sweep"]
+__all__ = [
+    "EvolveError",
+    "RunError",
+    "UsageError",
+    "load",
+    "load_model",
+    "log",
+    "rerun",
+    "search",
+    "sweep",
+]
 
 # Resolved on first use, so that `import evolve` and `evolve --help` stay instant.
 _LAZY = {
     "load": "evolve.api:load",
     "load_model": LOAD_MODEL,
     "log": "evolve.sweeps.reporting:log",
+    "rerun": "evolve.api:rerun",
     "search": "evolve.api:search",
     "sweep": "evolve.sweeps.api:sweep",
 }

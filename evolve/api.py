@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from evolve.control import rerun as rerunning
 from evolve.control import retraining
+from evolve.core.trial import Trial
 from evolve.record.run import Run
 from evolve.reporting.terminal import progress_display
 from evolve.settings.given import Given
+from evolve.sweeps.function import FunctionTrainer
 
 
 def search(
@@ -38,6 +41,25 @@ def search(
     return retraining.search(
         given.add(settings), resume, lambda: [] if quiet else [progress_display()]
     )
+
+
+def rerun(
+    run: str | os.PathLike[str],
+    trial: int,
+    *,
+    function: Callable[..., Any] | None = None,
+    **settings: Any,
+) -> Trial:
+    """Run one trial again, as `evolve rerun` does, and return it as it ends this time.
+
+    Give the swept `function`, or the `space`, `trainer` or `dataset`, if the run had it as an
+    object. A trial that fails is returned like any other, with its `error`.
+    """
+    names = [n for n in ("space", "trainer", "dataset") if n in settings]
+    objects = {n: settings.pop(n) for n in names if not isinstance(settings[n], str | os.PathLike)}
+    if function is not None:
+        objects["trainer"] = FunctionTrainer(function)
+    return rerunning.rerun(load(run), trial, Given().add(settings), **objects)
 
 
 def load(run: str | os.PathLike[str]) -> Run:

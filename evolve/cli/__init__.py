@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import signal
 import sys
 from typing import Annotated
@@ -9,7 +10,18 @@ from typing import Annotated
 import typer
 
 from evolve import __version__
-from evolve.cli import doctor, export, inspect, leaderboard, publish, report, retrain, search, sweep
+from evolve.cli import (
+    doctor,
+    export,
+    inspect,
+    leaderboard,
+    publish,
+    report,
+    rerun,
+    retrain,
+    search,
+    sweep,
+)
 from evolve.errors import EvolveError
 from evolve.reporting.text import printable
 
@@ -26,6 +38,7 @@ for command in (
     search.resume,
     leaderboard.leaderboard,
     inspect.inspect,
+    rerun.rerun,
     retrain.retrain,
     export.export,
     export.predict,
@@ -54,6 +67,8 @@ def _evolve(
 def main() -> None:
     """Exits with 0 when done, 1 if the run failed, 2 for bad usage and 130 if interrupted."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error is already
     try:
         app(prog_name="evolve")
     except EvolveError as error:

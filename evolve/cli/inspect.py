@@ -41,7 +41,7 @@ def inspect(
     if svg is not None:
         svg = check_target(svg, "--svg", ".svg")
     from evolve.reporting.table import Column, render
-    from evolve.reporting.text import count
+    from evolve.reporting.text import count, one_line
 
     if run is not None and genome is None:
         problem, chosen = _from_run(run, trial, given)
@@ -58,7 +58,7 @@ def inspect(
     table = render([Column(title, [row[title] for row in rows], True) for title in rows[0]])
     facts = {name: f"{value:,.0f} ({count(value)})" for name, value in cost.items()}
     unlisted = chosen.keys() - {row.get("gene") for row in rows}
-    facts |= {name: str(chosen[name]) for name in problem.settings.genes if name in unlisted}
+    facts |= {name: one_line(chosen[name]) for name in problem.settings.genes if name in unlisted}
     facts["key"] = key
     width = max(map(len, facts))
     table.append("\n" + "".join(f"\n{name:{width}}  {fact}" for name, fact in facts.items()))

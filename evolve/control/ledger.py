@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from evolve.core.job import Blob, Job, Result, Start
 from evolve.core.problem import Problem
 from evolve.core.trial import Curves, Trial
 from evolve.record.study import Record
+from evolve.settings import Settings
 
 
 class Ledger:
@@ -65,14 +66,7 @@ class Ledger:
         return self._proposer.is_seed(trial)
 
     def job(self, trial: Trial, stoppable: bool) -> Job:
-        """The job for a trial's current attempt. Its seed depends on the run's and the id alone."""
-        source = self.settings.retrain.source(trial.id)
-        start = source.start if source else None
-        if trial.donor is not None:
-            donor = self.history.trials[trial.donor]
-            start = Start(donor.id, donor.genome, donor.blobs, trial.start_mode)
-        seed = int(np.random.SeedSequence([self.settings.seed, trial.id, 1]).generate_state(1)[0])
-        return Job(trial.id, trial.attempt, trial.genome, seed, start, trial.checkpoint, stoppable)
+        return job_for(trial, self.history.trials, self.settings, stoppable)
 
     def started(self, trial: Trial, worker: str) -> None:
         self._since[trial.id] = time.monotonic()
@@ -83,8 +77,7 @@ class Ledger:
         return time.monotonic() - self._since[trial.id] if trial.id in self._since else 0.0
 
     def reported(self, trial: Trial, metrics: Mapping[str, float]) -> None:
-        for name, value in metrics.items():
-            trial.curves.setdefault(name, []).append(value if math.isfinite(value) else None)
+        extend_curves(trial, metrics)
 
     def checkpointed(self, trial: Trial, blob: Blob) -> None:
         self._checkpointed[trial.id] = _copy(trial.curves)
@@ -105,7 +98,7 @@ class Ledger:
     def finish(self, trial: Trial, result: Result) -> Trial:
         """Record a result, and then delete the blobs that it leaves unneeded."""
         done = replace(
-            _judge(trial, result, self._problem),
+            judge(trial, result, self._problem),
             seconds=round(trial.seconds + self.running_for(trial), 3),
             finished_at=round(self.seconds, 3),
             order=len(self.history.finished),
@@ -130,7 +123,26 @@ class Ledger:
         return trial
 
 
-def _judge(trial: Trial, result: Result, problem: Problem) -> Trial:
+def job_for(
+    trial: Trial, trials: Sequence[Trial], settings: Settings, stoppable: bool = False
+) -> Job:
+    """The job for a trial's current attempt. Its seed depends on the run's and the id alone."""
+    source = settings.retrain.source(trial.id)
+    start = source.start if source else None
+    if trial.donor is not None:
+        donor = trials[trial.donor]
+        start = Start(donor.id, donor.genome, donor.blobs, trial.start_mode)
+    seed = int(np.random.SeedSequence([settings.seed, trial.id, 1]).generate_state(1)[0])
+    return Job(trial.id, trial.attempt, trial.genome, seed, start, trial.checkpoint, stoppable)
+
+
+def extend_curves(trial: Trial, metrics: Mapping[str, float]) -> None:
+    """Add one report to a running trial."""
+    for name, value in metrics.items():
+        trial.curves.setdefault(name, []).append(value if math.isfinite(value) else None)
+
+
+def judge(trial: Trial, result: Result, problem: Problem) -> Trial:
     """The finished trial. One that lacks a finite value for an objective has failed."""
     outcome, state, error = result.outcome, result.state, result.error
     if outcome.declined:

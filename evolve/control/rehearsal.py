@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import math
 import statistics
-import tempfile
 import time
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import chain
 
-from evolve.blobs import FolderStore
 from evolve.control.plan import Plan
+from evolve.control.scratch import run_jobs, scratch_setup
 from evolve.core.job import Job
 from evolve.errors import RunError
-from evolve.executors import Setup
-from evolve.executors.events import Finished, Lost
+from evolve.executors.events import Finished
 from evolve.strategies.base import proposal_rng
 
 _GENOMES = 3
@@ -35,9 +33,7 @@ class Estimate:
 def rehearse(plan: Plan) -> Estimate | None:
     """Time a few random genomes, on all workers at once. None if the trainer cannot rehearse."""
     timings: list[float | None] = []
-    with tempfile.TemporaryDirectory(prefix="evolve-dry-run-") as scratch:
-        folder = Path(scratch)
-        setup = Setup(plan.workload, plan.trainer, FolderStore(folder), folder, rehearsal=True)
+    with scratch_setup(plan.workload, plan.trainer) as setup:
         began = time.monotonic()
         with plan.executor(setup, plan.hardware) as executor:
             while not executor.capacity:
@@ -46,15 +42,10 @@ def rehearse(plan: Plan) -> Estimate | None:
             rngs = [proposal_rng(plan.settings.seed, n) for n in range(max(_GENOMES, workers))]
             genomes = [g for r in rngs if (g := plan.strategy.sampler.unseen((), r)) is not None]
             jobs = [Job(n, 0, genome, n, rehearsal=True) for n, genome in enumerate(genomes)]
-            while len(timings) < len(genomes):
-                while jobs and executor.capacity:
-                    executor.submit(jobs.pop())
-                for event in executor.wait(0.2):
-                    if isinstance(event, Lost):
-                        raise RunError(f"A timed trial failed: {event.cause}.\n{event.log}")
-                    if isinstance(event, Finished):
-                        if (result := event.result).state == "failed":
-                            raise RunError(f"A timed trial failed: {result.error}\n{result.log}")
-                        timings.append(result.outcome.metrics.get("seconds"))
+            for event in chain.from_iterable(run_jobs(executor, jobs)):
+                if isinstance(event, Finished):
+                    if (result := event.result).state == "failed":
+                        raise RunError(f"A timed trial failed: {result.error}\n{result.log}")
+                    timings.append(result.outcome.metrics.get("seconds"))
     known = [seconds for seconds in timings if seconds is not None]
     return Estimate(workers, start_seconds, statistics.mean(known)) if known else None

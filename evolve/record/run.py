@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,9 @@ from evolve.core.data import DataInfo
 from evolve.core.objectives import Objective, front_of
 from evolve.core.trial import Trial
 from evolve.errors import UsageError
+from evolve.record.failures import log_path, rerun_command
 from evolve.record.folder import RunFolder
+from evolve.record.liveness import has_heartbeat, is_locked
 from evolve.record.remote import cached_copy
 from evolve.record.study import Record
 from evolve.reporting.rows import trial_row
@@ -36,6 +39,8 @@ class Run:
         self._record = Record(folder.journal)
         self.location: str = str(self._prefix or folder.path)
         """What names the run in a command: its folder or its URL."""
+        self.full_location: str = str(self._prefix or os.path.abspath(folder.path))
+        """The same, for a command that is run in any folder."""
         self.folder: Path = folder.path
         """For a run in a bucket, a copy of its record in this machine's cache."""
         self.id: str = self._record.header["id"]
@@ -46,7 +51,7 @@ class Run:
     def refresh(self) -> None:
         """Take in what has been added to the folder since, reading only that."""
         self.trials = self._record.trials()
-        for derived in ("settings", "front"):
+        for derived in ("settings", "front", "interrupted"):
             self.__dict__.pop(derived, None)
 
     def __repr__(self) -> str:
@@ -86,6 +91,21 @@ class Run:
     def front(self) -> list[Trial]:
         """The complete trials that no other dominates, best in the first objective first."""
         return self._ranked(front_of(self.trials, self.objectives))
+
+    @cached_property
+    def interrupted(self) -> frozenset[int]:
+        """The ids of the trials that the record has as running, while no controller runs them."""
+        running = {trial.id for trial in self.trials if trial.state == "running"}
+        if not running or (
+            has_heartbeat(self._prefix) if self._prefix else is_locked(RunFolder(self.folder))
+        ):
+            return frozenset()
+        # Read again, for the controller may have finished them since, and left.
+        return frozenset(running & {t.id for t in self._record.trials() if t.state == "running"})
+
+    def state(self, trial: Trial) -> str:
+        """The trial's state as people are told it, which may be `interrupted`."""
+        return "interrupted" if trial.id in self.interrupted else trial.state
 
     @property
     def best(self) -> Trial | None:
@@ -139,9 +159,20 @@ class Run:
             | {
                 "valid_acc_se": self._standard_error(trial),
                 "confirmed": confirmed.get(str(trial.id)),
+                "interrupted": trial.state == "running" and trial.id in self.interrupted,
+                **self._pointers(trial),
             }
             for trial in trials
         ]
+
+    def _pointers(self, trial: Trial) -> dict[str, str | None]:
+        if trial.state != "failed":
+            return {"log_path": None, "rerun": None}
+        log = log_path(self.folder, trial.id)
+        return {
+            "log_path": log and os.path.abspath(log),
+            "rerun": rerun_command(self.full_location, self.settings, trial.id),
+        }
 
     def _standard_error(self, trial: Trial) -> float | None:
         """Of an accuracy in percent, from the number of validation examples alone."""

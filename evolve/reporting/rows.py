@@ -6,10 +6,12 @@ import csv
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, TextIO
 
 from evolve.blobs import BlobStore
 from evolve.core.trial import Trial
+from evolve.reporting.text import printable
 
 Row = dict[str, Any]
 _CSV_FIRST = ("id", "state", "pareto")
@@ -17,6 +19,7 @@ _CSV_LATER = (
     *("epochs", "lineage_epochs", "generation", "parents", "donor", "inherited", "seconds"),
     *("valid_acc_se", "key", "error"),
 )
+_CSV_LAST = ("interrupted", "log_path", "rerun")
 
 
 def trial_row(trial: Trial, on_front: bool, store: BlobStore) -> Row:
@@ -54,10 +57,11 @@ def csv_cell(value: Any) -> Any:
 
 
 def write_csv(header: Sequence[str], rows: Iterable[Sequence[Any]], file: TextIO) -> None:
-    """Write a CSV in which users' text stays text."""
-    writer = csv.writer(file, lineterminator="\r\n")
-    writer.writerow(map(csv_cell, header))
-    writer.writerows(map(csv_cell, row) for row in rows)
+    """Write a CSV in which users' text stays text, to a spreadsheet and to a terminal alike."""
+    writer, terminal = csv.writer(file, lineterminator="\r\n"), file.isatty()
+    for row in chain([header], rows):
+        cells = map(csv_cell, row)
+        writer.writerow(printable(c) if terminal and isinstance(c, str) else c for c in cells)
 
 
 def write_leaderboard_csv(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
@@ -79,5 +83,8 @@ def write_leaderboard_csv(rows: Sequence[Mapping[str, Any]], file: TextIO) -> No
     for group, name in columns:
         taken = group == "confirmed" or (group is not None and name in (*header, *_CSV_LATER))
         header.append(f"{group}.{name}" if taken else name)
+    # These give way to a metric or gene of the same name, whose column programs may rely on.
+    header += [f"trial.{name}" if name in header else name for name in _CSV_LAST]
+    columns += [(None, name) for name in _CSV_LAST]
     cells = ([((row[g] or {}) if g else row).get(name) for g, name in columns] for row in rows)
     write_csv(header, cells, file)

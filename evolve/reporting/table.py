@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
@@ -28,9 +29,11 @@ def render(columns: Sequence[Column], bold: Container[int] = ()) -> Text:
 
     Rich's own Table would take seconds over a thousand rows, and read users' text as markup.
     """
-    padded = []
+    padded, encoding = [], getattr(sys.stdout, "encoding", None) or "utf-8"
     for column in columns:
         cells = [text.one_line(cell) for cell in (column.title, *column.cells)]
+        # What the output cannot hold is spelled out now, so that it is measured as it is printed.
+        cells = [cell.encode(encoding, "backslashreplace").decode(encoding) for cell in cells]
         width = max(map(cell_len, cells))
         spaces = [" " * (width - cell_len(cell)) for cell in cells]
         padded.append([c + s if column.left else s + c for c, s in zip(cells, spaces, strict=True)])
@@ -50,7 +53,8 @@ def trial_table(
 ) -> Text:
     """One row for each trial, with a star for those in `front`. Empty columns are left out.
 
-    The run's leaderboard, as `rows` by id, adds standard errors and confirmed scores.
+    The run's leaderboard, as `rows` by id, adds standard errors, confirmed scores and
+    interruptions.
     """
     columns = []
 
@@ -62,7 +66,7 @@ def trial_table(
     add("", lambda trial: "*" * (trial.id in front))
     add("id", lambda trial: trial.id)
     if any(trial.state != "complete" for trial in trials):
-        add("state", lambda trial: trial.state, left=True)
+        add("state", lambda trial: _state(trial, rows), left=True)
     for name in dict.fromkeys([*(objective.name for objective in objectives), "flops", "params"]):
         add(name, lambda trial, name=name: text.metric(name, trial.metrics.get(name)))  # type: ignore[misc]
         if rows and name == "valid_acc":
@@ -78,6 +82,10 @@ def trial_table(
         add(name, lambda trial, name=name: _gene(trial.genome.get(name, "")))  # type: ignore[misc]
     add("error", lambda trial: text.one_line(trial.error or "", 100), left=True)
     return render(columns, {row for row, trial in enumerate(trials) if trial.id in front})
+
+
+def _state(trial: Trial, rows: Sequence[Row]) -> str:
+    return "interrupted" if rows and rows[trial.id]["interrupted"] else trial.state
 
 
 def _confirmed(row: Row, name: str) -> str:
@@ -98,5 +106,5 @@ def _shown_genes(trials: Sequence[Trial]) -> list[str]:
 
 def _gene(value: object) -> str:
     if isinstance(value, str) and "/" in value and len(value) > _GENE_WIDTH:
-        return "…" + value[1 - _GENE_WIDTH :]  # paths and models' names differ at their ends
+        return text.CUT + value[len(text.CUT) - _GENE_WIDTH :]  # paths differ at their ends
     return f"{value:.4g}" if isinstance(value, float) else text.one_line(value, _GENE_WIDTH)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+CUT = "..."
+"""Stands for what a cell has no room for, in any encoding."""
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -16,7 +18,7 @@ def printable(text: object) -> str:
 def one_line(text: object, width: int = 200) -> str:
     """Printable, on one line, and no longer than `width`."""
     line = " ".join(printable(text).split())
-    return line if len(line) <= width else line[: width - 1] + "…"
+    return line if len(line) <= width else line[: width - len(CUT)] + CUT
 
 
 def count(value: float) -> str:

@@ -1,0 +1,42 @@
+"""`evolve rerun`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from evolve.cli import flags
+from evolve.cli.output import say, show
+from evolve.errors import RunError
+
+
+def rerun(
+    run: flags.RunArgument,
+    trial: Annotated[int, typer.Argument(metavar="ID", help="The trial's id.")],
+    stream: flags.Stream = None,
+    cpus_per_trial: flags.CpusPerTrial = None,
+    dataset: flags.Dataset = None,
+    assignments: flags.Set = None,
+) -> None:
+    """Run one trial again, alone and with its output shown. The run is not changed."""
+    changes = flags.gather(locals(), "run", "trial")
+    from evolve.control import rerun as control
+    from evolve.record.run import Run
+    from evolve.reporting.table import trial_table
+
+    opened = Run(run)
+    before = opened.trial(trial)
+    say(f"Rerunning trial {trial} of {opened.location}. Its output follows.")
+    try:
+        after = control.rerun(opened, trial, changes)
+    except KeyboardInterrupt:
+        raise typer.Exit(130) from None
+    for warning in (*after.details.get("warnings", ()), *after.details.get("blob_errors", ())):
+        say(warning)
+    if after.state == "failed":
+        raise RunError(
+            f"Trial {trial} failed{' again' * (before.state == 'failed')}: {after.error}"
+        )
+    show(trial_table([after], opened.objectives))
+    say(f"This time trial {trial} is {after.state}. The run keeps it as {opened.state(before)}.")

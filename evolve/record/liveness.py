@@ -1,0 +1,29 @@
+"""Whether a controller is running a search now."""
+
+from __future__ import annotations
+
+import fcntl
+
+from evolve.blobs.gcs import Prefix
+from evolve.record.folder import RunFolder
+from evolve.record.heartbeat import _claims, _read
+from evolve.record.remote import explained
+
+
+def is_locked(folder: RunFolder) -> bool:
+    """Whether a controller holds the folder. It writes nothing, and readers never conflict."""
+    try:
+        with (folder.path / ".lock").open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except OSError:  # it is held, or we cannot tell, and must not call a live run dead
+        return True
+    return False
+
+
+def has_heartbeat(run: Prefix) -> bool:
+    """Whether the last controller of a run in a bucket has yet to be taken for dead."""
+    with explained(run) as run:
+        beats = [_read(run, name) for _, name in _claims(run)[-1:]]
+    return any(beat and beat.remaining() > 0 for beat in beats)
