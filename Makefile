@@ -6,7 +6,7 @@ BIN := .venv/bin
 # The demo needs no extra, but does not install torch twice.
 DEMO := $(if $(wildcard .venv/.installed),.venv,.venv-demo)
 
-.PHONY: demo test quick smoke browser lint constraints
+.PHONY: demo test quick floors smoke browser lint constraints
 
 demo: $(DEMO)/.installed  ## Search the bundled digits on the CPU.
 	$(DEMO)/bin/evolve search --space micro --stream cpu
@@ -17,6 +17,9 @@ test: .venv/.installed browser  ## The whole suite.
 
 quick: .venv/.installed  ## The tests that take a moment each.
 	$(BIN)/pytest -n auto --maxprocesses 8 -m "not slow" $(ARGS)
+
+floors: .venv-floors/.installed  ## The quick tests, with each dependency at its lowest version.
+	.venv-floors/bin/pytest -m "not slow" $(ARGS)
 
 smoke: .venv/.installed  ## A short search on this machine's GPU or TPU.
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[tpu]"
@@ -48,4 +51,14 @@ constraints: .venv/.installed  ## Pin what .venv holds.
 .venv-demo/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install --quiet -e .
+	touch $@
+
+# With --no-deps the pins are the floors themselves, so floors that disagree fail to install.
+.venv-floors/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-floors
+	.venv-floors/bin/pip install --quiet uv
+	.venv-floors/bin/uv pip compile --quiet pyproject.toml --extra all --no-deps \
+		--resolution lowest-direct --output-file .venv-floors/floors.txt
+	.venv-floors/bin/uv pip install --quiet --python .venv-floors \
+		--constraints .venv-floors/floors.txt -e ".[dev]"
 	touch $@

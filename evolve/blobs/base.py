@@ -9,6 +9,10 @@ from abc import ABC, abstractmethod
 from evolve.core.job import Blob, BlobError
 
 
+class UnreachableError(BlobError):
+    """The store does not answer now, and may later. Nothing is wrong with how it is set up."""
+
+
 def checksum(content: bytes) -> str:
     """What a blob's `sha256` holds."""
     return hashlib.sha256(content).hexdigest()

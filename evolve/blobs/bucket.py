@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import uuid
+from contextlib import suppress
 from dataclasses import replace
 
 from evolve.blobs.base import BlobStore
@@ -10,6 +12,8 @@ from evolve.blobs.cache import BlobCache
 from evolve.blobs.gcs import Prefix
 from evolve.core.job import Blob, BlobError
 from evolve.settings.bucket import BucketSettings
+
+_log = logging.getLogger("evolve")
 
 CHECK_SECONDS = 10.0
 """How long a bucket is given to answer while a user waits and no work is at stake."""
@@ -33,6 +37,17 @@ class BucketStore(BlobStore):
             prefix.delete(name)
         except BlobError as error:
             raise prefix.explain(error) from None
+
+    def warn_of_soft_delete(self) -> None:
+        """Say if deleted blobs will go on costing, where the account is allowed to know."""
+        with suppress(BlobError):
+            if seconds := self.run.within(0).soft_delete_seconds():
+                _log.warning(
+                    "gs://%s bills deleted files for %g more days, and a search deletes most of "
+                    "its weights and checkpoints. To end that: gcloud storage buckets update "
+                    "gs://%s --clear-soft-delete",
+                    *(self.run.bucket, seconds / 86400, self.run.bucket),
+                )
 
     def write(self, name: str, content: bytes) -> None:
         self._prefix.write(name, content)

@@ -5,10 +5,13 @@ from __future__ import annotations
 import tempfile
 from pathlib import Path
 
-from evolve.blobs.base import BlobStore
+from evolve.blobs.base import BlobStore, UnreachableError
 from evolve.core.job import BlobError
 from evolve.errors import UsageError
 from evolve.files.atomic import write_atomically
+
+LASTING_FAULTS = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
+"""Other errors, such as a network disk's timeout or stale handle, may pass."""
 
 
 class FolderStore(BlobStore):
@@ -34,7 +37,8 @@ class FolderStore(BlobStore):
         try:
             return (self.root / name).read_bytes()
         except OSError as error:
-            raise BlobError(f"{self.locate(name)} cannot be read: {error.strerror}") from None
+            kind = BlobError if isinstance(error, LASTING_FAULTS) else UnreachableError
+            raise kind(f"{self.locate(name)} cannot be read: {error.strerror}") from None
 
     def names(self) -> list[str]:
         return sorted(path.name for path in self.root.glob("*") if path.is_file())

@@ -12,17 +12,36 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
+from evolve.blobs.base import UnreachableError
 from evolve.core.job import BlobError
 from evolve.errors import UsageError, missing_extra
 
 _T = TypeVar("_T")
 _SILENCE_SECONDS = 15.0
 _SLOWEST_BYTES_PER_SECOND = 250_000
+_CHUNK_BYTES = 16 * 2**20
 _LONGEST_PAUSE_SECONDS = 8.0
 _LOG_IN = (
     "Run `gcloud auth application-default login`, or point GOOGLE_APPLICATION_CREDENTIALS at a "
     "service account's key file"
 )
+_REMEDIES = {
+    r"scope\(s\) are not authorized|insufficient authentication scopes|insufficient permission": (
+        "this machine's access scopes forbid it, whatever roles its account has. A VM's default "
+        "scope only reads buckets: stop the VM, and run gcloud compute instances "
+        "set-service-account VM --scopes=cloud-platform"
+    ),
+    r"requester pays": (
+        "the bucket bills whoever asks. On every machine, set GOOGLE_CLOUD_QUOTA_PROJECT to the "
+        "project that is to pay"
+    ),
+    r"serviceusage\.services\.use": (
+        "the account may not bill its quota project. Give it the role "
+        "roles/serviceusage.serviceUsageConsumer there, or change GOOGLE_CLOUD_QUOTA_PROJECT"
+    ),
+    r"billing account .* (disabled|closed)": "its project's billing account is closed. Reopen it",
+}
+"""The refusals that no role on the bucket mends, by what the server says."""
 
 
 class MissingError(BlobError):
@@ -86,11 +105,12 @@ class Prefix:
 
     def write(self, name: str, content: bytes) -> None:
         """Store a file, whole or not at all."""
-        # The timeout covers sending a whole request, and not only a silence in it.
-        timeout = _SILENCE_SECONDS + len(content) / _SLOWEST_BYTES_PER_SECOND
+        # The timeout covers sending a whole request, and not only a silence in it. So a large file
+        # goes in chunks, or a stall would be noticed only after the time allowed for all of it.
+        timeout = _SILENCE_SECONDS + min(len(content), _CHUNK_BYTES) / _SLOWEST_BYTES_PER_SECOND
         self._retried(
             f"{self / name} cannot be written",
-            lambda: self._file(name).upload_from_string(
+            lambda: self._file(name, _CHUNK_BYTES).upload_from_string(
                 content, "application/octet-stream", checksum="crc32c", timeout=timeout, retry=None
             ),
         )
@@ -130,18 +150,29 @@ class Prefix:
 
         return self._retried(f"{self} cannot be listed", listed)
 
+    def soft_delete_seconds(self) -> int:
+        """For how long the bucket keeps, and bills, what is deleted."""
+
+        def asked() -> int:
+            bucket = self._connection.bucket.client.get_bucket(
+                self.bucket, timeout=_SILENCE_SECONDS, retry=None
+            )
+            return int(bucket.soft_delete_policy.retention_duration_seconds or 0)
+
+        return self._retried(f"The settings of gs://{self.bucket} cannot be read", asked)
+
     def explain(self, error: BlobError) -> UsageError:
         """The error for a bucket that fails before any work has been done."""
         if isinstance(error, MissingError):
             return UsageError(
                 f"The bucket gs://{self.bucket} does not exist. Check its name, or create it with: "
-                f"gcloud storage buckets create gs://{self.bucket}"
+                f"gcloud storage buckets create gs://{self.bucket} --soft-delete-duration=0"
             )
         fix = "" if isinstance(error, DeniedError) else " Check this machine's network."
         return UsageError(f"{error}.{fix}")
 
-    def _file(self, name: str) -> Any:
-        return self._connection.bucket.blob("/".join([*self.parts, name]))
+    def _file(self, name: str, chunk_bytes: int | None = None) -> Any:
+        return self._connection.bucket.blob("/".join([*self.parts, name]), chunk_bytes)
 
     def _retried(self, failure: str, request: Callable[[], _T]) -> _T:
         # The client's own retries give up on a bad checksum, and count a long transfer's time
@@ -156,7 +187,9 @@ class Prefix:
                 cause = self._transient_cause(failure, error)
             deadline = deadline or time.monotonic() + self.retry_for
             if (left := deadline - time.monotonic()) <= 0:
-                raise BlobError(f"{failure}: {cause}, after retrying for {self.retry_for:g} s")
+                raise UnreachableError(
+                    f"{failure}: {cause}, after retrying for {self.retry_for:g} s"
+                )
             time.sleep(min(left, pause * random.SystemRandom().uniform(0.5, 1)))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
@@ -174,6 +207,9 @@ class Prefix:
             status = int(error.code or 500)
             if status == 404:
                 raise MissingError(f"{failure}: it does not exist") from None
+            for said, remedy in _REMEDIES.items() if status in (400, 403) else ():
+                if re.search(said, str(error), re.IGNORECASE):
+                    raise DeniedError(f"{failure}: {remedy}") from None
             if status in (401, 403):
                 raise DeniedError(
                     f"{failure}: access is denied (HTTP {status}). {_LOG_IN}, and give that "
@@ -189,7 +225,8 @@ class Prefix:
         if isinstance(error, OSError | HTTPError | http.client.HTTPException | TransportError):
             return f"the connection fails ({type(error).__name__})"
         if isinstance(error, GoogleAuthError):
-            if error.retryable:
+            # A VM's token that times out comes as a RefreshError that is not marked as retryable.
+            if error.retryable or isinstance(error.__cause__, TransportError):
                 return "Google's sign-in service fails"
             raise DeniedError(
                 f"{failure}: Google credentials are missing, invalid or expired. {_LOG_IN}"

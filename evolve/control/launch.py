@@ -8,7 +8,7 @@ import re
 import shlex
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -23,7 +23,7 @@ from evolve.control.ledger import Ledger
 from evolve.control.plan import Plan, make_plan
 from evolve.control.proposer import Proposer
 from evolve.control.seeds import seed_genomes
-from evolve.control.signals import caught_signals
+from evolve.control.signals import caught_signals, warn_of_short_notice
 from evolve.core.genes import Genome
 from evolve.core.space import NeuralSpace
 from evolve.errors import RunError, UsageError
@@ -99,7 +99,10 @@ def launch(
     seeds = seed_genomes(plan.problem) if creating else []
     run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
     if creating and plan.settings.blobs is not None:  # so that a refusal leaves no folder behind
-        open_store(plan.settings.blobs, Path(), run_id, plan.settings.bucket).check()
+        store = open_store(plan.settings.blobs, Path(), run_id, plan.settings.bucket)
+        store.check()
+        if isinstance(store, BucketStore) and not plan.settings.retrain.sources:
+            store.warn_of_soft_delete()
     folder = folder or _fresh_folder(plan.settings)
     with _resumable(folder), folder.locked():
         if creating:
@@ -171,11 +174,11 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
     # On the way out the mirror comes before the displays, for the machine may be about to go, and
     # both come after the signals are given back, so that Ctrl-C ends a wait for the network.
     with ExitStack() as displays, closing(Janitor(store)) as janitor, ExitStack() as stack:
-        url = None
+        url, observers = None, [*observers, _Fence(folder.check_held)]
         if isinstance(store, BucketStore):
             mirror = stack.enter_context(Mirror(folder, store.run, settings.bucket.mirror_every))
             janitor.wait_for(mirror)
-            url, observers = str(store.run), [*observers, _Fence(mirror)]
+            url, observers = str(store.run), [*observers, _Fence(mirror.check)]
             stack.enter_context(_resumable(folder, url))
             if mirror.caught_up:
                 record = Record.take_over(folder.journal)
@@ -193,6 +196,7 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
         for observer in observers:
             observer.open(opening, ledger.history)
             displays.callback(observer.close)
+        warn_of_short_notice(settings.grace)
         with plan.executor(setup, plan.hardware) as executor:
             ending = Controller(ledger, executor, plan.stopper, observers, signals).run()
         janitor.sweep(ledger.referenced_blobs())
@@ -205,8 +209,8 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
 class _Fence(Observer):
     """Stops a controller whose run another has taken over. No other observer may raise."""
 
-    def __init__(self, mirror: Mirror) -> None:
-        self._mirror = mirror
+    def __init__(self, check: Callable[[], None]) -> None:
+        self._check = check
 
     def tick(self, status: Status) -> None:
-        self._mirror.check()
+        self._check()

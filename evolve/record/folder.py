@@ -9,8 +9,9 @@ from pathlib import Path
 
 import filelock
 
-from evolve.errors import UsageError
+from evolve.errors import RunError, UsageError
 from evolve.files.atomic import write_atomically
+from evolve.files.lock import is_lost, take_lock
 
 FORMAT = 1
 MARKER = "evolve.json"
@@ -79,11 +80,10 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the folder, creating it if need be. The system frees the lock if we are killed."""
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        """Hold the folder, creating it if need be. The lock does not outlive a kill."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
+            self._lock = take_lock(self.path / ".lock")
         except filelock.Timeout:
             raise UsageError(
                 f"Another controller is running the search in {self.path}. Stop it first, or "
@@ -96,4 +96,12 @@ class RunFolder:
         try:
             yield
         finally:
-            lock.release()
+            self._lock.release()
+
+    def check_held(self) -> None:
+        """While `locked`, raise RunError if another controller may have taken the folder over."""
+        if is_lost(self._lock):
+            raise RunError(
+                f"This controller has lost its lock on {self.path}, so it has stopped. Unless "
+                "another has taken the search over, resume it."
+            )

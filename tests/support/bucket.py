@@ -6,6 +6,7 @@ it for those given an environment of their own. Then pass `--blobs bucket.url`.
 """
 
 import http.client
+import json
 import os
 import threading
 from contextlib import contextmanager
@@ -99,8 +100,9 @@ class Faults:
 
     rule: object = None
     """`rule(kind, text)` gets "upload", "download", "list" or "delete", and the request's path with
-    the start of its body, which hold the object's name. It returns None, an HTTP status, "drop"
-    (unsent), "drop_reply" (done, but unanswered), "cut" (half a reply) or "corrupt"."""
+    the start of its body, which hold the object's name. It returns None, an HTTP status, a status
+    and its JSON, "drop" (unsent), "drop_reply" (done, but unanswered), "cut" (half a reply) or
+    "corrupt"."""
     done: list = field(default_factory=list)
 
     def inject(self, kind, *faults, containing=""):
@@ -131,6 +133,12 @@ class _Proxy(BaseHTTPRequestHandler):
             self.faults.done.append((kind, fault))
         if isinstance(fault, int):
             return self.send_error(fault)
+        if isinstance(fault, tuple):
+            content = json.dumps(fault[1]).encode()
+            self.send_response_only(fault[0])
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            return self.wfile.write(content)
         if fault == "drop":
             return None
         if fault == "corrupt" and kind == "upload":

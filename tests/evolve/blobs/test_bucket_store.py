@@ -3,13 +3,16 @@ import sys
 from pathlib import Path
 
 import pytest
+import requests
+from google.auth.credentials import AnonymousCredentials
+from google.auth.exceptions import RefreshError, TransportError
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bucket import bucket, faults  # noqa: F401
-from commands import refused
+from commands import refused, run
 from evolve.blobs import open_store
-from evolve.blobs.base import checksum
+from evolve.blobs.base import UnreachableError, checksum
 from evolve.blobs.cache import BlobCache
 from evolve.core.job import Blob, BlobError
 from evolve.settings.bucket import BucketSettings
@@ -61,6 +64,45 @@ def test_retries_are_bounded(bucket, faults, fault, cause):
     with pytest.raises(BlobError, match=f"{cause}.*after retrying for 0.2 s"):
         store.get(blob)
     assert 2 <= len(faults.done) <= 5
+
+
+def test_no_request_of_a_large_upload_is_waited_for_long(bucket, monkeypatch):
+    store, content, timeouts, send = store_in(bucket), WEIGHTS * 2000, [], requests.Session.send
+
+    def watched(session, request, **options):
+        timeouts.append(options["timeout"])
+        return send(session, request, **options)
+
+    monkeypatch.setattr(requests.Session, "send", watched)
+    assert store.get(store.put("a", content)) == content
+    assert max(timeouts) < 90
+
+
+def test_a_token_that_times_out_is_a_passing_fault(bucket, monkeypatch):
+    store = store_in(bucket, retry_for=0.1)
+    blob = store.put("a", WEIGHTS)
+
+    def refresh(*_):  # as a VM's credentials fail
+        raise RefreshError("timed out") from TransportError("timed out")
+
+    monkeypatch.setattr(AnonymousCredentials, "before_request", refresh)
+    with pytest.raises(UnreachableError, match="sign-in service fails, after retrying"):
+        store.get(blob)
+
+
+@pytest.mark.parametrize(
+    ("answer", "warned"),
+    [
+        ((200, {"softDeletePolicy": {"retentionDurationSeconds": "604800"}}), True),
+        ((200, {"softDeletePolicy": {"retentionDurationSeconds": "0"}}), False),
+        (403, False),
+    ],
+)
+def test_a_bucket_that_bills_deleted_files(here, bucket, faults, caplog, answer, warned):
+    faults.inject("list", answer, containing="/b/test-bucket?")
+    run(*SEARCH, bucket.url, "--executor", "inline")
+    assert faults.done
+    assert ("7 more days" in caplog.text and "--clear-soft-delete" in caplog.text) == warned
 
 
 def test_the_cache_spares_downloads_and_is_never_trusted(bucket, faults, cache):
@@ -123,6 +165,21 @@ class TestTheCheckBeforeAnyTraining:
     def test_a_missing_permission(self, bucket, faults, kind):
         faults.inject(kind, 403)
         assert "roles/storage.objectUser" in refused(*SEARCH, bucket.url)
+
+    @pytest.mark.parametrize("kind", ["list", "upload", "download", "delete"])
+    @pytest.mark.parametrize(
+        ("status", "said", "remedy"),
+        [
+            (403, "Provided scope(s) are not authorized", "--scopes=cloud-platform"),
+            (400, "Bucket is a requester pays bucket but no user project provided.", "QUOTA_PROJ"),
+            (403, "me does not have serviceusage.services.use access", "serviceUsageConsumer"),
+        ],
+    )
+    def test_a_refusal_that_no_role_mends(self, bucket, faults, kind, status, said, remedy):
+        faults.inject(kind, (status, {"error": {"code": status, "message": said}}))
+        message = refused(*SEARCH, bucket.url)
+        assert remedy in message
+        assert "objectUser" not in message
 
     def test_no_answer(self, bucket, faults):
         faults.rule = lambda *_: "drop"

@@ -72,3 +72,12 @@ def test_a_run_whose_time_ran_out_first_says_so(here):
     said = run("search", *FLAGS, *start, "--time", "0.3s").err
     assert "No trial is complete" in said
     assert "evolve resume r" in said
+
+
+@pytest.mark.parametrize(("notice", "warned"), [(None, True), ("10", True), ("60", False)])
+def test_a_ray_job_that_would_be_killed_before_its_grace_is_over(here, monkeypatch, notice, warned):
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    if notice:
+        monkeypatch.setenv("RAY_JOB_STOP_WAIT_TIME_S", notice)
+    said = run("search", *FLAGS, "--trials", 1).err
+    assert ('{"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "60"}}' in said) == warned

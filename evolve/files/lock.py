@@ -1,0 +1,43 @@
+"""A lock on a file that does not outlive its holder, on any file system."""
+
+from __future__ import annotations
+
+import errno
+import logging
+from pathlib import Path
+
+import filelock
+
+_log = logging.getLogger("evolve")
+
+_LEASE_SECONDS = 60.0
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+
+def take_lock(path: Path) -> filelock.BaseFileLock:
+    """The lock, held. Raises filelock.Timeout if a living process has it."""
+    # filelock's own fallback is a marker that stays for good if its holder dies on another host.
+    lock = filelock.FileLock(path, blocking=False, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except OSError as error:
+        if error.errno not in _NO_FLOCK:
+            raise
+        return _take_lease(path.with_name(f"{path.name}.lease"))
+    return lock
+
+
+def is_lost(lock: filelock.BaseFileLock) -> bool:
+    """Whether a lease has run out under its holder, so that another process may have it."""
+    return isinstance(lock, filelock.SoftFileLease) and lock.compromise is not None
+
+
+def _take_lease(path: Path) -> filelock.BaseFileLock:
+    lease = filelock.SoftFileLease(path, lease_duration=_LEASE_SECONDS)
+    try:
+        lease.acquire(blocking=False)
+    except filelock.Timeout:
+        wait = 1.5 * _LEASE_SECONDS
+        _log.warning("Waiting up to %.0f s to see whether the holder of %s is alive.", wait, path)
+        lease.acquire(timeout=wait)
+    return lease
