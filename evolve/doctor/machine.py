@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 from contextlib import suppress
 from typing import Any
 
@@ -18,10 +19,11 @@ import psutil
 from evolve import __version__
 from evolve.doctor.finding import Finding
 from evolve.doctor.packages import Packages
-from evolve.executors.devices import tpu_chips, usable_cores
+from evolve.executors.devices import tpu_chips, usable_cores, visible_gpus
 from evolve.reporting.text import one_line
 
 _PROBE_SECONDS = 300
+_LAST_XLA_PYTHON = (3, 13)
 # Each runs in a process of its own, since a build that does not match can crash on import.
 _TORCH = """
 import json, torch, torchvision
@@ -38,6 +40,8 @@ toolkit = torch.version.cuda or torch.version.hip
 print(json.dumps({"version": torch.__version__, "toolkit": toolkit, "gpus": gpus}))
 """
 _XLA = """
+from evolve.executors.devices import load_libpython
+load_libpython()
 import json, torch, torch_xla
 print(json.dumps(torch.ones(1, device=torch_xla.device()).add(1).item()))
 """
@@ -87,7 +91,10 @@ def devices(packages: Packages) -> list[Finding]:
 
 def _gpus(torch: dict[str, Any]) -> list[Finding]:
     if torch["gpus"]:
-        return [
+        gpus = visible_gpus(len(torch["gpus"]))
+        slices = sum(gpu.startswith("MIG-") for gpu in gpus)
+        mig = [Finding("ok", "mig", f"{slices} slice(s), each for one worker")] if slices else []
+        return mig + [
             Finding("ok", f"gpu {number}", detail)
             if works
             else Finding("problem", f"gpu {number}", f"torch cannot use it: {detail}", _CUDA_BUILD)
@@ -126,6 +133,15 @@ def _tpu(packages: Packages) -> Finding:
     except _ProbeError as error:
         if "in use" in str(error) or "busy" in str(error):
             return Finding("ok", "tpu", f"{what}, in use by another process")
+        if "libpython" in str(error):
+            python = f"python{sysconfig.get_python_version()}"
+            detail = f"{what}, but torch_xla needs a shared libpython, and this Python has none"
+            fix = f"apt-get install lib{python}  # or use a Python from uv or conda"
+            return Finding("problem", "tpu", detail, fix)
+        if sys.version_info[:2] > _LAST_XLA_PYTHON:
+            detail = f"{what}, but torch_xla has no build for Python {platform.python_version()}"
+            fix = "uv venv --python {}.{}  # and install evolve there".format(*_LAST_XLA_PYTHON)
+            return Finding("problem", "tpu", detail, fix)
         fix = packages.command("tpu") + ("" if on_cpu else " 'torch_xla[tpu]'")
         return Finding("problem", "tpu", f"{what}, but torch_xla fails: {error}", fix)
     return Finding("ok", "tpu", what)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +20,7 @@ from evolve.executors.base import Hardware
 _GOOGLE = "0x1ae0"
 _TPU_MODELS = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}
 _PCI = Path("/sys/bus/pci/devices")
+_LIBPYTHON = f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0"
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 _LIST_GPUS = (
     "import json, torch;"
@@ -39,8 +43,9 @@ def find_hardware(stream: str) -> Hardware:
     if stream == "tpu" or (stream == "auto" and not xla_on_cpu and tpu_chips()):
         return _tpu(xla_on_cpu)
     if stream != "cpu" and (names := gpu_names()):
-        label = f"{len(names)} × {' / '.join(dict.fromkeys(names))}"
-        return Hardware("gpu", label, visible_gpus(len(names)), accelerated=True)
+        gpus = visible_gpus(len(names))
+        label = f"{len(gpus)} × {' / '.join(dict.fromkeys(names))}"
+        return Hardware("gpu", label, gpus, accelerated=True)
     if stream == "gpu":
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         setting = "" if visible is None else f" (CUDA_VISIBLE_DEVICES is {visible!r})"
@@ -68,17 +73,48 @@ def _tpu(on_cpu: bool) -> Hardware:
 
 def tpu_chips(pci: Path = _PCI) -> tuple[str, ...]:
     """The ids of the attached TPU chips that TPU_VISIBLE_CHIPS allows."""
-    attached = 0
+    return _listed("TPU_VISIBLE_CHIPS", count_tpu_chips(pci))
+
+
+def count_tpu_chips(pci: Path = _PCI) -> int:
+    """How many TPU chips are attached."""
+    attached = set()
     for device in pci.glob("*"):
         with suppress(OSError):
             vendor, model = ((device / name).read_text().strip() for name in ("vendor", "device"))
-            attached += vendor == _GOOGLE and model in _TPU_MODELS
-    return _listed("TPU_VISIBLE_CHIPS", attached)
+            if vendor == _GOOGLE and model in _TPU_MODELS:
+                attached.add(device.name.partition(".")[0])  # a v7x chip has two PCI functions
+    return len(attached)
+
+
+def load_libpython() -> None:
+    """Call before importing torch_xla, which links to it. uv and conda keep it off the path."""
+    # The loader takes a library that is loaded already. LD_LIBRARY_PATH would also bring in the
+    # folder's other libraries, in place of the system's.
+    for folder in (Path(sys.base_prefix, "lib"), Path(sysconfig.get_config_var("LIBDIR"))):
+        if (folder / _LIBPYTHON).exists():
+            ctypes.CDLL(str(folder / _LIBPYTHON))
+            return
 
 
 def visible_gpus(count: int) -> tuple[str, ...]:
-    """What to put in CUDA_VISIBLE_DEVICES for each of the `count` GPUs that torch sees."""
-    return _listed("CUDA_VISIBLE_DEVICES", count)
+    """What to put in CUDA_VISIBLE_DEVICES for each GPU or MIG slice. torch sees `count`."""
+    # However many slices there are, a process sees one, so torch cannot count them.
+    granted = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if granted is None:
+        return partitioned_gpus() or _listed("CUDA_VISIBLE_DEVICES", count)
+    return _listed("CUDA_VISIBLE_DEVICES", len(granted) if "MIG-" in granted else count)
+
+
+def partitioned_gpus() -> tuple[str, ...]:
+    """The UUID of each MIG slice and each whole GPU, or nothing on a machine without slices."""
+    try:
+        listing = subprocess.check_output(["nvidia-smi", "-L"], text=True, timeout=60)
+    except (OSError, subprocess.SubprocessError):
+        return ()
+    # A partitioned GPU's line is followed by its slices', which are indented.
+    uuids = tuple(re.findall(r"UUID: (MIG-[^)]+|GPU-[^)]+(?=\)(?!\s+MIG)))", listing))
+    return uuids if any(uuid.startswith("MIG-") for uuid in uuids) else ()
 
 
 def _listed(variable: str, count: int) -> tuple[str, ...]:

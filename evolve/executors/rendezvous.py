@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import socket
 
+import psutil
+
 
 class Rendezvous:
     """A port for rank 0 to listen on, kept from all others until closed."""
@@ -20,3 +22,13 @@ class Rendezvous:
     def close(self) -> None:
         """Give the port back."""
         self._socket.close()
+
+
+def interface_towards(address: str) -> str | None:
+    """The network interface by which this machine reaches an address."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((address, 9))  # which picks a route, and sends nothing
+        own = probe.getsockname()[0]
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, held in interfaces if own in {a.address for a in held}), None)

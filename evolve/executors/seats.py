@@ -116,14 +116,24 @@ def _device_groups(hardware: Hardware, size: int) -> list[tuple[str, ...]]:
 
 def _device_environment(hardware: Hardware, group: tuple[str, ...]) -> dict[str, str]:
     if hardware.stream == "gpu":
+        if len(group) > 1 and any(device.startswith("MIG-") for device in group):
+            raise UsageError(
+                "A trial cannot span MIG slices, since a process sees only one. Use "
+                "--devices-per-trial 1, or name whole GPUs in CUDA_VISIBLE_DEVICES."
+            )
         # Every rank sees the whole group: NCCL needs its peers' GPUs for direct transfers.
         return {"CUDA_VISIBLE_DEVICES": ",".join(group)}
-    if len(group) > 1 and group == hardware.devices:
+    return tpu_environment(group, hardware.devices)
+
+
+def tpu_environment(group: tuple[str, ...], chips: tuple[str, ...]) -> dict[str, str]:
+    """For a process that has this group of its host's chips."""
+    if len(group) > 1 and group == chips:
         return {"PJRT_DEVICE": "TPU"}
     if len(group) not in _CHIP_BOUNDS:
         raise UsageError(
             f"A trial cannot have {len(group)} of this machine's TPU chips. Use "
-            f"--devices-per-trial 1, 2 or 4, or {len(hardware.devices)} for all of them."
+            f"--devices-per-trial 1, 2 or 4, or {len(chips)} for all of them."
         )
     return {
         "PJRT_DEVICE": "TPU",

@@ -1,4 +1,4 @@
-# A small head and up to 8 preemptible L4 machines on Google Cloud. Replace
+# A small head and up to 8 Spot L4 machines on Google Cloud. Replace
 # YOUR-PROJECT, and run `ray up` from the root of a clone of evolve, as docs/clusters.md shows.
 cluster_name: evolve-gpu
 max_workers: 8
@@ -64,7 +64,8 @@ head_setup_commands:
 
 head_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
+  # `ray job stop` would allow trials 3 s to checkpoint.
+  - ulimit -n 65536; RAY_JOB_STOP_WAIT_TIME_S=60 ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   # With --block, SIGTERM drains the node instead of ending it at once.

@@ -1,5 +1,6 @@
-# A small head and up to 4 preemptible v5e hosts on Google Cloud. Replace
+# A small head and up to 4 Spot v5e hosts on Google Cloud. Replace
 # YOUR-PROJECT, and run `ray up` from the root of a clone of evolve, as docs/clusters.md shows.
+# Neither Google nor Ray deletes a preempted host: that page has the command that does.
 cluster_name: evolve-tpu
 max_workers: 4
 upscaling_speed: 4
@@ -37,8 +38,8 @@ available_node_types:
     node_config:
       acceleratorType: v5litepod-4 # one host; a slice of several hosts does not work
       runtimeVersion: v2-alpha-tpuv5-lite
-      schedulingConfig: {preemptible: true}
-      serviceAccounts: *accounts
+      schedulingConfig: {spot: true}
+      serviceAccounts: *accounts # Ray renames these keys for the TPU API
 
 file_mounts:
   ~/evolve: .
@@ -56,7 +57,8 @@ worker_setup_commands:
 
 head_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
+  # `ray job stop` would allow trials 3 s to checkpoint.
+  - ulimit -n 65536; RAY_JOB_STOP_WAIT_TIME_S=60 ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379

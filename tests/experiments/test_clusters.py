@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -23,6 +24,15 @@ def test_a_cluster_config_meets_rays_schema_and_seats_workers(stream, workers):
     kinds = config["available_node_types"].values()
     nodes = [kind["resources"] for kind in kinds for _ in range(kind.get("max_workers", 1))]
     assert request_for(Settings(), stream, accelerated=True).room(nodes) == workers
+    notice = re.search(r"RAY_JOB_STOP_WAIT_TIME_S=(\d+)", config["head_start_ray_commands"][-1])
+    assert int(notice[1]) > Settings().grace
+
+
+def test_tpu_hosts_are_spot_vms():
+    config = yaml.safe_load((CLUSTERS / "tpu.yaml").read_text())
+    assert config["available_node_types"]["v5e"]["node_config"]["schedulingConfig"] == {
+        "spot": True
+    }
 
 
 @pytest.mark.slow

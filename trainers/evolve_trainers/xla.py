@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from evolve.core.job import Placement
 from evolve.errors import UsageError
+from evolve.executors.devices import load_libpython
 from evolve_trainers.streams import Stream
 
 _TRIALS_PER_PROCESS = 20
@@ -31,13 +32,15 @@ class Xla(Stream):
         os.environ.setdefault("XLA_COMPILATION_CACHE_SIZE", "8")
         if os.environ.get("PJRT_DEVICE", "").upper() == "CPU":
             os.environ.setdefault("XLA_FLAGS", _QUICK_CPU_COMPILES)
+        load_libpython()
         try:
             import torch_xla
             import torch_xla.debug.metrics
         except ImportError as error:
             raise UsageError(
                 f"torch_xla cannot be imported beside torch {torch.__version__} ({error}). "
-                'In a clone of evolve, run: pip install ".[tpu]"'
+                'In a clone of evolve, run: pip install ".[tpu]". If it is installed, '
+                "`evolve doctor` gives the fix."
             ) from None
         self._xla = torch_xla
         self._configure()

@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from evolve.errors import UsageError, missing_extra
+from evolve.executors.devices import partitioned_gpus
 from evolve.settings import Settings
 
 # Under `uv run`, Ray would build every worker a new environment.
@@ -70,6 +71,10 @@ def connected(address: str | None, **machine: Any) -> Iterator[None]:
         return
     handler = signal.getsignal(signal.SIGTERM)
     options: dict[str, Any] = machine | {"include_dashboard": False} if address is None else {}
+    # Ray hands out the entries of this variable, or else numbers, which name no MIG slice.
+    ungranted = machine.get("num_gpus") and "CUDA_VISIBLE_DEVICES" not in os.environ
+    if slices := partitioned_gpus() if address is None and ungranted else ():
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(slices)
     try:
         ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **options)
     except (ConnectionError, RuntimeError, ValueError) as error:
@@ -77,6 +82,8 @@ def connected(address: str | None, **machine: Any) -> Iterator[None]:
             raise UsageError(f"Ray could not start: {error}. Use --executor local.") from error
         raise _no_cluster(address, error) from error
     finally:
+        if slices:
+            del os.environ["CUDA_VISIBLE_DEVICES"]
         # Ray's own handler exits at once, with no time for trials to checkpoint.
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)

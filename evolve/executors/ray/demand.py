@@ -17,6 +17,8 @@ from evolve.executors.seats import (
 )
 from evolve.settings import Settings
 
+CHIPS = "EVOLVE_TPU_CHIPS"
+"""The variable that tells a worker how many chips it has. It finds out which on its node."""
 _PRECISION = 10_000
 """Ray counts a resource in this many parts."""
 
@@ -84,7 +86,7 @@ def request_for(settings: Settings, stream: str, accelerated: bool) -> Request:
                 "or 8, and no more than one host has."
             )
         resources[settings.ray.tpu_resource] = devices
-        environment = {"PJRT_DEVICE": "TPU"}  # Ray itself says which chips
+        environment = {"PJRT_DEVICE": "TPU", CHIPS: str(devices)}
     return Request(stream, ranks, resources, sharers, environment)
 
 

@@ -141,3 +141,19 @@ def test_what_the_driver_and_torch_say_of_gpus(
     (gpu,) = (f for f in machine.devices(installed()) if f.subject.startswith("gpu"))
     assert (gpu.state, bool(gpu.fix)) == (state, state != "ok")
     assert detail in gpu.detail
+
+
+@pytest.mark.parametrize(
+    ("error", "last", "detail", "fix"),
+    [
+        ("libpython3.11.so.1.0: cannot open", (3, 99), "shared libpython", "install libpython3."),
+        ("No module named 'torch_xla'", (3, 10), "no build for Python", "--python 3.10"),
+        ("No module named 'torch_xla'", (3, 99), "No module named", "pip install"),
+    ],
+)
+def test_why_torch_xla_does_not_load(installed, monkeypatch, error, last, detail, fix):
+    monkeypatch.setenv("PJRT_DEVICE", "CPU")
+    monkeypatch.setattr(machine, "_XLA", f"raise ImportError({error!r})")
+    monkeypatch.setattr(machine, "_LAST_XLA_PYTHON", last)
+    found = machine._tpu(installed())
+    assert (found.state, detail in found.detail, fix in found.fix) == ("problem", True, True)
