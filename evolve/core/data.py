@@ -26,3 +26,5 @@ class DataInfo:
     """A hash of the training data. A run resumes only on data with the same one."""
     values: Values = "bytes"
     """How pixels are stored: 0–255 as bytes or as finer floats, or as floats in their own range."""
+    test_size: int = 0
+    """0 unless a labelled test split could be read when the run was planned."""

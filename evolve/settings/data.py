@@ -18,6 +18,8 @@ class DataSettings(Section):
     image_column: str | None = None
     text_column: str | None = None
     label_column: str | None = None
+    class_level: int | None = Field(None, ge=1)
     skip_unreadable: bool = False
+    drop_duplicates: bool = False
     cache_gb: float = Field(8.0, ge=0)
     mirror: str | None = None

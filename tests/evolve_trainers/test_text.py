@@ -55,3 +55,48 @@ def test_a_folder_gives_splits_and_pairs_and_its_test_file_is_left_alone(tmp_pat
 def test_what_is_unclear_is_named(tmp_path, name, content, message):
     with pytest.raises(UsageError, match=message):
         load(tmp_path / name, content)
+
+
+def folder(root, test, **data):
+    rows = "".join(f"text {n},{'ab'[n % 2]}\n" for n in range(10))
+    (root / "train.csv").write_text(f"text,label\n{rows}")
+    (root / "test.csv").write_text(f"text,label\n{test}")
+    return Settings(dataset=str(root), data=data)
+
+
+@pytest.mark.parametrize(
+    ("test", "message"),
+    [
+        ("x,a\ny,c", "has the class 'c'"),
+        ("x,0\ny,1", "class '0'"),
+        ("x,a\ny,", "line 3: the label"),
+    ],
+)
+def test_no_test_text_is_dropped(tmp_path, test, message, caplog):
+    settings = folder(tmp_path, test)
+    info = reading.describe(settings)
+    assert message in caplog.text
+    with pytest.raises(UsageError, match=message):
+        reading.load_test(settings, info)
+
+
+@pytest.mark.parametrize("test", ["x,\ny,", "x,-1\ny,-1"])
+def test_an_unlabelled_test_file_is_no_test_split(tmp_path, test):
+    settings = folder(tmp_path, test)
+    assert reading.load_test(settings, reading.describe(settings)) is None
+
+
+def test_a_text_in_two_splits_is_told_and_can_be_dropped(tmp_path, caplog):
+    info = reading.describe(folder(tmp_path, "new,a\ntext 3,b"))
+    assert (info.train_size + info.valid_size, info.test_size) == (10, 2)
+    assert f"test.csv, line 3 is the same as {tmp_path / 'train.csv'}, line 5" in caplog.text
+    texts = reading.load(folder(tmp_path, "new,a\ntext 3,b", drop_duplicates=True)).texts
+    assert texts == [f"text {n}" for n in range(10) if n != 3]
+
+
+def test_a_split_column_of_any_name(tmp_path):
+    splits = ["train"] * 6 + ["dev"] * 2 + ["test"] * 2
+    rows = "".join(f"text {n},{n % 2},{split}\n" for n, split in enumerate(splits))
+    (tmp_path / "a.csv").write_text(f"text,mood,subset\n{rows}")
+    info = reading.describe(Settings(dataset=str(tmp_path / "a.csv")))
+    assert (info.train_size, info.valid_size, info.test_size) == (6, 2, 2)

@@ -24,6 +24,15 @@ def load(dataset, **options):
     return data.load(settings(dataset, **options))
 
 
+def describe(dataset, **options):
+    return data.describe(settings(dataset, **options))
+
+
+def sizes(dataset, **options):
+    info = describe(dataset, **options)
+    return info.train_size, info.valid_size, info.test_size
+
+
 def load_test(dataset, **options):
     return data.load_test(settings(dataset, **options), load(dataset, **options).info)
 

@@ -31,13 +31,14 @@ def mirror():
 
         def do_GET(self):
             server.asked.append(self.path[1:])
-            self.wfile.write((self.do_HEAD() or b"")[: server.cut])
+            cut = server.cuts.pop() if server.cuts else None
+            self.wfile.write((self.do_HEAD() or b"")[:cut])
 
         def log_message(self, *_):
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.asked, server.cut, server.commit = {}, [], None, "c" * 40
+        server.files, server.asked, server.cuts, server.commit = {}, [], [], "c" * 40
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server

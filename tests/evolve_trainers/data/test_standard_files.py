@@ -5,16 +5,22 @@ import hashlib
 import io
 import os
 import pickle
+import random
 import struct
 import tarfile
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
+import pooch
 import pytest
 
+from evolve.errors import UsageError
 from evolve_trainers.data import catalogue
-from specimens import GREY, LABELS, assert_clean, load, load_test, refusal
+from specimens import GREY, LABELS, assert_clean, load, load_test, refusal, sizes
 
 COLOUR = np.random.default_rng(1).integers(256, size=(15, 32, 32, 3), dtype=np.uint8)
 ROWS = COLOUR.transpose(0, 3, 1, 2).reshape(15, -1)
@@ -136,6 +142,17 @@ def test_cifar_saved_again_by_a_newer_python(tmp_path, protocol):
     assert_clean(load(write(tmp_path, cifar_files(protocol=protocol))), COLOUR, NAMES)
 
 
+def test_cifar_as_python_2_pickled_it(tmp_path):
+    content = (
+        b"\x80\x02}q\x01(U\x04dataq\x02cnumpy.core.multiarray\n_reconstruct\nq\x03cnumpy\nndarray\n"
+        b"q\x04K\x00\x85U\x01b\x87Rq\x05(K\x01K\x0fM\x00\x0c\x86cnumpy\ndtype\nq\x06U\x02u1K\x00"
+        b"K\x01\x87Rq\x07(K\x03U\x01|NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb\x89T%b%btb"
+        b"U\x06labelsq\x08]q\x09(%beu."
+    ) % (struct.pack("<I", ROWS.size), ROWS.tobytes(), b"".join(b"K%c" % n for n in LABELS))
+    assert np.array_equal(pickle.loads(content, encoding="latin1")["data"], ROWS)
+    assert_clean(load(write(tmp_path, {"data_batch_1": content})), COLOUR, "012")
+
+
 def test_a_pickle_cannot_run_code(tmp_path):
     class MakesFolder:
         def __reduce__(self):
@@ -178,16 +195,21 @@ def publish(name, mirror, monkeypatch):
     return sums
 
 
+@pytest.fixture(autouse=True)
+def _pooch_logs_to_the_test_and_retries_at_once(monkeypatch, caplog):
+    monkeypatch.setattr(pooch.get_logger(), "handlers", [caplog.handler])
+    monkeypatch.setattr(pooch.core, "time", SimpleNamespace(sleep=lambda _: None))
+
+
 @pytest.mark.parametrize("typed", ["CIFAR-10", "cifar100", "MNIST", "FashionMNIST"])
-def test_a_named_data_set_is_downloaded_once(typed, mirror, monkeypatch, capsys):
+def test_a_named_data_set_is_downloaded_once(typed, mirror, monkeypatch, capsys, caplog):
     sums = publish(catalogue.catalogue_name(typed), mirror, monkeypatch)
     with ThreadPoolExecutor(3) as pool:
         loaded = list(pool.map(lambda _: load(typed, mirror=mirror.url), range(3)))
     assert [len(one.images) for one in loaded] == [15] * 3
     assert mirror.asked == list(sums["train"])
-    shown = capsys.readouterr()
-    assert f"Downloading {mirror.asked[0]}" in shown.err
-    assert not shown.out
+    assert f"Downloading file '{mirror.asked[0]}'" in caplog.text
+    assert not capsys.readouterr().out
     assert len(load_test(typed, mirror=mirror.url)) == 2
     assert mirror.asked == list(sums["train"] | sums["test"])
 
@@ -197,12 +219,123 @@ def test_a_failed_download_says_how_to_supply_the_files(fault, mirror, monkeypat
     publish("mnist", mirror, monkeypatch)
     good = mirror.files
     mirror.files = {"missing": {}, "changed": dict.fromkeys(good, b"<html>")}.get(fault, good)
-    mirror.cut = 100
+    mirror.cuts = [100] * 3
     message = refusal("mnist", mirror=mirror.url)
     folder = cache / "data" / "mnist"
     assert "Could not download mnist" in message
+    assert {"missing": "404", "cut short": "was cut", "changed": "hash"}[fault] in message
     assert f"put the files in {folder}" in message
     assert all(path.suffix == ".lock" for path in folder.iterdir())
     write(folder, good)
     assert_clean(load("mnist", mirror=mirror.url), GREY, "012")
-    assert len(mirror.asked) == 1
+    assert len(mirror.asked) == 3
+
+
+def test_a_download_that_is_cut_is_tried_again(mirror, monkeypatch):
+    publish("mnist", mirror, monkeypatch)
+    mirror.cuts = [100, 2000]
+    assert_clean(load("mnist", mirror=mirror.url), GREY, "012")
+
+
+def test_a_mirror_may_be_a_folder(mirror, monkeypatch, tmp_path):
+    publish("mnist", mirror, monkeypatch)
+    assert sizes("mnist", mirror=write(tmp_path / "a b", mirror.files).as_uri()) == (12, 3, 2)
+
+
+def test_copies_across_the_splits_of_standard_files_are_told(tmp_path, caplog):
+    for name, files in {"idx": idx_files(), "cifar": cifar_files()}.items():
+        caplog.clear()
+        assert sizes(write(tmp_path / name, files)) == (12, 3, 2)
+        assert "training split: test image 0 is the same as image 13" in caplog.text
+        assert "validation split: test image 1 is the same as image 14" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["idx", "cifar"])
+def test_large_standard_files_are_mapped(tmp_path, kind):
+    pixels = np.random.default_rng(0).integers(256, size=(1200, 32, 32, 3), dtype=np.uint8)
+    labels = np.arange(1200) % 3
+    if kind == "idx":
+        pixels = pixels[..., :1]
+        write(tmp_path, idx_files(pixels[..., 0], labels))
+    else:
+        rows = pixels.transpose(0, 3, 1, 2).reshape(1200, -1)
+        write(tmp_path, {"train": pickle.dumps({"data": rows, "labels": labels})})
+    found = load(tmp_path)
+    assert isinstance(found.images.pixels, np.memmap)
+    assert np.array_equal(found.images.pixels, pixels)
+    assert (found.flip, sizes(tmp_path)) == (kind == "cifar", (960, 240, 2 * (kind == "idx")))
+
+
+def batch(**changes):
+    return {"data_batch_1": pickle.dumps({"data": ROWS, "labels": LABELS.tolist()} | changes)}
+
+
+class HugeArray:
+    def __reduce__(self):
+        return np.ndarray, ((10**5, 10**5),)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (idx_files(np.empty((0, 4, 4)), np.empty(0)), "its header gives 0 bytes"),
+        (idx_files(np.empty((15, 0, 4))), "its header gives 0 bytes"),
+        (batch(labels=[0] * 14 + [10**9]), "labels do not fit"),
+        (batch(labels=[0] * 14 + [10**30]), "cannot be read as CIFAR"),
+        (batch(labels=LABELS / 2), "one whole number"),
+        (batch(data=COLOUR), "not rows of 3,072 bytes"),
+        (batch(data=ROWS / 255), "not rows of 3,072 bytes"),
+        (batch(data=HugeArray()), "no whole pickle"),
+        ({"data_batch_1": b"\x80\x02}r\xff\xff\xff\x7f."}, "it is damaged"),
+        ({"data_batch_1": pickle.dumps({"labels": [0]})}, "it lacks 'data'"),
+        ({"data_batch_1.bin": b""}, "is cut short"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_standard_files_with_odd_content_are_refused(tmp_path, files, message):
+    assert message in refusal(write(tmp_path, files))
+
+
+def test_a_changed_byte_in_an_archive_is_noticed(tmp_path):
+    packed = bytearray(archive(cifar_files("10-bin")))
+    packed[9000] ^= 1
+    assert "CRC check failed" in refusal(write(tmp_path, {"a.tgz": packed}) / "a.tgz")
+
+
+def damaged(content, rng):
+    """With a few changes near the ends, where the structure is."""
+    content = bytearray(content)
+    for _ in range(rng.randint(1, 3)):
+        near = rng.randrange(min(len(content), rng.choice([20, 250])) + 1)
+        place = rng.choice([near, len(content) - near])
+        new = rng.choice([b"", b"\0", b"\xff\xff\xff\x7f", rng.randbytes(1), rng.randbytes(4)])
+        content[place : place + rng.choice([len(new)] * 6 + [0, 1, 10**6])] = new
+    return bytes(content)
+
+
+FUZZED = {
+    "idx": {name: gzip.decompress(content) for name, content in idx_files().items()},
+    "gzipped idx": idx_files(),
+    "cifar": cifar_files(),
+    "cifar in protocol 5": cifar_files("100", 5),
+    "binary cifar": cifar_files("10-bin"),
+    "tar": {"cifar-10.tar": gzip.decompress(archive(cifar_files()))},
+    "gzipped tar": {"cifar-10.tgz": archive(cifar_files())},
+}
+
+
+@pytest.mark.parametrize("kind", FUZZED)
+def test_fuzzed_files_give_a_result_or_a_clear_error_in_little_memory(tmp_path, kind):
+    files, rng, read = FUZZED[kind], random.Random(kind), 0
+    rounds = int(os.environ.get("FUZZ_ROUNDS", 30))
+    tracemalloc.start()
+    try:
+        for _ in range(rounds):
+            name = rng.choice(list(files))
+            write(tmp_path, files | {name: damaged(files[name], rng)})
+            with suppress(UsageError):
+                read += all(sizes(tmp_path)[:2])
+        assert tracemalloc.get_traced_memory()[1] < 50e6
+    finally:
+        tracemalloc.stop()
+    assert read < rounds

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from evolve.core.data import DataInfo, Values
 from evolve.errors import UsageError
+from evolve_trainers.data.cache import WORTH_SHARING_BYTES, CacheError, shared_array
 
 _USUAL_CHANNELS = (1, 3, 4)
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -158,8 +161,36 @@ def central(height: int, width: int, to_height: int, to_width: int) -> tuple[sli
     return slice(top, top + rows), slice(left, left + columns)
 
 
+def converted(
+    convert: Callable[[slice], NDArray[Any]], count: int, key: Callable[[], object]
+) -> NDArray[Any]:
+    """The `count` images that `convert` gives by slices; shared by workers if they are large."""
+    image_bytes = convert(slice(1)).nbytes
+    step = max(2**22 // image_bytes, 1)
+
+    def batches() -> Iterator[NDArray[Any]]:
+        return (convert(slice(start, start + step)) for start in range(0, count, step))
+
+    if count * image_bytes >= WORTH_SHARING_BYTES:
+        with suppress(CacheError):  # arrays need no cache
+            return shared_array(key(), count, batches)
+    return convert(slice(None))
+
+
 def resized(pixels: NDArray[Any], info: DataInfo) -> NDArray[Any]:
-    """A stack of stored images at the size that networks see."""
+    """A data set's stored images at the size that networks see."""
+    if pixels.shape[1:3] == (info.height, info.width):
+        return pixels
+
+    def key() -> object:
+        digest = hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()
+        return digest, pixels.shape, info.height, info.width
+
+    return converted(lambda some: resized_batch(pixels[some], info), len(pixels), key)
+
+
+def resized_batch(pixels: NDArray[Any], info: DataInfo) -> NDArray[Any]:
+    """A few stored images at the size that networks see."""
     size = info.height, info.width
     if pixels.shape[1:3] == size:
         return pixels

@@ -5,23 +5,25 @@ from __future__ import annotations
 import bisect
 import itertools
 import json
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, BinaryIO, ClassVar
 
 import numpy as np
 
 from evolve.errors import UsageError, missing_extra
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
-from evolve_trainers.data.cache import cached, make_once
-from evolve_trainers.data.images import Source, Split
+from evolve_trainers.data.cache import cached, open_cached
+from evolve_trainers.data.images import Rows, Source, Split
 from evolve_trainers.data.labels import as_labels
 from evolve_trainers.data.locating import Locator
 from evolve_trainers.data.pictures import Content, Files, StoredPictures, as_content, stamp_files
+from evolve_trainers.data.splits import is_flag, split_columns, splits_by_columns, splits_by_folders
 
 try:
     import pyarrow
@@ -35,22 +37,33 @@ class Cells:
     """Implements `StoredPictures` for a column of Arrow files, which are mapped and not loaded."""
 
     shards: list[Path]
-    mapped: list[Path]
-    """Each shard as an Arrow file."""
     starts: list[int]
     column: str
+    rows: Rows
+    """The pictures' places among all rows of the shards."""
     thread_safe: ClassVar[bool] = True
 
     @cached_property
     def _columns(self) -> list[Any]:
-        return [_map(path).column(self.column) for path in self.mapped]
+        parquets = [shard for shard in self.shards if not _is_arrow(shard)]
+        tables = {}
+        if parquets:
+            held = _as_arrow(parquets, self.column)
+            weakref.finalize(self, held.close)
+            file = pyarrow.memory_map(held.name)
+            tables = {shard: pyarrow.ipc.open_stream(file).read_all() for shard in parquets}
+        return [(tables[s] if s in tables else _map(s)).column(self.column) for s in self.shards]
+
+    def open(self) -> None:
+        """Map the shards now, so that a fault of theirs is not taken for one of each picture."""
+        assert self._columns
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_columns"}
 
     def _place(self, row: int) -> tuple[int, int]:
-        shard = bisect.bisect(self.starts, row) - 1
-        return shard, int(row) - self.starts[shard]
+        shard = bisect.bisect(self.starts, self.rows[row]) - 1
+        return shard, int(self.rows[row]) - self.starts[shard]
 
     def name(self, row: int) -> str:
         shard, place = self._place(row)
@@ -61,40 +74,63 @@ class Cells:
         return as_content(self._columns[shard][place].as_py(), self.shards[shard].parent)
 
     def stamp(self, rows: Iterable[int]) -> str:
-        return f"{stamp_files(map(str, self.shards))} {self.column} {list(map(int, rows))}"
+        places = self.rows[list(rows)].tolist()
+        return f"{stamp_files(map(str, self.shards))} {self.column} {places}"
 
 
 def read_shards(
     name: str, root: Path, splits: dict[Split, list[Path]], options: DataSettings, test: bool
 ) -> Source | None:
-    """The columns are those of the first training shard."""
-    where, schema = str(splits["train"][0]), _schema(splits["train"][0])
-    image, label = columns.image_and_label(schema.names, options, where)
-    own = splits.get("test" if test else "train", [])
-    shards = own + ([] if test else splits.get("valid", []))
-    headers = [set(_schema(shard).names) for shard in shards]
-    if test and not (shards and label in headers[0]):
+    """The columns are those of the first training shard, whose rows may give their own splits."""
+    train = splits["train"]
+    split: Split = "test" if test else "valid"
+    where, schema = str(train[0]), _schema(train[0])
+    common = set.intersection(*(set(_schema(shard).names) for shard in train))
+
+    def texts(column: str) -> list[str]:
+        return [str(cell) for shard in train for cell in _cells(shard, column)]
+
+    def fault(row: int, message: str) -> UsageError:
+        return UsageError(f"{name}, row {row}: {message}")
+
+    short = [one.name for one in schema if one.name in common and _may_give_splits(one)]
+    # Shards that are sorted into splits already may note where their rows once were.
+    named = split_columns(short, texts, options.label_column) if "valid" not in splits else []
+    header = [column for column in schema.names if column not in named]
+    image, label = columns.image_and_label(header, options, where)
+    shards = train + splits.get(split, [])
+    if test and len(shards) > len(train) and label not in _schema(shards[-1]).names:
         return None
-    for shard, header in zip(shards, headers, strict=True):
-        for lacking in {image, label} - header:
+    headers = [set(_schema(shard).names) for shard in shards]
+    for shard, present in zip(shards, headers, strict=True):
+        for lacking in {image, label} - present:
             raise UsageError(f"{shard} lacks the column {lacking!r} that {where} has.")
 
     cells = [_cells(shard, label) for shard in shards]
-    values = list(itertools.chain(*cells))
+    starts = [0, *itertools.accumulate(map(len, cells))]
+    if not (count := starts[len(train)]):
+        raise UsageError(f"{where} has no rows. Give the files that hold the images.")
+    own = splits_by_columns(named, texts, fault) if named else None
+    paths = _paths(root, shards, image, len(train), split)
+    if paths and not own and len(splits) == 1:
+        own = splits_by_folders(paths, root, fault)
+    of_rows = np.array([*(own or ["train"] * count), *[split] * (starts[-1] - count)])
+    rows = np.flatnonzero((of_rows == "test") == test)
+    every = list(itertools.chain(*cells))
+    values = [every[row] for row in rows]
     if test and all(value in (None, -1) for value in values):
         return None
     if not values:
-        raise UsageError(f"{where} has no rows. Give the files that hold the images.")
+        raise UsageError(f"{where} has only test images. Give the files of training images.")
     (labels,), classes = as_labels([values], _class_names(schema, label), name)
-    starts = [0, *itertools.accumulate(map(len, cells))]
-    valid = np.arange(len(labels)) >= starts[len(own)]
+    valid = of_rows[rows] == "valid"
 
     def steering(usual: tuple[str, ...]) -> list[str] | None:
         for column in columns.matching(set.intersection(*headers), usual):
             found = [cell for shard in shards for cell in _cells(shard, column)]
-            if None in found:
-                raise UsageError(f"Row {found.index(None)} of {name} has no {column}. Fill it in.")
-            return [str(cell).removesuffix(".0") for cell in found]
+            for row in (row for row in rows if found[row] is None):
+                raise UsageError(f"Row {row} of {name} has no {column}. Fill it in.")
+            return [str(found[row]).removesuffix(".0") for row in rows]
         return None
 
     folds_and_groups = (
@@ -102,21 +138,35 @@ def read_shards(
         if test
         else columns.folds_and_groups(steering(columns.FOLD), steering(columns.GROUP), name)
     )
-    pictures = _pictures(root, shards, starts, image, "test" if test else "train")
+    if paths:
+        pictures: StoredPictures = Files([paths[row] for row in rows])
+    else:
+        first = len(train) if rows[0] >= count else 0  # test shards need no copy of the others
+        offsets = [start - starts[first] for start in starts[first:]]
+        pictures = Cells(shards[first:], offsets, image, rows - starts[first])
+        pictures.open()
     return Source(
         name, pictures, labels, classes, valid if valid.any() else None, *folds_and_groups
     )
 
 
-def _pictures(
-    root: Path, shards: list[Path], starts: list[int], column: str, split: Split
-) -> StoredPictures:
+def _may_give_splits(field: Any) -> bool:
+    is_text = str(field.type).endswith("string") or pyarrow.types.is_dictionary(field.type)
+    return is_text or is_flag(field.name)
+
+
+def _paths(root: Path, shards: list[Path], column: str, train: int, split: Split) -> list[str]:
+    """The files that a column names, if it does. The first `train` shards are for training."""
     kind = _schema(shards[0]).field(column).type
-    if str(kind).endswith("string") or pyarrow.types.is_integer(kind):
-        locator = Locator(root)
-        names = [str(cell) for shard in shards for cell in _cells(shard, column)]
-        return Files([locator.find(name, split) or locator.nowhere(name) for name in names])
-    return Cells(shards, [_as_arrow(shard, column) for shard in shards], starts, column)
+    if not (str(kind).endswith("string") or pyarrow.types.is_integer(kind)):
+        return []
+    locator = Locator(root)
+    return [
+        locator.find(name, "test" if split == "test" and place >= train else "train")
+        or locator.nowhere(name)
+        for place, shard in enumerate(shards)
+        for name in map(str, _cells(shard, column))
+    ]
 
 
 @contextmanager
@@ -151,22 +201,22 @@ def _cells(shard: Path, column: str) -> list[Any]:
         return list(table.column(column).to_pylist())
 
 
-def _as_arrow(shard: Path, column: str) -> Path:
+def _as_arrow(shards: list[Path], column: str) -> BinaryIO:
     """Parquet can be read only a row group at a time, so its images are copied out once."""
 
-    def batches() -> Iterator[Any]:
+    def batches(shard: Path) -> Iterator[Any]:
         with _reading(shard):
             yield from parquet.ParquetFile(shard).iter_batches(256, columns=[column])
 
     def write(path: Path) -> None:
-        schema = pyarrow.schema([_schema(shard).field(column)])
-        with pyarrow.ipc.new_stream(str(path), schema) as writer:
-            for batch in batches():
-                writer.write_batch(batch)
+        with pyarrow.OSFile(str(path), "wb") as file:
+            for shard in shards:  # one stream after another
+                schema = pyarrow.schema([_schema(shard).field(column)])
+                with pyarrow.ipc.new_stream(file, schema) as writer:
+                    for batch in batches(shard):
+                        writer.write_batch(batch)
 
-    if _is_arrow(shard):
-        return shard
-    return make_once(cached((stamp_files([str(shard)]), column), ".arrow"), write)
+    return open_cached(cached((stamp_files(map(str, shards)), column), ".arrow"), write)
 
 
 def _class_names(schema: Any, label: str) -> list[str] | None:

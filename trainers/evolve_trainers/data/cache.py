@@ -1,19 +1,39 @@
-"""Files that are made once on each machine, and that its workers then share."""
+"""Files that are made once on each machine, and that its workers then share.
+
+A reader holds a shared lock on its file. Past the cache's size, the files without one are dropped,
+least recently used first.
+"""
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
-from collections.abc import Callable
+import os
+import time
+import weakref
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import filelock
+import numpy as np
+from numpy.typing import NDArray
 
 from evolve.errors import UsageError
 from evolve.files.atomic import atomic_path
-from evolve.files.cache import cache_folder
+from evolve.files.cache import cache_folder, decoded_limit_bytes
 
 FORMAT = 1
 """Raise it when a file's layout changes, or the way in which pictures are decoded."""
+WORTH_SHARING_BYTES = 2**20
+_ABANDONED_SECONDS = 24 * 3600
+
+Write = Callable[[Path], object]
+
+
+class CacheError(UsageError):
+    """The cache cannot be written."""
 
 
 def cached(key: object, suffix: str) -> Path:
@@ -22,21 +42,93 @@ def cached(key: object, suffix: str) -> Path:
     return cache_folder() / "decoded" / f"v{FORMAT}-{name}{suffix}"
 
 
-def make_once(path: Path, write: Callable[[Path], object]) -> Path:
-    """Have `write` make the file, unless it is there or another process is making it."""
-    if path.exists():  # asked first, since a prepared cache may be read-only
-        return path
+def open_cached(path: Path, write: Write) -> BinaryIO:
+    """The file, which `write` makes if no process has. It stays for as long as it is open."""
+    limit = decoded_limit_bytes()
     try:
+        if file := _hold(path):  # asked first, since a prepared cache may be read-only
+            return file
         path.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(path.with_name(f".{path.name}.lock")):
-            if not path.exists():
+        with filelock.FileLock(_lock_of(path)):
+            while not (file := _hold(path)):
                 for abandoned in path.parent.glob(f".{path.name}.*.partial"):
-                    abandoned.unlink()
+                    abandoned.unlink(missing_ok=True)
                 with atomic_path(path) as temporary:
                     write(temporary)
+        _trim(path.parent, limit)
     except OSError as error:
-        raise UsageError(
+        raise CacheError(
             f"Cannot write to the cache in {path.parent}: {error.strerror or error}. Free some "
             "space, or set EVOLVE_CACHE to another folder."
         ) from None
-    return path
+    return file
+
+
+def read_cached(path: Path, write: Write) -> bytes:
+    """The content of the file that `open_cached` gives."""
+    with open_cached(path, write) as file:
+        return file.read()
+
+
+def map_array(file: BinaryIO) -> np.memmap[Any, Any]:
+    """The array in an open `.npy` file, which is closed once no view of the array is left."""
+    array: np.memmap[Any, Any] = np.load(Path(file.name), "c")  # torch warns of read-only arrays
+    weakref.finalize(array.base, file.close)
+    return array
+
+
+def shared_array(
+    key: object, count: int, batches: Callable[[], Iterable[NDArray[Any]]]
+) -> NDArray[Any]:
+    """The `count` rows that the batches hold together, mapped from this machine's one copy."""
+
+    def write(path: Path) -> None:
+        # Not through a map, where a full disk would kill the process.
+        with path.open("wb") as file:
+            for batch in batches():
+                if not file.tell():
+                    shape = count, *batch.shape[1:]
+                    header = {"descr": batch.dtype.str, "fortran_order": False, "shape": shape}
+                    np.lib.format.write_array_header_1_0(file, header)
+                file.write(np.ascontiguousarray(batch).data)
+
+    return map_array(open_cached(cached(key, ".npy"), write))
+
+
+def _lock_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
+
+
+def _hold(path: Path) -> BinaryIO | None:
+    try:
+        file = path.open("rb")
+    except FileNotFoundError:
+        return None
+    with suppress(OSError):  # on a file system without locks, nothing is dropped either
+        fcntl.flock(file, fcntl.LOCK_SH)
+    if not path.exists():  # it was dropped while we waited
+        file.close()
+        return None
+    with suppress(OSError):
+        os.utime(path, ns=(time.time_ns(),) * 2)  # finer than the file system's clock
+    return file
+
+
+def _trim(folder: Path, limit: float) -> None:
+    files = []
+    for path in folder.iterdir():
+        with suppress(OSError):  # another process is trimming too
+            status = path.stat()
+            if not path.name.startswith("."):
+                files.append((status.st_mtime_ns, status.st_size, path))
+            elif path.suffix == ".partial" and time.time() - status.st_mtime > _ABANDONED_SECONDS:
+                path.unlink()
+    total = sum(size for _, size, _ in files)
+    for _, size, path in sorted(files):
+        if total <= limit:
+            return
+        with suppress(OSError), path.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _lock_of(path).unlink(missing_ok=True)
+            path.unlink()
+            total -= size

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import io
-import pickle
 import re
 import tarfile
 import zlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +13,13 @@ import numpy as np
 
 from evolve.errors import UsageError
 from evolve_trainers.data.images import Source
+from evolve_trainers.data.pickles import as_text, unpickle
 
 _SPLITS = {"train": r"(data_batch_\d|train)(\.bin)?", "test": r"(test_batch|test)(\.bin)?"}
 _NAMES = r"batches\.meta(\.txt)?|meta|fine_label_names\.txt"
 _IMAGE_BYTES = 3 * 32 * 32
-
-
-class _ArrayUnpickler(pickle.Unpickler):
-    """Admits arrays and plain data. A pickle can otherwise run any code."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        known = module.replace("numpy._core", "numpy.core"), name
-        if known == ("numpy.core.multiarray", "_reconstruct"):
-            return np.empty(0).__reduce__()[0]
-        if known == ("numpy.core.numeric", "_frombuffer"):
-            return np.empty(0).__reduce_ex__(5)[0]
-        if known in (("numpy", "ndarray"), ("numpy", "dtype")):
-            return getattr(np, name)
-        if known == ("_codecs", "encode"):  # how Python 3 writes bytes in protocol 2
-            return lambda text, _: str.encode(text, "latin1")
-        raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only arrays are safe")
+_MAX_BYTES = 4 * 2**30
+_MOST_UNNAMED_CLASSES = 2**16
 
 
 def find_cifar(path: Path) -> Path | None:
@@ -59,12 +45,19 @@ def read_cifar(path: Path, test: bool) -> Source | None:
             raise UsageError(f"{path} holds no CIFAR batches. Unpack any other archive first.")
         planes = np.concatenate([pixels for pixels, _ in batches]).reshape(-1, 3, 32, 32)
         labels = np.concatenate([labels for _, labels in batches]).astype(np.int64)
-        classes = _class_names(files) or tuple(map(str, range(labels.max() + 1)))
-        if len(planes) != len(labels) or labels.min() < 0 or labels.max() >= len(classes):
-            raise ValueError("its labels do not fit its images and classes")
+        count = min(int(labels.max()) + 1, _MOST_UNNAMED_CLASSES)
+        classes = _class_names(files) or tuple(map(str, range(count)))
+        if labels.min() < 0 or labels.max() >= len(classes):
+            raise ValueError("its labels do not fit its classes")
+    except MemoryError:
+        raise UsageError(f"{path} is damaged or does not fit in memory. Fetch it again.") from None
+    except KeyError as error:
+        raise UsageError(
+            f"{path} cannot be read as CIFAR: it lacks {error}. Fetch it again."
+        ) from None
     except (
-        *(OSError, EOFError, ValueError, KeyError, TypeError, AttributeError),
-        *(pickle.UnpicklingError, tarfile.TarError, zlib.error),
+        *(OSError, EOFError, ValueError, TypeError, OverflowError),
+        *(tarfile.TarError, zlib.error),
     ) as error:
         raise UsageError(f"{path} cannot be read as CIFAR: {error}. Fetch it again.") from None
     pixels = np.ascontiguousarray(planes.transpose(0, 2, 3, 1))
@@ -73,48 +66,59 @@ def read_cifar(path: Path, test: bool) -> Source | None:
 
 def _contents(path: Path, pattern: str) -> dict[str, bytes]:
     if path.is_dir():
-        return {
-            p.name: p.read_bytes()
-            for p in path.iterdir()
-            if re.fullmatch(pattern, p.name) and p.is_file()
-        }
+        files = [p for p in path.iterdir() if re.fullmatch(pattern, p.name) and p.is_file()]
+        _check_size(sum(file.stat().st_size for file in files))
+        return {file.name: file.read_bytes() for file in files}
     contents = {}
-    with tarfile.open(path, "r|*") as archive:  # read in place: nothing is unpacked to disk
+    with tarfile.open(path) as archive:  # read in place: nothing is unpacked to disk
         for member in archive:
+            _check_size(member.offset_data + member.size)
             name = member.name.rpartition("/")[2]
             if (
                 member.isfile()
                 and re.fullmatch(pattern, name)
                 and (file := archive.extractfile(member))
             ):
-                contents[name] = file.read()
+                contents[name] = b"".join(iter(partial(file.read, 2**20), b""))
+        while archive.fileobj.read(2**20):  # gzip's checksum comes last
+            _check_size(archive.fileobj.tell())
     return contents
 
 
-def _unpickle(content: bytes) -> dict[str, Any]:
-    loaded = _ArrayUnpickler(io.BytesIO(content), encoding="latin1").load()
-    return {_text(key): value for key, value in loaded.items()}
-
-
-def _text(value: str | bytes) -> str:
-    return value.decode() if isinstance(value, bytes) else value
+def _check_size(size: int) -> None:
+    if size > _MAX_BYTES:
+        raise ValueError(f"it holds more than the limit of {_MAX_BYTES:,} bytes")
 
 
 def _batch(name: str, content: bytes) -> tuple[Any, Any]:
     if name.endswith(".bin"):
         label_bytes = 1 if "batch" in name else 2  # CIFAR-100 has a coarse label first
+        if not content or len(content) % (label_bytes + _IMAGE_BYTES):
+            raise ValueError(f"{name} is cut short")
         rows = np.frombuffer(content, np.uint8).reshape(-1, label_bytes + _IMAGE_BYTES)
         return rows[:, label_bytes:], rows[:, label_bytes - 1]
-    batch = _unpickle(content)
-    labels = batch["fine_labels"] if "fine_labels" in batch else batch["labels"]
-    return np.asarray(batch["data"], np.uint8), np.asarray(labels)
+    batch = unpickle(content)
+    pixels, labels = batch["data"], batch["fine_labels" if "fine_labels" in batch else "labels"]
+    if not (
+        isinstance(pixels, np.ndarray)
+        and pixels.shape[1:] in ((_IMAGE_BYTES,), (3, 32, 32))
+        and (pixels.dtype == np.uint8 or np.array_equal(pixels, pixels.astype(np.uint8)))
+    ):
+        raise ValueError(f"the data of {name} is not rows of {_IMAGE_BYTES:,} bytes")
+    labels = labels.tolist() if isinstance(labels, np.ndarray) else labels
+    if len(labels) != len(pixels) or not all(
+        isinstance(label, int | float) and label % 1 == 0 for label in labels
+    ):
+        raise ValueError(f"{name} does not have one whole number as the label of each image")
+    return pixels.astype(np.uint8, copy=False), np.array(list(labels), np.int64)
 
 
 def _class_names(files: dict[str, bytes]) -> tuple[str, ...]:
     for name, content in files.items():
         if name.endswith(".txt"):
-            return tuple(content.decode().split())
+            return tuple(filter(None, map(str.strip, content.decode().splitlines())))
         if re.fullmatch(_NAMES, name):
-            meta = _unpickle(content)
-            return tuple(map(_text, meta.get("fine_label_names") or meta["label_names"]))
+            meta = unpickle(content)
+            key = "fine_label_names" if "fine_label_names" in meta else "label_names"
+            return tuple(map(as_text, meta[key]))
     return ()

@@ -24,14 +24,14 @@ GROUP = ("group", "group_id")
 SPLIT = ("split",)
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def matching(header: Iterable[str], usual: Sequence[str]) -> list[str]:
     """The columns with one of the usual names, in the order of those, however they are spelled."""
     columns = list(header)
-    return [name for wanted in usual for name in columns if _plain(name) == _plain(wanted)]
+    return [name for wanted in usual for name in columns if plain(name) == plain(wanted)]
 
 
 def spare_columns(header: Sequence[str], image: str) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -14,10 +14,12 @@ from evolve.core import DataInfo
 from evolve.errors import UsageError
 from evolve.settings import Settings
 from evolve.settings.data import DataSettings
-from evolve_trainers.data.arrays import central, measure, rescale, with_channels
+from evolve_trainers.data.arrays import central, converted, rescale, with_channels
 from evolve_trainers.data.decoding import LazyPixels, shared
+from evolve_trainers.data.duplicates import Examples, distinct, warn_of_overlap
 from evolve_trainers.data.folds import Fold, limited, make_folds, shuffled
 from evolve_trainers.data.images import Images, Rows, Source
+from evolve_trainers.data.labels import renumbered
 from evolve_trainers.data.pictures import Form, StoredPictures
 from evolve_trainers.data.sources import read_source
 from evolve_trainers.data.survey import Survey, name_unreadable, survey, unreadable
@@ -39,8 +41,20 @@ class Dataset:
 
 
 def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
-    """Read and check the data set that the settings name, downloading it if need be."""
-    return load(settings, pickled).info
+    """Read and check the data set that the settings name, downloading it if need be.
+
+    The test split is only counted and compared with the others, so its faults stop no search.
+    """
+    dataset, examples = _load(settings, pickled)
+    info, test = dataset.info, None
+    try:
+        if opened := _open_test(settings):
+            test = _examples(*opened, "test image")
+            _test_labels(*opened[:2], info)
+    except UsageError as error:
+        _log.warning("evolve retrain will not be able to use the test split. %s", error)
+    warn_of_overlap("images", examples, dataset.folds, test)
+    return replace(info, test_size=len(test.identities) if test else 0)
 
 
 def load(settings: Settings, pickled: bytes | None = None) -> Dataset:
@@ -48,11 +62,20 @@ def load(settings: Settings, pickled: bytes | None = None) -> Dataset:
 
     `pickled` is `Workload.dataset`: a data set from Python, for a machine that has not seen it.
     """
+    return _load(settings, pickled)[0]
+
+
+def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Examples]:
     options = settings.data
     source = read_source(settings.dataset or "digits", options, pickled=pickled)
     assert source is not None  # only a test split may be missing
     _check_classes(source)
     rows, found = _examine(source, limited(source, options.limit), options)
+    examples = _examples(source, rows, found, "image")
+    if options.drop_duplicates:
+        test = _open_test(settings)
+        kept = distinct(source, rows, examples, test and _examples(*test, "test image"))
+        rows, examples = rows[kept], examples.take(kept)
     folds = make_folds(source, rows, options)
     height, width = found.height, found.width
     if options.image_size or max(height, width) > options.max_size:
@@ -68,26 +91,45 @@ def load(settings: Settings, pickled: bytes | None = None) -> Dataset:
         values=values,
     )
     side = min(height, width)
-    return Dataset(info, images, folds, side // 8 if source.crop and side >= 16 else 0, source.flip)
+    crop = side // 8 if source.crop and side >= 16 else 0
+    return Dataset(info, images, folds, crop, source.flip), examples
 
 
 def load_test(settings: Settings, info: DataInfo) -> Images | None:
     """The test split in the form and class order of `info`; None if there is no labelled one."""
+    if (opened := _open_test(settings)) is None:
+        return None
+    source, rows, found = opened
+    labels = _test_labels(source, rows, info)
+    scale = found.levels.scale_for(info.values, f"The test split of {source.name}")
+    form = Form(info.height, info.width, info.channels, info.values, scale)
+    return Images(_pixels(source, rows, found, form, settings.data), labels)
+
+
+def _open_test(settings: Settings) -> tuple[Source, Rows, Survey] | None:
     source = read_source(settings.dataset or "digits", settings.data, test=True)
     if source is None:
         return None
-    where = f"The test split of {source.name}"
-    rows, found = _examine(source, np.arange(len(source.labels)), settings.data)
-    places = {name: place for place, name in enumerate(info.classes)}
-    labels = np.array([places.get(name, -1) for name in source.classes])[source.labels[rows]]
-    if labels.min() < 0:
-        raise UsageError(
-            f"{where} has the class {source.classes[source.labels[rows[labels.argmin()]]]!r}, "
-            "which the training data lacks. Spell it as it is spelled there, or remove its images."
-        )
-    scale = found.levels.scale_for(info.values, where)
-    form = Form(info.height, info.width, info.channels, info.values, scale)
-    return Images(_pixels(source, rows, found, form, settings.data), labels)
+    return (source, *_examine(source, np.arange(len(source.labels)), settings.data))
+
+
+def _test_labels(source: Source, rows: Rows, info: DataInfo) -> NDArray[np.int64]:
+    return renumbered(source.labels[rows], source.classes, info.classes, source.name)
+
+
+def _examples(source: Source, rows: Rows, found: Survey, what: str) -> Examples:
+    def name(row: int) -> str:
+        if not isinstance(source.images, np.ndarray):
+            return source.images.name(row)
+        if source.valid is not None and source.valid[row]:
+            return f"validation image {source.valid[:row].sum()}"
+        return f"{what} {row}"
+
+    if isinstance(source.images, np.ndarray) or source.survey:  # these are surveyed whole
+        # A run may be resumed from a cache whose survey of its Python object has no identities.
+        unlike = Examples(np.arange(len(source.labels), dtype=np.uint64), name)
+        return (Examples.of(found.identities, name) if found.identities else unlike).take(rows)
+    return Examples.of(found.identities, lambda place: name(int(rows[place])))
 
 
 def _check_classes(source: Source) -> None:
@@ -113,13 +155,7 @@ def _check_classes(source: Source) -> None:
 def _examine(source: Source, rows: Rows, options: DataSettings) -> tuple[Rows, Survey]:
     """Those of the rows that can be read, and what they are like."""
     if isinstance(images := source.images, np.ndarray):
-        digest = hashlib.sha256(repr(images.shape).encode())
-        levels = measure(images, source.name)
-        _, height, width, channels = images.shape
-        for start in range(0, len(images), 256):  # as stored, so that layout and range do not count
-            some = images[start : start + 256]
-            digest.update(rescale(some, levels.scale, levels.values).data)
-        return rows, Survey(digest.hexdigest(), height, width, channels, levels, [])
+        return rows, source.survey or Survey.of_array(images, source.name)
     found = source.survey or survey(cast(StoredPictures, images), rows)
     if found.faults:
         faults = {images.name(rows[place]): reason for place, reason in found.faults}
@@ -133,14 +169,20 @@ def _examine(source: Source, rows: Rows, options: DataSettings) -> tuple[Rows, S
 def _pixels(
     source: Source, rows: Rows, found: Survey, form: Form, options: DataSettings
 ) -> NDArray[Any] | LazyPixels:
+    digest = found.digest + hashlib.sha256(rows.data).hexdigest()
     if isinstance(images := source.images, np.ndarray):
-        images = images if len(rows) == len(images) else images[rows]
         images = images[:, *central(found.height, found.width, form.height, form.width)]
-        return with_channels(rescale(images, form.scale, form.values), form.channels, source.name)
+        is_stored = images.dtype == form.dtype == np.uint8 and images.flags.c_contiguous
+        if is_stored and (len(rows), form.channels) == (len(images), found.channels):
+            return images
+
+        def convert(some: slice) -> NDArray[Any]:
+            pixels = rescale(images[rows[some]], form.scale, form.values)
+            return with_channels(pixels, form.channels, source.name)
+
+        return converted(convert, len(rows), lambda: (digest, form, "array"))
     lazy = LazyPixels(images, rows, form)
-    if lazy.nbytes > options.cache_gb * 1e9:
-        return lazy
-    return shared(lazy, found.digest + hashlib.sha256(rows.data).hexdigest())
+    return lazy if lazy.nbytes > options.cache_gb * 1e9 else shared(lazy, digest)
 
 
 def _statistics(images: Images, rows: Rows) -> tuple[tuple[float, ...], tuple[float, ...]]:

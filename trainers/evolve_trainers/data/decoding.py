@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evolve_trainers.data.batches import in_batches
-from evolve_trainers.data.cache import cached, make_once
+from evolve_trainers.data.cache import shared_array
 from evolve_trainers.data.images import Rows
 from evolve_trainers.data.pictures import Form, Pictures, explain
 from evolve_trainers.data.survey import unreadable
@@ -52,16 +51,9 @@ class LazyPixels:
 
 def shared(pixels: LazyPixels, digest: str) -> NDArray[Any]:
     """All the pixels, mapped from this machine's one copy. `digest` identifies the pictures."""
-
-    def write(path: Path) -> None:
-        # Not through a map, where a full disk would kill the process.
-        with path.open("wb") as file:
-            header = {"descr": pixels.dtype.str, "fortran_order": False, "shape": pixels.shape}
-            np.lib.format.write_array_header_1_0(file, header)
-            places = np.arange(len(pixels))
-            for batch in in_batches(pixels.__getitem__, pixels.pictures, places, "Decoding"):
-                file.write(batch.data)
-
-    path = make_once(cached((digest, pixels.form), ".npy"), write)
-    mapped: NDArray[Any] = np.load(path, mmap_mode="c")  # torch warns of read-only arrays
-    return mapped
+    places = np.arange(len(pixels))
+    return shared_array(
+        (digest, pixels.form),
+        len(pixels),
+        lambda: in_batches(pixels.__getitem__, pixels.pictures, places, "Decoding"),
+    )

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
-import http.client
-import urllib.request
+import shutil
+import sys
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import filelock
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
-from evolve.files.atomic import atomic_path
-
+_RETRIES = 2
 _TIMEOUT_SECONDS = 30
 
 
@@ -22,33 +19,30 @@ class DownloadError(Exception):
 
 def download(url: str, path: Path, md5: str) -> None:
     """Make sure that `path` exists. It never holds a partial or a wrong download."""
+    import pooch
+    import requests
+
+    name = path.name
+    files = pooch.Pooch(path.parent, "", {name: f"md5:{md5}"}, {name: url}, _RETRIES)
+    over_http = pooch.HTTPDownloader(
+        progressbar=sys.stderr.isatty(),
+        chunk_size=2**18,
+        timeout=_TIMEOUT_SECONDS,
+        headers={"Accept-Encoding": "identity"},
+    )
+    downloaders = {"http": over_http, "https": over_http, "file": _copy}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(path.with_name(f".{path.name}.lock")):
-            if not path.exists():
-                with atomic_path(path) as temporary:
-                    if _fetch(url, temporary, path.name) != md5:
-                        raise DownloadError(f"{url} gave a file with the wrong checksum")
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise DownloadError(f"{url}: {getattr(error, 'reason', error)}") from None
+        with filelock.FileLock(path.with_name(f".{name}.lock")):
+            files.fetch(name, downloader=downloaders.get(urlsplit(url).scheme))
+            path.chmod(path.parent.stat().st_mode & 0o666)  # it was made for its owner alone
+    except requests.exceptions.ChunkedEncodingError:
+        raise DownloadError(
+            f"{url}: the connection was cut before the end of the file, {1 + _RETRIES} times"
+        ) from None
+    except (OSError, ValueError) as error:
+        raise DownloadError(f"{url}: {error}") from None
 
 
-def _fetch(url: str, path: Path, name: str) -> str:
-    digest = hashlib.md5(usedforsecurity=False)
-    columns = (
-        TextColumn(f"Downloading {name}"),
-        BarColumn(),
-        DownloadColumn(),
-        TimeRemainingColumn(),
-    )
-    with (
-        urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
-        path.open("wb") as file,
-        Progress(*columns, console=Console(stderr=True)) as progress,
-    ):
-        task = progress.add_task(name, total=int(response.headers["Content-Length"] or 0) or None)
-        while chunk := response.read(1 << 18):
-            file.write(chunk)
-            digest.update(chunk)
-            progress.advance(task, len(chunk))
-    return digest.hexdigest()
+def _copy(url: str, to: str, _: object) -> None:
+    shutil.copyfile(unquote(urlsplit(url).path), to)

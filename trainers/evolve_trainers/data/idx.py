@@ -16,6 +16,7 @@ from evolve.errors import UsageError
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.labels import as_labels
 
+_MAX_BYTES = 16 * 2**30
 _PREFIXES = {"train": "train", "test": "t10k"}
 # Fashion-MNIST's files are named like MNIST's, and only its images may be mirrored.
 _FASHION_BEGINS = (9, 0, 0, 3, 0, 2, 7, 2, 5, 5, 0, 9, 5, 5, 7, 9)
@@ -54,14 +55,23 @@ def read_idx(name: str, folder: Path, test: bool) -> Source | None:
 
 
 def _array(path: Path, dimensions: int) -> NDArray[np.uint8]:
+    """Reads no further than the header says, and takes no more memory than there is content."""
     try:
-        content = path.read_bytes()
-        if content.startswith(b"\x1f\x8b"):  # browsers unpack files and keep their names
-            content = gzip.decompress(content)
-        magic, *shape = struct.unpack_from(f">{1 + dimensions}I", content)
-        values = np.frombuffer(content, np.uint8, offset=4 * (1 + dimensions))
-        if magic != 0x800 + dimensions or len(values) != math.prod(shape):
+        with path.open("rb") as raw:
+            # By content, since browsers unpack files and keep their names.
+            file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+            magic, *shape = struct.unpack(f">{1 + dimensions}I", file.read(4 * (1 + dimensions)))
+            size, content = math.prod(shape), bytearray()
+            if magic != 0x800 + dimensions:
+                raise ValueError(f"it does not begin as an array of bytes with {dimensions} axes")
+            if not 0 < size <= _MAX_BYTES:
+                raise ValueError(f"its header gives {size:,} bytes, not from 1 to {_MAX_BYTES:,}")
+            while len(content) <= size and (more := file.read(2**20)):
+                content += more
+        if len(content) != size:
             raise ValueError("its header does not match its content")
+    except MemoryError:
+        raise UsageError(f"{path} does not fit in memory. Save its images as files.") from None
     except (OSError, EOFError, ValueError, struct.error, zlib.error) as error:
         raise UsageError(f"{path} is not a whole IDX file: {error}. Fetch it again.") from None
-    return values.reshape(shape)
+    return np.frombuffer(content, np.uint8).reshape(shape)

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from evolve.core import DataInfo
 from evolve.errors import UsageError
-from evolve_trainers.data.arrays import central, measure, rescale, resized, with_channels
+from evolve.settings.data import DataSettings
+from evolve_trainers.data.arrays import central, measure, rescale, resized_batch, with_channels
 from evolve_trainers.data.batches import in_batches
 from evolve_trainers.data.images import Rows
 from evolve_trainers.data.npz import read_npz_inputs
@@ -41,7 +42,7 @@ def read_inputs(path: Path, info: DataInfo) -> Iterator[Batch]:
     if path.suffix.lower() == ".npz":
         return _from_array(read_npz_inputs(path), info, str(path))
     if is_sheet(path.name):
-        sheet = Sheet.open(path, split_in(path.name))
+        sheet = Sheet.open(path, split_in(path.name), DataSettings())
         names = sheet.table.column(sheet.column)
         return _from_files(names, [sheet.path(row) for row in range(len(names))], info)
     return _from_files([path.name], [str(path)], info)
@@ -76,5 +77,5 @@ def _from_array(images: NDArray[Any], info: DataInfo, where: str) -> Iterator[Ba
     images = images[:, *central(images.shape[1], images.shape[2], info.height, info.width)]
     for start in range(0, len(images), _ARRAY_BATCH):
         pixels = rescale(images[start : start + _ARRAY_BATCH], scale, info.values)
-        pixels = resized(with_channels(pixels, info.channels, where), info)
+        pixels = resized_batch(with_channels(pixels, info.channels, where), info)
         yield [str(start + place) for place in range(len(pixels))], pixels

@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,14 +20,14 @@ from evolve_trainers.data.images import Source, Split
 from evolve_trainers.data.labels import as_labels
 from evolve_trainers.data.pictures import Files
 from evolve_trainers.data.sheets import Sheet
-from evolve_trainers.data.tree import is_sheet, listing, split_called, split_in, words
+from evolve_trainers.data.splits import YES_NO, splits_by_folders
+from evolve_trainers.data.tree import filled, is_sheet, listing, split_called, split_in, words
 
 _log = logging.getLogger("evolve")
 _METADATA = "metadata.csv"  # Hugging Face's image folders have one in each split's folder
 _ZERO_DECIMALS = re.compile(r"(-?\d+)[.,]0{1,2}")
 _EXPONENT = re.compile(r"\d(\.\d+)?E\+\d\d", re.IGNORECASE)
 _NO_VALUE = re.compile(r"nan|null|#n/a|#name\?|#[a-z/0]+!", re.IGNORECASE)
-_YES_NO = {"0": False, "1": True, "false": False, "true": True}
 
 
 class _Entry(NamedTuple):
@@ -38,40 +40,67 @@ class _Entry(NamedTuple):
 
 def find_sheet(folder: Path, options: DataSettings) -> Path | None:
     """The table that labels the training images under a folder, if one does."""
-    paths = [path for path in _sheets_in(folder) if "submission" not in path.name.lower()]
-    of_training = [path for path in paths if _split_of(path) == "train"]
-    fitting, faults = [], {}
-    for path in of_training or [path for path in paths if _split_of(path) is None]:
-        try:
-            _label_columns(Sheet.open(path, "train", options.image_column), options)
-            fitting.append(path)
-        except UsageError as error:
-            faults[path] = error
-    if len(fitting) > 1:
-        raise UsageError(
-            f"Both {fitting[0]} and {fitting[1]} label images. Give one of them as --dataset."
-        )
-    if fitting:
-        return fitting[0]
+    faults = {}
+    for paths in (_sheets_in(folder), _sheets_in_splits(folder)):
+        of_training = [path for path in paths if _split_of(path, folder) == "train"]
+        fitting = []
+        for path in of_training or [path for path in paths if _split_of(path, folder) is None]:
+            try:
+                _label_columns(Sheet.open(path, "train", options), options)
+                fitting.append(path)
+            except UsageError as error:
+                faults[path] = error
+        if len(fitting) > 1:
+            raise UsageError(
+                f"Both {fitting[0]} and {fitting[1]} label images. Give one of them as --dataset."
+            )
+        if fitting:
+            return fitting[0]
     for path, fault in faults.items():
-        if path.name != _METADATA and (of_training or "label" in path.name.lower()):
+        if path.name != _METADATA and (_split_of(path, folder) or "label" in path.name.lower()):
             raise fault
         _log.warning("Taking labels from the folders' names, and not from %s. %s", path, fault)
     return None
 
 
-def read_sheets(path: Path, name: str, options: DataSettings, test: bool) -> Source | None:
-    """Read a table of training images, with the tables of other splits that are named like it."""
-    sheets = [Sheet.open(path, "train", options.image_column)]
-    label_columns = _label_columns(sheets[0], options)
+def read_listed(
+    folder: Path, split: Split, options: DataSettings
+) -> tuple[list[str], list[str]] | None:
+    """The files and labels of a split without class folders, from a table in or beside it."""
+    inside = [folder / n for n in listing(folder)[1] if is_sheet(n) or n.lower().endswith(".txt")]
+    beside = [path for path in _sheets_in(folder.parent) if split_in(path.name) == split]
+    for path in (path for path in inside + beside if "submission" not in path.name.lower()):
+        try:
+            sheet = Sheet.open(path, split, options)
+            # Without a header, the label follows the file, and boxes or the like may follow it.
+            is_bare = sheet.header[:2] == [sheet.column, "column 2"] and not options.label_column
+            names = ["column 2"] if is_bare else _label_columns(sheet, options)
+        except UsageError:  # a README, say
+            continue
+        if entries := list(_entries(sheet, names, split == "test")):
+            return [entry.path for entry in entries], [entry.label for entry in entries]
+    return None
+
+
+def read_sheets(
+    path: Path, root: Path, name: str, options: DataSettings, test: bool
+) -> Source | None:
+    """Read a table of training images under `root`, with the other splits' that are named alike."""
+    sheet = Sheet.open(path, "train", options)
+    label_columns = _label_columns(sheet, options)
+    if not sheet.split_columns:
+        sheet = _split_by_folders(sheet, root)
+    entries = list(_entries(sheet, label_columns, test))
     split: Split = "test" if test else "valid"
-    for other in _companions(path, split)[:1]:
-        sheets.append(Sheet.open(other, split, options.image_column))
-        if not set(label_columns) <= set(sheets[1].table.header):
+    for other in _companions(path, root, split)[:1]:
+        sheet = Sheet.open(other, split, options)
+        # A split may lack some classes' columns, or have one that training lacks.
+        own = _one_hot(sheet) if len(label_columns) > 1 else label_columns
+        if not set(own) & set(label_columns) & set(sheet.header):
             if test:
                 return None
             raise UsageError(f"{other} lacks the column {label_columns[0]!r} that {path} has.")
-    entries = [entry for sheet in sheets for entry in _entries(sheet, label_columns, test)]
+        entries += _entries(sheet, own, test, hot=len(label_columns) > 1)
     if not entries:
         if test:
             return None
@@ -86,43 +115,83 @@ def read_sheets(path: Path, name: str, options: DataSettings, test: bool) -> Sou
     )
 
 
+def _split_by_folders(sheet: Sheet, root: Path) -> Sheet:
+    """The sheet with the splits of its files' folders, unless its name says that all train."""
+    path, paths = sheet.table.path, [sheet.path(row) for row in range(len(sheet.splits))]
+    if _split_of(path, root) is None:
+        splits = splits_by_folders(paths, path.parent, sheet.table.fault)
+        return replace(sheet, splits=[*splits]) if splits else sheet
+    with suppress(UsageError):
+        if count := (splits_by_folders(paths, path.parent, sheet.table.fault) or []).count("test"):
+            _log.warning("%s lists images of a test folder for training: %d", path, count)
+    return sheet
+
+
 def _sheets_in(folder: Path) -> list[Path]:
     folders, names = listing(folder)
     inner = [path for one in folders if (path := one / _METADATA).is_file()]
-    return [folder / name for name in names if is_sheet(name)] + inner
+    return [folder / name for name in names if _may_label(name)] + inner
 
 
-def _title(path: Path) -> str:
-    return path.parent.name if path.name == _METADATA else path.name
+def _sheets_in_splits(folder: Path) -> list[Path]:
+    """Such as Roboflow's `train/_classes.csv`, where no class folders give the labels."""
+    splits = [one for one in listing(folder)[0] if split_in(one.name)]
+    sheets = [one / name for one in splits for name in listing(one)[1] if _may_label(name)]
+    return [path for path in sheets if path.name != _METADATA and len(filled(path.parent)) < 2]
 
 
-def _split_of(path: Path) -> Split | None:
-    return split_called(_title(path)) if path.name == _METADATA else split_in(path.name)
+def _may_label(name: str) -> bool:
+    return is_sheet(name) and "submission" not in name.lower()
 
 
-def _companions(path: Path, split: Split) -> list[Path]:
-    """What `val_labels.csv` is to `train_labels.csv`."""
+def _title(path: Path, root: Path) -> str:
+    if path.name == _METADATA:
+        return path.parent.name
+    return path.name if path.parent == root else f"{path.parent.name}/{path.name}"
+
+
+def _split_of(path: Path, root: Path) -> Split | None:
+    return (split_called if path.name == _METADATA else split_in)(_title(path, root))
+
+
+def _companions(path: Path, root: Path, split: Split) -> list[Path]:
+    """What `val_labels.csv` is to `train_labels.csv`, and `val/a.csv` to `train/a.csv`."""
 
     def rest(other: Path) -> list[str]:
-        return [word.lower() for word in words(_title(other)) if not split_called(word)]
+        return [word.lower() for word in words(_title(other, root)) if not split_called(word)]
 
-    if _split_of(path) != "train" and split == "valid":  # it may list those images itself
+    if _split_of(path, root) != "train" and split == "valid":  # it may list those images itself
         return []
-    folder = path.parent.parent if path.name == _METADATA and _split_of(path) else path.parent
-    others = [other for other in _sheets_in(folder) if other != path and _split_of(other) == split]
-    return [other for other in others if rest(other) == rest(path)]
+    if path.name == _METADATA:
+        others = _sheets_in(path.parent.parent if _split_of(path, root) else path.parent)
+    else:
+        others = _sheets_in(root) if path.parent == root else _sheets_in_splits(root)
+    return [o for o in others if o != path and (_split_of(o, root), rest(o)) == (split, rest(path))]
 
 
 def _label_columns(sheet: Sheet, options: DataSettings) -> list[str]:
     """One column of labels, or a one-hot column for each class."""
-    table, chosen = sheet.table, options.label_column
-    if name := columns.label_column(table.header, sheet.column, chosen):
-        return [name]
-    spare = columns.spare_columns(table.header, sheet.column)
-    cells = {_number(cell).lower() for name in spare for cell in set(table.column(name))}
-    if chosen is None and spare and cells <= {"", *_YES_NO}:
-        return spare
-    raise columns.no_column("label", table.header, chosen, str(table.path))
+    chosen = options.label_column
+    hot = [] if chosen else _one_hot(sheet)
+    if name := columns.label_column(sheet.header, sheet.column, chosen):
+        # A class may be called Y or target.
+        rows = zip(*map(sheet.table.column, hot), strict=True)
+        if len(hot) < 3 or any(sum(map(_is_yes, row)) != 1 for row in rows):
+            return [name]
+    if hot:
+        return hot
+    raise columns.no_column("label", sheet.header, chosen, str(sheet.table.path))
+
+
+def _one_hot(sheet: Sheet) -> list[str]:
+    """The spare columns, if they hold nothing but 0 and 1."""
+    spare = columns.spare_columns(sheet.header, sheet.column)
+    cells = (cell for name in spare for cell in set(sheet.table.column(name)))
+    return spare if all(_number(cell).lower() in ("", *YES_NO) for cell in cells) else []
+
+
+def _is_yes(cell: str) -> bool:
+    return YES_NO.get(_number(cell).lower(), False)
 
 
 def _number(cell: str) -> str:
@@ -133,7 +202,9 @@ def _number(cell: str) -> str:
     return match[1] if match else cell
 
 
-def _entries(sheet: Sheet, label_columns: list[str], test: bool) -> Iterator[_Entry]:
+def _entries(
+    sheet: Sheet, label_columns: list[str], test: bool, hot: bool = False
+) -> Iterator[_Entry]:
     table = sheet.table
     rows = [row for row, split in enumerate(sheet.splits) if (split == "test") == test]
     if test:
@@ -142,7 +213,7 @@ def _entries(sheet: Sheet, label_columns: list[str], test: bool) -> Iterator[_En
         }
         if all(is_missing(cell) or cell == "-1" for cell in cells):
             return
-    if len(label_columns) > 1:
+    if hot or len(label_columns) > 1:
         labels = [_hot(sheet, label_columns, row) for row in rows]
     else:
         labels = _categories(sheet, label_columns[0], rows)
@@ -182,7 +253,7 @@ def _categories(sheet: Sheet, name: str, rows: list[int]) -> list[str]:
 
 def _hot(sheet: Sheet, names: list[str], row: int) -> str:
     cells = dict(zip(sheet.table.header, sheet.table.rows[row], strict=True))
-    hot = [name for name in names if _YES_NO.get(_number(cells[name]).lower())]
+    hot = [name for name in names if _is_yes(cells[name])]
     if len(hot) != 1:
         raise sheet.table.fault(
             row, f"{len(hot)} class columns are 1. Give exactly one class for each image."

@@ -41,6 +41,20 @@ def as_labels(
     return np.split(indices.astype(np.int64), ends[:-1]), classes
 
 
+def renumbered(
+    labels: NDArray[np.int64], names: Sequence[str], classes: Sequence[str], where: str
+) -> NDArray[np.int64]:
+    """A test split's labels, which index `names`, as indices of the training data's `classes`."""
+    places = {name: place for place, name in enumerate(classes)}
+    numbers: NDArray[np.int64] = np.array([places.get(name, -1) for name in names])[labels]
+    if numbers.min() < 0:
+        raise UsageError(
+            f"The test split of {where} has the class {names[labels[numbers.argmin()]]!r}, which "
+            "the training data lacks. Spell it as it is spelled there, or remove its examples."
+        )
+    return numbers
+
+
 def number_texts(texts: Sequence[str]) -> tuple[tuple[str, ...], NDArray[np.int64]]:
     """The distinct texts in order, and where each text stands among them."""
     distinct = sorted(set(texts))

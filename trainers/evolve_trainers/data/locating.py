@@ -30,6 +30,7 @@ class Locator:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._found: dict[tuple[str, Split | None], str | None] = {}
 
     @cached_property
     def _index(self) -> dict[str, list[tuple[_Parts, str]]]:
@@ -42,6 +43,11 @@ class Locator:
 
     def find(self, cell: str, split: Split | None) -> str | None:
         """The file. Where several folders have one of that name, the split's own is meant."""
+        if (cell, split) not in self._found:
+            self._found[cell, split] = self._search(cell, split)
+        return self._found[cell, split]
+
+    def _search(self, cell: str, split: Split | None) -> str | None:
         written = cell.replace("\\", "/")
         bases = (self._folder, self._folder.parent) if "/" in written else (self._folder,)
         for base in bases:

@@ -17,6 +17,8 @@ from evolve.errors import UsageError
 from evolve_trainers.data.arrays import channels_last, measure
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.labels import as_labels
+from evolve_trainers.data.splits import is_flag
+from evolve_trainers.data.tree import split_in, words
 
 _log = logging.getLogger("evolve")
 
@@ -88,6 +90,11 @@ def read_npz(path: Path, test: bool) -> Source | None:
     with _opened(path) as arrays:
         if not (train := arrays.pair(_TRAIN)):
             raise arrays.lacks("Name the images x_train and their labels y_train.")
+        for name in filter(_gives_splits, arrays.keys) if train[0] in _PLAIN else ():
+            raise UsageError(
+                f"{arrays.where(name)} seems to divide the images into splits. Save those as "
+                "x_train, x_val and x_test, with y_train and so on."
+            )
         other = arrays.pair(_TEST if test else _VALID)
         if test and not (other and _is_labelled(arrays.array(other[0][1]))):
             return None
@@ -116,6 +123,12 @@ def read_npz(path: Path, test: bool) -> Source | None:
             )
     valid = np.repeat([False, True], list(map(len, labels)))
     return Source(path.name, np.concatenate(stacks), np.concatenate(labels), classes, valid)
+
+
+def _gives_splits(name: str) -> bool:
+    """Whether an array has a name such as `split`, `is_test` or `test_idx`."""
+    picks_rows = {"idx", "index", "indices", "mask"} & set(words(name))
+    return name in ("split", "splits") or is_flag(name) or bool(split_in(name) and picks_rows)
 
 
 def _is_labelled(labels: NDArray[Any]) -> bool:

@@ -25,7 +25,8 @@ from evolve.errors import UsageError
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
 from evolve_trainers.data.batches import in_batches
-from evolve_trainers.data.cache import cached, make_once
+from evolve_trainers.data.cache import cached, read_cached
+from evolve_trainers.data.duplicates import Examples, overlap
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.labels import as_labels
 from evolve_trainers.data.pictures import Content, as_content, explain
@@ -100,21 +101,37 @@ def adopt(dataset: Any, options: DataSettings) -> tuple[str, bytes]:
     bundle, pickled = _pickle(bundle)
     facts = _facts(bundle)
     name = f"{PREFIX}{title}:{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
-    make_once(cached(name, ".json"), lambda path: path.write_text(facts))
+    read_cached(cached(name, ".json"), lambda path: path.write_text(facts))
+    if isinstance(dataset, Mapping):
+        for split, part in dataset.items():
+            if split_called(str(split)) == "test" and part is not None:
+                _warn_of_test(replace(bundle, parts=(part,)), read_object(name, pickled))
     return name, pickled
 
 
 def read_object(name: str, pickled: bytes | None) -> Source:
     """The data set that `adopt` gave this name."""
     items = Items(name.split(":")[1], pickled)
-    path = make_once(cached(name, ".json"), lambda to: to.write_text(_facts(items.bundle)))
-    facts = json.loads(path.read_bytes())
+    path = cached(name, ".json")
+    facts = json.loads(read_cached(path, lambda to: to.write_text(_facts(items.bundle))))
     labels = np.array(facts["labels"], np.int64)
     valid = np.arange(len(labels)) >= facts["train"]
     return Source(
         *(items.title, items, labels, tuple(facts["classes"]), valid if valid.any() else None),
         survey=Survey.from_json(facts["survey"]),
     )
+
+
+def _warn_of_test(test: _Bundle, source: Source) -> None:
+    assert source.survey is not None and isinstance(source.images, Items)
+    found = ""
+    with suppress(Exception):  # no fault of a split that is not used may stop the search
+        test = replace(test, parts=(_indexable(test.parts[0]),))
+        joined = "".join(_each(test, lambda row: glance(test.item(row)[0]).identity))
+        scored = Examples.of(joined, "test item {}".format)
+        seen = Examples.of(source.survey.identities, source.images.name)
+        found = overlap([(scored, seen)], "test images", "training or validation")
+    _log.warning("evolve does not score on the test split of a data set from Python. %s", found)
 
 
 def _facts(bundle: _Bundle) -> str:

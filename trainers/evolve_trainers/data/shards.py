@@ -58,8 +58,8 @@ def read_hub(address: str, options: DataSettings, test: bool) -> Source | None:
                 f"hf://datasets/{name}@refs/convert/parquet"
             )
         splits = _by_split(names, address)
-        splits.pop("valid" if test else "test", None)
-        needed = [one for some in splits.values() for one in some]
+        unread = "valid" if test else "test"
+        needed = [one for split, some in splits.items() if split != unread for one in some]
         root = Path(
             huggingface_hub.snapshot_download(
                 name, repo_type="dataset", revision=revision, allow_patterns=needed

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from evolve.errors import UsageError
 from evolve.files.tables import Table, read_table
+from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
 from evolve_trainers.data.images import Split
 from evolve_trainers.data.locating import Locator
-from evolve_trainers.data.tree import is_image, split_called
+from evolve_trainers.data.splits import split_columns, splits_by_columns
+from evolve_trainers.data.tree import is_image
 
 _TRIED_ROWS = 50
 
@@ -23,15 +25,17 @@ class Sheet:
     column: str
     splits: list[Split | None]
     locator: Locator
+    split_columns: list[str]
 
     @classmethod
-    def open(cls, path: Path, split: Split | None, chosen: str | None = None) -> Sheet:
+    def open(cls, path: Path, split: Split | None, options: DataSettings) -> Sheet:
         """The column is the first whose cells are found on disk, trying the usual names first."""
         table, locator = read_table(path), Locator(path.absolute().parent)
         if any(map(is_image, table.header)):  # it has no header
             header = [f"column {place}" for place, _ in enumerate(table.header, 1)]
             table = Table(path, header, [table.header, *table.rows], [1, *table.lines])
-        splits = splits_of(table, split)
+        splits, split_names = splits_of(table, split, options.label_column)
+        chosen = options.image_column
         heads = dict(zip(table.header, zip(*table.rows[:_TRIED_ROWS], strict=True), strict=True))
         usual = columns.matching(table.header, [chosen] if chosen else columns.IMAGE)
         labels = columns.matching(table.header, (*columns.LABEL, *columns.OTHER_LABEL))
@@ -42,7 +46,7 @@ class Sheet:
         ]
         # File names come before numbers, which may only happen to match some files.
         for name in sorted(usual + others, key=lambda name: not any(map(is_image, heads[name]))):
-            sheet = cls(table, name, splits, locator)
+            sheet = cls(table, name, splits, locator, split_names)
             if any(cell and sheet._find(row) for row, cell in enumerate(heads[name])):
                 return sheet
         for name in usual + [name for name in heads if not chosen and is_image(heads[name][0])]:
@@ -51,6 +55,11 @@ class Sheet:
                 "table in a folder above the images, or write their full paths into it."
             )
         raise columns.no_column("image", table.header, chosen, str(path))
+
+    @property
+    def header(self) -> list[str]:
+        """The columns that do not give the split."""
+        return [name for name in self.table.header if name not in self.split_columns]
 
     def cell(self, row: int, column: str) -> str:
         """A cell that may not be empty."""
@@ -70,12 +79,14 @@ class Sheet:
             raise self.table.fault(row, str(error)) from None
 
 
-def splits_of(table: Table, default: Split | None) -> list[Split | None]:
-    for name in columns.matching(table.header, columns.SPLIT):
-        cells = table.column(name)
-        splits = list(map(split_called, cells))
-        if None in splits:
-            row = splits.index(None)
-            raise table.fault(row, f"{name} is {cells[row]!r}. Write train, val or test.")
-        return splits
-    return [default] * len(table.rows)
+def splits_of(
+    table: Table, default: Split | None, label: str | None
+) -> tuple[list[Split | None], list[str]]:
+    """Each row's split, and the columns that give it."""
+    names = columns.matching(table.header, columns.SPLIT)[:1]
+    # A table that is named for validation or testing may well note where its rows once were.
+    if not names and default == "train":
+        names = split_columns(table.header, table.column, label)
+    if names:
+        return [*splits_by_columns(names, table.column, table.fault)], names
+    return [default] * len(table.rows), []

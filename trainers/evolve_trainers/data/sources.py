@@ -15,12 +15,20 @@ from evolve_trainers.data.images import Source
 from evolve_trainers.data.kaggle import find_sheet, read_sheets
 from evolve_trainers.data.npz import read_npz
 from evolve_trainers.data.tree import holds_images, is_sheet, unwrapped
+from evolve_trainers.data.unpacking import unpacked
 
 
 def read_source(
     dataset: str, options: DataSettings, test: bool = False, pickled: bytes | None = None
 ) -> Source | None:
     """Read a data set by name or from a path. None stands for a missing test split."""
+    if options.class_level:
+        if catalogue.catalogue_name(dataset) or not Path(dataset).is_dir():
+            raise UsageError(
+                f"data.class_level is for class folders, and {dataset} is no folder. Check "
+                "--dataset, or remove the setting."
+            )
+        return read_folders(Path(dataset).absolute(), options, test)
     if dataset.startswith(objects.PREFIX):
         return None if test else objects.read_object(dataset, pickled)
     if dataset.startswith(shards.HUB):
@@ -39,19 +47,21 @@ def read_source(
         raise unknown("data set", dataset, catalogue.NAMES, ", or a path")
     path = path.absolute()
     if path.is_file() and path.suffix.lower() == ".npz":
-        return read_npz(path, test)
+        return unpacked([path], test, lambda: read_npz(path, test))
     if path.is_file() and is_sheet(path.name):
-        return read_sheets(path, path.name, options, test)
-    if find_idx(path):
-        return read_idx(name or path.name, path, test)
+        return read_sheets(path, path.parent, path.name, options, test)
+    if train := find_idx(path):
+        idx = [*train, *((test and find_idx(path, "test")) or ())]
+        return unpacked(idx, test, lambda: read_idx(name or path.name, path, test))
     if batches := find_cifar(path):
-        return read_cifar(batches, test)
+        parts = batches.iterdir() if batches.is_dir() else [batches]
+        return unpacked(parts, test, lambda: read_cifar(batches, test))
     if path.is_dir() and (sheet := find_sheet(unwrapped(path), options)):
-        return read_sheets(sheet, path.name, options, test)
+        return read_sheets(sheet, unwrapped(path), path.name, options, test)
     if files := shards.find_shards(path):
         return shards.read_local(path, files, options, test)
     if path.is_dir() and holds_images(path):
-        return read_folders(path, test)
+        return read_folders(path, options, test)
     raise UsageError(
         f"Cannot tell what data {path} holds. Give a folder of class folders, a CSV of file names "
         "and labels, a .npz, Parquet or Arrow files, or the standard files of CIFAR or MNIST. "

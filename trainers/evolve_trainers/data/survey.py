@@ -6,16 +6,18 @@ import hashlib
 import json
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evolve.errors import UsageError
-from evolve_trainers.data.arrays import Levels, measure, merge
+from evolve_trainers.data.arrays import Levels, measure, merge, rescale
 from evolve_trainers.data.batches import in_batches
-from evolve_trainers.data.cache import cached, make_once
+from evolve_trainers.data.cache import cached, read_cached
+from evolve_trainers.data.duplicates import identity
 from evolve_trainers.data.images import Rows
 from evolve_trainers.data.pictures import Content, StoredPictures, decode, explain
 
@@ -30,6 +32,7 @@ class Glance(NamedTuple):
     size: tuple[int, int]
     channels: int
     levels: Levels
+    identity: str
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Survey:
     levels: Levels
     faults: list[tuple[int, str]]
     """Places among the surveyed rows, each with its reason."""
+    identities: str = ""
+    """Each readable picture's `identity`, joined. Copies have the same, whatever their format."""
 
     @classmethod
     def of(cls, glances: Sequence[Glance | str]) -> Survey:
@@ -57,11 +62,23 @@ class Survey:
             height = width = statistics.median_high(min(one.size) for one in good)
         digest = hashlib.sha256(b"".join(one.digest for one in good)).hexdigest()
         channels = max(one.channels for one in good)
-        return cls(digest, height, width, channels, merge([one.levels for one in good]), faults)
+        levels, identities = merge([one.levels for one in good]), (one.identity for one in good)
+        return cls(digest, height, width, channels, levels, faults, "".join(identities))
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Survey:
-        return replace(cls(**fields), levels=Levels(**fields["levels"]))
+    def of_array(cls, images: NDArray[Any], where: str) -> Survey:
+        digest, levels = hashlib.sha256(repr(images.shape).encode()), measure(images, where)
+        identities: list[str] = []
+        for start in range(0, len(images), 256):  # as stored, so that layout and range do not count
+            stored = rescale(images[start : start + 256], levels.scale, levels.values)
+            digest.update(stored.data)
+            identities += map(_identity, stored)
+        _, height, width, channels = images.shape
+        return cls(digest.hexdigest(), height, width, channels, levels, [], "".join(identities))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Survey:
+        return replace(cls(**stored), levels=Levels(**stored["levels"]))
 
 
 def glance(content: Content) -> Glance:
@@ -72,7 +89,13 @@ def glance(content: Content) -> Glance:
         np.array_equal(pixels[..., 0], pixels[..., other]) for other in (1, 2)
     )
     channels = 1 if is_grey else pixels.shape[2]
-    return Glance(hashlib.sha256(stored).digest(), size, channels, measure(pixels, "it"))
+    levels = measure(pixels, "it")
+    identity = _identity(rescale(pixels[..., :channels], levels.scale, levels.values))
+    return Glance(hashlib.sha256(stored).digest(), size, channels, levels, identity)
+
+
+def _identity(pixels: NDArray[Any]) -> str:
+    return identity(repr(pixels.shape).encode() + pixels.tobytes())
 
 
 def survey(pictures: StoredPictures, rows: Rows) -> Survey:
@@ -89,9 +112,9 @@ def survey(pictures: StoredPictures, rows: Rows) -> Survey:
         found = Survey.of([one for batch in batches for one in batch])
         path.write_text(json.dumps(asdict(found)))
 
-    key: object = pictures.stamp(rows)
+    key: object = pictures.stamp(rows), [field.name for field in fields(Survey)]
     while True:
-        found = Survey.from_json(json.loads(make_once(cached(key, ".json"), write).read_bytes()))
+        found = Survey.from_json(json.loads(read_cached(cached(key, ".json"), write)))
         # A fault may have been the disk's, or that of an older decoder.
         mended = [place for place, _ in found.faults if isinstance(look(rows[place]), Glance)]
         if not mended:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +16,23 @@ from numpy.typing import NDArray
 
 from evolve.core import DataInfo
 from evolve.errors import UsageError
+from evolve.files.numbers import is_missing
 from evolve.files.tables import MAX_BYTES, Table, read_table
 from evolve.files.text import read_text
 from evolve.settings import Settings
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import Fold, columns
+from evolve_trainers.data.duplicates import Examples, distinct, identity, warn_of_overlap
 from evolve_trainers.data.folds import limited, make_folds
 from evolve_trainers.data.images import Source, Split
-from evolve_trainers.data.labels import as_labels
+from evolve_trainers.data.labels import as_labels, renumbered
 from evolve_trainers.data.sheets import splits_of
 from evolve_trainers.data.tree import is_sheet, split_in
 
 Text = str | tuple[str, str]
+_Lines = dict[str, list[Any]]
 
+_log = logging.getLogger("evolve")
 _SINGLE = ("text", "sentence", "review", "content", "comment", "tweet", "document", "message")
 _PAIRS = (
     *(("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2")),
@@ -43,15 +48,35 @@ class Texts:
     texts: list[Text]
     labels: NDArray[np.int64]
     folds: tuple[Fold, ...]
+    places: list[str] = field(default_factory=list)
+    """Each text's file and line."""
 
 
 def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
-    return load(settings).info
+    """The test split is only counted and compared with the others, so its faults stop no search."""
+    loaded, test = load(settings), None
+    try:
+        if lines := _test_lines(settings):
+            test = _examples(lines)
+            _test_labels(lines, loaded.info)
+    except UsageError as error:
+        _log.warning("evolve retrain will not be able to use the test split. %s", error)
+    unseen = np.setdiff1d(loaded.labels, loaded.labels[loaded.folds[0].train])
+    if unseen.size:
+        _log.warning(
+            "%s has the class %r for validation but not for training. Is it misspelled?",
+            *(loaded.info.name, loaded.info.classes[unseen[0]]),
+        )
+    examples = _examples({"text": loaded.texts, "place": loaded.places})
+    warn_of_overlap("texts", examples, loaded.folds, test)
+    return replace(loaded.info, test_size=len(test.identities) if test else 0)
 
 
 def load(settings: Settings) -> Texts:
     """The training and validation texts, split as images are."""
     path, options = _path(settings), settings.data
+    if options.class_level:
+        raise UsageError("data.class_level is for folders of images. Remove the setting.")
     lines = _lines(path, options, ("train", "valid"))
     if not lines["text"]:
         raise UsageError(f"{path} has no training texts. Give the file that holds them.")
@@ -68,24 +93,43 @@ def load(settings: Settings) -> Texts:
         *columns.folds_and_groups(folds, groups, str(path)),
     )
     rows = limited(source, options.limit)
+    if options.drop_duplicates:
+        test = _test_lines(settings)
+        examples = _examples(lines).take(rows)
+        rows = rows[distinct(source, rows, examples, _examples(test) if test else None)]
     texts, parts = [lines["text"][row] for row in rows], make_folds(source, rows, options)
-    identity = json.dumps([texts, labels[rows].tolist(), [fold.valid.tolist() for fold in parts]])
+    content = json.dumps([texts, labels[rows].tolist(), [fold.valid.tolist() for fold in parts]])
     info = DataInfo(
         *(path.name, 0, 0, 0, classes, len(parts[0].train), len(parts[0].valid)),
-        fingerprint=hashlib.sha256(identity.encode()).hexdigest()[:32],
+        fingerprint=hashlib.sha256(content.encode()).hexdigest()[:32],
     )
-    return Texts(info, texts, labels[rows], parts)
+    return Texts(info, texts, labels[rows], parts, [lines["place"][row] for row in rows])
 
 
 def load_test(settings: Settings, info: DataInfo) -> Texts | None:
-    """The test texts that have one of the classes of `info`, as one fold's validation rows."""
-    lines = _lines(_path(settings), settings.data, ("test",))
-    rows = [row for row, label in enumerate(lines["label"]) if label in info.classes]
-    if not rows:
+    """The test texts, as one fold's validation rows; None if there are no labelled ones."""
+    if not (lines := _test_lines(settings)):
         return None
-    labels = np.array([info.classes.index(lines["label"][row]) for row in rows])
-    fold = Fold(np.arange(0), np.arange(len(rows)))
-    return Texts(info, [lines["text"][row] for row in rows], labels, (fold,))
+    fold = Fold(np.arange(0), np.arange(len(lines["text"])))
+    return Texts(info, lines["text"], _test_labels(lines, info), (fold,), lines["place"])
+
+
+def _test_lines(settings: Settings) -> _Lines | None:
+    lines = _lines(_path(settings), settings.data, ("test",))
+    return None if all(is_missing(label) or label == "-1" for label in lines["label"]) else lines
+
+
+def _test_labels(lines: _Lines, info: DataInfo) -> NDArray[np.int64]:
+    if "" in lines["label"]:
+        place = lines["place"][lines["label"].index("")]
+        raise UsageError(f"{place}: the label is empty. Label the text, or remove the row.")
+    (labels,), names = as_labels([lines["label"]], None, f"The test split of {info.name}")
+    return renumbered(labels, names, info.classes, info.name)
+
+
+def _examples(lines: _Lines) -> Examples:
+    joined = "".join(identity(ascii(text).encode()) for text in lines["text"])
+    return Examples.of(joined, lines["place"].__getitem__)
 
 
 def read_texts(path: Path, options: DataSettings) -> list[Text]:
@@ -103,26 +147,29 @@ def _path(settings: Settings) -> Path:
     return Path(settings.dataset)
 
 
-def _lines(path: Path, options: DataSettings, wanted: tuple[Split, ...]) -> dict[str, list[Any]]:
+def _lines(path: Path, options: DataSettings, wanted: tuple[Split, ...]) -> _Lines:
     """The columns of the wanted splits, by meaning. A folder's files are named by their split."""
     files: dict[Path, Split | None] = {path: "train"}
     if path.is_dir():
         found = sorted(p for p in path.glob("[!.]*") if is_sheet(p.name) or _is_json(p))
-        files = {file: split_in(file.name) for file in found if split_in(file.name) in wanted}
-    lines: dict[str, list[Any]] = {n: [] for n in ("text", "label", "split", "fold", "group")}
+        # A training file may have a column that sets some rows apart.
+        files = {f: split_in(f.name) for f in found if split_in(f.name) in ("train", *wanted)}
+    lines: _Lines = {name: [] for name in ("text", "label", "split", "place", "fold", "group")}
     for file, default in files.items():
         table = _read(file)
         named = _text_columns(table, options)
-        others = [name for name in table.header if name not in named[1:]]
+        splits, split_names = splits_of(table, default, options.label_column)
+        others = [name for name in table.header if name not in named[1:] + split_names]
         label = columns.label_column(others, named[0], options.label_column)
         if label is None and default == "test":
             continue
         if label is None:
             raise columns.no_column("label", table.header, options.label_column, str(file))
-        cells: dict[str, list[Any]] = {
+        cells: _Lines = {
             "text": _texts(table, named),
             "label": [cell.removesuffix(".0") for cell in table.column(label)],
-            "split": splits_of(table, default),
+            "split": splits,
+            "place": [f"{file}, line {line}" for line in table.lines],
         }
         for meaning, usual in (("fold", columns.FOLD), ("group", columns.GROUP)):
             for name in columns.matching(table.header, usual)[:1]:

@@ -1,0 +1,78 @@
+"""Finding the images or texts that are in more than one split."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evolve_trainers.data.folds import Fold
+from evolve_trainers.data.images import Rows, Source
+
+_log = logging.getLogger("evolve")
+
+
+def identity(content: bytes) -> str:
+    """A short hash, of which a large data set can keep one for each example."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Some images or texts, known by their identities."""
+
+    identities: NDArray[np.uint64]
+    name: Callable[[int], str]
+    """What to call the one at a place, in a message."""
+
+    @classmethod
+    def of(cls, joined: str, name: Callable[[int], str]) -> Examples:
+        return cls(np.frombuffer(bytes.fromhex(joined), np.uint64), name)
+
+    def take(self, places: Rows) -> Examples:
+        return Examples(self.identities[places], lambda place: self.name(int(places[place])))
+
+
+def distinct(source: Source, rows: Rows, examples: Examples, test: Examples | None) -> Rows:
+    """The places in `rows` that leave one copy of each example: in test, or else in validation."""
+    order = np.arange(len(rows))
+    if source.valid is not None:
+        order = np.argsort(~source.valid[rows], kind="stable")
+    places = np.sort(order[np.unique(examples.identities[order], return_index=True)[1]])
+    return places[~np.isin(examples.identities[places], test.identities)] if test else places
+
+
+def warn_of_overlap(
+    what: str, examples: Examples, folds: Sequence[Fold], test: Examples | None
+) -> None:
+    """Say how many of `what`, images or texts, are scored although they have been seen."""
+    pairs = [(examples.take(fold.valid), examples.take(fold.train)) for fold in folds]
+    found = [overlap(pairs, f"validation {what}", "training")]
+    if test is not None:
+        valid, train = pairs[0]
+        found.append(overlap([(test, train)], f"test {what}", "training"))
+        found.append(overlap([(test, valid)], f"test {what}", "validation"))
+    if any(found):
+        _log.warning(
+            "%s\nThat flatters the scores. Remove the copies, or start a run with --set "
+            "data.drop_duplicates=true.",
+            "\n".join(filter(None, found)),
+        )
+
+
+def overlap(pairs: Sequence[tuple[Examples, Examples]], what: str, other: str) -> str:
+    """A sentence on those of each pair's first examples that are among its second, if any are."""
+    count, example = 0, ""
+    for scored, seen in pairs:
+        places = np.flatnonzero(np.isin(scored.identities, seen.identities))
+        count += len(places)
+        if len(places) and not example:
+            copy = np.argmax(seen.identities == scored.identities[places[0]])
+            example = f"{scored.name(int(places[0]))} is the same as {seen.name(int(copy))}"
+    total = sum(len(scored.identities) for scored, _ in pairs)
+    verb = "is" if count == 1 else "are"
+    return example and f"{count:,} of {total:,} {what} {verb} also in the {other} split: {example}."
