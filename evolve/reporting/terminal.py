@@ -14,11 +14,13 @@ from rich.text import Text
 from evolve.core.history import History
 from evolve.core.job import Workload
 from evolve.core.trial import Trial
+from evolve.record.failures import log_path, rerun_command
 from evolve.reporting import text
 from evolve.reporting.observer import Observer, Opening, Status
 from evolve.reporting.table import Column, render, trial_table
 
 _REFRESH_SECONDS = 0.25
+_SHOWN_CLASSES = 50
 
 
 def progress_display() -> PlainLines:
@@ -29,7 +31,23 @@ def progress_display() -> PlainLines:
 
 
 def headline(workload: Workload, hardware: str) -> str:
-    """One line that says what is searched, on what, how and for how long."""
+    """A line that says what is searched, how and for how long, and one on any data."""
+    return _search_line(workload, hardware) + (f"\n{_data_line(workload)}" if workload.data else "")
+
+
+def _data_line(workload: Workload) -> str:
+    data, folds = workload.data, workload.settings.data.folds
+    assert data is not None
+    names = [text.one_line(name, 40) for name in data.classes[:_SHOWN_CLASSES]]
+    if len(data.classes) > len(names):
+        names.append(f"and {len(data.classes) - len(names):,} more")
+    sizes = f"{data.train_size:,} train, {data.valid_size:,} validation"
+    sizes += f" (the first of {folds} folds)" * (folds > 1)
+    sizes += f", {data.test_size:,} test" * bool(data.test_size)
+    return f"Data: {sizes}; {len(data.classes):,} classes: {', '.join(names)}"
+
+
+def _search_line(workload: Workload, hardware: str) -> str:
     settings = workload.settings
     budget = [f"{settings.trials} trials"] * bool(settings.trials)
     budget += [text.duration(settings.time)] if settings.time else []
@@ -77,7 +95,7 @@ class PlainLines(Observer):
         total = f"/{self._settings.trials}" if self._settings.trials else ""
         line = f"[{len(history.finished)}{total} {text.duration(status.seconds)}] trial {trial.id}"
         if trial.state == "failed":
-            return self.say(f"{line} failed: {text.one_line(trial.error)}", "red")
+            return self.say(f"{line} failed: {self._cause(trial)} {self._next(trial)}", "red")
         names = [o.name for o in history.objectives if o.name in trial.metrics]
         facts = [f"{name} {text.metric(name, trial.metrics[name])}" for name in names]
         facts += [f"lineage_epochs {trial.lineage_epochs:g}"] * bool(trial.lineage_epochs)
@@ -86,6 +104,17 @@ class PlainLines(Observer):
         facts += [text.one_line(trial.error)] if trial.error else []
         facts += ["on the front"] * any(member is trial for member in history.front)
         return self.say(f"{line} {trial.state}: {', '.join(facts)}")
+
+    def _cause(self, trial: Trial) -> str:
+        return text.one_line(trial.error)
+
+    def _next(self, trial: Trial) -> str:
+        """Where to read more of a failure, and last, to be copied, how to repeat it."""
+        assert self.opening is not None
+        folder = self.opening.folder
+        log = log_path(folder, trial.id)
+        command = rerun_command(str(folder), self._settings, trial.id)
+        return f"| log: {log} " * bool(log) + f"| rerun: {command}"
 
     def ended(self, reason: str) -> None:
         self.say(f"Finished: {reason}.", "bold")
@@ -111,6 +140,7 @@ class LiveView(PlainLines):
     def open(self, opening: Opening, history: History) -> None:
         super().open(opening, history)
         self._drawn_at = 0.0
+        self._first_with: dict[str | None, int] = {}
         self._finished_before = len(history.finished)
         self._began: float | None = None
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
@@ -119,6 +149,13 @@ class LiveView(PlainLines):
     def finished(self, trial: Trial, status: Status) -> None:
         if trial.state == "failed":
             super().finished(trial, status)
+
+    def _cause(self, trial: Trial) -> str:
+        """A cause that has been shown in full is cut short, to keep the view on the screen."""
+        first = self._first_with.setdefault(trial.error, trial.id)
+        if first == trial.id:
+            return super()._cause(trial)
+        return f"{text.one_line(trial.error, 40)} (as trial {first})"
 
     def tick(self, status: Status) -> None:
         if self._began is None and any(t.worker for t in status.history.pending.values()):
