@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import logging
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import filelock
@@ -23,13 +26,30 @@ def take_lock(path: Path) -> filelock.BaseFileLock:
     except OSError as error:
         if error.errno not in _NO_FLOCK:
             raise
-        return _take_lease(path.with_name(f"{path.name}.lease"))
+        return _take_lease(_lease_path(path))
     return lock
+
+
+def is_held(path: Path) -> bool:
+    """Whether a living process has the lock, as far as a reader can tell."""
+    with suppress(OSError):
+        if time.time() - _lease_path(path).stat().st_mtime < _LEASE_SECONDS:
+            return True
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:  # where we cannot tell, a live holder must not be called dead
+        return error.errno not in (errno.ENOENT, *_NO_FLOCK)
+    return False
 
 
 def is_lost(lock: filelock.BaseFileLock) -> bool:
     """Whether a lease has run out under its holder, so that another process may have it."""
     return isinstance(lock, filelock.SoftFileLease) and lock.compromise is not None
+
+
+def _lease_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.lease")
 
 
 def _take_lease(path: Path) -> filelock.BaseFileLock:

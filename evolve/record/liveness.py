@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import fcntl
-
 from evolve.blobs.gcs import Prefix
+from evolve.files.lock import is_held
 from evolve.record.folder import RunFolder
 from evolve.record.heartbeat import _claims, _read
 from evolve.record.remote import explained
@@ -12,14 +11,7 @@ from evolve.record.remote import explained
 
 def is_locked(folder: RunFolder) -> bool:
     """Whether a controller holds the folder. It writes nothing, and readers never conflict."""
-    try:
-        with (folder.path / ".lock").open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except FileNotFoundError:
-        return False
-    except OSError:  # it is held, or we cannot tell, and must not call a live run dead
-        return True
-    return False
+    return is_held(folder.path / ".lock")
 
 
 def has_heartbeat(run: Prefix) -> bool:

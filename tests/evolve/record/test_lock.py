@@ -13,6 +13,7 @@ import toy
 from commands import refused, run, until
 from evolve.files import lock
 from evolve.record.folder import RunFolder
+from evolve.record.liveness import is_locked
 
 SEARCH = ("search", "--space", "toy:Toy", "--executor", "inline", "--strategy", "random")
 SEARCH += ("--out", "r", "--resume", "--trials")
@@ -43,6 +44,13 @@ def test_a_living_controller_keeps_it():
     run(*SEARCH, 1)
     with RunFolder("r").locked():
         assert "Another controller" in refused(*SEARCH, 2)
+
+
+def test_a_reader_sees_whether_it_is_held(monkeypatch):
+    monkeypatch.setattr(lock, "_LEASE_SECONDS", 600.0)
+    with RunFolder("r").locked():
+        assert is_locked(RunFolder("r"))
+    assert not is_locked(RunFolder("r"))
 
 
 def test_a_controller_whose_lock_is_taken_stops(monkeypatch):
