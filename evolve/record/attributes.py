@@ -50,6 +50,7 @@ def to_trial(number: int, attributes: Mapping[str, Any], freed: bool) -> Trial:
     known = {name: value for name, value in merged.items() if name in _FIELDS}
     blobs = {} if freed else known.get("blobs", {})
     known |= {
+        "metrics": {name: value for name, value in known["metrics"].items() if value is not None},
         "parents": tuple(known["parents"]),
         "blobs": {name: Blob(**blob) for name, blob in blobs.items()},
         "checkpoint": Blob(**known["checkpoint"]) if known.get("checkpoint") else None,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
+from pydantic import ValidationError
 
 from evolve.core.genes import Gene
 from evolve.core.objectives import Objective
@@ -23,6 +24,7 @@ from evolve.core.trial import Trial
 from evolve.errors import RunError
 from evolve.files.atomic import atomic_path
 from evolve.record import attributes
+from evolve.record.validation import check_facts, check_trial
 
 STUDY_NAME = "evolve"
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
@@ -55,8 +57,19 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
-def _storage(path: Path) -> JournalStorage:
-    return JournalStorage(JournalFileBackend(str(path), lock_obj=_NoLock(path)))
+class _Backend(JournalFileBackend):
+    """Knows which line it is reading, which Optuna's errors do not say."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path), lock_obj=_NoLock(path))
+        self.line: int | None = None
+
+    def read_logs(self, log_number_from: int) -> Generator[dict[str, Any], None, None]:
+        self.line = number = log_number_from + 1
+        for log in super().read_logs(log_number_from):
+            yield log
+            self.line = number = number + 1
+        self.line = None
 
 
 class Record:
@@ -64,23 +77,38 @@ class Record:
 
     def __init__(self, path: Path) -> None:
         """Open for reading, which is safe while a controller writes."""
-        try:
-            with _without_collections():
-                self._storage = _storage(path)
+        self._path = path
+        self._backend = _Backend(path)
+        with self._reading(), _without_collections():
+            self._storage = JournalStorage(self._backend)
             self.study = optuna.load_study(
                 study_name=STUDY_NAME,
                 storage=self._storage,
                 sampler=optuna.samplers.RandomSampler(),  # unused, and the quickest to make
             )
-        except (ValueError, KeyError) as error:
+            self._id = self._storage.get_study_id_from_name(STUDY_NAME)
+            check_facts(facts := self.study.user_attrs)
+            self.header: dict[str, Any] = facts["run"]
+            """What was fixed at creation: the run's id, objectives, data and seed genomes."""
+            self.objectives = tuple(map(Objective.parse, self.header["objectives"]))
+
+    @contextmanager
+    def _reading(self, part: str = "its first lines") -> Iterator[None]:
+        """Optuna checks nothing as it replays a journal, so any error at all may mean damage."""
+        try:
+            yield
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:
+            where = f"at line {self._backend.line}" if self._backend.line else f"in {part}"
+            cause = f"{type(error).__name__}: {error}"
+            if isinstance(error, ValidationError):
+                fault = error.errors()[0]
+                cause = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
             raise RunError(
-                f"The record {path} is damaged before its last line ({error}). Restore it from a "
-                "copy, or cut the file short just before the damaged line."
+                f"The record {self._path} is damaged {where} ({cause:.200}). Restore it from a "
+                "copy, or cut the file short just before the damage."
             ) from error
-        self._id = self._storage.get_study_id_from_name(STUDY_NAME)
-        self.header: dict[str, Any] = self.study.user_attrs["run"]
-        """What was fixed at creation: the run's id, objectives, data and seed genomes."""
-        self.objectives = tuple(map(Objective.parse, self.header["objectives"]))
 
     @staticmethod
     def create(path: Path, objectives: Sequence[Objective], facts: Mapping[str, Any]) -> None:
@@ -92,7 +120,7 @@ class Record:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         try:
             with atomic_path(path) as temporary:
-                storage = _storage(temporary)
+                storage = JournalStorage(_Backend(temporary))
                 study = storage.create_new_study(directions, STUDY_NAME)
                 names = [objective.name for objective in objectives]
                 storage.set_study_system_attr(study, "study:metric_names", names)
@@ -108,7 +136,7 @@ class Record:
         record = cls(path)
         for frozen in record.study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
             if "result" in frozen.user_attrs:
-                record._close(attributes.to_trial(frozen.number, frozen.user_attrs, freed=False))
+                record._close(record._trial(frozen.number, frozen.user_attrs, freed=False))
         return record
 
     def fact(self, name: str) -> Any:
@@ -124,9 +152,19 @@ class Record:
 
     def trials(self) -> list[Trial]:
         """Every trial, in order of id, with no blobs for those whose blobs have been freed."""
-        stored = [frozen.user_attrs for frozen in self.study.get_trials(deepcopy=False)]
-        freed = {trial for attrs in stored for trial in attrs.get("result", {}).get("frees", ())}
-        return [attributes.to_trial(n, attrs, n in freed) for n, attrs in enumerate(stored)]
+        with self._reading():
+            stored = [frozen.user_attrs for frozen in self.study.get_trials(deepcopy=False)]
+        freed: set[int] = set()
+        for number, attrs in enumerate(stored):
+            with self._reading(f"trial {number}"):
+                freed.update(attrs.get("result", {}).get("frees", ()))
+        return [self._trial(n, attrs, n in freed) for n, attrs in enumerate(stored)]
+
+    def _trial(self, number: int, stored: Mapping[str, Any], freed: bool) -> Trial:
+        with self._reading(f"trial {number}"):
+            trial = attributes.to_trial(number, stored, freed)
+            check_trial(trial, self.objectives)
+        return trial
 
     def add(self, trial: Trial, genes: Sequence[Gene]) -> None:
         """Record a proposal."""
@@ -162,7 +200,7 @@ def _cut_torn_line(path: Path) -> None:
     """Optuna skips a torn last line, but can no longer read the file once a line follows it."""
     content = path.read_bytes()
     start = content.rfind(b"\n", 0, -1) + 1
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         json.loads(content[start:])
         if content.endswith(b"\n"):
             return
