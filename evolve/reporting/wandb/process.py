@@ -106,7 +106,7 @@ class _Sender:
                 case {"online": online}:
                     self._online = online
                 case {"say": text}:
-                    self._reached = True  # the first thing said is where the summary is
+                    self._reached = True  # nothing is said before W&B has answered
                     self._say(text)
                 case {"problem": problem}:
                     if problem and not self._problem and order == "follow":

@@ -16,7 +16,9 @@ import wandb
 
 from evolve.core.trial import Trial
 from evolve.errors import RunError
+from evolve.files.lock import take_lock
 from evolve.record.run import Run
+from evolve.reporting.wandb.finishing import finish
 from evolve.reporting.wandb.project import Project
 from evolve.reporting.wandb.sent import Sent
 from evolve.reporting.wandb.summary import Summary
@@ -64,7 +66,7 @@ class Publisher:
         place = repr((self._mode, settings.base_url, entity, project.name)).encode()
         name = f"evolve-{run.id}-{hashlib.sha256(place).hexdigest()[:8]}"
         self._path = self._root / "wandb" / f"{name}.json"
-        self._lock = filelock.FileLock(self._path.with_suffix(".lock"), blocking=False)
+        self._lock: filelock.BaseFileLock | None = None
         self._sent = Sent()
         self._summary: Summary | None = None
 
@@ -81,14 +83,16 @@ class Publisher:
         batch = unsent[:_AT_ONCE]
         # Finishing is the slow part: it waits for the upload.
         with ThreadPoolExecutor(_AT_ONCE) as pool:
-            finishing = [
-                pool.submit(self._log_trial(name, trial).finish, int(trial.state == "failed"))
+            finishing = {
+                name: pool.submit(
+                    finish, self._log_trial(name, trial), int(trial.state == "failed")
+                )
                 for name, trial in batch
-            ]
-        for future in finishing:
+            }
+        if arrived := [name for name, future in finishing.items() if not future.exception()]:
+            self._note(trials=(*self._sent.trials, *arrived))
+        for future in finishing.values():
             future.result()
-        if batch:
-            self._note(trials=(*self._sent.trials, *(name for name, _ in batch)))
         return len(unsent) - len(batch)
 
     def connect(self) -> None:
@@ -106,16 +110,16 @@ class Publisher:
         summary = self._open_summary()
         summary.log_curves(settled)
         summary.log_table(when_due=False)
-        summary.target.finish()
         self._summary = None
+        finish(summary.target)
         self._note(points=summary.points, step=summary.step, scale_trials=summary.scale_trials)
 
     def _claim(self) -> None:
-        if self._lock.is_locked:
+        if self._lock is not None:
             return
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
+            self._lock = take_lock(self._path.with_suffix(".lock"))
         except filelock.Timeout:
             raise RunError("another process is sending this run to that project.") from None
         except OSError as error:
@@ -133,8 +137,12 @@ class Publisher:
         if self._summary is None:
             config = self._run.settings.model_dump(mode="json", include=_SHOWN)
             # Under one key, so that settings do not mingle with the genes of the trials' runs.
+            deleted = self._sent.deleted
             target = self._start("summary", "summary", "summary", {"search": config})
-            self._summary = Summary(self._run, target, self._sent)
+            if self._sent.deleted != deleted:  # the trials' runs may have gone with it
+                self._note(trials=())
+            # Online, W&B itself knows how much of the summary it has.
+            self._summary = Summary(self._run, target, Sent() if self.online else self._sent)
             if self.online:
                 self._tell(say=f"The leaderboard in W&B: {target.url}")
             elif self._mode != "disabled":
@@ -142,6 +150,18 @@ class Publisher:
         return self._summary
 
     def _start(self, id: str, name: str, kind: str, config: Mapping[str, Any]) -> wandb.Run:
+        """Start or resume a run. A deleted run's id is refused for ever, so take the next."""
+        while True:
+            count = self._sent.deleted.count(id)
+            try:
+                return self._init(f"{id}-{count + 1}" if count else id, name, kind, config)
+            except wandb.Error as error:
+                if "previously created and deleted" not in str(error):
+                    raise
+            self._note(deleted=(*self._sent.deleted, id))
+            self._tell(say=f"The run {name} was deleted in W&B, and is sent as a new one.")
+
+    def _init(self, id: str, name: str, kind: str, config: Mapping[str, Any]) -> wandb.Run:
         return wandb.init(
             entity=self._project.entity,
             project=self._project.name,

@@ -23,6 +23,8 @@ class Sent:
     """The summary's next step. W&B drops what is logged at an earlier one."""
     scale_trials: int = 0
     """How many of the first complete trials fixed the hypervolume's scale; 0 until they do."""
+    deleted: tuple[str, ...] = ()
+    """The id of a run, once for each time that a user has deleted it in W&B."""
 
     @classmethod
     def load(cls, path: Path) -> Sent:
@@ -31,7 +33,7 @@ class Sent:
             known = cls(**stored["sent"]) if stored["format"] == _FORMAT else cls()
         except (OSError, ValueError, KeyError, TypeError):
             return cls()
-        return replace(known, trials=tuple(known.trials))
+        return replace(known, trials=tuple(known.trials), deleted=tuple(known.deleted))
 
     def save(self, path: Path) -> None:
         write_atomically(path, json.dumps({"format": _FORMAT, "sent": asdict(self)}).encode())
