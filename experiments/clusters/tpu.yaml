@@ -28,7 +28,7 @@ available_node_types:
           initializeParams:
             diskSizeGb: 200
             sourceImage: projects/ubuntu-os-cloud/global/images/family/ubuntu-2204-lts
-      serviceAccounts: &accounts
+      serviceAccounts:
         - email: ray-autoscaler-sa-v1@YOUR-PROJECT.iam.gserviceaccount.com
           scopes: [https://www.googleapis.com/auth/cloud-platform]
   v5e:
@@ -39,7 +39,10 @@ available_node_types:
       acceleratorType: v5litepod-4 # one host; a slice of several hosts does not work
       runtimeVersion: v2-alpha-tpuv5-lite
       schedulingConfig: {spot: true}
-      serviceAccounts: *accounts # Ray renames these keys for the TPU API
+      # The TPU API's own spelling. Ray converts the head's, but then fails on a batch's second host.
+      serviceAccount:
+        email: ray-autoscaler-sa-v1@YOUR-PROJECT.iam.gserviceaccount.com
+        scope: [https://www.googleapis.com/auth/cloud-platform]
 
 file_mounts:
   ~/evolve: .

@@ -28,11 +28,12 @@ def test_a_cluster_config_meets_rays_schema_and_seats_workers(stream, workers):
     assert int(notice[1]) > Settings().grace
 
 
-def test_tpu_hosts_are_spot_vms():
+def test_tpu_hosts_are_spot_vms_with_an_account_in_the_tpu_apis_spelling():
     config = yaml.safe_load((CLUSTERS / "tpu.yaml").read_text())
-    assert config["available_node_types"]["v5e"]["node_config"]["schedulingConfig"] == {
-        "spot": True
-    }
+    host = config["available_node_types"]["v5e"]["node_config"]
+    assert host["schedulingConfig"] == {"spot": True}
+    assert host["serviceAccount"]["scope"] == ["https://www.googleapis.com/auth/cloud-platform"]
+    assert "serviceAccounts" not in host
 
 
 @pytest.mark.slow
