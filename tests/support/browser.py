@@ -43,7 +43,10 @@ def visit(browser, file, width=1440, height=900, **options):
     page.set_default_timeout(120_000)
     page.on("console", lambda said: said.type in ("error", "warning") and faults.append(said.text))
     page.on("pageerror", lambda error: faults.append(error.stack))
-    page.on("request", lambda request: request.url == address or faults.append(request.url))
+    page.on(
+        "request",
+        lambda request: request.url.split("#")[0] == address or faults.append(request.url),
+    )
     try:
         page.goto(address)
         assert not faults, faults

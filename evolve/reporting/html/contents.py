@@ -6,19 +6,21 @@ page's names, so that a metric called `constructor` is like any other to JavaScr
 
 from __future__ import annotations
 
-import os
 import shlex
+import socket
 import time
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
+from evolve.blobs import is_url
 from evolve.core.objectives import Objective
 from evolve.errors import UsageError
 from evolve.record.run import Run
 from evolve.reporting.html.extras import PACK_SIZE, packs
 from evolve.reporting.html.failures import causes
 from evolve.reporting.html.importance import importance
+from evolve.reporting.html.settings import settings_that_apply
 from evolve.reporting.html.trials import Columns, trial_entries
 from evolve.reporting.html.values import flatten, number, text
 from evolve.reporting.hypervolume import Scale, hypervolume_curve
@@ -85,10 +87,7 @@ def _cautions(runs: Sequence[Run], shared: Sequence[Objective]) -> list[str]:
 
 def _names(runs: Sequence[Run]) -> list[str]:
     """The shortest ends of the runs' paths that tell them apart."""
-    paths = [
-        (run.location if "://" in run.location else os.path.abspath(run.location)).split("/")
-        for run in runs
-    ]
+    paths = [run.full_location.split("/") for run in runs]
     for length in range(1, max(map(len, paths)) + 1):
         names = ["/".join(path[-length:]) for path in paths]
         if len(set(names)) == len(names):
@@ -111,6 +110,7 @@ def _facts(run: Run) -> dict[str, Any]:
             "examples": f"{data.train_size:,} to train, {data.valid_size:,} to validate",
             "classes": ", ".join(data.classes[:_MAX_CLASSES]) + f" and {more} more" * (more > 0),
         }
+    exportable = data is not None and not settings.trainer
     chosen = settings.model_dump(mode="json", exclude_defaults=True)
     return {
         "what": text(what),
@@ -118,10 +118,21 @@ def _facts(run: Run) -> dict[str, Any]:
         "budget": settings.trials,
         "seconds": run.seconds,
         "network": data is not None,
-        "argument": text(shlex.quote(run.location)) if data and not settings.trainer else None,
-        "settings": list(flatten(described | settings.model_dump(mode="json"))),
+        "argument": text(shlex.quote(run.full_location)) if exportable else None,
+        "where": text(_where(run)),
+        "settings": [*flatten(described), *settings_that_apply(run).items()],
         "chosen": [name for name, _ in flatten(described | chosen)],
     }
+
+
+def _where(run: Run) -> str:
+    """Where the page's commands for this run work."""
+    machine = "a machine that can read the bucket" if is_url(run.location) else socket.gethostname()
+    named = (run.settings.space, run.settings.trainer or "")
+    own = dict.fromkeys(name.partition(":")[0] for name in named if ":" in name)
+    modules = [name for name in own if name != "table" and not name.startswith("evolve.")]
+    folder = f"a folder where Python finds {' and '.join(modules)}" if modules else "any folder"
+    return f"Run it on {machine}, in {folder}."
 
 
 def _progress(run: Run, scale: Scale | None) -> list[dict[str, Any]]:

@@ -18,8 +18,9 @@ from evolve.reporting.html.contents import contents
 
 _GENERATOR = b'<meta name="generator" content="evolve '
 _SCRIPTS = (
-    *("data", "elements", "format", "charts", "outliers", "summary", "front", "trial", "filter"),
-    *("leaderboard", "progress", "family", "curves", "genes", "failures", "timeline", "main"),
+    *("data", "elements", "format", "charts", "outliers", "summary", "front", "changes"),
+    *("commands", "trial", "columns", "filter", "leaderboard", "progress", "family", "curves"),
+    *("genes", "failures", "timeline", "address", "main"),
 )
 """Joined into one module in this order, since a page without requests cannot import."""
 

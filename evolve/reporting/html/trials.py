@@ -17,7 +17,7 @@ _ALL_POINTS = 300_000
 """The page's share for curves, since a script may log every step of thousands of trials."""
 _FEWEST_POINTS, _MOST_POINTS = 8, 200
 _AS_THEY_ARE = (
-    *("id", "state", "generation", "parents", "donor", "inherited", "epochs", "lineage_epochs"),
+    *("id", "generation", "parents", "donor", "inherited", "epochs", "lineage_epochs"),
     *("seconds", "attempts"),
 )
 
@@ -56,6 +56,7 @@ def trial_entries(
     return [
         {name: row[name] for name in _AS_THEY_ARE}
         | {
+            "state": run.state(trial),
             "pareto": trial.id in front,
             "metrics": metrics(row["metrics"]),
             "se": number(row.get("valid_acc_se")),
@@ -63,12 +64,20 @@ def trial_entries(
             "genes": [cell(trial.genome[n]) if n in trial.genome else None for n in columns.genes],
             "curves": [_thin(trial.curves.get(n, []), columns.points) for n in columns.curves],
             "stored": bool(row["blobs"]),
-            "error": row["error"] and text(row["error"]),
+            "error": row["error"] and text(_fitting(row["error"], run)),
+            "log": row["log_path"] and text(row["log_path"]),
+            "rerun": row["rerun"] and text(row["rerun"]),
             "worker": row["worker"] and text(row["worker"]),
             "finished": trial.finished_at,
         }
         for trial, row in zip(run.trials, run.leaderboard(all=True), strict=True)
     ]
+
+
+def _fitting(error: str, run: Run) -> str:
+    """Records hold advice on --batch-size even where it would change nothing."""
+    ours = run.data is not None and not run.settings.trainer
+    return error if ours else error.replace("a smaller --batch-size or fewer", "fewer", 1)
 
 
 def _thin(curve: Sequence[float | None], points: int) -> list[float | None]:

@@ -21,7 +21,7 @@ function thinned(trials) {
 function curvesFigure({ curve, alongLineage, wide }) {
   const { run } = shown;
   const path = (trial) => curveOf(trial, curve, alongLineage);
-  const reported = (trial) => trial.curves[curve][0] > 0;
+  const reported = (trial) => isKept(trial) && trial.curves[curve][0] > 0;
   const rest = thinned(wide.keep(run.trials.filter(reported), 0).filter((trial) => !trial.pareto));
   const front = thinned(run.front.filter(reported));
   const line = shown.trial ? lineage(shown.trial).slice(0, alongLineage ? undefined : 1) : [];

@@ -1,4 +1,4 @@
-// The report's data (see contents.py), and which trial and run are being shown.
+// The report's data (see contents.py), and what the reader has chosen to see.
 
 const report = JSON.parse(document.getElementById("data").textContent);
 const runs = report.runs;
@@ -13,6 +13,7 @@ const objectives = report.maximize.map((_, metric) => metric);
 const loss = (trial, metric) => (report.maximize[metric] ? -1 : 1) * trial.metrics[metric];
 const FRONT = objectives.length > 1 ? "front" : "best";
 const isComplete = (trial) => trial.state === "complete";
+const isFinished = (trial) => !["running", "interrupted"].includes(trial.state);
 
 function bestFirst(a, b) {
   if (!isComplete(a) || !isComplete(b)) return isComplete(b) - isComplete(a);
@@ -27,18 +28,33 @@ for (const run of runs) {
   run.compute = run.trials.reduce((sum, trial) => sum + trial.seconds, 0);
 }
 
-const shown = { run: runs[0], trial: null };
-const listeners = { run: [], trial: [] };
+const shown = { run: runs[0], trial: null, previous: null };
+const filter = { query: "", front: false, remarks: [], kept: new Set(everyTrial) };
+const board = { by: null, descending: false, extras: false };
+const listeners = { run: [], trial: [], filter: [], board: [] };
+const isKept = (trial) => filter.kept.has(trial);
+const isFiltered = () => filter.kept.size < everyTrial.length;
 
-/** Call `listener` whenever another "run" or "trial" is shown. */
+/** Call `listener` whenever the "run", "trial", "filter" or "board" changes. */
 function onChange(what, listener) {
   listeners[what].push(listener);
 }
 
+/** The same, and call it now. */
+function follow(what, listener) {
+  onChange(what, listener);
+  listener();
+}
+
+function announce(what) {
+  for (const listener of listeners[what]) listener();
+}
+
 function show(trial, run = trial.run) {
-  const changes = run === shown.run ? ["trial"] : ["run", "trial"];
-  Object.assign(shown, { run, trial });
-  for (const what of changes) for (const listener of listeners[what]) listener();
+  const changed = run === shown.run ? ["trial"] : ["run", "trial"];
+  if (trial !== shown.trial) Object.assign(shown, { trial, previous: shown.trial });
+  shown.run = run;
+  for (const what of changed) announce(what);
 }
 
 /** The trial to show until the reader picks one. */

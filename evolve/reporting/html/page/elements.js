@@ -8,13 +8,33 @@ function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
   if (classes.length) element.className = classes.join(" ");
-  if (children[0]?.constructor === Object) Object.assign(element, children.shift());
+  const properties = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [name, value] of Object.entries(properties)) {
+    // As listeners, since a handler that is assigned cancels its event by returning false.
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else element[name] = value;
+  }
   return fill(element, children);
 }
 
+const controlName = (control) => control.ariaLabel ?? control.closest("label, th")?.textContent;
+
+/** Replace an element's content. The focus stays on the same control, or else on the element. */
 function fill(element, ...children) {
+  const focused = element.contains(document.activeElement) && document.activeElement;
+  const name = focused && controlName(focused);
   element.replaceChildren(...present(children));
+  if (focused && focused !== document.activeElement) {
+    const controls = [...element.querySelectorAll(focused.tagName)];
+    const same = controls.find((each) => each === focused || (name && controlName(each) === name));
+    focusOn(same ?? element);
+  }
   return element;
+}
+
+function focusOn(element) {
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
 }
 
 function head(title, note, ...controls) {

@@ -25,9 +25,12 @@ function cause(ids) {
 }
 
 function drawFailures() {
-  const { failures, trials } = shown.run;
+  const { trials } = shown.run;
+  const kept = shown.run.failures.map((ids) => ids.filter((id) => isKept(trials[id])));
+  const failures = kept.filter((ids) => ids.length);
   const more = failures.length - MOST_CAUSES;
-  const note = failures.length ? "Click a trial to read its log." : "No trial has failed.";
+  const none = `No trial ${isFiltered() ? "that meets the filter " : ""}has failed.`;
+  const note = failures.length ? "Click a trial for its log and a command that reruns it." : none;
   byId("failures").hidden = !trials.length;
   fill(
     byId("failures"),

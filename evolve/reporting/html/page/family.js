@@ -63,6 +63,9 @@ function familyFigure(trials, spots, width) {
   );
   const chosen = spots.has(shown.trial) ? lineage(shown.trial).slice(0, -1) : [];
   const size = small ? 21 : markerSize(trials.length) + 1;
+  const kept = trials.filter(isKept);
+  const passed = trials.filter((trial) => !isKept(trial));
+  const joints = { mode: "markers", x: passed.map(x), y: passed.map(y), hoverinfo: "skip" };
   const nodes = (among, color, ink, rim) =>
     points(among, x, y, { size, color, opacity: 1, line: { color: rim, width: 1 } }, {
       mode: small ? "markers+text" : "markers",
@@ -86,10 +89,11 @@ function familyFigure(trials, spots, width) {
       lines(genesOnly, dotted, { name: "genes only", showlegend: true, opacity: 0.7 }),
       ...handed,
       lines(chosen.map((trial) => edge(trial)), { color: colours.chosen, width: 4 * thickness }),
-      nodes(trials.filter((t) => !t.pareto && t.state !== "failed"), card, ink, faint),
-      nodes(trials.filter((trial) => trial.state === "failed"), card, bad, bad),
-      nodes(trials.filter((trial) => trial.pareto), shown.run.colour, card, shown.run.colour),
-      ring(trials, x, y, size + 7),
+      { ...joints, marker: { size: 5, color: faint }, showlegend: false },
+      nodes(kept.filter((t) => !t.pareto && t.state !== "failed"), card, ink, faint),
+      nodes(kept.filter((trial) => trial.state === "failed"), card, bad, bad),
+      nodes(kept.filter((trial) => trial.pareto), shown.run.colour, card, shown.run.colour),
+      ring(kept, x, y, size + 7),
     ],
     {
       xaxis: { visible: false, range: [-0.03 * columns - 0.1, 1.03 * columns - 0.9] },
@@ -100,22 +104,25 @@ function familyFigure(trials, spots, width) {
   ];
 }
 
-function drawFamily(all = shown.run.trials.length <= 150 || !shown.run.front.length) {
+function drawFamily() {
   const { run } = shown;
+  const all = run.everyFamily ?? (isFiltered() || run.trials.length <= 150 || !run.front.length);
   const section = byId("family");
   section.hidden = !run.trials.some((trial) => forebears(trial).length);
   if (section.hidden) return fill(section);
 
   const related = withForebears(run.trials.filter((trial) => forebears(trial).length));
-  const trials = all ? related : withForebears(run.front);
+  const trials = withForebears((all ? related : withForebears(run.front)).filter(isKept));
   const { spots, rows } = layOutFamily(trials);
   const height = Math.min(Math.max(60 + 30 * rows, 180), 640);
   const plot = chart(height, () => familyFigure(trials, spots, plot.clientWidth));
-  const scopes = menu("show", [`ancestors of the ${FRONT}`, "every family"], Number(all), (n) =>
-    drawFamily(n === 1),
-  );
+  const scopes = menu("show", [`ancestors of the ${FRONT}`, "every family"], Number(all), (n) => {
+    run.everyFamily = n === 1;
+    drawFamily();
+  });
   const note =
     "Descent runs from left to right. A line's weight is the share of parameters that the child " +
-    `inherited, and filled trials are the ${FRONT}.`;
+    `inherited, and filled trials are the ${FRONT}.` +
+    (isFiltered() ? " Small dots are ancestors that the filter leaves out." : "");
   return fill(section, head(ofRun("Family tree"), note, scopes), plot);
 }

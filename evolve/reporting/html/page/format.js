@@ -16,6 +16,9 @@ function brief(value) {
   return size < 1e-4 || size >= 1e7 ? rounded.toExponential() : String(rounded);
 }
 
+/** A value with all its digits. */
+const exact = (value) => (Number.isInteger(value) ? whole(value) : String(value ?? ""));
+
 function metricText(metric, value) {
   if (value === null) return "";
   const size = Math.abs(value);

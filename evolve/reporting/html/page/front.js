@@ -17,14 +17,14 @@ function staircase(run, drawn, x, y) {
     return records.length ? [...corners, [run.trials.length - 1, y.of(records.at(-1))]] : [];
   }
   if (objectives.length !== 2 || x === y || !(x.metric < 2 && y.metric < 2)) return [];
-  const along = [...run.front].sort((a, b) => loss(a, x.metric) - loss(b, x.metric));
+  const along = run.front.filter(isKept).sort((a, b) => loss(a, x.metric) - loss(b, x.metric));
   return along.map((trial) => [x.of(trial), y.of(trial)]);
 }
 
 function frontFigure({ x, y, logX, logY, wide }) {
   const placed = (trial) => x.of(trial) !== null && y.of(trial) !== null;
   const scored = everyTrial.filter((t) => placed(t) && (isComplete(t) || t.state === "pruned"));
-  const drawn = wide.keep(scored, y.metric);
+  const drawn = wide.keep(scored.filter(isKept), y.metric);
   const size = markerSize(drawn.length);
   const behind = [];
   const ahead = [];

@@ -31,7 +31,7 @@ function importanceFigure(bars, chosen) {
 function sliceFigure({ metric, gene, wide }) {
   const value = geneValue(gene);
   const active = shown.run.trials.filter((trial) => isComplete(trial) && value(trial) !== null);
-  const trials = wide.keep(active, metric);
+  const trials = wide.keep(active.filter(isKept), metric);
   const sorted = [...trials].sort(byColumn({ value }, false));
   const levels = [...new Set(sorted.map(value))];
   const continuous = levels.length > MOST_LEVELS && levels.every((l) => typeof l === "number");
@@ -85,6 +85,7 @@ function drawGenes(metric = 0) {
     ` how unseen ones rank by ${report.metrics[metric]}.`,
     found.explained < 0.2 ? h("b", " That is too little to rely on these bars.") : null,
     " Click a bar to plot its gene.",
+    h("span.when-filtered", " The bars ignore the filter."),
   ];
   const controls = [view.wide, genes, metrics];
   return fill(section, head(title, note, controls), h("div.pair", ranking, slice));

@@ -12,6 +12,16 @@ const LINKS = {
   settings: "Settings",
 };
 
+/** It leaves the address alone, for that holds the reader's choices. */
+function sectionLink(id, title) {
+  const onclick = (event) => {
+    event.preventDefault();
+    byId(id).scrollIntoView();
+    focusOn(byId(id));
+  };
+  return h("a", { href: `#${id}`, onclick }, title);
+}
+
 function drawRunSections() {
   drawFamily();
   drawCurves();
@@ -19,7 +29,7 @@ function drawRunSections() {
   drawFailures();
   drawTimeline();
   const there = Object.entries(LINKS).filter(([id]) => !byId(id).hidden);
-  fill(byId("links"), there.map(([id, title]) => h("a", { href: `#${id}` }, title)));
+  fill(byId("links"), there.map(([id, title]) => sectionLink(id, title)));
   if (runMenu) runMenu.lastChild.selectedIndex = runs.indexOf(shown.run);
 }
 
@@ -28,8 +38,7 @@ const runMenu = menu("run", runs.map((run) => run.name), 0, (index) =>
 );
 
 readColours();
-shown.trial = firstChoice(runs);
-shown.run = shown.trial?.run ?? runs[0];
+readAddress();
 fill(byId("run-choice"), runMenu);
 drawSummary();
 drawFront();
@@ -42,6 +51,12 @@ drawRunSections();
 onChange("run", drawRunSections);
 onChange("trial", drawTrial);
 onChange("trial", repaintAll);
+follow("filter", drawFilterNotice);
+for (const redraw of [markFilteredOut, drawFamily, drawFailures, repaintAll]) {
+  onChange("filter", redraw);
+}
+for (const what of ["trial", "filter", "board"]) onChange(what, writeAddress);
+addEventListener("hashchange", () => location.reload());
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
   readColours();
   repaintAll();

@@ -9,16 +9,18 @@ function progressFigure(clock) {
     const gains = run.progress.filter((step) => step.id !== null);
     if (!gains.length) return [];
     const trials = gains.map((step) => run.trials[step.id]);
-    const x = (_, n) => gains[n][clock] / size;
-    const y = (trial, n) => (alone ? trial.metrics[0] : gains[n].hypervolume);
-    const path = trials.map((trial, n) => [x(trial, n), y(trial, n)]);
+    const steps = new Map(gains.map((step) => [step.id, step]));
+    const x = (trial) => steps.get(trial.id)[clock] / size;
+    const y = (trial) => (alone ? trial.metrics[0] : steps.get(trial.id).hypervolume);
+    const path = trials.map((trial) => [x(trial), y(trial)]);
     heights.push(...trials.map(y));
     path.push([run.progress.at(-1)[clock] / size, path.at(-1)[1]]);
     const legendgroup = `run${index}`;
     const entry = { legendgroup, name: plain(run.name), showlegend: comparing };
+    const [kept, opacity] = [trials.filter(isKept), isFiltered() ? 0.3 : 1];
     return [
-      lines([path], { color: run.colour, width: 2, shape: "hv" }, entry),
-      points(trials, x, y, { color: run.colour, size: gains.length > 60 ? 2 : 5 }, { legendgroup }),
+      lines([path], { color: run.colour, width: 2, shape: "hv" }, { ...entry, opacity }),
+      points(kept, x, y, { color: run.colour, size: kept.length > 60 ? 2 : 6 }, { legendgroup }),
     ];
   });
   const title = { trials: "trials finished", compute: "compute", seconds: "running time" }[clock];
@@ -45,9 +47,13 @@ function drawProgress() {
     objectives.length > 1
       ? "Hypervolume is the share that the front dominates of a box around every trial here."
       : `The best ${report.metrics[0]} so far.`;
+  const filtered = h(
+    "span.when-filtered",
+    " The line is the whole run's. The filter's trials are marked where they improved on it.",
+  );
   fill(
     section,
-    head("Progress", `${what} Compute is the sum of the workers' time.`, clocks),
+    head("Progress", [what, " Compute is the sum of the workers' time.", filtered], clocks),
     h("div.pair", chart(280, () => progressFigure("trials")), timed),
   );
 }

@@ -1,7 +1,7 @@
 // The page's opening, and the settings at its end.
 
 function tally(run) {
-  const counts = ["running", "pruned", "failed"].map((state) => [
+  const counts = ["running", "interrupted", "pruned", "failed"].map((state) => [
     run.trials.filter((trial) => trial.state === state).length,
     state,
   ]);
@@ -67,6 +67,18 @@ function drawSummary() {
     report.cautions.map((caution) => h("p.caution", caution)),
     comparing && runTable(),
   );
+}
+
+/** Beside the links, so that it is in view with whichever chart the filter has thinned. */
+function drawFilterNotice() {
+  const onclick = () => {
+    setFilter({ query: "", front: false });
+    focusOn(byId("links"));
+  };
+  const count = `${whole(filter.kept.size)} of ${whole(everyTrial.length)}`;
+  const title = present([filter.query, filter.front && "front only"]).join(", ");
+  const clear = h("button.link", { onclick }, "Show all");
+  fill(byId("filtered"), h("span.badge.chosen", { title }, count), clear).hidden = !isFiltered();
 }
 
 function drawSettings() {

@@ -2,7 +2,7 @@
 
 /** Each finished trial's row and its start in seconds, and the rows' names. */
 function schedule(run) {
-  const worked = run.trials.filter((trial) => trial.state !== "running" && trial.worker);
+  const worked = run.trials.filter((trial) => isFinished(trial) && trial.worker);
   const workers = [...new Set(worked.map((trial) => trial.worker))].sort(collator.compare);
   const rows = new Map(workers.map((worker, row) => [worker, { row, free: 0 }]));
   const spans = new Map();
@@ -27,7 +27,7 @@ function timelineFigure({ spans, workers }) {
   ];
   const gap = spans.size / workers.length > 200 ? 0 : 1;
   const traces = kinds.map(([kind, name, color, opacity]) => {
-    const trials = [...spans.keys()].filter((trial) => kindOf(trial) === kind);
+    const trials = [...spans.keys()].filter((trial) => isKept(trial) && kindOf(trial) === kind);
     return {
       type: "bar",
       orientation: "h",

@@ -1,7 +1,5 @@
 // The chosen trial: its panel, and the drawings of its cells or phases.
 
-const FEW_GENES = 12;
-
 function part(title, content) {
   return content.hasChildNodes() && h("div.part", h("h3", title), content);
 }
@@ -28,19 +26,23 @@ function descent(trial) {
     trial.generation > 0 && ["generation", trial.generation],
     ["parents", trialLinks(trial.parents.map((id) => trials[id]))],
     ["children", [trialLinks(children.slice(0, 20)), children.length > 20 && ", …"]],
-    trial.state !== "running" && ["time", duration(trial.seconds)],
+    isFinished(trial) && ["time", duration(trial.seconds)],
     trial.attempts > 1 && ["attempts", trial.attempts],
     ["worker", trial.worker],
   ]);
 }
 
-function nextCommand(trial) {
-  const target = `${trial.run.argument} --trial ${trial.id}`;
-  const [title, command] = trial.stored
-    ? ["Take this model away", `evolve export ${target} --out model`]
-    : ["Its weights were not kept", `evolve retrain ${target}`];
-  // In pieces, so that a line never breaks inside a flag.
-  return part(title, h("pre.command", command.split(/(?<= )(?=--)/).map((p) => h("span", p))));
+/** A metric, and beside a count that is shown as `276k`, all its digits. */
+function fullScore(trial, metric) {
+  const value = trial.metrics[metric];
+  const rounded = isCost(report.metrics[metric]) && Math.abs(value) >= 1000;
+  return [score(trial, metric), rounded && h("small", ` ${exact(value)}`)];
+}
+
+const filteredOut = h("p.caution", "The filter leaves this trial out of the table and the charts.");
+
+function markFilteredOut() {
+  filteredOut.hidden = isKept(shown.trial);
 }
 
 function drawTrial() {
@@ -48,7 +50,7 @@ function drawTrial() {
   byId("architecture").hidden ||= !trial;
   if (!trial) return fill(byId("trial"), empty("No trial has started yet."));
 
-  const scores = report.metrics.map((name, metric) => [name, score(trial, metric)]);
+  const scores = report.metrics.map((name, metric) => [name, fullScore(trial, metric)]);
   const again = trial.confirmed?.map((value, m) => [report.metrics[m], metricText(m, value)]);
   const genes = report.genes.map((name, gene) => [name, trial.genes[gene]]);
   const genome = facts(genes.map(([name, value]) => [name, value === "" ? '""' : value]));
@@ -57,16 +59,20 @@ function drawTrial() {
   fill(
     byId("trial"),
     head(`Trial ${trial.id}`, comparing && trial.run.name, standing(trial)),
+    filteredOut,
     facts(scores.slice(0, objectives.length), "figures"),
     trial.error && h("pre", trial.error),
+    trial.rerun && afterFailure(trial),
     again && part("From scratch", facts(again)),
     size <= FEW_GENES && part("Genome", genome),
     part("Training", descent(trial)),
+    changeParts(trial),
     part("Other metrics", facts(scores.slice(objectives.length))),
     trial.run.argument && isComplete(trial) && nextCommand(trial),
     size > FEW_GENES && folded(`Genome (${size} genes)`, genome),
     later,
   );
+  markFilteredOut();
   extrasOf(trial).then(({ drawings, details, log }) => {
     if (trial !== shown.trial) return;
     fill(later, log && part("End of its log", h("pre", log)), folded("Details", facts(details)));

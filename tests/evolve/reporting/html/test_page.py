@@ -1,102 +1,24 @@
 """The report as a reader meets it, in Chromium. Every visit fails on an error or a request."""
 
 import itertools
-from contextlib import contextmanager
 
 import pytest
 
 import evolve
-from browser import chromium, visit
-from commands import run
 from evolve.core import DataInfo
+from evolve.record.folder import RunFolder
 from evolve.reporting.hypervolume import Scale, hypervolume_curve
 from evolve.settings import Settings
 from evolve_spaces.micro import MicroSpace
+from pages import TOY, draw_everything, drawn, facts, ids, point_at, shows, table, traces
 from records import done, write_run
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("chromium")]
 
-TOY = {"space": "toy:Toy", "executor": "inline", "early_stopping": False, "quiet": True}
 HOSTILE = (
     '</script><script>window.hit=1</script><!--<img src="//x.invalid/a" onerror="window.hit=1">'
 )
 PSEUDO = '<a href="//x">a</a><b>&amp;%{x}$y$'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture(scope="module")
-def toy(tmp_path_factory):
-    out = str(tmp_path_factory.mktemp("toy") / "bred")
-    return evolve.search(**TOY, strategy="nsga2", trials=40, evolution={"population": 6}, out=out)
-
-
-@pytest.fixture
-def report(browser, here):
-    @contextmanager
-    def report(*runs, **options):
-        run("report", *runs)
-        with visit(browser, "report.html", **options) as page:
-            yield page
-
-    return report
-
-
-def drawn(page, section, index=0):
-    """A chart, once scrolling to it has had it drawn."""
-    chart = page.locator(f"#{section} .chart").nth(index)
-    chart.evaluate("chart => chart.scrollIntoView({block: 'center'})")
-    chart.locator(".cartesianlayer .subplot").wait_for(state="attached")
-    return chart
-
-
-def traces(chart):
-    return chart.evaluate("chart => chart.data")
-
-
-def draw_everything(page):
-    for index in range(page.locator("#sections section:visible .chart").count()):
-        drawn(page, "sections section:visible", index)
-
-
-def point_at(chart, x, y, click=True):
-    """Use the mouse where the axes put these values."""
-    left, top = chart.evaluate(
-        """(chart, [x, y]) => {
-            const {xaxis, yaxis} = chart._fullLayout;
-            const {left, top} = chart.querySelector(".nsewdrag").getBoundingClientRect();
-            return [left + xaxis.d2p(x), top + yaxis.d2p(y)];
-        }""",
-        [x, y],
-    )
-    chart.page.mouse.move(left, top)
-    chart.page.locator("#tip").wait_for()
-    if click:
-        chart.page.mouse.click(left, top)
-
-
-def shows(page, number):
-    page.locator("#trial").get_by_role("heading", name=f"Trial {number}", exact=True).wait_for()
-    return facts(page, "#trial")
-
-
-def facts(page, within):
-    pairs = "pairs => pairs.map(pair => [...pair.children].map(part => part.textContent))"
-    return dict(page.locator(f"{within} dl > div").evaluate_all(pairs))
-
-
-def table(page, within="#leaderboard"):
-    cells = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
-    header, *rows = page.locator(f"{within} tr").evaluate_all(cells)
-    return [dict(zip(header, row, strict=True)) for row in rows]
-
-
-def ids(page):
-    return [int(row["id"]) for row in table(page)]
 
 
 def test_a_search_can_be_explored(report, toy):
@@ -243,7 +165,7 @@ def test_runs_are_compared_on_one_scale(report, toy):
         assert sorted(ids(page)) == list(range(6))
 
 
-def test_networks_show_their_cells_errors_and_confirmed_scores(report):
+def test_networks_show_their_cells_errors_and_confirmed_scores(report, here):
     data = DataInfo(valid_size=400)
     genomes = [MicroSpace(Settings(), data).parse(name) for name in ("nsganet", "amoebanet")]
     trials = [done(genomes[0], {"valid_acc": 70 + n / 10, "flops": 5e6 + n}) for n in range(100)]
@@ -255,7 +177,9 @@ def test_networks_show_their_cells_errors_and_confirmed_scores(report):
         best = table(page)[0]
         assert (best["valid_acc"], best["confirmed.valid_acc"]) == ("90.00 ± 1.5", "87.25")
         assert best["lineage_epochs"] == "3"
-        assert page.locator(".command").text_content() == "evolve retrain 'my run' --trial 100"
+        assert (
+            page.locator(".command").text_content() == f"evolve retrain '{here}/my run' --trial 100"
+        )
         front = drawn(page, "front")
         assert [t["y"] for t in traces(front) if t.get("name") == "from scratch"] == [[87.25]]
         for lowest in (70, 10):
@@ -324,7 +248,10 @@ def test_runs_that_have_barely_begun(report):
     write_run("busy", ["loss:min"], [done({"a": 1}, {}, state="running")], trials=5)
     with report("new") as page:
         assert page.get_by_text("No trial has started yet.").is_visible()
-    with report("new", "busy") as page:
+    with report("busy") as page:
+        assert [row["state"] for row in table(page)] == ["interrupted"]
+        assert facts(page, "#summary")["Trials"] == "1 of 51 interrupted"
+    with RunFolder("busy").locked(), report("new", "busy") as page:
         assert [row["trials"] for row in table(page, "#runs")] == ["0 of 5", "1 of 5, 1 running"]
         assert [row["state"] for row in table(page)] == ["running"]
         page.locator("nav").get_by_label("run").select_option("new")

@@ -1,0 +1,39 @@
+// What to type to take a trial further, or to find out why it failed.
+
+/** A line of text with a button that copies it. */
+function copyable(text, what) {
+  // In pieces, so that a line never breaks inside a flag.
+  const line = h(`samp.${what}`, text.split(/(?<= )(?=--)/).map((piece) => h("span", piece)));
+  const onclick = async () => {
+    try {
+      await navigator.clipboard.writeText(text);
+      button.textContent = "Copied";
+    } catch {
+      getSelection().selectAllChildren(line); // a page served over plain HTTP has no clipboard
+      button.textContent = "Press Ctrl+C";
+    }
+  };
+  const button = h("button.link", { onclick, title: `Copy the ${what}` }, "Copy");
+  return h("div.copyable", line, button);
+}
+
+function command(title, text, note) {
+  return part(title, h("div", copyable(text, "command"), h("p.note", note)));
+}
+
+function nextCommand(trial) {
+  const { argument, where } = trial.run;
+  const target = `${argument} --trial ${trial.id}`;
+  if (!trial.stored) return command("Its weights were not kept", `evolve retrain ${target}`, where);
+  const note = `${where} It writes the folder “model” where you run it.`;
+  return command("Take this model away", `evolve export ${target} --out model`, note);
+}
+
+function afterFailure({ log, rerun, run }) {
+  const python = "Call it in Python, with what the run was given in place of the dots.";
+  const none = "There is no file: the trial printed nothing, or its run was read from a bucket.";
+  return [
+    command("Run it again, alone", rerun, rerun.startsWith("evolve.") ? python : run.where),
+    part("Its log", log ? copyable(log, "path") : h("p.note", none)),
+  ];
+}

@@ -1,0 +1,56 @@
+"""A run's settings, without those that have no bearing on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from evolve.blobs import is_url
+from evolve.record.run import Run
+from evolve.reporting.html.values import flatten
+from evolve.settings import Settings
+from evolve.settings.given import Given
+from evolve.settings.presets import PRESETS
+
+_NETWORKS = ("dataset", "data", "network", "pretrained", "models")
+_OUR_TRAINER = (
+    *("preset", "train", "max_weight", "max_latency", "confirm", "confirm_epochs", "deepspeed"),
+)
+
+
+def settings_that_apply(run: Run) -> dict[str, float | str]:
+    """By dotted name. One that evolve ignores stays if the user set it, for their code to read."""
+    settings = run.settings
+    ignored = set(_ignored(settings, network=run.data is not None))
+    preset = {"preset": settings.preset, **PRESETS[settings.preset]}
+    if settings.strategy == "pbt":
+        preset["train.schedule"] = "constant"
+    unasked = dict(flatten(Given().settings(preset).model_dump(mode="json")))
+    swept = settings.sweep.declared(settings.strategy)
+    searched = {*settings.genes, *(parameter.gene.name for parameter in swept)}
+    hidden = {"space", "trainer"} if settings.space == "sweep" else set()
+    return {
+        name: value
+        for name, value in flatten(settings.model_dump(mode="json"))
+        if name not in hidden
+        and not (name in searched and name.startswith(("train.", "network.")))
+        and not (name.partition(".")[0] in ignored and value == unasked.get(name))
+    }
+
+
+def _ignored(settings: Settings, network: bool) -> Iterator[str]:
+    if not network:
+        yield from _NETWORKS
+    if not network or settings.trainer:
+        yield from _OUR_TRAINER
+    if settings.space == "sweep":
+        yield from ("weight_init", "max_flops", "max_params")
+    used = {
+        "sweep": settings.sweep.parameters is not None,
+        "retrain": settings.retrain.of is not None,
+        "pretrained": settings.space not in ("micro", "macro"),
+        "evolution": settings.strategy not in ("random", "grid"),
+        "deepspeed": settings.parallel == "deepspeed",
+        "ray": settings.executor == "ray",
+        "bucket": is_url(settings.blobs),
+    }
+    yield from (section for section in used if not used[section])
