@@ -127,7 +127,9 @@ def _facts(run: Run) -> dict[str, Any]:
 
 def _where(run: Run) -> str:
     """Where the page's commands for this run work."""
-    machine = "a machine that can read the bucket" if is_url(run.location) else socket.gethostname()
+    machine = f"the machine {socket.gethostname()}"
+    if is_url(run.location):
+        machine = "a machine that can read the bucket"
     named = (run.settings.space, run.settings.trainer or "")
     own = dict.fromkeys(name.partition(":")[0] for name in named if ":" in name)
     modules = [name for name in own if name != "table" and not name.startswith("evolve.")]

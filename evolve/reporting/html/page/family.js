@@ -89,7 +89,7 @@ function familyFigure(trials, spots, width) {
       lines(genesOnly, dotted, { name: "genes only", showlegend: true, opacity: 0.7 }),
       ...handed,
       lines(chosen.map((trial) => edge(trial)), { color: colours.chosen, width: 4 * thickness }),
-      { ...joints, marker: { size: 5, color: faint }, showlegend: false },
+      { ...joints, marker: { size: small ? 9 : 3, color: faint }, showlegend: false },
       nodes(kept.filter((t) => !t.pareto && t.state !== "failed"), card, ink, faint),
       nodes(kept.filter((trial) => trial.state === "failed"), card, bad, bad),
       nodes(kept.filter((trial) => trial.pareto), shown.run.colour, card, shown.run.colour),

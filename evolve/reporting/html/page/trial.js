@@ -36,7 +36,7 @@ function descent(trial) {
 function fullScore(trial, metric) {
   const value = trial.metrics[metric];
   const rounded = isCost(report.metrics[metric]) && Math.abs(value) >= 1000;
-  return [score(trial, metric), rounded && h("small", ` ${exact(value)}`)];
+  return [score(trial, metric), rounded && h("small", ` (${exact(value)})`)];
 }
 
 const filteredOut = h("p.caution", "The filter leaves this trial out of the table and the charts.");
@@ -75,7 +75,9 @@ function drawTrial() {
   markFilteredOut();
   extrasOf(trial).then(({ drawings, details, log }) => {
     if (trial !== shown.trial) return;
-    fill(later, log && part("End of its log", h("pre", log)), folded("Details", facts(details)));
+    const end = h("pre", log);
+    fill(later, log && part("End of its log", end), folded("Details", facts(details)));
+    end.scrollTop = end.scrollHeight;
     drawArchitecture(trial, drawings);
   });
 }

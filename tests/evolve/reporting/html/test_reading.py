@@ -185,7 +185,7 @@ def test_the_filter_gives_the_trials_or_names_the_term(report):
         assert filtered("memory") == ([4], "") and page.locator("#failures .cause").count() == 1
         assert filtered("id=2") == ([2], "") and page.locator("#failures .cause").count() == 0
         assert page.locator("#leaderboard").get_by_title("276,416").text_content() == "276k"
-        assert shows(page, 2)["flops"] == "276k 276,416"
+        assert shows(page, 2)["flops"] == "276k (276,416)"
 
 
 def test_a_reload_keeps_the_readers_choices(report, toy):
@@ -224,7 +224,9 @@ def test_commands_can_be_copied_and_work_from_any_folder(report, here):
 
     with report("my run", **CLIPBOARD) as page:
         assert copied(0) == f"evolve export '{here}/my run' --trial 0 --out model"
-        assert f"Run it on {socket.gethostname()}, in any folder." in page.text_content("#trial")
+        assert f"on the machine {socket.gethostname()}, in any folder." in page.text_content(
+            "#trial"
+        )
         page.locator("#failures button").click()
         assert page.locator("#trial > pre").text_content() == "KeyError: 'x'"
         assert (copied(0), copied(1)) == (f"evolve rerun '{here}/my run' 1", str(log))
