@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -124,7 +124,7 @@ class Ledger:
 
 
 def job_for(
-    trial: Trial, trials: Sequence[Trial], settings: Settings, stoppable: bool = False
+    trial: Trial, trials: Mapping[int, Trial], settings: Settings, stoppable: bool = False
 ) -> Job:
     """The job for a trial's current attempt. Its seed depends on the run's and the id alone."""
     source = settings.retrain.source(trial.id)

@@ -60,8 +60,8 @@ def rerun(run: Run, number: int, changes: Given, **objects: Any) -> Trial:
     with scratch_setup(
         workload, objects.get("trainer") or settings.trainer or kind.trainer
     ) as setup:
-        job = replace(job_for(before, run.trials, settings), attempt=0, checkpoint=None)
-        job = _with_donor(job, run.store, setup.store)
+        job = job_for(before, dict(enumerate(run.trials)), settings)
+        job = _with_donor(replace(job, attempt=0, checkpoint=None), run.store, setup.store)
         trial = replace(before, metrics=problem.cost(before.genome), curves={}, attempt=0, losses=0)
         with trial_log(setup.logs, number).open("w+b") as log, executor(setup, hardware) as workers:
             trial, result = _follow(trial, run_jobs(workers, [job]), log, settings.trial_timeout)

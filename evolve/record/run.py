@@ -170,7 +170,7 @@ class Run:
             return {"log_path": None, "rerun": None}
         log = log_path(self.folder, trial.id)
         return {
-            "log_path": log and os.path.abspath(log),
+            "log_path": os.path.abspath(log) if log else None,
             "rerun": rerun_command(self.full_location, self.settings, trial.id),
         }
 

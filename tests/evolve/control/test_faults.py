@@ -82,6 +82,7 @@ def test_no_process_outlives_the_controller_and_no_second_one_is_let_in(here, nu
         assert "evolve resume r" in Path("log").read_text()
         assert "Traceback" not in Path("log").read_text()
     assert evolve.load("r").trials[0].state == "running"
+    assert "interrupted" in run("leaderboard", "r", "--all").out
 
 
 def essence(trial):
