@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from evolve.cli import flags
-from evolve.cli.output import check_format, show, show_json
+from evolve.cli.output import check_format, say, show, show_json
 from evolve.cli.saving import check_target, save
 from evolve.errors import UsageError
 
@@ -96,9 +96,14 @@ def _from_text(text: str, given: Given) -> tuple[Problem, Genome]:
 def _from_run(path: str, trial: int | None, given: Given) -> tuple[Problem, Genome]:
     from evolve.control.spaces import make_space
     from evolve.core.problem import Problem
+    from evolve.record.failures import pointers
     from evolve.record.run import Run
 
     run = Run(path)
+    chosen = run.trial(trial)
+    if chosen.state == "failed":
+        where = pointers(run.folder, run.settings, chosen.id, run.location)
+        say(f"Trial {chosen.id} failed: {chosen.error}\n{where}\n")
     settings = given.settings(run.settings.model_dump(mode="json"))
     problem = Problem(make_space(settings, None if "dataset" in given.values else run.data))
-    return problem, run.trial(trial).genome
+    return problem, chosen.genome

@@ -88,6 +88,14 @@ def test_a_failed_trial_shows_its_whole_cause_its_log_and_its_command(here):
     assert (row["rerun"], row["trial.rerun"], row["log_path"]) == ("7", f"{command} 1", str(log))
 
 
+def test_inspecting_a_failed_trial_says_why_it_failed():
+    failed = done({"act": "die"}, {}, state="failed", error="KeyError: 'x'")
+    write_run("run", ["valid_acc:max"], [failed], space="toy:Acts")
+    shown = run("inspect", "run", "--trial", 0, "--format", "json")
+    assert shown.json()["genome"] == {"act": "die"}
+    assert "Trial 0 failed: KeyError: 'x'" in shown.err and "evolve rerun run 0" in shown.err
+
+
 @pytest.mark.parametrize("encoding", ["latin-1", "ascii", "cp1252", "utf-8"])
 def test_any_encoding_gives_an_aligned_table(monkeypatch, encoding):
     genes = ["x" * 50, "models/" + "y" * 50, "猫é", "\ud800"]
