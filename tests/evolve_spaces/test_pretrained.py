@@ -184,6 +184,13 @@ def texts(tmp_path_factory):
     return settings, evolve.search(settings, executor="inline", out=folder / "r")
 
 
+def test_a_text_search_prints_its_classes_and_splits(here, texts):
+    _, done = texts
+    sizes = f"{done.data.train_size} train, {done.data.valid_size} validation"
+    assert done.data.train_size + done.data.valid_size == len(list(reviews()))
+    assert f"Data: {sizes}; 2 classes: no, yes" in run("resume", done.folder, "--trials", 1).err
+
+
 def test_a_text_model_learns_and_is_exported_with_its_tokenizer(here, texts):
     _, done = texts
     assert done.best.metrics["valid_acc"] == 100

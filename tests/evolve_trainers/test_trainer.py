@@ -211,6 +211,14 @@ def test_latency_is_an_objective_and_a_network_over_its_limit_is_not_trained(her
 
 
 @pytest.mark.slow
+def test_a_search_prints_its_classes_and_splits_before_its_first_trial(here):
+    photos = digits_folder(here / "photos", train=7, valid=2, test=1)
+    flags = ("--dataset", photos, "--trials", 1, "--executor", "inline", "--out", "r")
+    before, _ = run("search", *TINY_FLAGS, *flags).err.split("trial 0", 1)
+    assert "Data: 21 train, 6 validation, 3 test; 3 classes: one, two, zero" in before
+
+
+@pytest.mark.slow
 def test_a_dry_run_times_a_few_steps(here):
     (here / "digits").mkdir()  # which must not be taken for the default data set
     printed = run("search", *TINY_FLAGS, "--executor", "inline", "--dry-run").out
