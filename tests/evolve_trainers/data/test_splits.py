@@ -85,6 +85,8 @@ def test_splits_that_are_in_doubt(tmp_path, caplog):
     for columns, message in [
         ({}, "line 6: the folder of"),
         ({"set": spelled("train", "extra", "test")}, "line 5: set is 'extra'"),
+        ({"data set": spelled("train", "train", "holdout")}, "line 6: data set is 'holdout'"),
+        ({"partition": spelled(0, 1, 2)}, "line 2: partition is '0'"),
         ({"a": SPLITS, "b": SPLITS[::-1]}, "line 2: a and b give different splits"),
     ]:
         write_csv(tmp_path / "all.csv", listed | columns)
@@ -94,6 +96,60 @@ def test_splits_that_are_in_doubt(tmp_path, caplog):
     write_csv(tmp_path / "train.csv", listed | {"file": paths})
     assert_clean(load(tmp_path))
     assert "images of a test folder for training: 3" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_column_of_marks_called_test_is_a_split_unless_it_is_a_class(tmp_path, kind):
+    class_folders(tmp_path / "photos")
+    listed = {"file": FILES, "label": NAMES}
+    hot = {
+        name: [int(n == label) for n in LABELS] for label, name in enumerate(["a", "train", "b"])
+    }
+    for columns, expected in [({"test": spelled(0, 0, 1)}, (9, 3, 3)), (hot, (12, 3, 0))]:
+        path = tmp_path / f"{len(columns)}.{kind}"
+        if kind == "csv":
+            write_csv(path, listed | columns)
+        else:
+            parquet.write_table(pyarrow.table(listed | columns), path)
+        assert sizes(path) == expected
+
+
+LISTS = {
+    "Food-101": ("meta/{}.txt", "", "{name}/{row:02}"),
+    "MIT Indoor": ("{}Images.txt", "", "{name}\\{row:02}.png"),
+    "with labels": ("{}_list.txt", "", "/home/me/images/{name}/{row:02}.png 3"),
+    "tables": ("images/{}.csv", "id,file\n", '{row},"{row:02}.png"'),
+}
+
+
+@pytest.mark.parametrize("style", LISTS)
+def test_lists_of_files_beside_class_folders_give_the_splits(tmp_path, style):
+    class_folders(tmp_path / "images")
+    name, header, line = LISTS[style]
+    for split in ("valid", "test") if header else PARTS:
+        (path := tmp_path / name.format(split)).parent.mkdir(exist_ok=True)
+        lines = (line.format(name=NAMES[row], row=row) + "\n" for row in PARTS[split])
+        path.write_text(header + "".join(lines), "utf8")
+    assert_parts(tmp_path)
+    assert sizes(tmp_path, class_level=1) == (12, 3, 0)
+
+
+def test_lists_that_are_in_doubt(tmp_path, caplog):
+    class_folders(tmp_path)
+    (tmp_path / "test_notes.txt").write_text("10\nSee the paper.\n")
+    (tmp_path / "train_test_split.txt").write_text("1 0\n2 1\n")
+    (tmp_path / "test_list.mat").write_bytes(b"MATLAB")
+    assert sizes(tmp_path) == (12, 3, 0)
+    for name in ("test_notes.txt", "train_test_split.txt", "test_list.mat"):
+        assert caplog.text.count(f"{name}, so any image may be trained on") == 1
+    (tmp_path / "test1.txt").write_text("cat/00.png")
+    for name, line in [("test2.txt", "cat/01.png"), ("val.txt", "cat/00.png")]:
+        (tmp_path / name).write_text(line)
+        assert f"{name} divide the images in different ways" in refusal(tmp_path)
+        (tmp_path / name).unlink()
+    save(tmp_path / "dog/00.png", PIXELS[0])
+    (tmp_path / "test1.txt").write_text("00.png")
+    assert "line 1: 00.png fits 2 images" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize("key", ["split", "is_test", "test_idx"])

@@ -23,7 +23,7 @@ from evolve_trainers.data.images import Rows, Source, Split
 from evolve_trainers.data.labels import as_labels
 from evolve_trainers.data.locating import Locator
 from evolve_trainers.data.pictures import Content, Files, StoredPictures, as_content, stamp_files
-from evolve_trainers.data.splits import is_flag, split_columns, splits_by_columns, splits_by_folders
+from evolve_trainers.data.splits import split_columns, splits_by_columns, splits_by_folders
 
 try:
     import pyarrow
@@ -151,8 +151,9 @@ def read_shards(
 
 
 def _may_give_splits(field: Any) -> bool:
-    is_text = str(field.type).endswith("string") or pyarrow.types.is_dictionary(field.type)
-    return is_text or is_flag(field.name)
+    types = pyarrow.types
+    kinds = (types.is_dictionary, types.is_boolean, types.is_integer, types.is_floating)
+    return str(field.type).endswith("string") or any(is_kind(field.type) for is_kind in kinds)
 
 
 def _paths(root: Path, shards: list[Path], column: str, train: int, split: Split) -> list[str]:

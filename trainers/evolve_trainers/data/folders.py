@@ -6,6 +6,8 @@ import logging
 import os
 import shlex
 from collections import Counter
+from collections.abc import Iterator
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from evolve.settings.data import DataSettings
 from evolve_trainers.data.images import Source, Split
 from evolve_trainers.data.kaggle import read_listed
 from evolve_trainers.data.labels import as_labels
+from evolve_trainers.data.lists import find_lists, listed_splits, warn_of_unused_lists
 from evolve_trainers.data.pictures import Files
 from evolve_trainers.data.tree import (
     IMAGE_SUFFIXES,
@@ -42,11 +45,11 @@ def read_folders(root: Path, options: DataSettings, test: bool) -> Source | None
     splits = _find_splits(unwrapped(root))
     wanted: tuple[Split, ...] = ("test",) if test else ("train", "valid")
     paths, names, valid = [], [], []
-    for split in (split for split in wanted if split in splits):
-        found, labelled = _read_split(root, splits, split, options)
-        paths += found
-        names += labelled
-        valid += [split == "valid"] * len(found)
+    for path, name, split in _images(root, splits, wanted, options):
+        if split in wanted:
+            paths.append(path)
+            names.append(name)
+            valid.append(split == "valid")
     if not test and splits["train"] != unwrapped(root):
         for folder in (one for one in filled(unwrapped(root)) if one not in splits.values()):
             _log.warning("Leaving out %s, which is not called train, val or test.", folder)
@@ -58,6 +61,22 @@ def read_folders(root: Path, options: DataSettings, test: bool) -> Source | None
     return Source(
         root.name, files, labels[order], class_names, np.array(valid)[order] if any(valid) else None
     )
+
+
+def _images(
+    root: Path, splits: dict[Split, Path], wanted: tuple[Split, ...], options: DataSettings
+) -> Iterator[tuple[str, str, Split]]:
+    """The file, class and split of each image in the folders that may hold the wanted splits."""
+    if splits == {"train": unwrapped(root)} and options.class_level is None:
+        if (lists := find_lists(root)) or "train" in wanted:
+            paths, names = _read_split(root, splits, "train", options)
+            listed = listed_splits(lists, paths)
+            if "train" in wanted and set(listed) == {"train"}:
+                warn_of_unused_lists(root)
+            yield from zip(paths, names, listed, strict=True)
+        return
+    for split in (split for split in wanted if split in splits):
+        yield from zip(*_read_split(root, splits, split, options), repeat(split))
 
 
 def _read_split(

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from evolve.errors import UsageError
+from evolve.files.numbers import is_number
 from evolve_trainers.data import columns
 from evolve_trainers.data.images import Split
 from evolve_trainers.data.tree import split_called, split_in, words
@@ -17,29 +18,46 @@ Fault = Callable[[int, str], UsageError]
 """Makes the error for a row."""
 
 YES_NO = {"0": False, "1": True, "false": False, "true": True}
-_FLAG = re.compile(r"(?:is|in)(train|val|test)(?:ing|id|idation)?(?:image|img|set)?")
+_FLAG = re.compile(r"(is|in)?(train|val|test)(?:ing|id|idation)?(?:image|img|set)?")
+_OF_SPLITS = re.compile(r"(data|dataset|train(val)?test)?split|partition")
+_MAYBE_OF_SPLITS = re.compile(r".*(set|split)|usage|phase|stage")
+_HELD_OUT = re.compile(r"h[oe]ldout|eval(uation)?")
 _MOST_VALUES = 8
 
 
 def is_flag(name: str) -> bool:
     """Whether a column has a name such as `is_valid`."""
-    return bool(_FLAG.fullmatch(columns.plain(name)))
+    return bool((flag := _FLAG.fullmatch(columns.plain(name))) and flag[1])
 
 
 def split_columns(
     header: Iterable[str], cells: Callable[[str], Sequence[str]], label: str | None
 ) -> list[str]:
-    """The columns that give splits: flags, and those that hold the names of two splits."""
+    """The columns that give splits, as their names or their cells show."""
     names = [name for name in header if name]
     labels = columns.matching(names, [label] if label else columns.LABEL + columns.OTHER_LABEL)
-    found = []
-    for name in (name for name in names if name not in labels):
-        values = set(cells(name))
-        if 1 < len(values) <= _MOST_VALUES and (
-            is_flag(name) or len(set(map(_split_of, values)) - {None}) > 1
-        ):
-            found.append(name)
-    return found
+    held = {name: set(cells(name)) for name in names if name not in labels}
+    few = {name: values for name, values in held.items() if 1 < len(values) <= _MOST_VALUES}
+    # Among other 0/1 columns, or for want of labels, one called `train` is a class.
+    marks = [columns.plain(name) for name, values in few.items() if _is_yes_no(values)]
+    bare_flags = marks if labels and all(map(_FLAG.fullmatch, marks)) else []
+
+    def gives_splits(name: str) -> bool:
+        plain, named = columns.plain(name), set(map(_split_of, few[name])) - {None}
+        if is_flag(name) or len(named) > 1:
+            return True
+        if all(map(is_number, few[name])) and _OF_SPLITS.fullmatch(plain):
+            return True
+        if plain in bare_flags:
+            return plain != "valid"  # which may as well mean "sound"
+        held_out = named - {"train"} or any(map(_HELD_OUT.fullmatch, map(columns.plain, few[name])))
+        return bool(labels and held_out and _MAYBE_OF_SPLITS.fullmatch(plain))
+
+    return list(filter(gives_splits, few))
+
+
+def _is_yes_no(values: set[str]) -> bool:
+    return all(value.lower().removesuffix(".0") in YES_NO for value in values)
 
 
 def _split_of(cell: str) -> Split | None:
@@ -67,9 +85,11 @@ def _read(name: str, cells: Sequence[str], fault: Fault) -> list[tuple[Split, bo
     """The split that each cell gives, and whether it says so outright."""
     meanings: dict[str, tuple[Split, bool]] = {}
     flag = _FLAG.fullmatch(columns.plain(name))
+    if flag and not flag[1] and not _is_yes_no(set(cells)):  # `train_set` may name splits too
+        flag = None
     for cell in dict.fromkeys(cells):
         if flag and (yes := YES_NO.get(cell.lower().removesuffix(".0"))) is not None:
-            flagged = split_called(flag[1]) or "train"
+            flagged = split_called(flag[2]) or "train"
             meanings[cell] = (flagged if yes else "valid" if flagged == "train" else "train"), yes
         elif not flag and (split := _split_of(cell)):
             meanings[cell] = split, True
