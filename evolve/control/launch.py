@@ -24,6 +24,7 @@ from evolve.control.plan import Plan, make_plan
 from evolve.control.proposer import Proposer
 from evolve.control.seeds import seed_genomes
 from evolve.control.signals import caught_signals, warn_of_short_notice
+from evolve.control.versions import CodeVersions
 from evolve.core.genes import Genome
 from evolve.core.space import NeuralSpace
 from evolve.errors import RunError, UsageError
@@ -185,9 +186,9 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
         if record.fact("settings") != _stored(settings):
             record.set_fact("settings", _stored(settings))
         signals = stack.enter_context(caught_signals())
-        ledger = Ledger(
-            record, plan.problem, Proposer(plan.strategy, record.header["seeds"]), janitor
-        )
+        proposer = Proposer(plan.strategy, record.header["seeds"])
+        code = CodeVersions(plan, record)
+        ledger = Ledger(record, plan.problem, proposer, janitor, code)
         janitor.sweep(ledger.referenced_blobs())
         stack.callback(ledger.note_time)
         opening = Opening(
@@ -197,6 +198,7 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
             observer.open(opening, ledger.history)
             displays.callback(observer.close)
         warn_of_short_notice(settings.grace)
+        code.update()
         with plan.executor(setup, plan.hardware) as executor:
             ending = Controller(ledger, executor, plan.stopper, observers, signals).run()
         janitor.sweep(ledger.referenced_blobs())

@@ -11,6 +11,7 @@ import numpy as np
 
 from evolve.control.janitor import Janitor
 from evolve.control.proposer import Proposer
+from evolve.control.versions import CodeVersions
 from evolve.core.history import History
 from evolve.core.job import Blob, Job, Result, Start
 from evolve.core.problem import Problem
@@ -23,13 +24,19 @@ class Ledger:
     """The only writer of a run's record."""
 
     def __init__(
-        self, record: Record, problem: Problem, proposer: Proposer, janitor: Janitor
+        self,
+        record: Record,
+        problem: Problem,
+        proposer: Proposer,
+        janitor: Janitor,
+        code: CodeVersions,
     ) -> None:
         self.settings = problem.settings
         self._record = record
         self._problem = problem
         self._proposer = proposer
         self._janitor = janitor
+        self._code = code
         trials = record.trials()
         self.history = History(problem.objectives, trials)
         self._origin = time.monotonic() - record.seconds(trials)
@@ -70,7 +77,7 @@ class Ledger:
 
     def started(self, trial: Trial, worker: str) -> None:
         self._since[trial.id] = time.monotonic()
-        self.history.put(replace(trial, worker=worker))
+        self.history.put(replace(trial, worker=worker, code=self._code.current()))
 
     def running_for(self, trial: Trial) -> float:
         """The seconds of work on a running trial since its last checkpoint or start."""

@@ -43,6 +43,8 @@ class Trial:
 
     seconds: float = 0.0
     worker: str | None = None
+    code: str | None = None
+    """The version of the user's code that its last attempt ran, if it ran any."""
     finished_at: float = 0.0
     """The run's running time when the trial finished, in seconds."""
     order: int = -1

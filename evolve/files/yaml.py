@@ -24,6 +24,7 @@ Keys = tuple[Any, ...]
 _MERGE = "tag:yaml.org,2002:merge"
 _INT = "tag:yaml.org,2002:int"
 _MOST_WARNINGS = 5
+_MOST_DIGITS = 300
 _LAYOUT = re.compile(r"(?m)^[ \xa0-]*(?:[^\s:\"']+:[ \xa0]*)?")
 """A line up to its value, where pasting from a web page leaves no-break spaces."""
 
@@ -122,6 +123,10 @@ def _survey(node: yaml.Node, keys: Keys, document: Document, seen: Counter[str])
             raise UsageError(
                 f"{document.name} expands to more than {limit:,} {what}. Use fewer aliases."
             )
+    if node.tag == _INT and len(text) > _MOST_DIGITS:
+        raise UsageError(
+            f"{document.where(keys)}: the number is too long. If it is text, quote it."
+        )
     if node.tag == _INT and re.fullmatch(r"[-+]?0\d+", text):
         _warn(document, keys, f"YAML reads {text:.20} as a whole number in base 8")
     if isinstance(node, yaml.SequenceNode):

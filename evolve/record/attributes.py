@@ -16,6 +16,7 @@ _PROPOSAL = (
 _RESULT = (
     *("state", "metrics", "curves", "donor", "inherited", "prior_epochs", "epochs", "attempt"),
     *("losses", "seconds", "worker", "finished_at", "order", "details", "error", "log"),
+    "code",
 )
 _FIELDS = frozenset(field.name for field in fields(Trial))
 

@@ -42,6 +42,7 @@ def trial_row(trial: Trial, on_front: bool, store: BlobStore) -> Row:
         "error": trial.error,
         "attempts": trial.attempt + 1,
         "worker": trial.worker,
+        "code": trial.code,
         "details": dict(trial.details),
     }
 

@@ -130,6 +130,7 @@ CHANGEABLE = frozenset(
         *("trials", "time", "stream", "workers", "cpus_per_trial", "executor", "out"),
         *("keep_blobs", "trial_timeout", "retries", "give_up_after", "recycle_after"),
         *("sweep.folder", "sweep.function", "sweep.target", "sweep.project", "sweep.entity"),
+        *("sweep.argv", "sweep.cwd", "sweep.variables"),
         *("checkpoint_every", "grace", "dataset", "data.mirror", "data.cache_gb"),
         *("confirm", "confirm_epochs"),
         *("ray_address", "ray", "bucket", "wandb"),

@@ -24,6 +24,10 @@ class SweepSettings(Section):
     """The swept function as `module:name`, if it can be imported."""
     folder: str | None = None
     """Where the script runs, or the function's module lies."""
+    argv: tuple[str, ...] | None = None
+    cwd: str | None = None
+    variables: dict[str, str] | None = None
+    """Of the process that swept `function`. For its module's variables, only digests are kept."""
     project: str | None = None
     entity: str | None = None
     """These two are passed on to the code's W&B client."""

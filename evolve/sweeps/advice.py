@@ -13,9 +13,12 @@ from evolve.errors import unknown
 from evolve.settings import Settings
 from evolve.settings.given import Given
 from evolve.settings.presets import PBT_POPULATION
-from evolve.sweeps.parameters import Parameter
+from evolve.sweeps.function import FunctionTrainer
+from evolve.sweeps.parameters import Parameter, varied
 from evolve.sweeps.place import Place
+from evolve.sweeps.signature import count_arguments
 from evolve.sweeps.space import NAME
+from evolve.sweeps.usage import keys_read, never_read
 
 _OUTPUT = re.compile(
     r"(?i)(?:.*[._-])?(?:"
@@ -84,6 +87,14 @@ def warn_of_misleading_values(parameters: Sequence[Parameter]) -> None:
                 f"has {number!r:.60}, which is passed on as text. If it is a number, write it with "
                 "a decimal point and no comma."
             )
+
+
+def warn_of_unread(trainer: object, parameters: Sequence[Parameter], place: Place) -> None:
+    """Warn of parameters that a swept function's source never takes from its config."""
+    function = trainer.function if isinstance(trainer, FunctionTrainer) else None
+    if function and count_arguments(function) and (keys := keys_read(function)) is not None:
+        names = [parameter.gene.name for parameter in parameters]
+        place.warnings.extend(never_read(names, varied(parameters), keys, keys))
 
 
 def warn_of_endless_grid(given: Given, parameters: Sequence[Parameter], place: Place) -> None:

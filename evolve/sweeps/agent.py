@@ -31,8 +31,12 @@ def as_agent(
     """Within it `wandb.config` has the swept values, and a log that stops the trial leaves it."""
     import wandb
 
-    def hear(kind: str, values: Any = None) -> None:
-        capture.message(kind, "0", values)
+    pid, sweep = os.getpid(), context.workload.settings.sweep
+
+    def hear(kind: str, values: Any = None, run: str | None = None) -> None:
+        if os.getpid() != pid:  # a forked process has no way to the controller
+            return
+        capture.message(kind, values, run)
         if kind == "log" and context.should_stop:
             raise _Stopped("the sweep has stopped this trial early")
 
@@ -40,13 +44,14 @@ def as_agent(
         wandb.teardown()  # the client reads its environment only once
         offline.discard(context.folder)  # an earlier attempt's
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        environment = offline.environment(job.trial, context.folder, scratch, config)
+        environment = offline.environment(job.trial, context.folder, scratch, config, sweep)
         stack.enter_context(patch.dict(os.environ, environment))
         for name in offline.NOT_INHERITED:
             os.environ.pop(name, None)
         if context.workload.settings.wandb:
             stack.callback(offline.discard, context.folder)
         stack.callback(wandb.teardown)
+        stack.callback(wandb.finish)
         listen(wandb, hear, lambda *change: stack.enter_context(patch.object(*change)))
         with suppress(_Stopped):
             yield

@@ -19,6 +19,7 @@ from evolve.settings.given import Given
 from evolve.sweeps import function as functions
 from evolve.sweeps.file import KEYS, Sweep, read_sweep, unwrapped
 from evolve.sweeps.script import check_runnable
+from evolve.sweeps.signature import count_arguments
 from evolve.sweeps.space import NAME, SweepSpace
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
@@ -60,7 +61,7 @@ def sweep(
         document.content = {"method": "bayes", **document.content, **keys}
     overrides = Given().add(settings)
     if callable(function):
-        functions.count_arguments(function)
+        count_arguments(function)
         trainer = functions.FunctionTrainer(function)
         overrides.add({"trainer": trainer, "sweep": functions.locate(function)})
     elif function is not None:

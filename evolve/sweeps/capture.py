@@ -3,46 +3,41 @@
 from __future__ import annotations
 
 import json
-import re
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from evolve.errors import EvolveError
 from evolve.sweeps.metrics import Metrics
+from evolve.sweeps.numbers import printed_texts, printed_values
+from evolve.sweeps.runs import SETTLE, WandbRun, WandbRuns
+from evolve.sweeps.usage import Usage
 
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_ASSIGNMENT = re.compile(
-    r"(?<![\w./@-])([A-Za-z_][\w./@-]{0,99}) ?= ?(?:tensor\()?"
-    r"([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf))(?=$|[\s,;|)\]}%]|\.(?:\s|$))",
-    re.IGNORECASE,
-)
+__all__ = ["Capture", "printed_values"]
+
 _MAX_LINE_BYTES = 1 << 16
-_PRINTED = "printed"
-
-
-def printed_values(line: str) -> dict[str, float]:
-    """The `name=value` pairs that a terminal would be left showing. A progress bar counts once."""
-    shown = _COLOUR.sub("", line.rstrip("\r").rpartition("\r")[2])
-    return {
-        name: int(number) if number.isdigit() and len(number) < 19 else float(number)
-        for name, number in _ASSIGNMENT.findall(shown)
-    }
 
 
 class Capture:
-    """Counts each value once, though a script may log it on every rank and print it as well.
+    """Takes the trial's own values, once each, from all that its code logs and prints.
 
-    What rank 0 logs counts, or what is printed if nothing is logged. The rest is held back, and
-    used at the end for an objective that has no value otherwise.
+    Those are what rank 0 gives evolve.log, and what the trial's own W&B run logs, or else what is
+    printed. The rest is held back until the end.
     """
 
-    def __init__(self, metrics: Metrics, parameters: set[str]) -> None:
-        self.metrics = metrics
+    def __init__(self, metrics: Metrics, usage: Usage, trials: Path | None) -> None:
+        """`trials` is the folder of the trials' folders, if the code may open W&B runs."""
+        self.metrics, self.usage = metrics, usage
         self.heard = False
         """Whether the script has been seen to use W&B or evolve.log."""
-        self.unread: dict[str, Any] = {}
-        self._parameters = parameters - set(metrics.objectives)
-        self._held: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        self._runs = WandbRuns(trials and trials / ".own-run.json")
+        self._own: list[WandbRun] = []
+        self._direct: set[str] = set()
+        """The objectives that evolve.log has given, which no W&B run then supplies."""
+        self._ranks: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        self._printed: list[dict[str, Any]] = []
         self._partial = {"channel": b"", "output": b""}
 
     def channel(self, chunk: bytes) -> None:
@@ -52,45 +47,106 @@ class Capture:
             with suppress(ValueError):  # a network file system may interleave two ranks' appends
                 self.message(**json.loads(line))
 
-    def message(self, kind: str, rank: str, values: Any) -> None:
-        self.heard = True
+    def message(
+        self, kind: str, values: Any = None, run: str | None = None, rank: int = 0, pid: int = 0
+    ) -> None:
+        """`run` is the key of the W&B run that it concerns."""
+        self.heard |= kind not in ("parsed", "exit")
         if self.metrics.stopped:
             return
-        if rank != "0":
-            if kind in ("log", "summary"):
-                self._hold(rank, values)
+        if run is not None and kind == "open":
+            self._runs.open(run, pid, rank, values)
+        elif run is not None:
+            if found := self._runs.find(run):
+                self._of_run(found, kind, values, rank)
+        elif kind == "exit":
+            self._runs.end_process(pid, values)
+        elif kind == "log" and rank:
+            self._ranks[rank].append(self._objectives(values))
         elif kind == "log":
-            self.metrics.log(values)
-        elif kind == "summary":
-            self.metrics.summarise(values)
-        elif kind == "settings":
-            self.unread |= values
-        elif kind == "read":
-            self.unread = {
-                name: value
-                for name, value in self.unread.items()
-                if not any(f"{name}.".startswith(f"{key}.") for key in values)
-            }
+            self.log(values)
+        elif not rank:
+            self.usage.message(kind, values)
+
+    def log(self, values: Mapping[str, Any]) -> bool:
+        """Take what was given to evolve itself, and return whether the trial should stop."""
+        self._direct.update(self._objectives(values))
+        return self.metrics.log(values)
 
     def output(self, chunk: bytes) -> None:
         """Take the next bytes that the script printed. None at all mean that it has ended."""
         *lines, rest = (self._partial["output"] + (chunk or b"\n")).split(b"\n")
         self._partial["output"] = rest[-_MAX_LINE_BYTES:]
         for line in lines:
-            values = printed_values(line.decode(errors="replace")) if b"=" in line else {}
-            if self.heard:
-                self._hold(_PRINTED, values)
-            elif values:
-                self.metrics.note_logged_settings(values, printed=True)
-                self.metrics.log({n: v for n, v in values.items() if n not in self._parameters})
+            texts = printed_texts(line.decode(errors="replace")) if b"=" in line else {}
+            if not self.heard:
+                self.metrics.log_printed(texts)
+            elif wanted := {name: texts[name] for name in self.metrics.missing if name in texts}:
+                self._printed.append(wanted)
 
     def release(self) -> None:
-        """At the end, fill in missing objectives from what was held back."""
-        for source in sorted(self._held):  # ranks first, since digits sort before letters
-            missing = self.metrics.missing
-            for values in self._held[source]:
-                self.metrics.log({name: values[name] for name in missing if name in values})
+        """At the end, take what was held back. Raises EvolveError if the score is in doubt."""
+        if self.metrics.stopped:
+            return
+        scoring = [run for run in self._runs.candidates() if run.objectives - self._direct]
+        self._own = self._runs.own(scoring)
+        if self._own and not self._runs.remember(self._own) and not self._direct:
+            self.metrics.warnings.append(
+                "Several W&B runs in a row logged the objective. As in W&B, the last value counts, "
+                f"and none can be used to stop a trial early. {SETTLE}"
+            )
+        for run in self._own:
+            for kind, values in run.held:
+                self._take(kind, values)
+        self._fill_in()
 
-    def _hold(self, source: str, values: dict[str, Any]) -> None:
-        if wanted := {name: values[name] for name in self.metrics.missing if name in values}:
-            self._held[source].append(wanted)
+    def check_exit_code(self) -> None:
+        """Raise EvolveError if the trial's own run was finished as a failure."""
+        scored = [run for run in self._own if run.objectives]
+        for run in (*scored[-1:], *self._own[-1:]):
+            if run.exit_code:
+                raise EvolveError(f"its W&B run was finished with exit_code={run.exit_code}")
+
+    def _of_run(self, run: WandbRun, kind: str, values: Any, rank: int) -> None:
+        if kind == "define":
+            run.summaries |= values
+        elif kind == "finish":
+            run.exit_code = values if run.exit_code is None else run.exit_code
+        else:
+            values = run.with_summaries(values) if kind == "log" else values
+            live = self._runs.is_live(run, rank)
+            run.objectives.update(self._objectives(values))
+            if live:
+                self._take(kind, values)
+            else:
+                run.held.append((kind, self._objectives(values) if rank else values))
+
+    def _take(self, kind: str, values: Mapping[str, Any]) -> None:
+        values = {name: value for name, value in values.items() if name not in self._direct}
+        if kind == "log":
+            self.metrics.log(values)
+        else:
+            self.metrics.summarise(values)
+
+    def _fill_in(self) -> None:
+        """An objective that rank 0 does not log may come from another rank, or be printed."""
+        others = [run for run in self._runs.all if run not in self._own]
+        for run in others:
+            if run.standing.rank and not (run.standing.disabled or run.standing.nested):
+                self._ranks[run.standing.rank] += [values for _, values in run.held]
+        for rank in sorted(self._ranks):
+            for name in self._supply(self._ranks[rank]):
+                self.metrics.warnings.append(f"Rank 0 did not log {name}, so rank {rank}'s counts.")
+        for name in self.metrics.missing:
+            if not self.metrics.stopped and any(name in run.objectives for run in others):
+                raise EvolveError(f"{name} was not logged by the trial's own W&B run. {SETTLE}")
+        self._supply(self._printed)
+
+    def _supply(self, held: list[dict[str, Any]]) -> list[str]:
+        missing = self.metrics.missing
+        for values in held:
+            self.metrics.log({name: values[name] for name in missing if name in values})
+        return [name for name in missing if name not in self.metrics.missing]
+
+    def _objectives(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: values[name] for name in self.metrics.objectives if name in values}

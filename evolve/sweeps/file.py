@@ -106,6 +106,7 @@ def read_sweep(document: Document, folder: Path, overrides: Given) -> Sweep:
     given = Given(given.values | chosen.values, chosen.origins)
     advice.check_whole(given, place)
     advice.warn_of_misleading_values(parameters)
+    advice.warn_of_unread(chosen.values.get("trainer"), parameters, place)
     advice.warn_of_endless_grid(given, parameters, place)
     warnings = [*place.warnings, *applicable.other_strategies_settings(given)]
     return Sweep(given, warnings, list(applicable.idle_settings(given, parameters)))

@@ -1,4 +1,4 @@
-"""The folder that a sweep's command runs in."""
+"""The folder that a sweep's command runs in, and the files that it names there."""
 
 from __future__ import annotations
 
@@ -9,7 +9,12 @@ from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from evolve.core.genes import Categorical
+from evolve.settings import Settings
+
 _SCRIPTS = (".py", ".sh")
+_CONFIGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
+_MOST_BYTES = 1_000_000
 
 
 def words_of(command: Sequence[str], program: str | None) -> list[str]:
@@ -53,3 +58,15 @@ def _is_installed(module: str) -> bool:
     # The first entry is the caller's own folder, which a script's Python does not search.
     spec = PathFinder.find_spec(module.partition(".")[0], [p for p in sys.path[1:] if p])
     return spec is not None
+
+
+def files_named(settings: Settings, folder: Path) -> Iterator[Path]:
+    """The program, and the scripts and config files that the command or a parameter names."""
+    sweep = settings.sweep
+    genes = (parameter.gene for parameter in sweep.declared(settings.strategy))
+    values = [v for g in genes if isinstance(g, Categorical) for v in g.values if type(v) is str]
+    for word in (*words_of(sweep.command or (), sweep.program), *values):
+        is_code = word == sweep.program or word.endswith(_SCRIPTS + _CONFIGS)
+        path = folder / word
+        if is_code and os.path.isfile(path) and path.stat().st_size < _MOST_BYTES:
+            yield path

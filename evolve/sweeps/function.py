@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib.util
-import inspect
+import os
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,19 @@ from typing import Any
 from evolve.core.job import BlobError, Context, Job, Outcome, Placement, Workload
 from evolve.errors import EvolveError, UsageError
 from evolve.plugins import load_reference
-from evolve.sweeps import state
+from evolve.settings.sweep import SweepSettings
+from evolve.sweeps import orphans, state
+from evolve.sweeps.caller import Caller, lost_on_import, recorded_variables
 from evolve.sweeps.capture import Capture
 from evolve.sweeps.command import Berth
 from evolve.sweeps.inside.evolve_channel import scalars
 from evolve.sweeps.metrics import Metrics
-from evolve.sweeps.parameters import config_of
-from evolve.sweeps.reporting import reporter
+from evolve.sweeps.numbers import as_number
+from evolve.sweeps.parameters import config_of, varied
+from evolve.sweeps.reporting import logging_to
+from evolve.sweeps.signature import count_arguments, suits_wandb
 from evolve.sweeps.space import CHECKPOINT
+from evolve.sweeps.usage import Usage
 
 importing: ContextVar[bool] = ContextVar("importing", default=False)
 """Whether a worker is importing the function's module, which must not start a sweep again."""
@@ -31,13 +36,13 @@ CALL_AGAIN = "To continue, call evolve.sweep again as before, with out=RUN and r
 class SweepTrial:
     """A swept function's second argument."""
 
-    def __init__(self, job: Job, context: Context, metrics: Metrics) -> None:
+    def __init__(self, job: Job, context: Context, capture: Capture) -> None:
         self.id: int = job.trial
         self.seed: int = job.seed
         """The same for every attempt at this trial."""
         self.device: str = context.device
         """For `.to(...)`: `cpu`, `cuda` or `xla`."""
-        self._job, self._context, self._metrics = job, context, metrics
+        self._job, self._context, self._capture = job, context, capture
         self._saved: bytes | None = None
         self._asked = False
 
@@ -53,7 +58,7 @@ class SweepTrial:
 
     def report(self, metrics: Mapping[str, Any] | None = None, /, **more: Any) -> bool:
         """Add a point to the trial's curves, and return `should_stop`. Tensors are welcome."""
-        return self._metrics.log(scalars({**(metrics or {}), **more}))
+        return self._capture.log(scalars({**(metrics or {}), **more}))
 
     def save(self, checkpoint: Any) -> None:
         """Keep nested dicts, lists, numbers, text, bytes, arrays and tensors, for `load`."""
@@ -75,7 +80,7 @@ class SweepTrial:
 
     def _finish(self) -> None:
         if self._job.start is not None and not self._asked:
-            self._metrics.warnings.append(
+            self._capture.metrics.warnings.append(
                 "The function never calls trial.load, so pbt's children start from scratch."
             )
         if self._saved is not None and not self.should_stop:
@@ -89,74 +94,105 @@ class FunctionTrainer:
     """
 
     def __init__(self, function: Callable[..., Any] | None = None) -> None:
-        self._function = function
+        self.function = function
+        self._caller: Caller | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker must not import the function's module before it has the caller's arguments."""
+        return {"function": None, "_caller": self.function and Caller(self.function)}
 
     def prepare(self, workload: Workload, placement: Placement) -> None:
         settings = workload.settings
         self._parameters = settings.sweep.declared(settings.strategy)
+        self._warnings: list[str] = []
+        if threading.current_thread() is threading.main_thread():  # not an inline worker
+            orphans.guard()
+            with suppress(OSError):
+                os.chdir(settings.sweep.cwd or ".")
         self._accelerator = None
         if placement.stream != "cpu":
             self._accelerator = load_reference("evolve_trainers.functions:Accelerator")(placement)
-        self._call = self._function or _import(settings.sweep.function, settings.sweep.folder)
+        self._call = self.function or self._load(settings.sweep)
         self._arguments = count_arguments(self._call)
-        self._for_wandb = self._arguments < 2 and _suits_wandb(self._call)
+        self._for_wandb = self._arguments < 2 and suits_wandb(self._call)
+
+    def _load(self, sweep: SweepSettings) -> Callable[..., Any]:
+        if sweep.cwd not in (None, os.getcwd()):
+            self._warnings.append(
+                f"The sweep was started in {sweep.cwd}, and this worker cannot run there. "
+                "Give the function absolute paths."
+            )
+        token = importing.set(True)
+        try:
+            if self._caller is not None:
+                function = self._caller.restore()
+                self._warnings += self._caller.warnings
+            else:
+                sys.argv = list(sweep.argv or sys.argv)
+                function = _import(sweep.function, sweep.folder)
+                self._warnings += [
+                    f"{w} {CALL_AGAIN}" for w in lost_on_import(sweep.variables or {})
+                ]
+        finally:
+            importing.reset(token)
+        return function
 
     def train(self, job: Job, context: Context) -> Outcome:
         config = config_of(self._parameters, job.genome)
         if "${" in str(config):
             config = Berth.at(context.folder).fill(config)
         metrics = Metrics(context, config, resumed=job.checkpoint is not None)
-        trial = SweepTrial(job, context, metrics)
+        metrics.warnings += self._warnings
+        usage = Usage(config, varied(self._parameters))
+        capture = Capture(metrics, usage, context.folder.parent if self._for_wandb else None)
+        trial = SweepTrial(job, context, capture)
         if self._accelerator is not None:
             self._accelerator.begin_trial(job, context)
-        capture, returned = Capture(metrics, set()), None
+        returned = None
         surroundings: AbstractContextManager[None] = nullcontext()
         if self._for_wandb:
             from evolve.sweeps.agent import as_agent
 
             surroundings = as_agent(job, context, config, capture)
-        token = reporter.set(trial.report)
         try:
-            with surroundings:
+            with logging_to(trial.report), surroundings, _keeping_streams():
                 returned = self._call(*(config, trial)[: self._arguments])
-        finally:
-            reporter.reset(token)
+        except Exception as error:
+            for warning in self._warnings:  # they may be the cause
+                error.add_note(warning)
+            raise
         if not self._arguments and not capture.heard:
             raise EvolveError(
                 "the function never saw its values. Have it take (config), or call wandb.init."
             )
-        ignored = capture.heard and not metrics.missing  # as W&B's agent ignores it
-        if not ignored and not isinstance(returned, bool | None):  # `report` returns a bool
+        has_result = not isinstance(returned, bool | None)  # `report` returns a bool
+        try:
+            capture.release()
+            has_result &= not capture.heard or bool(metrics.missing)  # W&B's agent ignores it
+        except EvolveError:
+            if not has_result:
+                raise
+        capture.check_exit_code()
+        if has_result:
             metrics.summarise(_final_metrics(returned, metrics.objectives))
+        if not context.should_stop:
+            metrics.warnings += usage.warnings()
         trial._finish()
-        return metrics.outcome(capture.unread, self._accelerator and self._accelerator.facts())
+        return metrics.outcome(usage.unread, self._accelerator and self._accelerator.facts())
 
 
-def count_arguments(function: Callable[..., Any]) -> int:
-    """Whether the function takes a config and a trial, only a config, or nothing."""
-    signature = inspect.signature(function)
-    for count in (2, 1):
-        with suppress(TypeError):
-            names = list(signature.bind(*[None] * count).arguments)
-            last = signature.parameters[names[-1]]
-            # In `train(config, epochs=10)`, the second parameter is not meant for us.
-            if count == 1 or last.default in (inspect.Parameter.empty, None):
-                return count
-    if _suits_wandb(function):
-        return 0
-    raise UsageError(
-        f"A swept function takes (config) or (config, trial), and this one takes {signature}. "
-        "Bind its other arguments with functools.partial."
-    )
-
-
-def _suits_wandb(function: Callable[..., Any]) -> bool:
-    """Whether `wandb.agent` could call it here, which it does without arguments."""
+@contextmanager
+def _keeping_streams() -> Iterator[None]:
+    """A function may close standard output, or leave a file of its own in its place."""
+    before = {"stdout": (1, sys.stdout), "stderr": (2, sys.stderr)}
     try:
-        inspect.signature(function).bind()
-    except TypeError:
-        return False
-    return importlib.util.find_spec("wandb") is not None
+        yield
+    finally:
+        for name, (descriptor, stream) in before.items():
+            if getattr(getattr(sys, name), "closed", False):
+                if getattr(stream, "closed", False):
+                    stream = os.fdopen(descriptor, "w", 1, errors="backslashreplace", closefd=False)
+                setattr(sys, name, stream)
 
 
 def _final_metrics(returned: Any, objectives: list[str]) -> dict[str, Any]:
@@ -164,7 +200,7 @@ def _final_metrics(returned: Any, objectives: list[str]) -> dict[str, Any]:
         return scalars(returned)
     values = returned if isinstance(returned, tuple | list) else [returned]
     final = scalars(dict(zip(objectives, values, strict=False)))
-    numbers = [value for value in final.values() if not isinstance(value, str)]
+    numbers = [value for value in final.values() if as_number(value) is not None]
     if not len(values) == len(numbers) == len(objectives):
         raise TypeError(
             f"the function returned {returned!r:.80}. Return a dict of metrics, the value of "
@@ -178,23 +214,26 @@ def _import(reference: str | None, folder: str | None) -> Callable[..., Any]:
         raise UsageError(f"This sweep's function is not one that can be imported. {CALL_AGAIN}")
     if folder is not None and folder not in sys.path:
         sys.path.insert(0, folder)
-    token = importing.set(True)
     try:
         function: Callable[..., Any] = load_reference(reference)
     except (ImportError, AttributeError) as error:
         raise UsageError(f"Cannot load the function {reference}: {error}. {CALL_AGAIN}") from None
-    finally:
-        importing.reset(token)
     return function
 
 
-def locate(function: Callable[..., Any]) -> dict[str, str | None]:
+def locate(function: Callable[..., Any]) -> dict[str, Any]:
     """The settings by which a later `evolve resume` finds the function, if it can."""
     module = sys.modules.get(getattr(function, "__module__", ""))
     name, file = getattr(function, "__qualname__", ""), getattr(module, "__file__", None)
     if module is None or file is None or getattr(module, name, None) is not function:
-        return {"function": None, "folder": None}
+        return {"function": None, "folder": None, "cwd": os.getcwd()}
     path = Path(file).absolute()
     dotted = module.__spec__.name if module.__spec__ else path.stem
     root = path.parents[dotted.count(".") + (path.stem == "__init__")]
-    return {"function": f"{dotted}:{name}", "folder": str(root)}
+    return {
+        "function": f"{dotted}:{name}",
+        "folder": str(root),
+        "cwd": os.getcwd(),
+        "argv": list(map(str, sys.argv)),
+        "variables": recorded_variables(dotted, module),
+    }

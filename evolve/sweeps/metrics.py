@@ -11,7 +11,9 @@ from typing import Any
 
 from evolve.core.job import Context, Outcome
 from evolve.core.objectives import Objective
+from evolve.errors import EvolveError
 from evolve.sweeps.inside.evolve_channel import leaves
+from evolve.sweeps.numbers import as_number
 from evolve.sweeps.space import SECONDS
 
 MAX_NAMES = 1000
@@ -33,6 +35,8 @@ class Metrics:
         self._final: dict[str, float] = {}
         self._stated: dict[str, Any] = {}
         """For a parameter, what the code has said its value is."""
+        self._unreadable: dict[str, str] = {}
+        """For an objective, the text that came in place of its latest value."""
         self.warnings: list[str] = []
 
     @property
@@ -54,15 +58,27 @@ class Metrics:
         kept = {n: v for n, v in numbers.items() if n in self.objectives or _keep(self._counts[n])}
         return self._context.report(kept) if kept else False
 
+    def log_printed(self, texts: Mapping[str, str]) -> None:
+        """As `log`. A parameter that is printed is only compared with its value."""
+        numbers = {n: v for n, text in texts.items() if (v := as_number(text)) is not None}
+        self.note_logged_settings(numbers, printed=True)
+        self.log({n: v for n, v in texts.items() if n in self.objectives or n not in self._swept})
+
     def summarise(self, values: Mapping[str, Any]) -> dict[str, float]:
         """Set final metrics, and return the numbers among the values."""
         self.note_logged_settings(values)
         numbers = {
-            name: value + 0  # true is 1
+            name: number
             for name, value in values.items()
-            if isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1000)
+            if (number := as_number(value)) is not None
             if len(self._final) < MAX_NAMES or name in self._final or name in self.objectives
         }
+        for name in values.keys() & self.objectives:
+            # A word such as "n/a" stands for no value, and must not undo an earlier one.
+            if name in numbers:
+                self._unreadable.pop(name, None)
+            elif name not in self._final or any(map(str.isdigit, str(values[name]))):
+                self._unreadable[name] = str(values[name])
         self._final.update(numbers)
         return numbers
 
@@ -79,6 +95,11 @@ class Metrics:
         self, unread: Mapping[str, Any] | None = None, facts: Mapping[str, Any] | None = None
     ) -> Outcome:
         """`unread` holds the settings that a script gave W&B and did not read back."""
+        for name, text in () if self.stopped else self._unreadable.items():
+            raise EvolveError(
+                f"{name} was given as {text!r:.60}, which is not one number beyond doubt. Write "
+                "it plainly, as in 1234.5 or 1.2e-3, with no comma or unit."
+            )
         final = dict(self._final)
         if SECONDS in self.missing:
             final[SECONDS] = round(time.monotonic() - self._began, 3)

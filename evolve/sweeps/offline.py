@@ -14,6 +14,10 @@ from typing import Any
 
 import yaml
 
+from evolve.settings.sweep import SweepSettings
+from evolve.sweeps.inside.evolve_channel import scalars
+from evolve.sweeps.inside.evolve_wandb import RUN_DIR, RUN_ID
+
 FOLDERS = ("wandb", "wandb-files")
 """Where the client writes, and where `discard` keeps what the script saved there."""
 NOT_INHERITED = ("WANDB_SERVICE", "WANDB_RESUME", "WANDB_DISABLED")
@@ -24,34 +28,58 @@ _WHOLE, _LAST = 1, 4
 
 
 def environment(
-    trial: int, folder: Path, scratch: Path, config: Mapping[str, Any]
+    trial: int, folder: Path, scratch: Path, config: Mapping[str, Any], sweep: SweepSettings
 ) -> dict[str, str]:
     """What W&B's agent sets for a run. The file that holds the config is written to `scratch`."""
     swept = scratch / "config.yaml"
     # ASCII only, since the client reads it in the locale's encoding.
     swept.write_text(yaml.safe_dump({name: {"value": value} for name, value in config.items()}))
+    run_id = f"trial-{trial}-{os.urandom(4).hex()}"
+    named = {"WANDB_PROJECT": sweep.project, "WANDB_ENTITY": sweep.entity}
     return {
         "WANDB_MODE": "offline",
         "WANDB_ERROR_REPORTING": "false",
-        "WANDB_DIR": str(folder),
-        "WANDB_RUN_ID": f"trial-{trial}-{os.urandom(4).hex()}",
+        **dict.fromkeys(("WANDB_DIR", RUN_DIR), str(folder)),
+        **dict.fromkeys(("WANDB_RUN_ID", RUN_ID), run_id),
+        "WANDB_NAME": os.environ.get("WANDB_NAME", run_id),  # offline, the client makes none up
         "WANDB_SWEEP_ID": "evolve",  # some scripts read wandb.config only within a sweep
         "WANDB_SWEEP_PARAM_PATH": str(swept),
+        **{name: value for name, value in named.items() if value},
     }
 
 
-def logged(folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each `log` and `summary` in the runs, for a script that could not be listened to."""
-    for path in sorted(folder.glob(f"{_RUNS}/run-*.wandb")):
+def logged(folder: Path, trial: int) -> Iterator[tuple[str, Any, str]]:
+    """The messages that the runs would have sent, for a script that could not be listened to."""
+    for path in sorted(folder.glob(f"{_RUNS}/run-*.wandb"), key=os.path.getmtime):
         record_type = importlib.import_module("wandb.proto.wandb_internal_pb2").Record
+        key, opened = str(path), False
         for raw in _records(path.read_bytes()):
             record = record_type.FromString(raw)
+            if record.HasField("run") and not opened:
+                opened = True
+                yield "open", _facts(record.run, trial), key
+            if record.HasField("exit"):
+                yield "finish", record.exit.exit_code, key
+            if kinds := [field.name for field, _ in record.metric.summary.ListFields()]:
+                yield "define", {record.metric.name or record.metric.glob_name: kinds}, key
             for kind, items in (("log", record.history.item), ("summary", record.summary.update)):
                 values = {
                     ".".join(i.nested_key or [i.key]): json.loads(i.value_json) for i in items
                 }
-                if values:
-                    yield kind, {name: v for name, v in values.items() if not name.startswith("_")}
+                if values := scalars({n: v for n, v in values.items() if not n.startswith("_")}):
+                    yield kind, values, key
+        yield "finish", 0, key
+
+
+def _facts(run: Any, trial: int) -> dict[str, Any]:
+    renamed = run.display_name != os.environ.get("WANDB_NAME", run.run_id)
+    return {
+        "id": run.run_id,
+        "outside": not run.run_id.startswith(f"trial-{trial}-"),
+        "labelled": bool(renamed or run.run_group or run.job_type),
+        "depth": 1,
+        **dict.fromkeys(("disabled", "reopened"), False),
+    }
 
 
 def _records(content: bytes) -> Iterator[bytes]:

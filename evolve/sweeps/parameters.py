@@ -105,6 +105,11 @@ def _conditional(
     return replace(parameter, gene=replace(parameter.gene, when=When(other.gene.name, values)))
 
 
+def varied(parameters: Sequence[Parameter]) -> list[str]:
+    """The names of the parameters that are not constants."""
+    return [p.gene.name for p in parameters if p.gene.levels is None or len(p.gene.levels) > 1]
+
+
 def config_of(parameters: Sequence[Parameter], genome: Mapping[str, Any]) -> dict[str, Any]:
     """The genome as a script sees it: nested where the file nests, with names in order."""
     config: dict[str, Any] = {}

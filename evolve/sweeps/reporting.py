@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from evolve.sweeps.inside.evolve_channel import scalars, send
 
-reporter: ContextVar[Callable[[Mapping[str, Any]], bool] | None] = ContextVar(
-    "reporter", default=None
-)
-"""Set while a swept function runs."""
+Report = Callable[[Mapping[str, Any]], bool]
+_reporter: ContextVar[Report | None] = ContextVar("reporter", default=None)
+_running: list[Report] = []
+"""For a thread that a swept function starts, which does not inherit its context."""
+os.register_at_fork(after_in_child=lambda: (_running.clear(), _reporter.set(None)))
+
+
+@contextmanager
+def logging_to(report: Report) -> Iterator[None]:
+    """For as long as a swept function runs."""
+    token = _reporter.set(report)
+    _running.append(report)
+    try:
+        yield
+    finally:
+        _running.remove(report)
+        _reporter.reset(token)
 
 
 def log(metrics: Mapping[str, Any] | None = None, /, **more: Any) -> bool:
@@ -21,7 +36,7 @@ def log(metrics: Mapping[str, Any] | None = None, /, **more: Any) -> bool:
     the trial should stop. A script is stopped from outside, and always gets False.
     """
     values = {**(metrics or {}), **more}
-    if (report := reporter.get()) is not None:
+    if report := _reporter.get() or (_running[0] if len(_running) == 1 else None):
         return report(values)
     send("log", scalars(values))
     return False

@@ -8,9 +8,9 @@ import json
 import os
 import select
 import shutil
-import signal
 import subprocess
 import sys
+import threading
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,17 +19,20 @@ from typing import Any
 
 from evolve.core.job import BlobError, Context, Job, Outcome, Placement, Workload
 from evolve.errors import EvolveError, UsageError
-from evolve.sweeps import offline
+from evolve.settings.sweep import SweepSettings
+from evolve.sweeps import failure, offline, orphans
 from evolve.sweeps.capture import Capture
 from evolve.sweeps.command import BIN, Berth, expand, variables_in
-from evolve.sweeps.inside.evolve_channel import VARIABLE, leaves
+from evolve.sweeps.folder import words_of
+from evolve.sweeps.inside.evolve_channel import DEPTH, RANKS, VARIABLE
 from evolve.sweeps.metrics import Metrics
-from evolve.sweeps.parameters import config_of
+from evolve.sweeps.parameters import config_of, varied
 from evolve.sweeps.space import CHECKPOINT, SweepSpace
+from evolve.sweeps.usage import Usage
 
 _HERE = Path(__file__).parent
 _POLL_SECONDS = 0.05
-_NOT_INHERITED = ("RANK", *offline.NOT_INHERITED)
+_NOT_INHERITED = (*RANKS, *offline.NOT_INHERITED)
 
 
 def check_runnable(space: SweepSpace) -> None:
@@ -59,6 +62,8 @@ class ScriptTrainer:
     def prepare(self, workload: Workload, placement: Placement) -> None:
         assert isinstance(workload.space, SweepSpace)
         check_runnable(workload.space)
+        if threading.current_thread() is threading.main_thread():  # not an inline worker
+            orphans.guard()
         self._space, self._settings = workload.space, workload.settings
         self._parameters = self._settings.sweep.declared(self._settings.strategy)
 
@@ -68,31 +73,42 @@ class ScriptTrainer:
         if pbt:
             _restore(job, context)
         config = berth.fill(config_of(self._parameters, job.genome))
-        capture = Capture(Metrics(context, config), set(dict(leaves(config))))
+        metrics, usage = Metrics(context, config), Usage(config, varied(self._parameters))
+        capture = Capture(metrics, usage, berth.folder.parent)
         shutil.rmtree(berth.scratch, ignore_errors=True)
         berth.scratch.mkdir()
         offline.discard(berth.folder)  # an earlier attempt's
         try:
-            code, last_line = self._run(job, context, berth, config, capture)
+            code, output = self._run(job, context, berth, config, capture)
             if not capture.heard:
-                _read_offline_runs(berth.folder, capture)
+                _read_offline_runs(berth.folder, job.trial, capture)
         finally:
             shutil.rmtree(berth.scratch, ignore_errors=True)
             if self._settings.wandb:
                 offline.discard(berth.folder)
         if code and not context.should_stop:
-            raise EvolveError(f"the script {_fate(code)}: {last_line or 'it printed nothing'}")
+            raise EvolveError(failure.explain(code, output))
         capture.release()
+        capture.check_exit_code()
         if pbt and not context.should_stop:
             _archive(context)
         with suppress(OSError):
             berth.folder.rmdir()  # only if it is empty
-        return capture.metrics.outcome(capture.unread)
+        if not context.should_stop:  # it may have been about to read the rest
+            metrics.warnings += usage.warnings(self._reads_argv())
+        return metrics.outcome(usage.unread)
+
+    def _reads_argv(self) -> bool:
+        sweep, folder = self._settings.sweep, self._space.local_folder() or Path()
+        words = words_of(sweep.command or (), sweep.program)
+        scripts = [folder / w for w in words if w.endswith(".py") and os.path.isfile(folder / w)]
+        passed = any(word.startswith("${args") for word in words)
+        return passed and any(b"argv" in script.read_bytes() for script in scripts)
 
     def _run(
         self, job: Job, context: Context, berth: Berth, config: dict[str, Any], capture: Capture
     ) -> tuple[int, str]:
-        """Run the script until it ends or is stopped. Gives its exit code and its last line."""
+        """Run the script until it ends or is stopped. Gives its exit code and last output."""
         sweep, channel = self._settings.sweep, berth.scratch / "channel.jsonl"
         command = expand(sweep.command or (), sweep.program, config, berth, self._space.variables)
         berth.json_file.write_text(json.dumps(config))
@@ -100,7 +116,7 @@ class ScriptTrainer:
         keeper = subprocess.Popen(
             [sys.executable, "-P", str(_HERE / "keeper.py"), *command],
             cwd=self._space.local_folder(),
-            env=_environment(job, berth, config) | {VARIABLE: str(channel)},
+            env=_environment(job, berth, config, sweep) | {VARIABLE: str(channel)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -119,57 +135,46 @@ class ScriptTrainer:
                 if output:
                     os.write(1, output)
                     capture.output(output)
-                    tail = (tail + output)[-2000:]
+                    tail = (tail + output)[-failure.TAIL_BYTES :]
                 elif ended or output is not None:
                     break
                 if context.should_stop:
                     keeper.stdin.close()
             capture.output(b"")
             keeper.wait()
-        return keeper.returncode, _last_words(tail.decode(errors="replace"))
+            capture.channel(messages.read())
+        return keeper.returncode, tail.decode(errors="replace")
 
 
-def _environment(job: Job, berth: Berth, config: Mapping[str, Any]) -> dict[str, str]:
+def _environment(
+    job: Job, berth: Berth, config: Mapping[str, Any], sweep: SweepSettings
+) -> dict[str, str]:
     """The worker's, which names the trial's devices, and what W&B's agent and torchrun add."""
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     leading = {"PATH": str(BIN), "PYTHONPATH": str(_HERE / "inside")}
     return inherited | {
         **{n: os.pathsep.join(filter(None, [v, os.environ.get(n)])) for n, v in leading.items()},
         "PYTHONUNBUFFERED": "1",
+        DEPTH: "-1",  # the keeper does not count
         "EVOLVE_TRIAL": str(job.trial),
         "EVOLVE_TRIAL_DIR": str(berth.folder),
         "MASTER_PORT": str(berth.port),
         "PET_MASTER_PORT": str(berth.port),
-        **offline.environment(job.trial, berth.folder, berth.scratch, config),
+        **offline.environment(job.trial, berth.folder, berth.scratch, config, sweep),
     }
 
 
-def _read_offline_runs(folder: Path, capture: Capture) -> None:
+def _read_offline_runs(folder: Path, trial: int, capture: Capture) -> None:
     if not capture.metrics.missing:
         return
     with suppress(ImportError):  # the script's Python has the client, and ours may not
-        for kind, values in offline.logged(folder):
-            capture.message(kind, "0", values)
+        for message in offline.logged(folder, trial):
+            capture.message(*message)
     if capture.heard:
         capture.metrics.warnings.append(
             "The script's metrics are read only when it ends, so no trial is stopped early. Have "
             "its command add to PYTHONPATH and not replace it, and run Python without -I or -E."
         )
-
-
-def _fate(code: int) -> str:
-    if code - 128 == signal.SIGKILL:
-        return "was killed (SIGKILL), perhaps for running out of memory"
-    with suppress(ValueError):
-        return f"died of {signal.Signals(code - 128).name}"
-    return f"exited with code {code}"
-
-
-def _last_words(output: str) -> str:
-    """The last line that is the script's own. W&B's client goes on talking after a traceback."""
-    lines = [line.strip() for line in output.splitlines()]
-    own = [line for line in lines if line and "wandb" not in line[:20]]
-    return own[-1][:300] if own else ""
 
 
 def _restore(job: Job, context: Context) -> None:

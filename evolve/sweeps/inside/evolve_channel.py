@@ -9,21 +9,42 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 VARIABLE = "EVOLVE_CHANNEL"
+DEPTH = "EVOLVE_DEPTH"
+"""How many Python processes lie between the trial and this one, itself included."""
+RANKS = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 _NUMBERS = (int, float)
 
 
-def send(kind: str, values: Any = None) -> None:
-    """Outside a sweep, nothing happens."""
+def send(kind: str, values: Any = None, run: str | None = None) -> None:
+    """`run` names the W&B run that it concerns. Outside a sweep, nothing happens."""
     path = os.environ.get(VARIABLE)
     if not path:
         return
-    message = {"kind": kind, "rank": os.environ.get("RANK", "0"), "values": values}
+    message = {"kind": kind, "values": values, "run": run, "rank": _rank(), "pid": os.getpid()}
     with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:
         file.write(json.dumps(message).encode() + b"\n")
+
+
+def _rank() -> int:
+    with contextlib.suppress(Exception):  # torch is not loaded, or has no process group
+        return int(sys.modules["torch.distributed"].get_rank())
+    given = (os.environ.get(name, "") for name in RANKS)
+    return next((int(rank) for rank in given if rank.isdecimal()), 0)
+
+
+def depth() -> int:
+    """1 in the script's own process, and more in those that it starts."""
+    return int(os.environ.get(DEPTH, "1"))
+
+
+def descend() -> None:
+    """Call in each new process."""
+    os.environ[DEPTH] = str(int(os.environ.get(DEPTH, "0")) + 1)
 
 
 def leaves(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -42,6 +63,9 @@ def scalars(values: Mapping[Any, Any]) -> dict[str, Any]:
         if hasattr(value, "item") or hasattr(value, "numpy"):
             with contextlib.suppress(Exception):  # each library has its own for "not a scalar"
                 value = (value if hasattr(value, "item") else value.numpy()).item()
+        if not isinstance(value, (*_NUMBERS, str)) and hasattr(value, "__float__"):
+            with contextlib.suppress(Exception):  # a Decimal or a Fraction passes, and no array
+                value = float(value)
         if isinstance(value, _NUMBERS) or (isinstance(value, str) and len(value) < 200):
-            found[name] = value
+            found[name.encode(errors="backslashreplace").decode()] = value
     return found

@@ -1,7 +1,8 @@
-"""Python runs this at the start of each of a script's processes. It waits for `import wandb`."""
+"""Python runs this at the start of each of a script's processes. It waits for some imports."""
 
 from __future__ import annotations
 
+import atexit
 import importlib
 import importlib.machinery
 import importlib.util
@@ -10,19 +11,23 @@ import sys
 from typing import Any
 
 # Imported now, since a script may replace sys.path before it imports wandb.
-from evolve_channel import send  # type: ignore[import-not-found]
-from evolve_wandb import listen  # type: ignore[import-not-found]
+import evolve_argparse  # type: ignore[import-not-found]
+import evolve_wandb  # type: ignore[import-not-found]
+from evolve_channel import descend, send  # type: ignore[import-not-found]
+
+_LISTENERS = {"wandb": (evolve_wandb, "sdk"), "argparse": (evolve_argparse, "ArgumentParser")}
+"""For each module, its listener and an attribute that tells it from a user's of that name."""
 
 
 class _Finder:
-    """Finds nothing itself. It has the usual loader of `wandb` call `listen` when it is done."""
+    """Finds nothing itself. It has a module's usual loader call `listen` when it is done."""
 
     _searching = False
 
     def find_spec(self, name: str, *_: Any) -> Any:
         if name == "evolve":
             send("hello")  # it will call evolve.log, so what it prints is not counted as well
-        if name != "wandb" or self._searching:
+        if name not in _LISTENERS or self._searching:
             return None
         self._searching = True
         try:
@@ -35,8 +40,9 @@ class _Finder:
 
             def execute_and_listen(module: Any) -> None:
                 execute(module)
-                if hasattr(module, "sdk"):
-                    listen(module, send)
+                listener, attribute = _LISTENERS[name]
+                if hasattr(module, attribute):
+                    listener.listen(module, send)
 
             spec.loader.exec_module = execute_and_listen
         return spec
@@ -52,5 +58,10 @@ def _run_the_hidden_one() -> None:
         spec.loader.exec_module(module)
 
 
+descend()
+os.register_at_fork(after_in_child=descend)
+atexit.register(send, "exit", 0)
+if "argparse" in sys.modules:
+    evolve_argparse.listen(sys.modules["argparse"], send)
 sys.meta_path.insert(0, _Finder())
 _run_the_hidden_one()

@@ -3,6 +3,9 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ import torch
 import evolve
 from commands import refused, run
 from evolve.sweeps import state
+from evolve.sweeps.signature import count_arguments
 from sweeping import LOSS, write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -29,10 +33,40 @@ def sweep(function, **more):
         lambda config, scale=1: {"loss": np.float32(config["x"] * scale), "name": "text"},
         lambda config, trial: trial.report(loss=torch.tensor(config["x"])),
         lambda config: evolve.log({"loss": config["x"]}),
+        lambda config: Decimal(config["x"]),
+        lambda config: f"{config['x']}.0",
+        lambda config: evolve.log(loss=Fraction(config["x"]), many=np.ones(2)),
+        lambda config: evolve.log(loss=f" {config['x']}e0"),
+        lambda config: ThreadPoolExecutor().submit(evolve.log, loss=config["x"]).result(),
     ],
 )
 def test_every_way_of_reporting(function):
     assert [trial.metrics for trial in sweep(function).trials] == [{"loss": x} for x in (1, 2, 3)]
+
+
+def test_a_parameter_that_the_function_never_reads_is_warned_of(caplog):
+    def reads_another(config):
+        return config.get("lr", 0.1)
+
+    def hands_it_on(config):
+        return len(dict(**config)) + config.get("lr", 0.1)
+
+    sweep(hands_it_on)
+    assert not caplog.text
+    sweep(reads_another)
+    assert "not seen to read x," in caplog.text and "It read lr," in caplog.text
+
+
+def test_optional_arguments_are_filled_only_if_they_are_meant_for_the_sweep():
+    wandb = None
+    counts = {
+        lambda epochs=3: 0: 0,
+        lambda checkpoint=None: wandb: 0,
+        lambda config=None, checkpoint=None: wandb: 1,
+        lambda config=None, trial=None: wandb: 2,
+        lambda c=None: 0: 1,
+    }
+    assert list(map(count_arguments, counts)) == list(counts.values())
 
 
 def test_log_does_nothing_outside_a_sweep(capsys):

@@ -25,6 +25,9 @@ ONE = "method: grid\nparameters: {lr: {value: 0.1}}\n" + LOSS
         ("\x1b[32mloss=tensor(-0.25, grad_fn=<X>)\x1b[0m\r", {"loss": -0.25}),
         ("10%| loss=0.9]\r100%| loss=0.4]", {"loss": 0.4}),
         ("Done with loss=2.", {"loss": 2.0}),
+        ("loss=1,234.5, n=12,345,678 a=1,b=2", {"loss": 1234.5, "n": 12345678, "a": 1, "b": 2}),
+        ("loss=np.float64(−0.5) epoch=1 100%|", {"loss": -0.5, "epoch": 1}),
+        ("a=1,234 b=0,25 c=1.234,5 d=1'234.5 e=1.2k f=3/4 g=1:30 h=1_000 i=1 234.5", {}),
         ("--lr=0.1 model=3b version=1.2.3 mode=inference a==1", {}),
     ],
 )
@@ -189,6 +192,56 @@ def test_each_way_of_failing_is_explained():
         "accuracy=0.5 val_loss=0.2",
         "diverged: loss is not finite",
     ]
+
+
+def test_a_printed_number_that_is_in_doubt_fails_its_trial():
+    script = "import sys; print('loss=0.1'); print('loss=' + sys.argv[1][4:])"
+    sweep = "method: grid\nparameters: {x: {values: ['1,234.5', '7', '1,234', '2k']}}\n" + LOSS
+    swept, _ = sweep_script(script, sweep, "--executor", "inline")
+    assert [t.metrics["loss"] for t in swept.trials[:2]] == [1234.5, 7]
+    assert [t.error[:26] for t in swept.trials[2:]] == [
+        "loss was given as '1,234',",
+        "loss was given as '2k', wh",
+    ]
+
+
+def test_the_cause_of_a_failure_is_its_exception():
+    script = """
+        import subprocess, sys
+        act = sys.argv[1].partition("=")[2]
+        if act == "lines": raise ValueError("sizes differ:\\n  a is 3\\n  ^^^^")
+        if act == "syntax": compile("x = = 1", "model.py", "exec")
+        if act == "surrogate": raise OSError("no file \\udcff")
+        if act == "child": subprocess.run([sys.executable, __file__, "=syntax"], check=True)
+    """
+    sweep = "method: grid\nparameters: {act: {values: [lines, syntax, surrogate, child]}}\n"
+    swept, _ = sweep_script(script, sweep + LOSS, "--executor", "inline", code=1)
+    assert [t.error.removeprefix("the script exited with code 1: ") for t in swept.trials] == [
+        "ValueError: sizes differ:\n  a is 3\n  ^^^^",
+        "SyntaxError: invalid syntax",
+        "OSError: no file \\udcff",
+        "SyntaxError: invalid syntax",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("option", "code", "said"),
+    [
+        ("'--flag', action='store_true'", 1, "pass ${args_no_boolean_flags} in `command`"),
+        ("'--flag', type=bool", 0, "parsed --flag=False as True"),
+        ("'--mark'", 0, "read flag, so the sweep may have no effect"),
+    ],
+)
+def test_an_argument_that_does_not_arrive_is_explained(option, code, said):
+    script = f"""
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument({option})
+        parser.parse_known_args()
+        print("loss=1")
+    """
+    sweep = "method: grid\nparameters: {flag: {value: false}}\n" + LOSS
+    assert said in sweep_script(script, sweep, "--executor", "inline", code=code)[1]
 
 
 def test_without_a_metric_trials_are_timed_and_a_long_curve_is_thinned():

@@ -1,0 +1,51 @@
+"""Which files are the user's own code."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+_OURS = ("evolve", "evolve_spaces", "evolve_trainers")
+_INSTALLED = {"site-packages", "dist-packages"}
+_SKIPPED = {"__pycache__", "wandb", "node_modules", *_INSTALLED}
+_SKIPPED_IF_HOLDING = ("pyvenv.cfg", "conda-meta", "evolve.json")
+"""What marks a Python environment or a run folder."""
+_MOST_ENTRIES = 1000
+"""Of one folder. One with more holds data."""
+_MOST_FOLDERS = 500
+_MOST_FILES = 2000
+
+
+def is_users(module: str, file: object) -> bool:
+    """Whether a module with this `__file__` is neither installed nor evolve's."""
+    if not isinstance(file, str) or not os.path.isabs(file) or module.partition(".")[0] in _OURS:
+        return False
+    standard = file.startswith(sysconfig.get_path("stdlib") + os.sep)
+    return not (standard or _INSTALLED.intersection(file.split(os.sep)))
+
+
+def source_files(root: Path) -> list[Path]:
+    """The Python and shell files under a folder, the shallowest first if there are too many."""
+    return list(itertools.islice(_walk(root), _MOST_FILES))
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    folders = [root]
+    for folder in itertools.islice(folders, _MOST_FOLDERS):
+        try:
+            with os.scandir(folder) as found:
+                entries = sorted(itertools.islice(found, _MOST_ENTRIES), key=lambda e: e.name)
+        except OSError:
+            continue
+        if folder != root and any(entry.name in _SKIPPED_IF_HOLDING for entry in entries):
+            continue
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _SKIPPED:
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(Path(entry))
+            elif entry.name.endswith((".py", ".sh")):
+                yield Path(entry)

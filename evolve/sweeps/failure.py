@@ -1,0 +1,52 @@
+"""Why a script failed, from its exit code and the end of its output."""
+
+from __future__ import annotations
+
+import re
+import signal
+from contextlib import suppress
+
+TAIL_BYTES = 1 << 16
+_MOST_CHARACTERS = 1000
+_RANK = re.compile(r"^\[rank\d+\]: ?")
+_FRAME = re.compile(r'[ |]+File ".*", line \d+')
+_OF_A_LAUNCHER = ("ChildFailedError", "CalledProcessError")
+_TAKES_NO_VALUE = re.compile(r"ignored explicit argument '(True|False)'|does not take a value")
+
+
+def explain(code: int, output: str) -> str:
+    """The trial's error."""
+    lines = [_RANK.sub("", line.rstrip()) for line in output.splitlines()]
+    # W&B's client goes on talking after a traceback.
+    lines = [line for line in lines if line and not re.match(r"\S{0,12}wandb\S{0,6}:", line)]
+    last = lines[-1].strip()[:300] if lines else "it printed nothing"
+    cause = (code < 128 and _exception(lines)) or last
+    if _TAKES_NO_VALUE.search(" ".join(lines[-5:])):
+        cause += ". For an option that takes no value, pass ${args_no_boolean_flags} in `command`."
+    return f"the script {_fate(code)}: {cause}"
+
+
+def _fate(code: int) -> str:
+    if code - 128 == signal.SIGKILL:
+        return "was killed (SIGKILL), perhaps for running out of memory"
+    with suppress(ValueError):
+        return f"died of {signal.Signals(code - 128).name}"
+    return f"exited with code {code}"
+
+
+def _exception(lines: list[str]) -> str | None:
+    """The last traceback's exception, with its message. A launcher's own only repeats a child's."""
+    starts, in_traceback = [], False
+    for number, line in enumerate(lines):
+        if in_traceback and not line.startswith(" "):
+            starts.append(number)
+        in_traceback = bool(_FRAME.match(line)) or (in_traceback and line.startswith(" "))
+    own = [n for n in starts if not lines[n].partition(":")[0].endswith(_OF_A_LAUNCHER)]
+    if not own:
+        return None
+    message = lines[own[-1] :]
+    if own[-1] != starts[-1]:
+        return message[0][:_MOST_CHARACTERS]
+    text = "\n".join(message)
+    # The end is kept too: the script may have gone on after that exception, and failed otherwise.
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[:700]} ... {message[-1][-300:]}"

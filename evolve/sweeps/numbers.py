@@ -1,0 +1,44 @@
+"""Metrics that come as text, printed or logged."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+_LONGEST = 400
+_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
+_ASSIGNMENT = re.compile(
+    r"(?<![\w./@-])([A-Za-z_][\w./@-]{0,99}) ?= ?(?:(?:tensor|array|np\.float\d\d)\(\[?)?"
+    # All that may belong to the number, so that a part of it is never taken for the whole.
+    r"([-+−]?(?:nan\b|inf(?:inity)?\b|[1-9]\d{0,2}(?:\s\d{3}){1,9}(?:[.,]\d+)?(?=$|[,;|)\]}])"
+    rf"|\.?\d(?:[^\s,;|)\]}}%=]|,(?=\d)){{0,{_LONGEST}}}+))(?!=)",
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(
+    r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf|infinity"
+    r"|[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+|,\d{3}))",  # with one comma alone, 1,234 could be 1.234
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def as_number(value: Any) -> float | None:
+    """A logged value as a number, or None if it is not one beyond doubt. True is 1."""
+    if isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1000):
+        return value + 0
+    text = value.strip().removesuffix("%").replace("−", "-") if isinstance(value, str) else ""
+    if len(text) >= _LONGEST or not _NUMBER.fullmatch(text):
+        return None
+    text = text.replace(",", "")
+    return int(text) if text.isdigit() and len(text) < 19 else float(text)
+
+
+def printed_texts(line: str) -> dict[str, str]:
+    """Each `name=value` that a terminal would be left showing, if the value starts as a number."""
+    shown = _COLOUR.sub("", line.rstrip("\r").rpartition("\r")[2])
+    return {name: text.rstrip(".'\"!") for name, text in _ASSIGNMENT.findall(shown)}
+
+
+def printed_values(line: str) -> dict[str, float]:
+    """Those of them that are numbers. A progress bar counts once."""
+    numbers = {name: as_number(text) for name, text in printed_texts(line).items()}
+    return {name: number for name, number in numbers.items() if number is not None}

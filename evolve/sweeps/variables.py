@@ -1,0 +1,120 @@
+"""The variables of the user's modules, which a worker's fresh import would set anew."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import hashlib
+import inspect
+import itertools
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from evolve.files.sources import is_users
+
+MISSING = object()
+_ATOMS = (bool, int, float, complex, str, bytes, range, type(None), PurePath, enum.Enum, np.generic)
+_MOST_VALUES = 10_000
+_MOST_BYTES = 1_000_000
+_MOST_LEVELS = 20
+
+
+def users_modules() -> dict[str, ModuleType]:
+    """The imported modules that are the user's own. A script's globals travel with its function."""
+    return {
+        name: module
+        for name, module in list(sys.modules.items())
+        if type(module) is ModuleType and not name.startswith("__")
+        if is_users(name, vars(module).get("__file__"))
+    }
+
+
+def variables(name: str, module: ModuleType) -> Iterator[tuple[str, Any]]:
+    """Each global, and each attribute of the module's classes, as `module:name`."""
+    for key, value in list(vars(module).items()):
+        if key.startswith("__") or isinstance(value, ModuleType):
+            continue
+        yield f"{name}:{key}", value
+        if type(value) is type and value.__module__ == module.__name__:
+            inner = ((k, v) for k, v in vars(value).items() if not k.startswith("_"))
+            yield from ((f"{name}:{key}.{k}", v) for k, v in inner)
+
+
+def fingerprint(value: Any) -> tuple[str, bool]:
+    """A digest that is the same in any process for equal data, and whether it is all plain data.
+
+    Of anything else only the type and shape count.
+    """
+    plain, counted = True, itertools.count()
+
+    def form(item: Any, depth: int) -> str:
+        nonlocal plain
+        kind = type(item)
+        if next(counted) < _MOST_VALUES and depth < _MOST_LEVELS:
+            if isinstance(item, _ATOMS):
+                return hex(item) if kind is int else ascii(item)
+            if kind is np.ndarray and item.nbytes < _MOST_BYTES and item.dtype != object:
+                return f"{item.shape}{item.dtype}{item.tobytes().hex()}"
+            if (parts := _parts(item)) is not None and len(parts) < _MOST_VALUES:
+                forms = [form(part, depth + 1) for part in parts]
+                return f"{kind.__name__}{sorted(forms) if kind in (set, frozenset) else forms}"
+        plain = False
+        if inspect.isroutine(item) or inspect.isclass(item):
+            return str(getattr(item, "__qualname__", ""))
+        return f"{kind.__name__}{item.shape if hasattr(kind, 'shape') else ''}"
+
+    return hashlib.sha256(form(value, 0).encode(errors="replace")).hexdigest()[:8], plain
+
+
+def _parts(item: Any) -> Any:
+    if isinstance(item, dict):
+        return item.items()
+    if isinstance(item, list | tuple | set | frozenset):
+        return item
+    return vars(item).items() if _is_record(item) else None
+
+
+def _is_record(item: Any) -> bool:
+    """Whether it is an object that keeps settings as its attributes."""
+    kind = type(item)
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    known = kind in (Namespace, SimpleNamespace) or dataclasses.is_dataclass(kind)
+    return (known or is_users(kind.__module__, file)) and bool(getattr(item, "__dict__", None))
+
+
+def owner_of(name: str) -> tuple[Any, str]:
+    """The module or class that holds `module:name`, or None if it is not loaded, and the key."""
+    module, _, path = name.partition(":")
+    kind, _, key = path.rpartition(".")
+    owner = sys.modules.get(module)
+    return getattr(owner, kind, None) if kind else owner, key
+
+
+def assign(owner: Any, key: str, value: Any) -> None:
+    """In place where that can be done, since others may hold the same object."""
+    old = vars(owner).get(key)
+    if type(old) is not type(value):
+        setattr(owner, key, value)
+    elif isinstance(old, list):
+        old[:] = value
+    elif isinstance(old, dict | set):
+        old.clear()
+        old.update(value)
+    elif _is_record(old) and not isinstance(old, _ATOMS):
+        vars(old).update(vars(value))
+    else:
+        setattr(owner, key, value)
+
+
+def differing(digests: Mapping[str, str]) -> Iterator[str]:
+    """The names that have another value here, in the modules that are loaded."""
+    for name, digest in digests.items():
+        owner, key = owner_of(name)
+        if owner is not None and fingerprint(vars(owner).get(key, MISSING))[0] != digest:
+            yield name

@@ -1,0 +1,141 @@
+"""A swept function in a worker's process: what it sees of its caller, and what it leaves behind."""
+
+import io
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+import evolve
+from commands import alive, run, started, until
+from sweeping import LOSS, write
+
+pytestmark = pytest.mark.usefixtures("here")
+KEYS = {"method": "grid", "objectives": "loss", "workers": 1, "quiet": True}
+
+MODEL = """
+    import argparse, dataclasses, pathlib
+
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--scale", type=int, default=1)
+    ARGS = parser.parse_args()
+    OFFSET, TABLE, HANDLE = 0, {"a": 0}, None
+    ALIAS = [TABLE]
+
+    class Limits:
+        top = 0
+
+    def train(config):
+        read = int(pathlib.Path("number.txt").read_text())
+        seen = {"offset": OFFSET, "table": ALIAS[0]["a"], "top": Limits.top, "read": read}
+        return {"loss": config["x"] * ARGS.scale, **seen}
+"""
+TUNE = f"""
+    import evolve, model, threading
+
+    if __name__ == "__main__":
+        model.OFFSET, model.TABLE["a"], model.Limits.top = 3, 4, 5
+        model.HANDLE = threading.Lock()
+        x = {{"x": {{"values": [2, 3]}}}}
+        evolve.sweep(model.train, parameters=x, trials=1, out="../run", **{KEYS})
+"""
+
+
+@pytest.mark.slow
+def test_a_function_sees_its_callers_arguments_folder_and_variables_or_is_told():
+    write("code/model.py", MODEL)
+    write("code/tune.py", TUNE)
+    write("code/number.txt", "6")
+    subprocess.run([sys.executable, "tune.py", "--scale", "100"], cwd="code", check=True)
+    run("resume", "run", "--trials", 2)
+
+    first, second = evolve.load("run").trials
+    assert first.metrics == {"loss": 200, "offset": 3, "table": 4, "top": 5, "read": 6}
+    (warning,) = first.details["warnings"]
+    assert "the caller's model.HANDLE cannot be carried over" in warning
+    assert (second.metrics["loss"], second.metrics["read"]) == (300, 6)
+    (warning,) = second.details["warnings"]
+    assert "model.OFFSET, model.TABLE, model.HANDLE" in warning and "resume=True" in warning
+
+
+@pytest.mark.slow
+def test_a_scripts_function_has_its_helpers_logging_and_torchs_switches():
+    script = f"""
+        import logging, multiprocessing, evolve, torch
+
+        def double(x):
+            return 2 * x
+
+        def train(config):
+            logging.info("said")
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                return pool.apply(double, [torch.ones(1).element_size()])
+
+        logging.basicConfig(level=logging.INFO)
+        torch.set_default_dtype(torch.float64)
+        evolve.sweep(train, parameters={{"x": {{"value": 1}}}}, out="run", **{KEYS})
+    """
+    subprocess.run([sys.executable, write("tune.py", script)], check=True)
+    assert evolve.load("run").best.metrics == {"loss": 16}
+    assert "said" in Path("run/logs/trial-0.log").read_text()
+
+
+@pytest.mark.parametrize("executor", ["inline", pytest.param("local", marks=pytest.mark.slow)])
+def test_a_function_that_closes_its_output_harms_no_later_trial(executor, monkeypatch):
+    def train(config):
+        print("trial", config["x"])
+        sys.stdout.close()
+        return config["x"]
+
+    monkeypatch.setattr(sys, "stdout", io.StringIO())
+    swept = evolve.sweep(train, parameters={"x": {"values": [1, 2]}}, executor=executor, **KEYS)
+    assert [(trial.state, trial.attempt) for trial in swept.trials] == [("complete", 0)] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("crash", [False, True])
+def test_no_daemon_of_a_function_outlives_the_run(here, crash):
+    def train(config):
+        start = "setsid sleep 600 & echo $! > execed"
+        subprocess.run(start, shell=True, check=True)
+        if (child := os.fork()) == 0:
+            os.setsid()
+            if daemon := os.fork():
+                Path("forked").write_text(str(daemon))
+            else:
+                time.sleep(600)
+            os._exit(0)
+        os.waitpid(child, 0)
+        return os._exit(1) if crash and config["x"] == 2 else 1
+
+    evolve.sweep(train, parameters={"x": {"values": [1, 2]}}, retries=0, **KEYS)
+    pids = [int(Path(name).read_text()) for name in ("execed", "forked")]
+    until(lambda: not living(pids), 20)
+
+
+def living(pids):
+    return alive(process for process in psutil.process_iter() if process.pid in pids)
+
+
+@pytest.mark.slow
+def test_no_child_that_a_script_starts_as_the_controller_is_killed_outlives_it(here):
+    script = """
+        import os, time
+        for _ in range(300):
+            if os.fork() == 0:
+                os.setsid()
+                open(f"pids/{os.getpid()}", "w").close()
+                os.execvp("sleep", ["sleep", "600"])
+            time.sleep(0.002)
+        time.sleep(600)
+    """
+    (pids := here / "pids").mkdir()
+    write("train.py", script)
+    file = write("s.yaml", "program: train.py\nmethod: grid\nparameters: {x: {value: 0}}\n" + LOSS)
+    with started("sweep", file, log=here / "log"):
+        until(lambda: len(os.listdir(pids)) > 20)
+    until(lambda: not living({int(name) for name in os.listdir(pids)}), 20)
