@@ -39,13 +39,14 @@ _Loader.add_implicit_resolver(
     list("-+0123456789."),
 )
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-# JSON writes an emoji as two escapes, which PyYAML leaves apart. One without the other is no text.
-_Loader.add_constructor(
-    "tag:yaml.org,2002:str",
-    lambda loader, node: (
-        loader.construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
-    ),
-)
+
+
+def _text(loader: _Loader, node: Any) -> str:
+    """JSON writes an emoji as two escapes, which PyYAML leaves apart. One alone is refused."""
+    return str(loader.construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16")
+
+
+_Loader.add_constructor("tag:yaml.org,2002:str", _text)
 
 
 @dataclass

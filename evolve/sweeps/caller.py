@@ -116,7 +116,7 @@ def recorded_variables(name: str, module: Any) -> dict[str, str]:
     """Digests of the data in the function's module, and in the user's modules that it imports."""
     imported = {id(value) for value in vars(module).values()}
     others = {n: m for n, m in variables.users_modules().items() if id(m) in imported}
-    digests = {}
+    digests: dict[str, str] = {}
     for key, value in itertools.chain(
         *itertools.starmap(variables.variables, ({name: module} | others).items())
     ):

@@ -57,7 +57,10 @@ class Capture:
         if run is not None and kind == "open":
             self._runs.open(run, pid, rank, values)
         elif run is not None:
-            if found := self._runs.find(run):
+            found = self._runs.find(run)
+            if found and kind == "log" and pid != found.pid and rank > found.standing.rank:
+                self._ranks[rank].append(self._objectives(values))  # ranks that share one run
+            elif found:
                 self._of_run(found, kind, values, rank)
         elif kind == "exit":
             self._runs.end_process(pid, values)

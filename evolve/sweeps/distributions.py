@@ -173,4 +173,8 @@ def _shaped(name: str, kind: str, a: float, b: float, q: float | None, place: Pl
         raise place.error(f"is {kind}, which needs {keys} above 0. For a constant, use `value`.")
     if "log" in kind and abs(a) + 8 * b > _LARGEST_EXPONENT:
         raise place.error(f"is {kind}, and overflows. Give `mu` and `sigma` of the logarithm.")
+    largest = 1 if family == "beta" else abs(a) + 8 * b
+    steps = (math.exp(largest) if "log" in kind else largest) / (q or 1)
+    if not math.isfinite(steps) or (family == "beta" and steps > _MOST_LEVELS):
+        raise place.error(f"is {kind}, and has too many values. Narrow it, or give a larger `q`.")
     return Prior(name, family, a, b, log="log" in kind, q=q)

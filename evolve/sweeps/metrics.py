@@ -73,7 +73,7 @@ class Metrics:
             if (number := as_number(value)) is not None
             if len(self._final) < MAX_NAMES or name in self._final or name in self.objectives
         }
-        for name in values.keys() & self.objectives:
+        for name in values.keys() & (set(self.objectives) - {SECONDS}):
             # A word such as "n/a" stands for no value, and must not undo an earlier one.
             if name in numbers:
                 self._unreadable.pop(name, None)

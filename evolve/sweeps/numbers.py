@@ -35,7 +35,7 @@ def as_number(value: Any) -> float | None:
 def printed_texts(line: str) -> dict[str, str]:
     """Each `name=value` that a terminal would be left showing, if the value starts as a number."""
     shown = _COLOUR.sub("", line.rstrip("\r").rpartition("\r")[2])
-    return {name: text.rstrip(".'\"!") for name, text in _ASSIGNMENT.findall(shown)}
+    return {name: text.rstrip(".:'\"!") for name, text in _ASSIGNMENT.findall(shown)}
 
 
 def printed_values(line: str) -> dict[str, float]:

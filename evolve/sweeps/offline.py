@@ -78,7 +78,7 @@ def _facts(run: Any, trial: int) -> dict[str, Any]:
         "outside": not run.run_id.startswith(f"trial-{trial}-"),
         "labelled": bool(renamed or run.run_group or run.job_type),
         "depth": 1,
-        **dict.fromkeys(("disabled", "reopened"), False),
+        **dict.fromkeys(("disabled", "reopened", "in_child"), False),
     }
 
 

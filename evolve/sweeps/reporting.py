@@ -14,7 +14,15 @@ Report = Callable[[Mapping[str, Any]], bool]
 _reporter: ContextVar[Report | None] = ContextVar("reporter", default=None)
 _running: list[Report] = []
 """For a thread that a swept function starts, which does not inherit its context."""
-os.register_at_fork(after_in_child=lambda: (_running.clear(), _reporter.set(None)))
+
+
+def _forget() -> None:
+    """A forked process has no way to the controller."""
+    _running.clear()
+    _reporter.set(None)
+
+
+os.register_at_fork(after_in_child=_forget)
 
 
 @contextmanager

@@ -92,7 +92,9 @@ class WandbRuns:
         depth, disabled = facts["depth"], facts["disabled"]
         others = [r for r in self.all if r.exit_code is None and not r.standing.disabled]
         nested = any(run.pid == pid or run.depth < depth for run in others)
-        standing = Standing(disabled, facts["outside"], rank, nested, depth > 1, facts["labelled"])
+        standing = Standing(
+            disabled, facts["outside"], rank, nested, facts["in_child"], facts["labelled"]
+        )
         for earlier in self.all if facts["reopened"] else ():
             if earlier.standing == standing and earlier.exit_code is not None:
                 earlier.pid, earlier.exit_code, self._by_key[key] = pid, None, earlier

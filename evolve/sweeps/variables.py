@@ -58,7 +58,7 @@ def fingerprint(value: Any) -> tuple[str, bool]:
         kind = type(item)
         if next(counted) < _MOST_VALUES and depth < _MOST_LEVELS:
             if isinstance(item, _ATOMS):
-                return hex(item) if kind is int else ascii(item)
+                return hex(item) if type(item) is int else ascii(item)
             if kind is np.ndarray and item.nbytes < _MOST_BYTES and item.dtype != object:
                 return f"{item.shape}{item.dtype}{item.tobytes().hex()}"
             if (parts := _parts(item)) is not None and len(parts) < _MOST_VALUES:

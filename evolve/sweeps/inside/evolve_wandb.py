@@ -123,6 +123,7 @@ def _offline(wandb: Any, init: Callable[..., Any], send: Callable[..., None]) ->
                 "labelled": any(asked.values()) and asked["id"] != own,
                 "reopened": asked["id"] == own,
                 "depth": depth(),
+                "in_child": depth() > 1 and "RANK" not in os.environ,  # a launcher's is the script
             }
             send("open", facts, _key(run))
         return run

@@ -240,6 +240,8 @@ def test_a_doubtful_file_runs_with_a_warning(text, warning):
         ("{distribution: log_uniform, min: 32, max: 1024}", "write log_uniform_values"),
         ("{distribution: q_uniform, min: 0, max: 2, q: 0}", "above 0"),
         ("{distribution: normal, sigma: -1}", "`sigma` above 0"),
+        ("{distribution: q_normal, q: 1e-320}", "a larger `q`"),
+        ("{distribution: q_beta, q: 1e-30}", "a larger `q`"),
         ("{values: [1, 2], probabilities: [1]}", "2 numbers"),
         ("{min: 0, max: 100000000000000000000}", "Narrow"),
         ("{value: 1, when: {y: 1}}", "Unknown parameter 'y'"),

@@ -165,6 +165,11 @@ SCRIPT = """
     with wandb.init(config={"lr": 0.1}) as run:
         run.log({"loss": run.config.lr})
         other({}, mode="disabled")
+        if os.fork() == 0:
+            os.environ["RANK"] = "1"
+            run.log({"loss": 9})
+            os._exit(0)
+        os.wait()
         second = "import wandb; wandb.init().log({'loss': 9})"
         subprocess.run([sys.executable, "-c", second], check=True)
         sys.exit(0)
