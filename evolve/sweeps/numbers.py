@@ -8,10 +8,13 @@ from typing import Any
 _LONGEST = 400
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
 _ASSIGNMENT = re.compile(
-    r"(?<![\w./@-])([A-Za-z_][\w./@-]{0,99}) ?= ?(?:(?:tensor|array|np\.float\d\d)\(\[?)?"
+    r"(?<![\w./@-])([A-Za-z_][\w./@-]{0,99}) ?= ?(?:(?:tensor|array|np\.float\d\d)\((\[)?)?"
     # All that may belong to the number, so that a part of it is never taken for the whole.
-    r"([-+−]?(?:nan\b|inf(?:inity)?\b|[1-9]\d{0,2}(?:\s\d{3}){1,9}(?:[.,]\d+)?(?=$|[,;|)\]}])"
-    rf"|\.?\d(?:[^\s,;|)\]}}%=]|,(?=\d)){{0,{_LONGEST}}}+))(?!=)",
+    r"([-+−]?(?:nan\b|inf(?:inity)?\b|[1-9]\d{0,2}(?:\s\d{3}){1,9}"
+    r"(?:[.,]\d++|(?=\s*+(?:$|[,;|)\]}]|[A-Za-z_][\w./@-]{0,99}+ ?=)))"
+    rf"|\.?\d(?:[^\s,;|)\]}}%=]|,(?=\d)){{0,{_LONGEST}}}+)"
+    r"(?:\s?[x\xd7*]\s?10\S{1,9}|\se[-+]?\d{1,3}\b)?+"  # a power of ten that stands apart
+    r"(?(2)[^\]]{0,40}+))(?!=)",  # an array's other elements
     re.IGNORECASE,
 )
 _NUMBER = re.compile(
@@ -35,7 +38,7 @@ def as_number(value: Any) -> float | None:
 def printed_texts(line: str) -> dict[str, str]:
     """Each `name=value` that a terminal would be left showing, if the value starts as a number."""
     shown = _COLOUR.sub("", line.rstrip("\r").rpartition("\r")[2])
-    return {name: text.rstrip(".:'\"!") for name, text in _ASSIGNMENT.findall(shown)}
+    return {name: text.rstrip(".:'\"!") for name, _, text in _ASSIGNMENT.findall(shown)}
 
 
 def printed_values(line: str) -> dict[str, float]:

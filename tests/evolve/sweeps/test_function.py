@@ -124,6 +124,18 @@ def test_a_function_for_wandbs_agent_runs_unchanged_and_leaves_the_client_as_it_
         sweep(lambda: 1)
 
 
+def test_the_cause_of_a_failure_is_its_whole_exception():
+    def train(config):
+        if config["x"] == 2:
+            raise ValueError("sizes differ:\n  a is 3\n  ^^^^")
+        return 1.0 if config["x"] == 1 else compile("x = = 1", "model.py", "exec")
+
+    assert [trial.error for trial in sweep(train).trials[1:]] == [
+        "ValueError: sizes differ:\n  a is 3\n  ^^^^",
+        "SyntaxError: invalid syntax (model.py, line 1)",
+    ]
+
+
 def test_mistakes_are_explained():
     with pytest.raises(evolve.UsageError, match=r"takes \(config\) or \(config, trial\)"):
         sweep(lambda config, trial, data: 1)

@@ -29,7 +29,7 @@ run_cap: 3
 metric: {name: loss, goal: minimize, target: 0.1}
 early_terminate: {type: hyperband, max_iter: 27, s: 2, eta: 3}
 command: [python, "${program}", --out, "${trial_dir}", "${args}"]
-evolve: {time: 1h, seed: 3, objectives: "loss:min", strategy: null, evolution: {population: 4}}
+evolve: {time: 1h, seed: 3, objectives: "loss:min", evolution: {population: 4}}
 parameters:
   a: &a {values: [1, 2.5, x], probabilities: [0.5, 0.25, 0.25]}
   b: {<<: *a, when: {a: [1, x]}, perturb: false}
@@ -61,10 +61,12 @@ ODD = [
     *("!!float x", "!!timestamp []", "!!str {}", "!!omap [a: 1]", "&z [*z]", "x" * 300, "²", "~u"),
     *("grid", "pbt", "values", "parameters", "a:b", "-m", ":", "[", "'", "\t", "\n", "${port}"),
 ]
+# Any word, a word or a collection, and numbers alone, whose damage gets furthest.
+PIECES = [r"([\w.]+)", r"([\w.]+|\{[^{}]*\}|\[[^][]*\])", r"(?<=[ \[])(-?\d[\w.-]*)"]
 
 
 def damaged(text, rng):
-    parts = re.split(r"([\w.]+|\{[^{}]*\}|\[[^][]*\])" if rng.random() < 0.3 else r"([\w.]+)", text)
+    parts = re.split(rng.choice(PIECES), text)
     for _ in range(rng.choice([1, 1, 2])):
         parts[rng.randrange(1, len(parts), 2)] = rng.choice(ODD)
     return "".join(parts)
@@ -75,7 +77,7 @@ def try_sweep(rng):
     text = damaged(SWEEP.replace("METHOD", method) + CONTINUOUS * (method != "grid"), rng)
     read = read_sweep(parse_yaml(text, "s.yaml"), Path(), Given())
     for trial in preview(make_plan(read.given.add({"executor": "inline", "stream": "cpu"})), 2):
-        assert "NaN" not in json.dumps(trial)
+        assert not re.search(r"[ \[]NaN", json.dumps(trial))  # as a value, and not a name
 
 
 def try_config(rng):
@@ -95,7 +97,7 @@ def test_each_input_gives_a_result_or_a_usage_error(attempt):
         with suppress(UsageError):
             attempt(random.Random(seed))
             accepted += 1
-    assert 0 < accepted < ROUNDS
+    assert ROUNDS / 20 < accepted < ROUNDS  # too few would leave the later checks untried
 
 
 @given(st.text("0123456789.,e+-:_ hmsdkM", max_size=10), st.sampled_from(["time", "max_flops"]))

@@ -28,6 +28,8 @@ ONE = "method: grid\nparameters: {lr: {value: 0.1}}\n" + LOSS
         ("loss=1,234.5, n=12,345,678 a=1,b=2", {"loss": 1234.5, "n": 12345678, "a": 1, "b": 2}),
         ("loss=np.float64(−0.5) epoch=1 100%|", {"loss": -0.5, "epoch": 1}),
         ("a=1,234 b=0,25 c=1.234,5 d=1'234.5 e=1.2k f=3/4 g=1:30 h=1_000 i=1 234.5", {}),
+        ("a=1 234.5 b=1\u202f234 c=1.5 e-3 d=1.5 x 10^-3 e=tensor([0.1, 0.2]) f=2", {"f": 2}),
+        ("a=tensor([0.5], device='cuda:0') b=2 x=3 c=4 epochs", {"a": 0.5, "b": 2, "x": 3, "c": 4}),
         ("--lr=0.1 model=3b version=1.2.3 mode=inference a==1", {}),
     ],
 )
