@@ -134,6 +134,26 @@ def test_lists_of_files_beside_class_folders_give_the_splits(tmp_path, style):
     assert sizes(tmp_path, class_level=1) == (12, 3, 0)
 
 
+@pytest.mark.parametrize(("name", "column"), [("info.csv", "subset"), ("meta/all.csv", "split")])
+def test_a_table_of_splits_beside_class_folders(tmp_path, name, column):
+    class_folders(tmp_path)
+    (tmp_path / "meta").mkdir()
+    write_csv(tmp_path / name, {"file": FILES, column: SPLITS})
+    assert_parts(tmp_path)
+
+
+def test_images_that_a_training_list_leaves_out_are_counted(tmp_path, caplog):
+    class_folders(tmp_path)
+    (tmp_path / "train.txt").write_text("\n".join(FILES[:11]))
+    (tmp_path / "holdout.txt").write_text("\n".join(FILES[11:]))
+    assert sizes(tmp_path) == (12, 3, 0)
+    assert "that its training list leaves out: 4." in caplog.text
+    assert "holdout.txt, so any image may be trained on" in caplog.text
+    caplog.clear()
+    (tmp_path / "holdout.txt").rename(tmp_path / "val.txt")
+    assert sizes(tmp_path) == (11, 4, 0) and not caplog.text
+
+
 def test_lists_that_are_in_doubt(tmp_path, caplog):
     class_folders(tmp_path)
     (tmp_path / "test_notes.txt").write_text("10\nSee the paper.\n")

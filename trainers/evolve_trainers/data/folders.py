@@ -17,7 +17,7 @@ from evolve.settings.data import DataSettings
 from evolve_trainers.data.images import Source, Split
 from evolve_trainers.data.kaggle import read_listed
 from evolve_trainers.data.labels import as_labels
-from evolve_trainers.data.lists import find_lists, listed_splits, warn_of_unused_lists
+from evolve_trainers.data.lists import has_lists, listed_splits, warn_of_leaks
 from evolve_trainers.data.pictures import Files
 from evolve_trainers.data.tree import (
     IMAGE_SUFFIXES,
@@ -68,12 +68,13 @@ def _images(
 ) -> Iterator[tuple[str, str, Split]]:
     """The file, class and split of each image in the folders that may hold the wanted splits."""
     if splits == {"train": unwrapped(root)} and options.class_level is None:
-        if (lists := find_lists(root)) or "train" in wanted:
+        if "train" in wanted or has_lists(root):
             paths, names = _read_split(root, splits, "train", options)
-            listed = listed_splits(lists, paths)
-            if "train" in wanted and set(listed) == {"train"}:
-                warn_of_unused_lists(root)
-            yield from zip(paths, names, listed, strict=True)
+            listed = listed_splits(root, paths)
+            if "train" in wanted:
+                warn_of_leaks(root, listed)
+            for path, name, given in zip(paths, names, listed, strict=True):
+                yield path, name, given or "train"
         return
     for split in (split for split in wanted if split in splits):
         yield from zip(*_read_split(root, splits, split, options), repeat(split))

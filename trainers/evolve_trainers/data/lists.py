@@ -5,51 +5,108 @@ from __future__ import annotations
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from itertools import combinations
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from evolve.errors import UsageError
-from evolve.files.tables import MAX_BYTES
+from evolve.files.tables import MAX_BYTES, read_table
 from evolve.files.text import read_text
 from evolve_trainers.data.images import Split
-from evolve_trainers.data.tree import holds_images, is_image, listing, split_in, unwrapped
+from evolve_trainers.data.sheets import splits_of
+from evolve_trainers.data.splits import HELD_OUT
+from evolve_trainers.data.tree import (
+    holds_images,
+    is_image,
+    is_sheet,
+    listing,
+    split_in,
+    unwrapped,
+)
 
 _log = logging.getLogger("evolve")
 _CELL_END = re.compile(r"[,;\t]| \d+$")
 _TEXT = (".txt", ".csv", ".tsv", ".lst")
 _OTHER_FORMATS = (".json", ".jsonl", ".mat", ".npy", ".pkl", ".xlsx")
+_REMEDY = "To keep the splits, give a CSV with the columns file, label and split."
 _Steps = tuple[str, ...]
 
 
-def find_lists(root: Path) -> list[Path]:
-    """The text files that are named for validation or testing."""
-    return [path for path in _files(root, _TEXT) if split_in(path.name) in ("valid", "test")]
+class _List(NamedTuple):
+    file: Path
+    split: Split
+    rows: set[int]
 
 
-def warn_of_unused_lists(root: Path) -> None:
-    """Where no list set an image apart, name those that seem meant to, such as `test_list.mat`."""
-    for path in _files(root, _TEXT + _OTHER_FORMATS):
-        if "split" in path.name.lower() or split_in(path.name) in ("valid", "test"):
-            _log.warning(
-                "Not using %s, so any image may be trained on. To keep its splits, give a CSV "
-                "with the columns file, label and split.",
-                path,
-            )
+class _Images:
+    """Finds the image that a line of a list names, by its whole path or the end of it."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths = paths
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[int, _Steps]]]:
+        by_name: dict[str, list[tuple[int, _Steps]]] = {}
+        for row, steps in enumerate(map(_steps, self._paths)):
+            by_name.setdefault(steps[-1], []).append((row, steps))
+        return by_name
+
+    def fitting(self, cells: Iterable[str]) -> tuple[str, list[int]]:
+        """The first cell that names any images, and those."""
+        for cell in cells:
+            steps = _steps(cell)
+            # A bare number may be a label or a line's number as well as a file's name.
+            if not steps or cell.isdigit():
+                continue
+            alike = self._by_name.get(steps[-1], [])
+            for length in range(len(steps), min(len(steps), 2) - 1, -1):
+                if found := [row for row, own in alike if own[-length:] == steps[-length:]]:
+                    return cell, found
+        return "", []
+
+    def named(self, file: Path, lines: Iterable[tuple[int, Iterable[str]]]) -> set[int]:
+        """The images that some numbered lines name, one each at most."""
+        rows: set[int] = set()
+        for number, cells in lines:
+            cell, found = self.fitting(cells)
+            if len(found) > 1:
+                raise _doubt(f"{file}, line {number}: {cell} fits {len(found)} images")
+            rows.update(found)
+        return rows
 
 
-def listed_splits(lists: Sequence[Path], paths: Sequence[str]) -> list[Split]:
-    """Each image's split: that of the list that names it, or else training."""
-    by_name: dict[str, list[tuple[int, _Steps]]] = {}
-    for row, steps in enumerate(map(_steps, paths if lists else ())):
-        by_name.setdefault(steps[-1], []).append((row, steps))
-    named = {file: rows for file in lists if (rows := _rows(file, by_name))}
-    for one, other in combinations(named, 2):
-        same_split = split_in(one.name) == split_in(other.name)
-        if named[one] != named[other] if same_split else named[one] & named[other]:
-            raise _doubt(f"{one} and {other} divide the images in different ways")
-    splits = {row: split_in(file.name) for file, rows in named.items() for row in rows}
-    return [splits.get(row) or "train" for row in range(len(paths))]
+def has_lists(root: Path) -> bool:
+    """Whether any file might set images apart."""
+    return any(_files(root, _TEXT))
+
+
+def listed_splits(root: Path, paths: Sequence[str]) -> list[Split | None]:
+    """Each image's split, if a list names it. What is set apart is never also trained on."""
+    images = _Images(paths)
+    lists = [one for file in _files(root, _TEXT) for one in _read(file, images) if one.rows]
+    held_out = [one for one in lists if one.split != "train"]
+    for one, other in combinations(held_out, 2):
+        if one.rows != other.rows if one.split == other.split else one.rows & other.rows:
+            raise _doubt(f"{one.file} and {other.file} divide the images in different ways")
+    splits = {row: one.split for one in (*lists, *held_out) for row in one.rows}
+    return [splits.get(row) for row in range(len(paths))]
+
+
+def warn_of_leaks(root: Path, listed: Sequence[Split | None]) -> None:
+    """Name what suggests that images which will be trained on were meant to be set apart."""
+    if "train" in listed and None in listed:
+        _log.warning(
+            "Training also on the images in %s that its training list leaves out: %d. %s",
+            *(root, listed.count(None), _REMEDY),
+        )
+    if "valid" not in listed and "test" not in listed:
+        for path in _files(root, _TEXT + _OTHER_FORMATS):
+            name = path.stem.lower()
+            if "split" in name or HELD_OUT.match(name) or split_in(path.name) in ("valid", "test"):
+                _log.warning("Not using %s, so any image may be trained on. %s", path, _REMEDY)
 
 
 def _doubt(cause: str) -> UsageError:
@@ -72,22 +129,33 @@ def _steps(path: str) -> _Steps:
     return PurePosixPath(os.path.splitext(path)[0] if is_image(path) else path).parts
 
 
-def _rows(file: Path, by_name: dict[str, list[tuple[int, _Steps]]]) -> set[int]:
-    """The images that a list names, by whole paths or their ends."""
-    rows: set[int] = set()
+def _read(file: Path, images: _Images) -> list[_List]:
+    """The splits that a file gives, by its name or by one of its columns."""
+    split = split_in(file.name)
+    if split in ("valid", "test"):
+        return [_List(file, split, images.named(file, _lines(file)))]
+    if is_sheet(file.name) and (lists := _read_columns(file, images)):
+        return lists
+    if split:
+        with suppress(UsageError):  # a training list sets nothing apart, so it stops no run
+            return [_List(file, split, images.named(file, _lines(file)))]
+    return []
+
+
+def _lines(file: Path) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(read_text(file, MAX_BYTES).splitlines(), 1):
-        for cell in (cell.strip(' "') for cell in _CELL_END.split(line.strip())):
-            steps = _steps(cell)
-            # A bare number may be a label or a line's number as well as a file's name.
-            if not steps or cell.isdigit():
-                continue
-            alike = by_name.get(steps[-1], [])
-            for length in range(len(steps), min(len(steps), 2) - 1, -1):
-                if found := [row for row, own in alike if own[-length:] == steps[-length:]]:
-                    break
-            if len(found) > 1:
-                raise _doubt(f"{file}, line {number}: {cell} fits {len(found)} images")
-            if found:
-                rows.add(found[0])
-                break
-    return rows
+        yield number, [cell.strip(' "') for cell in _CELL_END.split(line.strip())]
+
+
+def _read_columns(file: Path, images: _Images) -> list[_List]:
+    try:
+        table = read_table(file)
+    except UsageError:  # some other text
+        return []
+    if not any(images.fitting(cells)[1] for cells in table.rows):
+        return []
+    splits, names = splits_of(table, "train", None)
+    lines: dict[Split, list[tuple[int, list[str]]]] = {}
+    for split, number, cells in zip(splits, table.lines, table.rows, strict=True):
+        lines.setdefault(split or "train", []).append((number, cells))
+    return [_List(file, split, images.named(file, lines[split])) for split in lines if names]

@@ -21,7 +21,7 @@ YES_NO = {"0": False, "1": True, "false": False, "true": True}
 _FLAG = re.compile(r"(is|in)?(train|val|test)(?:ing|id|idation)?(?:image|img|set)?")
 _OF_SPLITS = re.compile(r"(data|dataset|train(val)?test)?split|partition")
 _MAYBE_OF_SPLITS = re.compile(r".*(set|split)|usage|phase|stage")
-_HELD_OUT = re.compile(r"h[oe]ldout|eval(uation)?")
+HELD_OUT = re.compile(r"h[oe]ldout|eval(uation)?")
 _MOST_VALUES = 8
 
 
@@ -50,7 +50,7 @@ def split_columns(
             return True
         if plain in bare_flags:
             return plain != "valid"  # which may as well mean "sound"
-        held_out = named - {"train"} or any(map(_HELD_OUT.fullmatch, map(columns.plain, few[name])))
+        held_out = named - {"train"} or any(map(HELD_OUT.fullmatch, map(columns.plain, few[name])))
         return bool(labels and held_out and _MAYBE_OF_SPLITS.fullmatch(plain))
 
     return list(filter(gives_splits, few))
