@@ -21,9 +21,10 @@ quick: .venv/.installed  ## The tests that take a moment each.
 floors: .venv-floors/.installed  ## The quick tests, with each dependency at its lowest version.
 	.venv-floors/bin/pytest -m "not slow" $(ARGS)
 
-smoke: .venv/.installed  ## A short search on this machine's GPU or TPU.
+smoke: .venv/.installed  ## Check this machine's GPU or TPU, and print its images a second.
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[tpu]"
 	$(BIN)/pytest -m "smoke or gpu" -rs $(ARGS)
+	$(BIN)/python experiments/speed/accelerator.py
 
 browser: .venv/.installed  ## Chromium for the report's tests, unless there is one.
 	@$(BIN)/python tests/support/browser.py || { \

@@ -61,6 +61,7 @@ Confirm = Annotated[
 
 Stream = Annotated[Text, flag("KIND", "auto, cpu, gpu or tpu; on Ray also gpu,tpu.")]
 Workers = Annotated[Text, flag("W", "Trials at once. By default, one for each core or device.")]
+TrialsPerDevice = Annotated[Text, flag("N|auto", "Trials that share one worker and its device.")]
 Parallel = Annotated[Text, flag("HOW", "How a trial's devices share it: ddp, deepspeed or spmd.")]
 DevicesPerTrial = Annotated[Text, flag("N", "GPUs, TPU chips or CPU processes for each trial.")]
 CpusPerTrial = Annotated[Text, flag("N", "Threads for each worker.")]

@@ -82,12 +82,31 @@ def check_limits(strategy: Strategy) -> None:
 def check_training(settings: Settings, built_in: bool) -> None:
     """Refuse what the trainer, the `built_in` one or another, would ignore or cannot do."""
     parallel, devices = settings.parallel, settings.devices_per_trial
+    if settings.trials_per_device != 1 and parallel is not None:
+        raise UsageError(
+            f"A trial that spans devices with --parallel {parallel} has them to itself. Use "
+            "--trials-per-device 1."
+        )
     if not built_in:
         if settings.max_latency is not None:
             raise UsageError("Only the built-in trainer measures latency. Remove --max-latency.")
         if settings.confirm:
             raise UsageError("Only the built-in trainer can retrain a front. Remove --confirm.")
         return
+    recipe, shared = settings.train, settings.trials_per_device != 1
+    if recipe.capture == "always" and (settings.stream != "gpu" or parallel or recipe.compile):
+        raise UsageError(
+            "train.capture=always needs --stream gpu, without --parallel or train.compile. "
+            "Use train.capture=auto."
+        )
+    if recipe.compile and (shared or parallel == "deepspeed"):
+        other = "--trials-per-device" if shared else "--parallel deepspeed"
+        raise UsageError(f"train.compile does not work with {other}. Remove one of the two.")
+    if shared and settings.measures_latency:
+        raise UsageError(
+            "A latency that is measured beside other trials would be theirs too. Use "
+            "--trials-per-device 1."
+        )
     if devices > 1 and parallel is None:
         raise UsageError(
             f"--devices-per-trial {devices} needs a way to share the work. Add --parallel ddp or "

@@ -134,15 +134,15 @@ class Controller:
                 if self._stopper is not None:
                     stop = self._stopper.should_stop(trial, self._history)
                     self._executor.answer(trial.id, stop and not self._ledger.spared(trial))
-            case Checkpointed(blob=blob):
-                self._ledger.checkpointed(trial, blob)
+            case Checkpointed(blob=blob, since=since):
+                self._ledger.checkpointed(trial, blob, since)
             case Finished(result=result):
                 self._finish(trial, result)
             case Lost(preempted=False) if trial.losses >= self._settings.retries:
                 error = f"{event.cause}, in each of {trial.losses + 1} attempt(s)"
                 self._finish(trial, Result("failed", error=error, log=event.log))
             case Lost():
-                if not self._signals:
+                if not self._signals and (trial.worker or not event.preempted):
                     _log.warning("Trial %d will be retried: %s.", trial.id, event.cause)
                 self._queued.append(self._ledger.retry(trial, lost=not event.preempted).id)
 
@@ -161,8 +161,9 @@ class Controller:
 
     def _watch_the_clock(self) -> None:
         limit, overtime = self._settings.trial_timeout, self._overtime()
-        for trial in [t for t in self._history.pending.values() if t.worker is not None]:
-            if limit is not None and trial.seconds + self._ledger.running_for(trial) > limit:
+        for trial in [t for t in self._history.pending.values() if t.id not in self._queued]:
+            spent = trial.seconds + self._ledger.running_for(trial)
+            if limit is not None and trial.worker is not None and spent > limit:
                 error = f"it passed the trial_timeout of {limit:g} s"
                 self._finish(
                     trial, Result("failed", error=error, log=self._executor.kill(trial.id))

@@ -86,11 +86,15 @@ class Ledger:
     def reported(self, trial: Trial, metrics: Mapping[str, float]) -> None:
         extend_curves(trial, metrics)
 
-    def checkpointed(self, trial: Trial, blob: Blob) -> None:
-        self._checkpointed[trial.id] = _copy(trial.curves)
+    def checkpointed(self, trial: Trial, blob: Blob, since: Mapping[str, int]) -> None:
+        """`since` counts the reports that came after the checkpoint, which a retry repeats."""
+        curves = {n: curve[: len(curve) - since.get(n, 0)] for n, curve in trial.curves.items()}
+        self._checkpointed[trial.id] = curves = {n: curve for n, curve in curves.items() if curve}
         seconds = trial.seconds + self.running_for(trial)
         self._since[trial.id] = time.monotonic()
-        self._advance(replace(trial, checkpoint=blob, seconds=seconds))
+        saved = replace(trial, checkpoint=blob, seconds=seconds)
+        self._record.progress(replace(saved, curves=curves))
+        self.history.put(saved)
         self._janitor.delete(_names([trial.checkpoint]))
 
     def retry(self, trial: Trial, lost: bool = False) -> Trial:
@@ -98,9 +102,10 @@ class Ledger:
         self._since.pop(trial.id, None)
         curves = _copy(self._checkpointed.get(trial.id, {}))
         attempt, losses = trial.attempt + 1, trial.losses + lost
-        return self._advance(
-            replace(trial, attempt=attempt, losses=losses, curves=curves, worker=None)
-        )
+        trial = replace(trial, attempt=attempt, losses=losses, curves=curves, worker=None)
+        self._record.progress(trial)
+        self.history.put(trial)
+        return trial
 
     def finish(self, trial: Trial, result: Result) -> Trial:
         """Record a result, and then delete the blobs that it leaves unneeded."""
@@ -123,11 +128,6 @@ class Ledger:
         self._checkpointed.pop(trial.id, None)
         self._since.pop(trial.id, None)
         return done
-
-    def _advance(self, trial: Trial) -> Trial:
-        self._record.progress(trial)
-        self.history.put(trial)
-        return trial
 
 
 def job_for(

@@ -74,7 +74,8 @@ def _settings(run: Run, trial: Trial, changes: Given) -> Settings:
     stream = run.settings.stream
     if "," in stream:  # a cluster of several kinds, whose workers are named after theirs
         stream = next((s for s in stream.split(",") if s in (trial.worker or "")), "auto")
-    alone = {"workers": 1, "stream": stream, "ray_address": None, "wandb": None}
+    alone: dict[str, Any] = {"workers": 1, "trials_per_device": 1, "stream": stream}
+    alone |= {"ray_address": None, "wandb": None}
     return changes.settings(run.settings.model_dump(mode="json") | alone)
 
 

@@ -101,6 +101,8 @@ class Placement:
     ranks: int = 1
     sharers: int = 1
     """How many workers share the device's memory."""
+    trials: int = 1
+    """The most jobs that the process runs at once, each on a thread of its own."""
 
     @property
     def device(self) -> str:
@@ -149,8 +151,14 @@ class Context(Protocol):
     def report(self, metrics: Mapping[str, float]) -> bool:
         """Add a point to the trial's curves, and return `should_stop`."""
 
+    def advance(self, share: float) -> None:
+        """Say after each step how much of the job is done, so that the worker can plan ahead."""
+
     def save_blob(self, name: str, content: bytes, suffix: str = "") -> None:
-        """Store a file with the result. Children get it in `job.start.blobs[name]`."""
+        """Store a file with the result, while the job goes on.
+
+        The result is recorded once it is safe, and children get it in `job.start.blobs[name]`.
+        """
 
     def load_blob(self, blob: Blob) -> bytes:
         """A blob's verified content. Raises BlobError, which the trial's record notes."""
@@ -168,9 +176,13 @@ class Context(Protocol):
 class Trainer(Protocol):
     """Evaluates genomes. One instance serves all of a worker's jobs, so it can keep data loaded.
 
-    A plain function `train(job, context)` is a trainer too. Two more methods are optional:
-    `prepare(workload, placement)` is called once before any job, and an error there stops the run;
-    `rehearse(job, context)` returns an estimate of the job's seconds, for `--dry-run`.
+    A plain function `train(job, context)` is a trainer too. More methods are optional:
+
+    - `prepare(workload, placement)` is called once before any job. An error there stops the run.
+    - `rehearse(job, context)` returns an estimate of the job's seconds, for `--dry-run`.
+    - `warm_up(job)` is called on another thread while the job waits for its turn, as to compile.
+    - `has_room(trials)` says whether memory allows one more trial beside that many. Only a trainer
+      that has it can have `--trials-per-device`, under which several threads call `train` at once.
     """
 
     def train(self, job: Job, context: Context) -> Outcome | Mapping[str, float] | None:

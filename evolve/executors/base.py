@@ -61,11 +61,11 @@ class Executor(ABC):
     @property
     @abstractmethod
     def capacity(self) -> int:
-        """How many jobs would start at once if submitted now."""
+        """How many jobs the workers have asked for. One may wait there for its turn."""
 
     @abstractmethod
     def submit(self, job: Job) -> None:
-        """Give a job to an idle worker. `capacity` must be above 0."""
+        """Give a job to a worker that has asked for one. `capacity` must be above 0."""
 
     @abstractmethod
     def wait(self, timeout: float) -> list[Event]:
@@ -76,11 +76,14 @@ class Executor(ABC):
 
     @abstractmethod
     def answer(self, trial: int, stop: bool) -> None:
-        """Answer a stoppable job's report. With `stop`, it may also be sent unasked to any job."""
+        """Answer a stoppable job's report. With `stop`, it may also be sent unasked to any job.
+
+        A job that is stopped before it has started ends as Lost.
+        """
 
     @abstractmethod
     def kill(self, trial: int) -> str:
-        """End a trial's attempt now, and return the end of its log. No event of it follows."""
+        """End a trial's attempt and no other. Returns its log's end. No event of it follows."""
 
     @abstractmethod
     def preempt(self) -> None:

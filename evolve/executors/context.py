@@ -5,8 +5,11 @@ from __future__ import annotations
 import queue
 import re
 import tempfile
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
+from concurrent import futures
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +18,7 @@ from evolve.core.job import Blob, BlobError, Job, Placement, Preempted, Workload
 from evolve.executors.base import Setup
 from evolve.executors.events import Checkpointed, Reported
 from evolve.executors.messages import Spent
+from evolve.executors.pacing import NOTICEABLE_SECONDS, Pace
 
 
 def as_numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
@@ -29,7 +33,10 @@ def as_numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
 
 
 class JobContext:
-    """Implements `evolve.core.Context` for one job on one rank."""
+    """Implements `evolve.core.Context` for one job on one rank.
+
+    Blobs are stored on a thread of the job's own, in order, while the trainer goes on.
+    """
 
     def __init__(
         self, job: Job, setup: Setup, placement: Placement, send: Callable[[object], None]
@@ -42,6 +49,7 @@ class JobContext:
         self.leaving = False
         self.checkpoints = False
         """Whether the trainer has shown that it knows how to checkpoint."""
+        self.pace = Pace()
         self.saved: dict[str, Blob] = {}
         self.loaded: set[Blob] = set()
         self.blob_errors: list[str] = []
@@ -49,6 +57,11 @@ class JobContext:
         self._home = setup.folder or setup.logs
         self._send = send
         self._verdicts: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._background = futures.ThreadPoolExecutor(1, f"evolve-trial-{job.trial}")
+        self._pending: futures.Future[Any] | None = None
+        self._fetched: dict[Blob, futures.Future[bytes]] = {}
+        self._reported: Counter[str] = Counter()
+        self._reporting = threading.Lock()
         self._checkpointed_at = time.monotonic()
         self._written = 0
         self._incomplete = False
@@ -66,57 +79,103 @@ class JobContext:
     @property
     def checkpoint_due(self) -> bool:
         self.checkpoints = True
-        waited = time.monotonic() - self._checkpointed_at
+        waited = time.monotonic() - max(self._checkpointed_at, self.pace.began)
         return self.leaving or waited >= self.workload.settings.checkpoint_every
 
     def report(self, metrics: Mapping[str, float]) -> bool:
         if self.placement.rank == 0:
-            self._send(Reported(self.job.trial, self.job.attempt, as_numbers(metrics)))
+            numbers = as_numbers(metrics)
+            with self._reporting:
+                self._reported.update(numbers.keys())
+                self._send(Reported(self.job.trial, self.job.attempt, numbers))
             if self.job.stoppable and not self.should_stop:
                 self._verdicts.get()
         return self.should_stop
+
+    def advance(self, share: float) -> None:
+        self.pace.advance(share)
 
     def hear(self, stop: bool) -> None:
         """Take the controller's answer. Called from the worker's listening thread."""
         self.should_stop |= stop
         self._verdicts.put(None)
 
-    def save_blob(self, name: str, content: bytes, suffix: str = "") -> None:
-        if not re.fullmatch(r"[\w.-]+", name + suffix, re.ASCII):
-            raise ValueError(f"the blob name {name + suffix!r} may hold only a-z, 0-9, '.' and '-'")
-        if self.placement.rank == 0 and not self._incomplete:
-            try:
-                self.saved[name] = self._put(name + suffix, content)
-            except BlobError as error:  # the result still counts, but nothing can start from it
-                self.blob_errors.append(str(error))
-                self.saved, self._incomplete = {}, True
+    def prefetch(self) -> None:
+        """Start to fetch what the job will start from, while it waits for its turn."""
+        job = self.job
+        donors = job.start.blobs.values() if job.start else ()
+        for blob in [job.checkpoint] if job.checkpoint else donors:
+            self._fetched[blob] = self._later(self._get, blob)
 
     def load_blob(self, blob: Blob) -> bytes:
         try:
-            content = self._store.get(blob)
+            fetching = self._fetched.pop(blob, None)
+            content = fetching.result() if fetching else self._get(blob)
         except BlobError as error:
             self.blob_errors.append(str(error))
             raise
         self.loaded.add(blob)
         return content
 
-    def save_checkpoint(self, content: bytes) -> None:
+    def save_blob(self, name: str, content: bytes, suffix: str = "") -> None:
+        if not re.fullmatch(r"[\w.-]+", name + suffix, re.ASCII):
+            raise ValueError(f"the blob name {name + suffix!r} may hold only a-z, 0-9, '.' and '-'")
+
+        def store(content: bytes) -> None:
+            if not self._incomplete and (blob := self._put(name + suffix, content)):
+                self.saved[name] = blob
+            else:  # the result still counts, but nothing can start from it
+                self.saved, self._incomplete = {}, True
+
         if self.placement.rank == 0:
-            try:
-                blob = self._put("checkpoint", content)
-            except BlobError as error:  # the training so far is worth more than its insurance
-                self.blob_errors.append(str(error))
-            else:
-                self._send(Checkpointed(self.job.trial, self.job.attempt, blob))
+            self._later(store, bytes(content))
+
+    def save_checkpoint(self, content: bytes) -> None:
+        def store(content: bytes, reported: Counter[str]) -> None:
+            if blob := self._put("checkpoint", content):  # or else training goes on without
+                with self._reporting:
+                    since = dict(self._reported - reported)
+                    self._send(Checkpointed(self.job.trial, self.job.attempt, blob, since))
+
+        if self.placement.rank == 0:
+            self.flush()  # so that checkpoints cannot pile up behind a slow store
+            self._later(store, bytes(content), self._reported.copy())
+            # A quick store has it safe on return. A slow one is left to it.
+            self.flush(0 if self.pace.ahead else NOTICEABLE_SECONDS)
+            if self.leaving:
+                self.flush()
+                raise Preempted
         self._checkpointed_at = time.monotonic()
-        if self.leaving and self.placement.rank == 0:
-            raise Preempted
 
     def recycle(self) -> None:
         self._send(Spent())
 
-    def _put(self, name: str, content: bytes) -> Blob:
-        # No name is ever written twice, so stores need no locks and caches no invalidation.
+    def flush(self, timeout: float | None = None) -> None:
+        """Wait until all that was saved is in the store."""
+        if self._pending is not None:
+            futures.wait([self._pending], timeout)
+
+    def when_stored(self, action: Callable[[], None]) -> None:
+        """Do one last thing, once all that was saved is in the store, without waiting for that."""
+        if self._pending is None or self._pending.done():
+            action()
+        else:
+            self._later(action)
+        self._background.shutdown(wait=False)
+
+    def _later(self, action: Callable[..., Any], *arguments: Any) -> futures.Future[Any]:
+        self._pending = self._background.submit(action, *arguments)
+        return self._pending
+
+    def _get(self, blob: Blob) -> bytes:
+        with self.pace.preparing():
+            return self._store.get(blob)
+
+    def _put(self, name: str, content: bytes) -> Blob | None:
         self._written += 1
         job = self.job
-        return self._store.put(f"{job.trial:06}-{job.attempt}-{self._written}-{name}", content)
+        try:
+            return self._store.put(f"{job.trial:06}-{job.attempt}-{self._written}-{name}", content)
+        except Exception as error:  # there is nobody on this thread to raise it to
+            self.blob_errors.append(str(error))
+            return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from evolve.core.job import Blob, Result
 
@@ -29,6 +29,8 @@ class Reported(Event):
 @dataclass(frozen=True)
 class Checkpointed(Event):
     blob: Blob
+    since: Mapping[str, int] = field(default_factory=dict)
+    """How often each metric was reported while the checkpoint was being stored."""
 
 
 @dataclass(frozen=True)
@@ -42,4 +44,7 @@ class Lost(Event):
 
     cause: str
     preempted: bool = False
+    """Whether it may have been through no fault of the trial's, and so uses up no retry."""
     log: str = ""
+    alone: bool = False
+    """Whether the next attempt gets a worker to itself, to tell its faults from its neighbours'."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import Any, TextIO
 
 _TAIL_BYTES = 4000
 
@@ -65,19 +67,44 @@ def append_output(logs: Path, output: Mapping[str, bytes]) -> None:
 @contextmanager
 def output_to(path: Path) -> Iterator[None]:
     """Send this process's output to `path`, that of C libraries and child processes included."""
-
-    def point(descriptors: list[int]) -> None:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        for standard, descriptor in enumerate(descriptors, start=1):
-            os.dup2(descriptor, standard)
-
-    saved = [os.dup(1), os.dup(2)]
+    streams, saved = (sys.stdout, sys.stderr), [os.dup(1), os.dup(2)]
     with path.open("ab") as file:
-        point([file.fileno()] * 2)
+        for standard in (1, 2):
+            os.dup2(file.fileno(), standard)
     try:
         yield
     finally:
-        point(saved)
-        for descriptor in saved:
-            os.close(descriptor)
+        for standard, name in enumerate(("stdout", "stderr"), start=1):
+            with suppress(ValueError, OSError, AttributeError):  # the trial may have closed it
+                getattr(sys, name).flush()
+            os.dup2(saved[standard - 1], standard)
+            os.close(saved[standard - 1])
+            stream = streams[standard - 1]
+            setattr(sys, name, _opened(standard) if stream.closed else stream)
+
+
+def separate_threads_output() -> Callable[[Path], AbstractContextManager[None]]:
+    """Like `output_to`, but for one thread. What C libraries print stays in the worker's log."""
+    own = threading.local()
+
+    class Routed:
+        def __init__(self, shared: TextIO) -> None:
+            self._shared = shared
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(vars(own).get("log", self._shared), name)
+
+    @contextmanager
+    def thread_output_to(path: Path) -> Iterator[None]:
+        with _opened(path) as own.log:
+            try:
+                yield
+            finally:
+                del own.log
+
+    sys.stdout, sys.stderr = Routed(sys.stdout), Routed(sys.stderr)
+    return thread_output_to
+
+
+def _opened(file: int | Path) -> TextIO:
+    return open(file, "a", 1, errors="backslashreplace", closefd=isinstance(file, Path))

@@ -1,8 +1,19 @@
-"""What passes between an executor and its workers, beside jobs and events."""
+"""What passes between an executor and its workers, beside events."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+
+from evolve.core.job import Job
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """To a worker: a job that it asked for."""
+
+    job: Job
+    alone: bool = False
+    """Whether the worker must hold no other job while it runs."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +26,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Leave:
-    """To a worker: checkpoint and give up the job. From one of its ranks: tell them all so."""
+    """To a worker: checkpoint and give up all jobs. From one of its ranks: tell them all so."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +47,20 @@ class Ready:
 
 
 @dataclass(frozen=True)
+class Wanted:
+    """From a worker: send it one more job."""
+
+
+@dataclass(frozen=True)
+class Began:
+    """From a worker: a job's turn has come."""
+
+    trial: int
+
+
+@dataclass(frozen=True)
 class Spent:
-    """From a worker: replace it once its job has ended."""
+    """From a worker: replace it once its jobs have ended."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import time
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,11 +15,35 @@ from evolve.executors.base import Executor, Setup
 from evolve.executors.events import Event, Finished, Lost, Started
 from evolve.executors.handle import Handle
 from evolve.executors.logs import remove_if_empty, tail, trial_log
-from evolve.executors.messages import Answer, Broken, Gone, Leave, Ready, RollCall, Spent
+from evolve.executors.messages import (
+    Answer,
+    Assignment,
+    Began,
+    Broken,
+    Gone,
+    Leave,
+    Ready,
+    RollCall,
+    Spent,
+    Wanted,
+)
+
+_log = logging.getLogger("evolve")
 
 _MAX_FAILED_STARTS = 3
+_STOP_SECONDS = 5.0
+"""How long a killed trial that has neighbours is given to stop by itself."""
 
 H = TypeVar("H", bound=Handle)
+
+
+@dataclass
+class _Given:
+    """A job that a worker holds."""
+
+    job: Job
+    results: dict[int, Finished] = field(default_factory=dict)
+    killed_at: float | None = None
 
 
 @dataclass(eq=False)
@@ -26,17 +52,26 @@ class _Slot(Generic[H]):
     handle: H
     failed_starts: int = 0
     ready_ranks: int = 0
-    job: Job | None = None
-    results: dict[int, Finished] = field(default_factory=dict)
+    wanting: bool = False
+    jobs: dict[int, _Given] = field(default_factory=dict)
     failure: Finished | None = None
     """The first rank's failure, held back until the others have answered a roll call."""
     present: int = 0
-    jobs_done: int = 0
+    jobs_given: int = 0
     spent: bool = False
+    leaving: bool = False
 
     @property
     def ready(self) -> bool:
         return self.ready_ranks == self.handle.ranks
+
+    @property
+    def open(self) -> bool:
+        return self.ready and self.wanting and not self.spent
+
+    @property
+    def living(self) -> list[Job]:
+        return [given.job for given in self.jobs.values() if given.killed_at is None]
 
 
 class Pool(Executor, Generic[H]):
@@ -46,6 +81,7 @@ class Pool(Executor, Generic[H]):
         self._setup = setup
         self._events: list[Event] = []
         self._slots: list[_Slot[H]] = []
+        self._alone: set[int] = set()
         self._has_started = False
         self._replacing = True
         setup.logs.mkdir(parents=True, exist_ok=True)
@@ -69,13 +105,14 @@ class Pool(Executor, Generic[H]):
 
     @property
     def capacity(self) -> int:
-        return sum(slot.ready and slot.job is None for slot in self._slots)
+        return sum(slot.open for slot in self._slots)
 
     def submit(self, job: Job) -> None:
-        slot = next(slot for slot in self._slots if slot.ready and slot.job is None)
-        slot.job = job
-        slot.handle.send(job)
-        self._events.append(Started(job.trial, job.attempt, slot.name))
+        slot = min((slot for slot in self._slots if slot.open), key=lambda slot: len(slot.jobs))
+        slot.jobs[job.trial], slot.wanting = _Given(job), False
+        slot.jobs_given += 1
+        slot.spent = slot.jobs_given == self._setup.workload.settings.recycle_after
+        slot.handle.send(Assignment(job, job.trial in self._alone))
 
     def wait(self, timeout: float) -> list[Event]:
         slots = {slot.handle: slot for slot in self._slots}
@@ -84,24 +121,30 @@ class Pool(Executor, Generic[H]):
             for handle, rank, message in kind.listen(list(slots), 0 if self._events else timeout):
                 if slots[handle] in self._slots:
                     self._receive(slots[handle], rank, message)
+        for slot in list(self._slots):
+            self._end_hung(slot)
         events, self._events = self._events, []
         return events
 
     def answer(self, trial: int, stop: bool) -> None:
-        if slot := self._running(trial):
+        if slot := self._holding(trial):
             slot.handle.send(Answer(trial, stop))
 
     def kill(self, trial: int) -> str:
-        if slot := self._running(trial):
-            self._replace(slot)
+        if slot := self._holding(trial):
+            slot.jobs[trial].killed_at = time.monotonic()
+            if slot.living:  # whose work is worth asking first
+                slot.handle.send(Answer(trial, stop=True))
+            else:
+                self._replace(slot)
         self._events = [event for event in self._events if event.trial != trial]
         return tail(trial_log(self._setup.logs, trial))
 
     def preempt(self) -> None:
         self._replacing = False
         for slot in self._slots:
-            if slot.job is not None:
-                slot.handle.send(Leave())
+            if slot.jobs:
+                self._dismiss(slot)
 
     def close(self) -> None:
         while self._slots:
@@ -109,72 +152,119 @@ class Pool(Executor, Generic[H]):
         for log in self._setup.logs.glob("*.log"):
             remove_if_empty(log)
 
-    def _running(self, trial: int) -> _Slot[H] | None:
-        return next((s for s in self._slots if s.job is not None and s.job.trial == trial), None)
+    def _holding(self, trial: int) -> _Slot[H] | None:
+        return next((slot for slot in self._slots if trial in slot.jobs), None)
 
     def _receive(self, slot: _Slot[H], rank: int, message: object) -> None:
+        given = slot.jobs.get(getattr(message, "trial", -1))
         match message:
             case Ready():
                 slot.ready_ranks += 1
                 self._has_started |= slot.ready
+            case Wanted():
+                slot.wanting = True
             case Broken(text, True):
                 raise UsageError(text)
             case Broken(text):
                 # Where others have started, it may be a passing fault, such as a peer's death.
-                if not self._has_started or slot.failed_starts + 1 >= _MAX_FAILED_STARTS:
+                if not self._has_started:
                     raise RunError(text)
-                self._replace(slot, slot.failed_starts + 1)
+                self._start_again(slot, text)
             case Gone(preempted):
                 self._bury(slot, preempted)
-            case Spent() | Leave():
+            case Spent():
                 slot.spent = True
-                if slot.job is None:
-                    self._replace(slot)
-                elif isinstance(message, Leave):
-                    slot.handle.send(message)
+                self._retire(slot)
+            case Leave():
+                self._dismiss(slot)
+                self._retire(slot)
             case RollCall():
                 slot.present += 1
                 if slot.failure is not None and slot.present == slot.handle.ranks:
-                    self._finish(slot, slot.failure)
-            case Event(trial) if slot.job is None or slot.job.trial != trial:
+                    self._release(slot, slot.failure, whole_worker=True)
+            case _ if given is None:
                 pass
-            case Lost():
-                self._events.append(message)
-                self._replace(slot)
+            case Lost():  # another rank may have begun the job, and would wait for this one
+                self._release(slot, message, whole_worker=slot.handle.ranks > 1)
             case Finished():
-                self._collect(slot, rank, message)
-            case Event():
+                self._collect(slot, given, rank, message)
+            case Began(trial) if given.killed_at is None:
+                self._events.append(Started(trial, given.job.attempt, slot.name))
+            case Event() if given.killed_at is None:
                 self._events.append(message)
 
-    def _collect(self, slot: _Slot[H], rank: int, event: Finished) -> None:
-        if slot.failure is not None:
-            return
-        slot.results[rank] = event
+    def _collect(self, slot: _Slot[H], given: _Given, rank: int, event: Finished) -> None:
+        given.results[rank] = event
         if slot.handle.ranks > 1 and event.result.state == "failed":
             # It may be the echo of a peer's death, which deserves a retry. If not, the worker is
             # still spent: the other ranks may be waiting for this one for ever.
-            slot.failure, slot.spent = event, True
-            slot.handle.send(RollCall())
-        elif len(slot.results) == slot.handle.ranks:
-            self._finish(slot, slot.results[0])
+            if slot.failure is None:
+                slot.failure, slot.spent = event, True
+                slot.handle.send(RollCall())
+        elif len(given.results) == slot.handle.ranks and (
+            slot.failure is None or slot.failure.trial != event.trial
+        ):
+            self._release(slot, given.results[0])
 
-    def _finish(self, slot: _Slot[H], event: Finished) -> None:
-        self._events.append(event)
+    def _release(self, slot: _Slot[H], event: Finished | Lost, whole_worker: bool = False) -> None:
+        """Pass on a job's last event."""
+        if slot.jobs.pop(event.trial).killed_at is None:
+            self._announce(event)
         remove_if_empty(trial_log(self._setup.logs, event.trial))
-        slot.job, slot.results = None, {}
-        slot.jobs_done += 1
-        if slot.spent or slot.jobs_done == self._setup.workload.settings.recycle_after:
+        if whole_worker:
+            self._evict(slot)
+        else:
+            self._retire(slot)
+
+    def _announce(self, event: Finished | Lost) -> None:
+        self._events.append(event)
+        if isinstance(event, Lost) and event.alone:
+            self._alone.add(event.trial)
+
+    def _retire(self, slot: _Slot[H]) -> None:
+        if slot.spent and not slot.living:
             self._replace(slot)
 
+    def _dismiss(self, slot: _Slot[H]) -> None:
+        if not slot.leaving:
+            slot.spent = slot.leaving = True
+            slot.handle.send(Leave())
+
+    def _end_hung(self, slot: _Slot[H]) -> None:
+        """A thread cannot be killed. Its neighbours checkpoint, and the process is replaced."""
+        killed = [given.killed_at for given in slot.jobs.values() if given.killed_at is not None]
+        late = time.monotonic() - min(killed) - _STOP_SECONDS if killed else -1
+        if late > self._setup.workload.settings.grace:
+            self._evict(slot)
+        elif late > 0:
+            self._dismiss(slot)
+            self._retire(slot)
+
+    def _evict(self, slot: _Slot[H]) -> None:
+        self._replace(slot)
+        for job in slot.living:
+            self._announce(Lost(job.trial, job.attempt, "its worker was replaced", preempted=True))
+
     def _bury(self, slot: _Slot[H], preempted: bool) -> None:
-        failed_starts = 0 if slot.ready or preempted else slot.failed_starts + 1
-        cause = self._replace(slot, failed_starts)
-        if failed_starts >= _MAX_FAILED_STARTS:
-            output = tail(self._setup.logs / f"{slot.name}.log")
-            raise RunError(f"The worker {slot.name} {cause} while starting, repeatedly.\n{output}")
-        if (job := slot.job) is not None:
+        if not (slot.ready or preempted):
+            return self._start_again(slot)
+        cause, crowded = f"its worker {self._replace(slot)}", len(slot.jobs) > 1 and not preempted
+        for job in slot.living:
             log = tail(trial_log(self._setup.logs, job.trial))
-            self._events.append(Lost(job.trial, job.attempt, f"its worker {cause}", preempted, log))
+            self._announce(Lost(job.trial, job.attempt, cause, preempted or crowded, log, crowded))
+        return None
+
+    def _start_again(self, slot: _Slot[H], message: str | None = None) -> None:
+        """Replace a worker that failed to start, or in the end do without it if others run."""
+        if slot.failed_starts + 1 < _MAX_FAILED_STARTS:
+            self._replace(slot, slot.failed_starts + 1)
+            return
+        self._slots.remove(slot)
+        cause, output = slot.handle.end(), tail(self._setup.logs / f"{slot.name}.log")
+        message = message or f"The worker {slot.name} {cause} while starting, repeatedly.\n{output}"
+        if not (self._has_started and self._slots):
+            raise RunError(message)
+        _log.warning("The run goes on without the worker %s. %s", slot.name, message)
 
     def _replace(self, slot: _Slot[H], failed_starts: int = 0) -> str:
         place = self._slots.index(slot)

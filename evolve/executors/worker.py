@@ -1,30 +1,57 @@
-"""One rank of a worker: takes jobs from a connection and runs the trainer on each."""
+"""One rank of a worker: asks for jobs over a connection, and runs the trainer on each."""
 
 from __future__ import annotations
 
-import json
 import queue
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
-from evolve.core.job import Job, Outcome, Placement, Preempted, Result
+from evolve.core.job import Job, Placement, Result
 from evolve.errors import EvolveError, UsageError
+from evolve.executors.attempt import run_attempt, spoils_the_process, with_blobs
 from evolve.executors.base import Setup
-from evolve.executors.context import JobContext, as_numbers
+from evolve.executors.context import JobContext
 from evolve.executors.events import Event, Finished, Lost
-from evolve.executors.logs import output_to, tail, trial_log
-from evolve.executors.messages import Answer, Broken, Leave, Ready, RollCall
+from evolve.executors.logs import output_to, separate_threads_output, trial_log
+from evolve.executors.messages import (
+    Answer,
+    Assignment,
+    Began,
+    Broken,
+    Leave,
+    Ready,
+    RollCall,
+    Spent,
+    Wanted,
+)
+from evolve.executors.pacing import Concurrency, LookAhead
 from evolve.plugins import resolve
+
+_REVIEW_SECONDS = 0.1
+
+
+@dataclass(eq=False)
+class _Held:
+    context: JobContext
+    alone: bool
+    stage: Literal["waiting", "training", "storing"] = "waiting"
+    warming: threading.Thread | None = None
+    company: int = 1
+    """The most trials that have trained at once during this one."""
 
 
 class Worker:
-    """Trains on the calling thread, while another listens so that answers arrive at any time."""
+    """Trains on the calling thread, and on one more for each further trial that it runs at once.
+
+    Another thread listens, so that jobs and answers arrive at any time.
+    """
 
     def __init__(
         self, connection: Connection, placement: Placement, on_hangup: Callable[[], None] | None
@@ -34,48 +61,68 @@ class Worker:
         self._placement = placement
         self._on_hangup = on_hangup
         self._sending = threading.Lock()
-        self._jobs: queue.SimpleQueue[JobContext | None] = queue.SimpleQueue()
-        self._context: JobContext | None = None
-        self._leaving = False
+        self._state = threading.RLock()
+        self._held: dict[int, _Held] = {}
+        self._turns: queue.SimpleQueue[_Held | None] = queue.SimpleQueue()
+        self._ready = self._asking = self._leaving = self._spoilt = False
 
     def serve(self, load_setup: Callable[[], Setup]) -> None:
         """Run jobs until the executor hangs up."""
         try:
             self._setup = load_setup()
             threading.Thread(target=self._listen, daemon=True).start()
-            trainer = self._prepare()
+            self._prepare()
         except EvolveError as error:
             return self._send(Broken(str(error), isinstance(error, UsageError)))
         except Exception:
             return self._send(Broken(f"A worker could not start:\n{traceback.format_exc()}", False))
         self._send(Ready())
-        while (context := self._jobs.get()) is not None:
-            self._send(self._attempt(trainer, context))
-        return None
+        self._ready = True
+        self._review()
+        for _ in range(1, self._placement.trials):
+            threading.Thread(target=self._take_turns, daemon=True).start()
+        return self._take_turns()
 
     def leave(self) -> None:
-        """Give up the job, after a checkpoint if the trainer makes them. It does not wait."""
+        """Give up all jobs, after a checkpoint if the trainer makes them. It does not wait."""
         if not self._leaving:
             self._leaving = True
             threading.Thread(target=self._leave, daemon=True).start()
 
     def _leave(self) -> None:
         self._send(Leave())
-        if (context := self._context) is not None:
-            context.leaving = True
-            if context.checkpoints:
-                time.sleep(context.workload.settings.grace)
-            self._send(_preempted(context.job))
+        with self._state:
+            self._admit()
+            held = list(self._held.values())
+        for one in held:
+            one.context.leaving = True
+            if one.stage == "training" and not one.context.checkpoints:
+                self._end(one, _preempted(one.context.job))
+        if held:
+            time.sleep(self._setup.workload.settings.grace)
+        for one in held:
+            self._end(one, _preempted(one.context.job))
 
-    def _prepare(self) -> Any:
-        trainer = self._setup.trainer
+    def _prepare(self) -> None:
+        settings, trainer = self._setup.workload.settings, self._setup.trainer
+        self._placement = replace(self._placement, trials=settings.most_trials_per_device)
+        self._output: Callable[[Path], AbstractContextManager[None]] = lambda _: nullcontext()
+        if self._on_hangup is not None:
+            self._output = separate_threads_output() if self._placement.trials > 1 else output_to
         if isinstance(trainer, str):
             trainer = resolve("trainer", trainer, {})
-        if isinstance(trainer, type):
-            trainer = trainer()
-        if hasattr(trainer, "prepare"):
-            trainer.prepare(self._setup.workload, self._placement)
-        return trainer
+        self._trainer: Any = trainer() if isinstance(trainer, type) else trainer
+        if self._placement.trials > 1 and not hasattr(self._trainer, "has_room"):
+            raise UsageError(
+                "This trainer runs one trial at a time, so it cannot have --trials-per-device "
+                f"{settings.trials_per_device}. Use more --workers, which share a GPU."
+            )
+        if hasattr(self._trainer, "prepare"):
+            self._trainer.prepare(self._setup.workload, self._placement)
+        measured = self._trainer.has_room if settings.trials_per_device == "auto" else None
+        self._concurrency = Concurrency(self._placement.trials, measured)
+        self._warm_up = getattr(self._trainer, "warm_up", None)
+        self._look_ahead = LookAhead(settings.look_ahead, self._warm_up is not None)
 
     def _send(self, message: object) -> None:
         with self._sending, suppress(OSError):  # the listener deals with a hang-up
@@ -84,78 +131,132 @@ class Worker:
     def _listen(self) -> None:
         with suppress(EOFError, OSError):
             while True:
-                match message := self._connection.recv():
-                    case Job():
-                        self._context = JobContext(
-                            message, self._setup, self._placement, self._send
-                        )
-                        self._jobs.put(self._context)
-                        if self._leaving:  # the job and the notice crossed
-                            self._send(_preempted(message))
-                    case Answer(trial, stop) if self._context and self._context.job.trial == trial:
-                        self._context.hear(stop)
-                    case Leave():
-                        self.leave()
-                    case RollCall():
-                        self._send(message)
+                if self._connection.poll(_REVIEW_SECONDS if self._held else 1):
+                    with self._state:
+                        self._receive(self._connection.recv())
+                self._review()
         if self._on_hangup is not None:
             self._on_hangup()
-        if self._context is not None:
-            self._context.hear(stop=True)
-        self._jobs.put(None)
+        self._leaving = True
+        for one in list(self._held.values()):
+            one.context.hear(stop=True)
+        for _ in range(self._placement.trials):
+            self._turns.put(None)
 
-    def _attempt(self, trainer: Any, context: JobContext) -> Event:
-        job = context.job
+    def _receive(self, message: object) -> None:
+        match message:
+            case Assignment(job, alone):
+                context = JobContext(job, self._setup, self._placement, self._send)
+                self._held[job.trial] = held = _Held(context, alone)
+                self._asking = False
+                self._admit()
+                if held in self._at("waiting") and not alone:
+                    self._get_ready(held)
+            case Answer(trial, stop) if trial in self._held:
+                held = self._held[trial]
+                held.context.hear(stop)
+                if stop and held.stage == "waiting":
+                    self._end(held, _preempted(held.context.job))
+            case Leave():
+                self.leave()
+            case RollCall():
+                self._send(message)
+
+    def _get_ready(self, held: _Held) -> None:
+        def warm_up() -> None:
+            # Whatever goes wrong here does so again in training, where it is recorded.
+            with suppress(Exception), held.context.pace.preparing():
+                self._trainer.warm_up(held.context.job)
+
+        held.context.prefetch()
+        if self._warm_up is not None:
+            held.warming = threading.Thread(target=warm_up, daemon=True)
+            held.warming.start()
+
+    def _at(self, stage: str) -> list[_Held]:
+        return [one for one in self._held.values() if one.stage == stage]
+
+    def _admit(self) -> None:
+        """Give waiting jobs their turn, in order, as far as there is room."""
+        for held in self._at("waiting"):
+            if self._leaving or self._spoilt:  # another worker takes it
+                del self._held[held.context.job.trial]
+                self._send(_preempted(held.context.job))
+                continue
+            training = self._at("training")
+            others = training + self._at("storing")
+            if len(training) >= self._concurrency.limit or (
+                others and any(one.alone for one in (held, *others))
+            ):
+                return
+            held.stage = "training"
+            for one in (held, *training):
+                one.company = max(one.company, len(training) + 1)
+            held.context.pace.began, held.context.pace.ahead = time.monotonic(), self._look_ahead.on
+            self._turns.put(held)
+
+    def _review(self) -> None:
+        """After any change, and now and then: start what can start, and ask for more."""
+        with self._state:
+            if not self._ready:
+                return
+            paces = {one.context.job.trial: one.context.pace for one in self._at("training")}
+            self._concurrency.observe({trial: pace.latest for trial, pace in paces.items()})
+            self._admit()
+            if self._asking or self._leaving or any(one.alone for one in self._held.values()):
+                return
+            limit, count = self._concurrency.limit, len(self._held)
+            ending = sum(map(self._look_ahead.due, paces.values()))
+            ending += len(self._at("storing")) * self._look_ahead.on
+            # The second bound keeps a store that is slower than training from filling the memory.
+            if count - ending < limit and count < 3 * limit and self._placement.rank == 0:
+                self._asking = True
+                self._send(Wanted())
+
+    def _take_turns(self) -> None:
+        while (held := self._turns.get()) is not None:
+            self._train(held)
+
+    def _train(self, held: _Held) -> None:
+        context, job = held.context, held.context.job
+        if self._placement.rank == 0:
+            self._send(Began(job.trial))
+        if held.warming is not None:
+            held.warming.join()
         log = trial_log(self._setup.logs, job.trial)
-        try:
-            with output_to(log) if self._on_hangup else nullcontext():
-                outcome = _train(trainer, context)
-            result = Result("pruned" if context.should_stop else "complete", outcome)
-        except Preempted:
-            return _preempted(job)
-        except (Exception, SystemExit) as error:
-            with suppress(OSError), log.open("a") as file:
-                traceback.print_exc(file=file)
-            cause = _cause(error)
-            if cause.startswith("out of memory"):
-                context.recycle()  # what the allocator holds after that cannot be trusted
-            result = Result("failed", error=cause, log=tail(log))
-        if context.blob_errors:
-            details = {**result.outcome.details, "blob_errors": context.blob_errors}
-            result = replace(result, outcome=replace(result.outcome, details=details))
-        origins = {job.checkpoint, *job.start.blobs.values()} if job.start else set()
-        result = replace(
-            result,
-            blobs=context.saved,
-            started_from_donor=bool(origins & context.loaded),
-        )
-        return Finished(job.trial, job.attempt, result)
+        result = run_attempt(self._trainer, context, log, self._output(log))
+        context.pace.ended = time.monotonic()
+        if result is not None and spoils_the_process(result):
+            self._spoilt = True
+            self._send(Spent())
+        with self._state:
+            held.stage = "storing"
+        self._review()
+        context.when_stored(lambda: self._end(held, _ending(held, result)))
+
+    def _end(self, held: _Held, event: Event) -> None:
+        with self._state:
+            if self._held.get(event.trial) is not held:
+                return
+            del self._held[event.trial]
+            if isinstance(event, Finished) and event.result.state == "complete":
+                self._look_ahead.learn(held.context.pace)
+            self._send(event)
+            self._review()
+
+
+def _ending(held: _Held, result: Result | None) -> Event:
+    job = held.context.job
+    if result is None:
+        return _preempted(job)
+    if held.company > 1 and spoils_the_process(result):
+        cause = f"it failed beside other trials ({result.error})"
+        return Lost(job.trial, job.attempt, cause, preempted=True, alone=True)
+    if held.context.placement.trials > 1:
+        details = {**result.outcome.details, "trials_at_once": held.company}
+        result = replace(result, outcome=replace(result.outcome, details=details))
+    return Finished(job.trial, job.attempt, with_blobs(result, held.context))
 
 
 def _preempted(job: Job) -> Lost:
     return Lost(job.trial, job.attempt, "its worker was preempted", preempted=True)
-
-
-def _train(trainer: Any, context: JobContext) -> Outcome:
-    job = context.job
-    if job.rehearsal:
-        rehearse = getattr(trainer, "rehearse", None)
-        return Outcome({"seconds": rehearse(job, context)} if rehearse else {})
-    returned = getattr(trainer, "train", trainer)(job, context)
-    if returned is None or isinstance(returned, Mapping):
-        returned = Outcome(returned or {})
-    if not isinstance(returned, Outcome):
-        raise TypeError(f"the trainer returned {returned!r:.80}, not a dict of metrics")
-    details = json.loads(json.dumps(returned.details, default=str))
-    return replace(returned, metrics=as_numbers(returned.metrics), details=details)
-
-
-def _cause(error: BaseException) -> str:
-    message = str(error).strip()[:1000]
-    if isinstance(error, EvolveError):
-        return message
-    cause = f"{type(error).__name__}: {message}".rstrip(": ")
-    signs = ("memoryerror", "out of memory", "can't allocate memory", "resource_exhausted")
-    if isinstance(error, MemoryError) or any(sign in cause.lower() for sign in signs):
-        return f"out of memory; try a smaller --batch-size or fewer --workers ({cause})"
-    return cause

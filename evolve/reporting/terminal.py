@@ -135,7 +135,7 @@ class _Warnings(logging.Handler):
 
 
 class LiveView(PlainLines):
-    """Progress, time left, each worker's trial and the front, redrawn in place."""
+    """Progress, time left, each worker's trials and the front, redrawn in place."""
 
     def open(self, opening: Opening, history: History) -> None:
         super().open(opening, history)
@@ -204,8 +204,10 @@ class LiveView(PlainLines):
 
 
 def _workers(status: Status, room: int) -> Text:
-    busy = {trial.worker: trial for trial in status.history.pending.values()}
-    names = status.workers[:room]
+    busy: dict[str | None, list[Trial | None]] = {}
+    for trial in status.history.pending.values():
+        busy.setdefault(trial.worker, []).append(trial)
+    rows = [(worker, trial) for worker in status.workers for trial in busy.get(worker, [None])]
     name = status.history.objectives[0].name
 
     def doing(trial: Trial | None) -> str:
@@ -216,8 +218,8 @@ def _workers(status: Status, room: int) -> Text:
         latest = f": {name} {text.metric(name, curve[-1])} at report {len(curve)}" if curve else ""
         return f"trial {trial.id}{origin}{latest}"
 
-    activities = [doing(busy.get(worker)) for worker in names]
+    names, activities = [w for w, _ in rows[:room]], [doing(t) for _, t in rows[:room]]
     table = render([Column("worker", names, left=True), Column("", activities, left=True)])
-    if len(status.workers) > room:
-        table.append(f"\nand {len(status.workers) - room} more", "dim")
+    if len(rows) > room:
+        table.append(f"\nand {len(rows) - room} more", "dim")
     return table

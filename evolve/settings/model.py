@@ -24,6 +24,10 @@ from evolve.settings.sweep import SweepSettings
 from evolve.settings.training import TrainSettings
 from evolve.settings.units import Count, Duration, Milliseconds, Names
 
+_MOST_TRIALS = 32
+"""On one device: torch has no more streams than this."""
+_MOST_AUTO_TRIALS = 8
+
 
 def _genome_text(given: Any) -> str:
     return json.dumps(given) if isinstance(given, dict) else str(given)
@@ -31,6 +35,12 @@ def _genome_text(given: Any) -> str:
 
 def _genome_texts(given: Any) -> Any:
     return list(map(_genome_text, given if isinstance(given, list | tuple) else [given]))
+
+
+def _trial_count(given: Any) -> Any:
+    if given != "auto" and str(given) not in map(str, range(1, _MOST_TRIALS + 1)):
+        raise ValueError(f"it should be auto, or a whole number from 1 to {_MOST_TRIALS}")
+    return given
 
 
 class Settings(Section):
@@ -72,6 +82,8 @@ class Settings(Section):
     # Where, and what to do about faults.
     stream: str = "auto"
     workers: int | None = Field(None, ge=1, le=4096)
+    trials_per_device: Annotated[int | Literal["auto"], BeforeValidator(_trial_count)] = 1
+    look_ahead: Literal["auto", "always", "never"] = "auto"
     cpus_per_trial: int | None = Field(None, ge=1)
     devices_per_trial: int = Field(1, ge=1, le=4096)
     parallel: Literal["ddp", "deepspeed", "spmd"] | None = None
@@ -95,6 +107,15 @@ class Settings(Section):
     def ranks(self) -> int:
         """The processes of one worker. Without DDP or DeepSpeed, one sees all its devices."""
         return self.devices_per_trial if self.parallel in ("ddp", "deepspeed") else 1
+
+    @property
+    def most_trials_per_device(self) -> int:
+        return _MOST_AUTO_TRIALS if self.trials_per_device == "auto" else self.trials_per_device
+
+    @property
+    def measures_latency(self) -> bool:
+        names = [objective.partition(":")[0] for objective in self.objectives or ()]
+        return "latency_ms" in names or self.max_latency is not None
 
     def limits(self) -> dict[str, float]:
         """The highest value allowed for each limited cost."""
@@ -132,7 +153,7 @@ CHANGEABLE = frozenset(
         *("sweep.folder", "sweep.function", "sweep.target", "sweep.project", "sweep.entity"),
         *("sweep.argv", "sweep.cwd", "sweep.variables"),
         *("checkpoint_every", "grace", "dataset", "data.mirror", "data.cache_gb"),
-        *("confirm", "confirm_epochs"),
+        *("confirm", "confirm_epochs", "trials_per_device", "look_ahead", "train.capture"),
         *("ray_address", "ray", "bucket", "wandb"),
     }
 )

@@ -48,3 +48,4 @@ class TrainSettings(Section):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     sync_norm: bool = True
     compile: bool = False
+    capture: Literal["auto", "always", "never"] = "auto"

@@ -19,21 +19,21 @@ def train(settings, home):
     problem, seed, born = plan.problem, plan.settings.seed, psutil.Process().create_time()
     genomes = sizes.random_genomes(plan, 400, seed)
     genome = sorted(genomes, key=lambda g: problem.cost(g)["flops"])[PLACES[home.name]]
-    bench = steps.open_bench(plan, sharers=len(PLACES))
-    engine = bench.engine(bench.network(genome, seed), genome)
+    factory = steps.open_factory(plan, sharers=len(PLACES))
+    training = factory.start(factory.network(genome, seed), factory.recipe(genome), seed)
 
     def rates(began):
         while (done := (time.time() - began) / (born + plan.settings.time - began)) < 1:
-            yield engine.recipe.lr * (1 + math.cos(math.pi * done)) / 2
+            yield training.recipe.lr * (1 + math.cos(math.pi * done)) / 2
 
-    steps.train_at(engine, rates(time.time()), seed)
+    steps.train_at(training, rates(time.time()))
     home.mkdir(parents=True, exist_ok=True)
-    safetensors.torch.save_file(engine.weights(), home / "weights.safetensors")
+    safetensors.torch.save_file(training.engine.weights(), home / "weights.safetensors")
     trial = {
         "genome": genome,
         "key": problem.key(genome),
         "flops": problem.cost(genome)["flops"],
-        "valid_acc": engine.validate()["valid_acc"],
+        "valid_acc": training.evaluate()["valid_acc"],
         "weights": str(home / "weights.safetensors"),
         "at": plan.settings.time,
     }

@@ -33,23 +33,29 @@ def family(settings, lengths, sharers, number, file):
     if file.exists():
         return store.read(file)
     plan = sizes.plan_of(settings)
-    bench, parent = steps.open_bench(plan, sharers), sizes.random_genomes(plan, number + 1)[number]
+    factory, parent = (
+        steps.open_factory(plan, sharers),
+        sizes.random_genomes(plan, number + 1)[number],
+    )
     child = mutate(plan.problem, parent, np.random.default_rng(number), MUTATIONS)
-    engine = steps.train_for(bench.engine(bench.network(parent, 0), parent), lengths[-1])
-    donor, scores = engine.weights(), {"parent": engine.validate()["valid_acc"]}
+    training = factory.start(factory.network(parent, 0), factory.recipe(parent), seed=0)
+    steps.train_for(training, lengths[-1])
+    donor, scores = training.engine.weights(), {"parent": training.evaluate()["valid_acc"]}
     for start, length in itertools.product(STARTS, lengths):
         if length == lengths[-1] and start != "from scratch":
             continue
-        model = bench.network(child, 1)
+        model = factory.network(child, 1)
         if start == "inherited":
-            inherit(model, donor, bench.space.transfer(parent, child))
+            inherit(model, donor, factory.space.transfer(parent, child))
         elif start == "by name and shape":
             shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
             fitting = {name: t for name, t in donor.items() if shapes.get(name) == t.shape}
             model.load_state_dict(fitting, strict=False)
         mode = None if start == "from scratch" else "inherit"
-        engine = steps.train_for(bench.engine(model, child), length, mode, seed=1)
-        scores[f"{start} {length}"] = engine.validate()["valid_acc"]
+        training = steps.train_for(
+            factory.start(model, factory.recipe(child), seed=1), length, mode
+        )
+        scores[f"{start} {length}"] = training.evaluate()["valid_acc"]
     return store.write(file, scores)
 
 

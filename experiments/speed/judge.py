@@ -40,18 +40,18 @@ class Judge:
 
 
 @functools.cache
-def _bench(settings, workers):
-    bench = steps.open_bench(sizes.plan_of(dict(settings)), workers)
-    return bench, bench.load_test()
+def _factory(settings, workers):
+    factory = steps.open_factory(sizes.plan_of(dict(settings)), workers)
+    return factory, factory.load_test()
 
 
 def _score(settings, size, workers, genome, weights, file):
-    bench, test = _bench(tuple(settings.items()), workers)
-    model = bench.network(genome, seed=0)
+    factory, test = _factory(tuple(settings.items()), workers)
+    model = factory.network(genome, seed=0)
     if weights:
         model.load_state_dict(safetensors.torch.load_file(weights))
-    engine = bench.engine(model, genome)
+    training = factory.start(model, factory.recipe(genome), seed=0)
     if not weights:
-        steps.train_for(engine, size.retrain_epochs * engine.task.steps_per_epoch(engine.recipe))
-    batches = size.test_images and round(size.test_images / len(engine.valid_draws(test)[0]))
-    return store.write(file, round(engine.validate(test, batches)["valid_acc"], 2))
+        steps.train_for(training, size.retrain_epochs * training.steps_per_epoch)
+    batches = size.test_images and round(size.test_images / len(training.valid_draws(test)[0]))
+    return store.write(file, round(training.evaluate(test, batches)["valid_acc"], 2))

@@ -14,7 +14,7 @@ from torchvision import transforms
 from evolve_spaces.parts import modules
 from evolve_trainers import data
 from evolve_trainers.data.arrays import resized
-from evolve_trainers.schedule import Schedule
+from evolve_trainers.training.schedule import Schedule
 
 
 def layers_of(part):

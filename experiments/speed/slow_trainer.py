@@ -4,8 +4,7 @@ import plain
 import safetensors.torch
 
 from evolve.core import Outcome
-from evolve_trainers import blobs
-from evolve_trainers.weights import inherit
+from evolve_trainers.weights import files, inherit
 
 
 class SlowTrainer:
@@ -18,5 +17,5 @@ class SlowTrainer:
             donor = safetensors.torch.load(context.load_blob(start.blobs["weights"]))
             inherit(model, donor, self.loop.space.transfer(start.genome, job.genome))
         accuracy = self.loop.train(model, start and start.mode)
-        context.save_blob("weights", blobs.pack(model.cpu().state_dict()), blobs.SUFFIX)
+        context.save_blob("weights", files.pack(model.cpu().state_dict()), files.SUFFIX)
         return Outcome({"valid_acc": accuracy}, self.loop.recipe.epochs)

@@ -1,30 +1,27 @@
 """evolve's training step, for benchmarks that count steps or seconds and not epochs."""
 
-import itertools
-
 import joblib
 
 from evolve.core.job import Placement
-from evolve_trainers.bench import Bench
-from evolve_trainers.schedule import Schedule
+from evolve_trainers.factory import TrainingFactory
+from evolve_trainers.training.schedule import Schedule
 
 
-def open_bench(plan, sharers=1):
-    """A bench in this process, with its share of the cores."""
+def open_factory(plan, sharers=1):
+    """A worker's data and device in this process, with its share of the cores."""
     threads = max(joblib.cpu_count() // sharers, 1)
-    return Bench(plan.workload, Placement(plan.settings.stream, threads))
+    return TrainingFactory(plan.workload, Placement(plan.settings.stream, threads))
 
 
-def train_at(engine, rates, seed=0):
+def train_at(training, rates):
     """Take one step at each of the learning rates."""
-    engine.begin_epoch(0)
-    epochs = map(engine.updates, itertools.count(1000 * seed))
-    updates = itertools.chain.from_iterable(epochs)
-    for step, (rate, update) in enumerate(zip(rates, updates, strict=False)):
-        engine.step(update, rate, step)
-    return engine
+    with training.device.trial():
+        for rate in rates:
+            training.step(rate)
+        training.device.wait()
+    return training
 
 
-def train_for(engine, steps, start=None, seed=0):
+def train_for(training, steps, start=None):
     """A whole schedule of this length."""
-    return train_at(engine, map(Schedule.of(engine.recipe, steps, start).lr, range(steps)), seed)
+    return train_at(training, map(Schedule.of(training.recipe, steps, start).lr, range(steps)))

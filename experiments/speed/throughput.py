@@ -15,25 +15,9 @@ import plain
 import sizes
 import store
 import yaml
+from timed import Timed
 
 import evolve
-from evolve_trainers.attempt import Attempt
-from evolve_trainers.trainer import NetworkTrainer
-
-
-class Timed(NetworkTrainer):
-    """Notes the seconds inside the training loop, validation included."""
-
-    def _attempt(self, job, context):
-        return TimedAttempt(self.bench, job, context)
-
-
-class TimedAttempt(Attempt):
-    def _fit(self, *arguments):
-        began = time.perf_counter()
-        finished = super()._fit(*arguments)
-        self.details["loop_seconds"] = time.perf_counter() - began
-        return finished
 
 
 def plain_side(plan, genomes, file):

@@ -103,19 +103,31 @@ def test_cells_under_ddp_freeze_progressively_as_on_one_device(here):
     assert two.trials[0].details["frozen_layers"] == 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", [2, 3])
+def test_deepspeed_in_fp16_clips_gradients_only_once_they_are_unscaled(here, stage):
+    seeds = [{"width": 24} | RECIPES[0] | {"train.accumulate": 1}]
+    one = search("one", seeds, executor="inline")
+    half = {"train.precision": "fp16", "parallel": "deepspeed", "deepspeed.stage": stage}
+    zero = search("zero", seeds, trainer=PreemptedOnce, **half)
+    expected = one.trials[0].curves["train_loss"]
+    assert expected[1] < 0.97 * expected[0]
+    assert zero.trials[0].curves["train_loss"] == pytest.approx(expected, rel=0.01)
+
+
 class Watched(NetworkTrainer):
     """Reports how many earlier trials' models are still alive, and the memory held."""
 
     def prepare(self, workload, placement):
         super().prepare(workload, placement)
-        self.models, build = [], self.bench.network
+        self.models, build = [], self.factory.network
 
         def network(genome, seed):
             model = build(genome, seed)
             self.models += map(weakref.ref, model.parameters())
             return model
 
-        self.bench.network = network
+        self.factory.network = network
 
     def train(self, job, context):
         outcome = super().train(job, context)

@@ -10,13 +10,13 @@ from torch.nn import functional
 
 from evolve.core.job import Placement
 from evolve.settings.training import TrainSettings
-from evolve_trainers.augment import Augmentation
-from evolve_trainers.classification import Classification
 from evolve_trainers.data import Fold
-from evolve_trainers.optimizers import make_optimizer
-from evolve_trainers.schedule import Schedule
-from evolve_trainers.streams import Stream
-from evolve_trainers.task import Batch
+from evolve_trainers.devices import Device
+from evolve_trainers.tasks.augment import Augmentation
+from evolve_trainers.tasks.classification import Classification
+from evolve_trainers.tasks.task import Batch
+from evolve_trainers.training.optimizers import make_optimizer
+from evolve_trainers.training.schedule import Schedule
 from networks import seeds
 from training import Block, Dense, Rig
 
@@ -25,7 +25,7 @@ def scored(seed, count=23, classes=4):
     generator = torch.Generator().manual_seed(seed)
     labels = torch.randint(classes - 1, (count,), generator=generator)
     fold = Fold(np.arange(0), np.arange(count))
-    task = Classification(labels.numpy(), classes, [fold], Stream(Placement()))
+    task = Classification(labels.numpy(), classes, [fold], Device(Placement()))
     return task, 3 * torch.randn(count, classes, generator=generator), labels
 
 
@@ -74,7 +74,7 @@ def test_shifts_and_flips_equal_padding_and_cropping(seed, crop, flip):
     draws = torch.from_numpy(
         augmentation.draw(np.array([3, 0, 2]), 5, 6, np.random.default_rng(seed))
     )
-    gathered = augmentation.gather(pixels, draws[:, 0], draws)
+    gathered = augmentation.shift(pixels[draws[:, 0]], draws)
     for image, (row, down, right, mirrored, *_) in zip(gathered, draws.tolist(), strict=True):
         padded = functional.pad(pixels[row], (0, 0, crop, crop, crop, crop))
         expected = padded[crop + down :, crop + right :][:5, :6]
@@ -91,11 +91,11 @@ def test_cutout_blanks_a_square():
 
 
 def test_digits_are_not_augmented_and_mixup_blends_images_as_it_blends_labels(tmp_path):
-    task = Rig(tmp_path).trainer.bench.task
+    task = Rig(tmp_path).trainer.factory.task
     assert task.deterministic(TrainSettings())
     recipe = TrainSettings(mixup=1.0, batch_size=16)
     drawn = task.train_draws(recipe, seed=1)[0]
-    mixed, own, partners = task.batches([drawn, drawn[:, :1], drawn[:, 6:7]], recipe)
+    mixed, own, partners = (task.batch([d], recipe) for d in (drawn, drawn[:, :1], drawn[:, 6:7]))
     weights = drawn[:, -1:] / 2**16
     assert weights.std() > 0.1
     torch.testing.assert_close(mixed.targets, torch.lerp(partners.targets, own.targets, weights))
@@ -125,7 +125,7 @@ def test_norms_and_biases_decay_only_if_asked(optimizer, decay_norms):
     for parameter in block.parameters():
         parameter.grad = torch.zeros_like(parameter)
     recipe = TrainSettings(optimizer=optimizer, lr=1, weight_decay=0.5, decay_norms=decay_norms)
-    make_optimizer(block, recipe, foreach=True).step()
+    make_optimizer(block, recipe, fused=True).step()
     torch.testing.assert_close(block.linear.weight, before / 2)
     assert block.norm.weight.tolist() == [0.5 if decay_norms else 1] * 3
 

@@ -15,6 +15,11 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 CELLS = "3,0,0,1, 5,2,2,0,  1,0,8,1, 2,1,4,2"
 
 
+class Dropping(Dense):
+    def build(self, genome):
+        return super().build(genome).insert(2, torch.nn.Dropout(0.2))
+
+
 def train(out, stream, **settings):
     base = TINY | {"stream": stream, "workers": 1, "strategy": "random", "keep_blobs": "all"}
     base |= {"train.precision": "fp32", "trials": 1, "start_from": [CELLS], "train.lr": 0.005}
@@ -58,8 +63,22 @@ def test_xlas_compiles_do_not_grow_with_training_and_its_children_inherit(here, 
     short, long, child = evolve.load("r").trials
     assert short.details["device"] == "xla:CPU"
     assert short.details["compile_seconds"] > 0
-    assert 0 < long.details["compiles"] <= short.details["compiles"] <= 4
+    assert 0 < short.details["compiles"] <= 3
     assert child.inherited > 0
+    assert short.details["step"] == "xla"
+    assert long.details["compiles"] == child.details["compiles"] == 0  # done ahead of their turns
+
+
+@pytest.mark.slow
+def test_trials_that_share_an_xla_device_end_as_they_do_alone(here, monkeypatch):
+    monkeypatch.setenv("PJRT_DEVICE", "CPU")
+    settings = {"space": Dropping, "start_from": [{"width": 16}, {"width": 24}], "trials": 2}
+    alone = train("alone", "tpu", look_ahead="never", **settings)
+    shared = train("shared", "tpu", trials_per_device=2, **settings)
+    for trial in shared.trials:
+        assert trial.details["trials_at_once"] == 2
+        assert 0 < trial.details["compiles"] <= 3
+        torch.testing.assert_close(weights_of(shared, trial.id), weights_of(alone, trial.id))
 
 
 @pytest.mark.slow
@@ -111,6 +130,38 @@ def test_two_workers_share_a_gpu_in_mixed_precision(here, precision):
     for trial in done.trials:
         assert trial.details["peak_memory_bytes"] > 0
         assert trial.curves["train_loss"][-1] < trial.curves["train_loss"][0]
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+@needs_gpu
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_captured_trials_side_by_side_on_a_gpu_learn_as_eager_ones_do(here, precision, optimizer):
+    recipe = {"precision": precision, "optimizer": optimizer, "drop_path": 0.2, "crop": 1}
+    settings = {"trials": 4, "epochs": 4, "batch_size": 16, "train": recipe}
+    eager = train("eager", "gpu", **settings, **{"train.capture": "never"})
+    shared = train("shared", "gpu", **settings, trials_per_device=3)
+    for ours, theirs in zip(shared.trials, eager.trials, strict=True):
+        assert ours.details["step"] == "captured", ours.details
+        assert theirs.details["step"] == "eager"
+        assert ours.curves["train_loss"] == pytest.approx(theirs.curves["train_loss"], rel=0.05)
+
+
+class Reading(Dense):
+    def build(self, genome):
+        model = super().build(genome)
+        model.register_forward_hook(lambda _, __, y: y if y.is_meta else y - y.mean().item())
+        return model
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+@needs_gpu
+def test_a_model_that_the_host_reads_trains_eagerly_on_a_gpu(here):
+    details = train("r", "gpu", space=Reading, start_from=[{"width": 16}]).trials[0].details
+    assert details["step"] == "eager"
+    assert "the host takes part" in details["not_captured"]
 
 
 @pytest.mark.slow

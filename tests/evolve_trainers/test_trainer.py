@@ -128,11 +128,11 @@ def test_images_that_stream_or_stay_on_the_host_train_as_resident_ones_do(tmp_pa
         "train.mixup": 1,
     }
     resident, streamed = Rig(tmp_path, **settings), Rig(tmp_path, **settings, data={"cache_gb": 0})
-    assert resident.trainer.bench.task.resident
-    assert not streamed.trainer.bench.task.resident
+    assert resident.trainer.factory.task.resident
+    assert not streamed.trainer.factory.task.resident
     expected = resident.train(SMALL).tensors()
     same(streamed.train(SMALL).tensors(), expected)
-    resident.trainer.bench.task.resident = False
+    resident.trainer.factory.task.resident = False
     same(resident.train(SMALL).tensors(), expected)
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -24,10 +25,12 @@ from evolve.settings import Settings
 class Driver:
     """Stands in the controller's place."""
 
-    def __init__(self, kind, folder, trainer="toy:act", workload=None, **settings):
+    def __init__(
+        self, kind, folder, trainer="toy:act", workload=None, store=FolderStore, **settings
+    ):
         chosen = Settings(**{"stream": "cpu", "workers": 1} | settings)
         workload = workload or Workload(chosen, toy.Acts(chosen), None)
-        self.store = FolderStore(folder / "blobs")
+        self.store = store(folder / "blobs")
         self.store.check()
         setup = Setup(workload, trainer, self.store, folder / "logs")
         self.executor = kind(setup, kind.survey(chosen))
@@ -63,6 +66,36 @@ class Unready:
         raise UsageError("the data is gone")
 
 
+def unruly(job, context):
+    print(f"trial {job.trial}")
+    sys.stdout.close()
+    sys.stderr = None
+    raise ValueError("no file \udcff")
+
+
+class Gated(FolderStore):
+    """Holds each trial's upload back for as long as there is a file `closed` beside it."""
+
+    def write(self, name, content):
+        until(lambda: "probe" in name or not (self.root.parent / "closed").exists())
+        super().write(name, content)
+
+    def read(self, name):
+        (self.root.parent / "fetched").touch()
+        return super().read(name)
+
+
+class Sharing:
+    """Runs several jobs at once."""
+
+    def has_room(self, trials):
+        return True
+
+    def train(self, job, context):
+        return toy.act(job, context)
+
+
+SHARING = {"trainer": "executor_contract:Sharing", "trials_per_device": 2}
 RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
 
 
@@ -185,6 +218,59 @@ class Contract:
         again.submit(0, "loop", attempt=1, checkpoint=driver.first(0, Checkpointed).blob)
         assert again.first(0, Reported).metrics["valid_acc"] == reached + 1
 
+    def test_the_next_job_trains_while_a_result_waits_for_its_blobs(self, make, tmp_path):
+        driver = make(store=Gated, look_ahead="always")
+        (tmp_path / "closed").touch()
+        driver.submit(0, "save")
+        assert driver.result(1, "work").state == "complete"
+        assert not driver.seen(0, Finished)
+        (tmp_path / "closed").unlink()
+        assert driver.store.get(driver.first(0, Finished).result.blobs["weights"]) == b"x"
+
+    def test_a_held_job_has_its_donor_fetched_and_can_be_taken_back(self, make, tmp_path):
+        driver = make(store=Gated, look_ahead="always")
+        driver.submit(0, "loop")
+        driver.first(0, Reported)
+        (tmp_path / "fetched").unlink(missing_ok=True)
+        start = Start(9, {}, {"weights": driver.store.put("donor", b"x")})
+        driver.submit(1, "save", start=start)
+        driver.pump((tmp_path / "fetched").exists)
+        driver.executor.answer(1, stop=True)
+        assert driver.first(1, Lost).preempted
+        driver.submit(2, "save", start=start)
+        assert not driver.seen(1, Started) + driver.seen(2, Started)
+        driver.executor.answer(0, stop=True)
+        assert driver.first(2, Finished).result.started_from_donor
+
+    def test_a_checkpoint_is_stored_behind_training_and_says_what_came_after(self, make, tmp_path):
+        driver = make(store=Gated, look_ahead="always", checkpoint_every=0.3)
+        (tmp_path / "closed").touch()
+        driver.submit(0, "loop")
+        driver.pump(lambda: len(driver.seen(0, Reported)) > 35)
+        (tmp_path / "closed").unlink()
+        saved = driver.first(0, Checkpointed)
+        before = driver.events[: driver.events.index(saved)]
+        reports = sum(isinstance(event, Reported) for event in before)
+        assert reports - saved.since.get("valid_acc", 0) == int(driver.store.get(saved.blob))
+
+    def test_jobs_that_share_a_worker_stop_fail_and_are_killed_one_by_one(self, make):
+        driver = make(**SHARING)
+        driver.submit(0, "loop")
+        driver.first(0, Reported)
+        assert driver.result(1, "raise").error.startswith("ValueError")
+        driver.submit(2, "loop")
+        assert driver.first(2, Started).worker == driver.first(0, Started).worker
+        assert driver.executor.capacity == 0
+        driver.executor.kill(2)
+        assert driver.result(3, "work").outcome.details == {"trials_at_once": 2}
+        driver.executor.answer(0, stop=True)
+        assert driver.first(0, Finished).result.state == "pruned"
+        assert not driver.seen(2, Finished) + driver.seen(0, Lost)
+
+    def test_a_trainer_that_is_not_made_for_sharing_is_refused(self, make):
+        with pytest.raises(UsageError, match="runs one trial at a time"):
+            make(trials_per_device=2).submit(0, "work")
+
     def test_a_trainer_that_cannot_prepare_stops_the_run(self, make):
         with pytest.raises(UsageError, match="the data is gone"):
             make(trainer="executor_contract:Unready").submit(0, "work")
@@ -230,6 +316,40 @@ class ProcessContract(Contract):
         driver.submit(3, "evicted")  # only rank 1 gets the signal, and only rank 0 checkpoints
         assert driver.first(3, Lost).preempted
         assert driver.seen(3, Checkpointed)
+
+    def test_no_trial_pays_for_a_neighbour_that_hangs_or_kills_the_worker(self, make, tmp_path):
+        driver = make(**SHARING)
+        driver.submit(0, "loop")
+        driver.submit(1, "hang")
+        hung = [psutil.Process(pid) for pid in driver.first(1, Reported).metrics.values()]
+        assert driver.executor.kill(1) == "trial 1 does hang\n"
+        assert driver.first(0, Lost).preempted
+        assert driver.seen(0, Checkpointed)
+        driver.pump(lambda: not alive(hung))
+
+        driver.submit(2, "loop")
+        driver.first(2, Reported)
+        driver.submit(3, "die")
+        assert all(driver.first(trial, Lost).preempted for trial in (2, 3))
+        driver.events.clear()
+        driver.submit(3, "die", attempt=1)
+        assert not driver.first(3, Lost).preempted  # alone, it is held to account
+
+    def test_running_out_of_memory_fails_a_trial_only_when_it_is_alone(self, make):
+        driver = make(**SHARING)
+        driver.submit(0, "loop")
+        driver.first(0, Reported)
+        driver.submit(1, "exhaust")
+        assert driver.first(1, Lost).preempted
+        driver.executor.answer(0, stop=True)
+        assert driver.first(0, Finished).result.state == "pruned"
+        assert driver.result(1, "exhaust", attempt=1).error.startswith("out of memory")
+
+    def test_neither_a_closed_output_nor_an_unprintable_error_harms_the_worker(self, make):
+        driver = make(trainer="executor_contract:unruly")
+        first, second = (driver.result(trial, "work") for trial in (0, 1))
+        assert first.error == second.error == r"ValueError: no file \udcff"
+        assert second.log.startswith("trial 1\n")
 
     def test_workers_are_recycled(self, make):
         driver = make(recycle_after=2)

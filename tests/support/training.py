@@ -93,9 +93,9 @@ class Rig:
         self.trainer.prepare(self.plan.workload, self.placement)
         self.genome = self.plan.problem.sample(np.random.default_rng(0))
 
-    def train(self, genes=None, leave_at=None, **more):
+    def train(self, genes=None, leave_at=None, trial=0, **more):
         attempt = len(self.setup.store.names())
-        job = Job(0, attempt, self.genome | (genes or {}), seed=5, **more)
+        job = Job(trial, attempt, self.genome | (genes or {}), seed=5, **more)
         events, outcome = [], None
         context = Interrupted(job, self.setup, self.placement, events.append)
         context.steps = leave_at
@@ -103,6 +103,7 @@ class Rig:
             outcome = self.trainer.train(job, context)
         except Preempted:
             assert leave_at is not None
+        context.flush()
         reports = [event.metrics for event in events if isinstance(event, Reported)]
         saved = [event.blob for event in events if isinstance(event, Checkpointed)]
         checkpoint = saved[-1] if saved else None

@@ -6,25 +6,31 @@ import json
 import statistics
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
 from evolve.core import Blob, Context, Genome, Job, Outcome
-from evolve_trainers import blobs
-from evolve_trainers.bench import Bench
-from evolve_trainers.engine import Engine
-from evolve_trainers.loop import Progress, diverged, fit, mix
-from evolve_trainers.schedule import Schedule
-from evolve_trainers.weights import inherit
+from evolve.core.job import BlobError
+from evolve_trainers.factory import TrainingFactory
+from evolve_trainers.tasks.task import Task
+from evolve_trainers.training.loop import fit
+from evolve_trainers.training.state import Progress, Training, diverged, mix
+from evolve_trainers.weights import files, inherit
 
 
 class Attempt:
     """Takes up the job's checkpoint, if it has one that can be read."""
 
-    def __init__(self, bench: Bench, job: Job, context: Context) -> None:
-        self.bench, self.job, self.context = bench, job, context
+    def __init__(
+        self, factory: TrainingFactory, job: Job, context: Context, test: Task | None = None
+    ) -> None:
+        """With a `test` task, the final weights are scored on it too."""
+        self.factory, self.job, self.context, self._test = factory, job, context, test
+        self.recipe = factory.recipe(job.genome)
         self.details: dict[str, Any] = {}
         self._saved = self._fetch(job.checkpoint)
         self.folds: list[Progress] = []
@@ -33,102 +39,98 @@ class Attempt:
         if self._saved:
             notes = json.loads(self._saved["notes"].numpy().tobytes())
             self.folds = [Progress(**fold) for fold in notes["folds"]]
-            self._files = {n: blobs.section(self._saved, f"file.{n}") for n in notes["files"]}
+            self._files = {n: files.section(self._saved, f"file.{n}") for n in notes["files"]}
 
     def run(self) -> Outcome:
-        for fold in range(max(len(self.folds) - 1, 0), self.bench.task.folds):
-            with closing(self._start(fold)) as engine:
-                progress, steps = self.folds[fold], engine.task.steps_per_epoch(engine.recipe)
-                finished = self._fit(engine, fold, steps * engine.recipe.epochs)
-                self._describe(engine)
+        for fold in range(max(len(self.folds) - 1, 0), self.factory.task.folds):
+            with closing(self._start(fold)) as training:
+                finished = self._fit(training)
+                self.details |= training.facts()
                 if not finished:
-                    epochs = engine.recipe.epochs if fold else round(progress.step / steps, 2)
+                    done = round(training.progress.step / training.steps_per_epoch, 2)
+                    epochs = self.recipe.epochs if fold else done
                     return Outcome({}, epochs, self.folds[0].inherited, self.details)
-                self.finish_fold(engine, fold)
+                self._finish(training, fold)
         for name, tensors in self._files.items():
-            self.context.save_blob(name, blobs.pack(tensors), blobs.SUFFIX)
+            self.context.save_blob(name, files.pack(tensors), files.SUFFIX)
         scores = [fold.epochs[-1] for fold in self.folds]
         if len(scores) > 1:
             self.details["folds"] = scores
         metrics = {name: statistics.fmean(s[name] for s in scores) for name in scores[0]}
-        return Outcome(metrics, len(progress.epochs), self.folds[0].inherited, self.details)
+        return Outcome(metrics, len(self.folds[-1].epochs), self.folds[0].inherited, self.details)
 
-    def report(self, engine: Engine, metrics: dict[str, float]) -> None:
-        """After each epoch. The curves are the first fold's, so that trials' rungs compare."""
-        if len(self.folds) == 1:
-            self.context.report(metrics)
+    def _start(self, fold: int) -> Training:
+        """The fold's training: as the checkpoint left it, or from the donor's same fold."""
+        genome, start, seed = self.job.genome, self.job.start, mix(self.job.seed, -1 - (fold << 20))
+        model, donor = self.factory.network(genome, seed), None
+        if not self._saved:
+            self.folds.append(Progress())
+            donor = self._fetch(start.blobs.get(_blob_name("weights", fold)) if start else None)
+        progress = self.folds[fold]
+        same = start is not None and _architecture(start.genome) == _architecture(genome)
+        if donor and same:
+            model.load_state_dict(donor)
+            progress.inherited = 1.0
+        elif donor and start:
+            transfer = self.factory.space.transfer(start.genome, genome)
+            inherit(model, donor, transfer)
+            progress.inherited = transfer.coverage
+        mode = start.mode if start and progress.inherited else None
+        training = self.factory.start(model, self.recipe, seed, fold, progress, mode)
+        if self._saved:
+            training.restore(self._saved)
+            self._saved = None
+        elif donor and start and same and mode == "continue":
+            training.load(donor, self._fetch(start.blobs.get(_blob_name("optimizer", fold))) or {})
+        return training
 
-    def finish_fold(self, engine: Engine, fold: int) -> None:
+    def _fit(self, training: Training) -> bool:
+        checkpoint = partial(self._checkpoint, training)
+        steps, folds = training.schedule.steps, self.factory.task.folds
+
+        def after_step() -> None:
+            self.context.advance((len(self.folds) - 1 + training.progress.step / steps) / folds)
+
+        def after_epoch(metrics: dict[str, float]) -> None:
+            if len(self.folds) == 1:  # the curves are the first fold's, so that rungs compare
+                self.context.report(metrics)
+            if self.factory.settings.retrain.sources:
+                checkpoint()
+
+        return fit(training, self.context, checkpoint, after_step, after_epoch)
+
+    def _finish(self, training: Training, fold: int) -> None:
+        engine = training.engine
         weights = engine.weights()
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise diverged("some weights are not finite")
         self._files[_blob_name("weights", fold)] = weights
-        if self.bench.settings.strategy == "pbt":
+        if self.factory.settings.strategy == "pbt":
             self._files[_blob_name("optimizer", fold)] = engine.moments()
+        if self._test is not None:
+            scores = training.evaluate(self.factory.bound(self._test, engine.model))
+            named = {f"test_{name.removeprefix('valid_')}": value for name, value in scores.items()}
+            self.folds[fold].epochs[-1] |= named
 
-    def checkpoint(self, engine: Engine) -> None:
+    def _checkpoint(self, training: Training) -> None:
         notes = {"folds": [asdict(fold) for fold in self.folds], "files": list(self._files)}
-        tensors = engine.state()
+        tensors = training.state()
         tensors["notes"] = torch.frombuffer(
             bytearray(json.dumps(notes), "ascii"), dtype=torch.uint8
         )
         for name, file in self._files.items():
-            tensors |= blobs.prefixed(f"file.{name}", file)
-        self.context.save_checkpoint(blobs.pack(tensors))
+            tensors |= files.prefixed(f"file.{name}", file)
+        self.context.save_checkpoint(files.pack(tensors))
 
     def _fetch(self, blob: Blob | None) -> dict[str, Tensor] | None:
-        return blobs.fetch(blob, self.context, self.bench.group)
-
-    def _seed(self, fold: int) -> int:
-        return mix(self.job.seed, -1 - (fold << 20))
-
-    def _start(self, fold: int) -> Engine:
-        """The fold's engine: as the checkpoint left it, or from the donor's same fold."""
-        bench, genome, start = self.bench, self.job.genome, self.job.start
-        model = bench.network(genome, self._seed(fold))
-        if self._saved:
-            engine = bench.engine(model, genome, fold)
-            engine.restore(self._saved)
-            self._saved = None
-            return engine
-        self.folds.append(progress := Progress())
-        donor = self._fetch(start.blobs.get(_blob_name("weights", fold)) if start else None)
-        if start is None or donor is None:
-            return bench.engine(model, genome, fold)
-        if _architecture(start.genome) == _architecture(genome):
-            model.load_state_dict(donor)
-            progress.inherited = 1.0
-            engine = bench.engine(model, genome, fold)
-            if start.mode == "continue":
-                engine.load(
-                    donor, self._fetch(start.blobs.get(_blob_name("optimizer", fold))) or {}
-                )
-            return engine
-        transfer = bench.space.transfer(start.genome, genome)
-        inherit(model, donor, transfer)
-        progress.inherited = transfer.coverage
-        return bench.engine(model, genome, fold)
-
-    def _fit(self, engine: Engine, fold: int, steps: int) -> bool:
-        progress, start = self.folds[fold], self.job.start
-        mode = start.mode if start and progress.inherited else None
-        return fit(
-            engine,
-            Schedule.of(engine.recipe, steps, mode),
-            progress,
-            self._seed(fold),
-            self.context,
-            lambda: self.checkpoint(engine),
-            lambda metrics: self.report(engine, metrics),
-        )
-
-    def _describe(self, engine: Engine) -> None:
-        self.details |= self.bench.stream.facts() | {"precision": engine.precision}
-        if engine.group.ranks > 1:
-            self.details["devices"] = engine.group.ranks
-        if engine.freezer.count:
-            self.details["frozen_layers"] = engine.freezer.count
-            self.details["frozen_cached"] = engine.cache.active
+        """A blob's tensors, or None if any rank finds it lost or corrupt, as the record says."""
+        if blob is None:
+            return None
+        try:
+            tensors = safetensors.torch.load(self.context.load_blob(blob))
+        except BlobError:
+            tensors = None
+        return None if self.factory.group.any(tensors is None)[0] else tensors
 
 
 def _architecture(genome: Genome) -> Genome:

@@ -8,23 +8,23 @@ import time
 import torch
 from torch import Tensor, nn
 
-from evolve_trainers.streams import Stream
+from evolve_trainers.devices import Device
 
 _WARM_UPS = 5
 _REPEATS = 31
 
 
 @torch.no_grad()
-def measure_latency_ms(model: nn.Module, example: Tensor, stream: Stream, precision: str) -> float:
+def measure_latency_ms(model: nn.Module, example: Tensor, device: Device, precision: str) -> float:
     """The median of some forward passes, each waited for, after a few that may compile."""
-    model = stream.place(model).eval()
-    stream.wait()
+    model = device.place(model).eval()
+    device.wait()
     seconds = []
     for _ in range(_WARM_UPS + _REPEATS):
         began = time.perf_counter()
-        with stream.autocast(precision):
+        with device.autocast(precision):
             output = model(example)
-        stream.wait()
+        device.wait()
         seconds.append(time.perf_counter() - began)
         del output  # only now, since XLA computes nothing that is not held
     return round(1000 * statistics.median(seconds[_WARM_UPS:]), 4)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -14,75 +13,85 @@ import torch
 from evolve.core import Context, Job, Outcome
 from evolve.core.job import Placement, Workload
 from evolve_trainers.attempt import Attempt
-from evolve_trainers.bench import Bench
+from evolve_trainers.factory import TrainingFactory
 from evolve_trainers.latency import measure_latency_ms
-from evolve_trainers.retraining import RetrainingAttempt
+from evolve_trainers.training.state import Training
 
 _TIMED_STEPS = 4
+_STEPS_TO_SETTLE = 4
+"""Those that may compile, or capture and check."""
 
 
 class NetworkTrainer:
-    """Opens its stream and loads its data once, and then builds and fits a network for each job."""
+    """Opens its device and loads its data once, and then builds and fits a network for each job."""
 
     def prepare(self, workload: Workload, placement: Placement) -> None:
-        self.bench = Bench(workload, placement)
-        self._test = self.bench.load_test() if workload.settings.retrain.test else None
+        self.factory = TrainingFactory(workload, placement)
+        self._test = self.factory.load_test() if workload.settings.retrain.test else None
+        if self.factory.device.traces:
+            self.warm_up = self._compile
+
+    def has_room(self, trials: int) -> bool:
+        return self.factory.device.has_room(trials)
 
     def train(self, job: Job, context: Context) -> Outcome:
-        stream, limit = self.bench.stream, self.bench.settings.max_latency
-        stream.begin_trial()
-        if stream.worn_out:
+        device, limit = self.factory.device, self.factory.settings.max_latency
+        if device.worn_out:
             context.recycle()
-        measured = self._latency(job)
-        if limit is not None and measured["latency_ms"] > limit:
-            reason = (
-                f"its latency of {measured['latency_ms']:g} ms is over --max-latency {limit:g}ms"
-            )
-            return Outcome(measured, epochs=0, inherited=0, declined=reason)
-        outcome = self._attempt(job, context).run()
+        with device.trial():
+            measured = self._latency(job)
+            if limit is not None and (latency := measured["latency_ms"]) > limit:
+                reason = f"its latency of {latency:g} ms is over --max-latency {limit:g}ms"
+                return Outcome(measured, epochs=0, inherited=0, declined=reason)
+            outcome = self._attempt(job, context).run()
         return replace(outcome, metrics={**outcome.metrics, **measured})
 
     def _attempt(self, job: Job, context: Context) -> Attempt:
-        if self.bench.settings.retrain.sources:
-            return RetrainingAttempt(self.bench, job, context, self._test)
-        return Attempt(self.bench, job, context)
+        return Attempt(self.factory, job, context, self._test)
 
     def _latency(self, job: Job) -> dict[str, float]:
         """Before training, so that a network over the limit costs next to nothing."""
-        bench, settings = self.bench, self.bench.settings
-        wanted = any(name.partition(":")[0] == "latency_ms" for name in settings.objectives or ())
-        if not wanted and settings.max_latency is None:
+        factory = self.factory
+        if not factory.settings.measures_latency:
             return {}
-        model, recipe = bench.space.build(job.genome), bench.recipe(job.genome)
-        first = torch.zeros(1, 1, dtype=torch.int64)
-        example = next(bench.task.bound(model, 0).batches([first], recipe)).inputs
-        precision = bench.stream.precision(recipe.precision)
-        latency_ms = measure_latency_ms(model, example, bench.stream, precision)
-        return {"latency_ms": bench.group.first(latency_ms)}
+        model, recipe = factory.network(job.genome, job.seed), factory.recipe(job.genome)
+        task, device = factory.bound(factory.task, model), factory.device
+        fetched = next(task.fetch([torch.zeros(1, 1, dtype=torch.int64)], recipe))
+        example = task.batch(list(map(device.send, fetched)), recipe).inputs
+        latency_ms = measure_latency_ms(model, example, device, device.precision(recipe.precision))
+        return {"latency_ms": factory.group.first(latency_ms)}
+
+    def _scratch(self, job: Job) -> closing[Training]:
+        model = self.factory.network(job.genome, job.seed)
+        return closing(self.factory.start(model, self.factory.recipe(job.genome), job.seed))
+
+    def _compile(self, job: Job) -> None:
+        """Put the job's programs into XLA's cache, by a step and a batch that are thrown away."""
+        if self.factory.settings.measures_latency:  # another trial may be measuring its own
+            return
+        with self.factory.device.trial(), self._scratch(job) as training:
+            training.step(training.recipe.lr / 7)  # a rate that XLA takes for no other constant
+            training.evaluate(steps=1)
 
     def rehearse(self, job: Job, context: Context) -> float:
-        """The job's seconds, from its first steps: two that may compile, and a few after them."""
-        bench, began = self.bench, time.perf_counter()
-        with closing(bench.engine(bench.network(job.genome, job.seed), job.genome)) as engine:
-            task, recipe = engine.task, engine.recipe
-            engine.begin_epoch(0)
-            seconds = time.perf_counter() - began
-            updates = itertools.chain.from_iterable(map(engine.updates, itertools.count()))
+        """The job's seconds, from its first steps."""
+        began = time.perf_counter()
+        with self.factory.device.trial(), self._scratch(job) as training:
+            recipe, seconds = training.recipe, time.perf_counter() - began
             seconds += self._extrapolate(
-                lambda: engine.step(next(updates), recipe.lr / 10, job.seed),
-                recipe.epochs * task.steps_per_epoch(recipe),
+                lambda: training.step(recipe.lr / 10), training.schedule.steps
             )
-            seconds += self._extrapolate(
-                lambda: engine.validate(steps=1), recipe.epochs * len(engine.valid_draws(task))
-            )
-        return seconds * task.folds
+            batches = recipe.epochs * len(training.valid_draws(training.task))
+            seconds += self._extrapolate(lambda: training.evaluate(steps=1), batches)
+        return seconds * self.factory.task.folds
 
     def _extrapolate(self, step: Callable[[], Any], count: int) -> float:
         def timed(repeats: int) -> float:
             began = time.perf_counter()
             for _ in range(repeats):
                 step()
-            self.bench.stream.wait()
-            return (time.perf_counter() - began) / repeats
+            self.factory.device.wait()
+            return time.perf_counter() - began
 
-        return 2 * timed(2) + max(count - 2, 0) * timed(_TIMED_STEPS)
+        first = min(count, _STEPS_TO_SETTLE)
+        return timed(first) + (count - first) * timed(_TIMED_STEPS) / _TIMED_STEPS

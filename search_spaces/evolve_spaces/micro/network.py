@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from evolve_spaces.micro.layout import CellLayout, Layout
-from evolve_spaces.parts.layers import Part, Relu
+from evolve_spaces.parts.layers import Part, Pool, Relu
 from evolve_spaces.parts.modules import build
 
 
@@ -28,21 +28,28 @@ class Cell(nn.Module):
             build(part.unit, skip=rectifies)
             for part, rectifies in zip(layout.branches, self.rectifies, strict=True)
         )
+        # Two branches that pool one state alike, and so have no weights, give the same output.
+        keys = [
+            (part.unit, source) if isinstance(next(iter(part.unit.layers), None), Pool) else number
+            for number, (part, source) in enumerate(zip(layout.branches, self.sources, strict=True))
+        ]
+        self.same_as = [keys.index(key) for key in keys]
 
-    def forward(self, before_last: Tensor, last: Tensor, keep: Tensor | None) -> Tensor:
+    def forward(self, before_last: Tensor, last: Tensor, masks: Tensor | None) -> Tensor:
+        """`masks` has drop-path's factor for each branch and example."""
         states = [self.prepare[0](before_last), self.prepare[1](last)]
         rectified: dict[int, Tensor] = {}
+        outputs: dict[int, Tensor] = {}
 
         def branch(index: int) -> Tensor:
-            source = self.sources[index]
+            source, first = self.sources[index], self.same_as[index]
             if self.rectifies[index] and source not in rectified:
                 rectified[source] = functional.relu(states[source])
             x = rectified[source] if self.rectifies[index] else states[source]
-            y: Tensor = self.branches[index](x)
-            if keep is None or y is x:  # drop-path spares identities
-                return y
-            kept = torch.rand(len(y), 1, 1, 1, device=y.device) < keep
-            return y * (kept / keep).to(y.dtype)
+            if first == index:
+                outputs[index] = self.branches[index](x)
+            y = outputs[first]
+            return y if masks is None or y is x else y * masks[index]  # it spares identities
 
         for index in range(0, len(self.sources), 2):
             states.append(branch(index) + branch(index + 1))
@@ -80,6 +87,7 @@ class MicroNetwork(nn.Module):
         self.auxiliary = AuxiliaryHead(*layout.auxiliary) if layout.auxiliary else None
         self.auxiliary_after = layout.auxiliary_after
         self.drop_path = drop_path
+        self.branch_grid = len(layout.cells), len(layout.cells[0].branches)
         # A tensor, because a changing Python number would make compilers start again.
         self.register_buffer("keep", torch.tensor([1.0 - drop_path]), persistent=False)
 
@@ -88,11 +96,16 @@ class MicroNetwork(nn.Module):
         self.keep.copy_(torch.tensor([1.0 - self.drop_path * share]))
 
     def forward(self, images: Tensor) -> Tensor | tuple[Tensor, Tensor]:
-        keep = self.keep if self.training and self.drop_path else None
         before_last = last = self.stem(images).relu()
-        auxiliary = None
+        masks = auxiliary = None
+        if self.training and self.drop_path:  # one draw for the whole network
+            draws = torch.rand(*self.branch_grid, len(images), 1, 1, 1, device=images.device)
+            masks = ((draws < self.keep) / self.keep).to(last.dtype)
         for index, cell in enumerate(self.cells):
-            before_last, last = last, cell(before_last, last, keep)
+            before_last, last = (
+                last,
+                cell(before_last, last, None if masks is None else masks[index]),
+            )
             if index + 1 < len(self.cells):
                 last = last.relu()
             if self.training and self.auxiliary is not None and index == self.auxiliary_after:

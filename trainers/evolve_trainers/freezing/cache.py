@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from evolve_trainers.task import Batch
+from evolve_trainers.tasks.task import Batch
 
 
 class _Reached(Exception):

@@ -5,21 +5,22 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from evolve_trainers.engine import Engine
+from evolve_trainers.training.engine import Engine
 
 
 class DdpEngine(Engine):
-    def _wrap(self) -> nn.Module:
+    parallel = True
+
+    def rewrap(self) -> None:
         self._ddp = DistributedDataParallel(
             self.model,
             # Shared norms keep the buffers equal, and a broadcast would cost each step its time.
             broadcast_buffers=not self.recipe.sync_norm,
             find_unused_parameters=True,
         )
-        return self._compiled(self._ddp)
+        self._wrapped = self._compiled(self._ddp)
 
-    def _accumulating(self, last: bool) -> AbstractContextManager[Any]:
+    def accumulating(self, last: bool) -> AbstractContextManager[Any]:
         return nullcontext() if last else self._ddp.no_sync()

@@ -12,34 +12,45 @@ import torch
 from deepspeed import utils as sharded
 from torch import Tensor, nn
 
-from evolve.settings.deepspeed import without_auto
-from evolve_trainers.engine import Engine, on_host
-from evolve_trainers.optimizers import MOMENTS
+from evolve.settings.deepspeed import DeepSpeedSettings, without_auto
+from evolve_trainers.training.engine import Engine
+from evolve_trainers.training.optimizers import MOMENTS, make_optimizer
+from evolve_trainers.weights.files import on_host
 
 # The optimiser is torch's, so no op is needed, and building one takes minutes and a compiler.
 deepspeed.ops.__compatible_ops__ = {}
 
+_FIRST_SCALE = 2.0**16
 _OURS = ("optimizer", "scheduler", "fp16", "bf16", "train_batch_size")
 """Keys of a user's config that have become settings of the recipe."""
 
 
 class DeepSpeedEngine(Engine):
+    parallel = lazy_moments = True
     caches = False  # ZeRO-3 plans its prefetching by the order in which all layers run
 
+    def __init__(self, *arguments: Any, options: DeepSpeedSettings) -> None:
+        self._options = options
+        super().__init__(*arguments)
+
     def _place(self, model: nn.Module) -> nn.Module:
-        return model.to(self.stream.device)  # ZeRO flattens parameters, whatever their layout
+        return model.to(self.device.torch)  # ZeRO flattens parameters, whatever their layout
 
-    def _start_optimizer(self) -> None:
-        self._wrapped, *_ = deepspeed.initialize(
-            model=self.model, optimizer=self._optimizer, config=self._config()
+    def _make_optimizer(self) -> torch.optim.Optimizer:
+        optimizer = make_optimizer(self.model, self.recipe, fused=False)
+        self._zero, *_ = deepspeed.initialize(
+            model=self.model, optimizer=optimizer, config=self._config()
         )
-        self._zero: Any = self._wrapped
+        # Its scaler for autocast unscales only after clipping, which leaves no gradient to speak
+        # of. ZeRO's own loss scale is undone first, so that one is used, and adjusted in `update`.
+        self._zero.optimizer.torch_autocast_gradscaler = None
+        return optimizer
 
-    def _wrap(self) -> nn.Module:
-        return self._wrapped
+    def rewrap(self) -> None:
+        self._wrapped = self._zero
 
     def _config(self) -> dict[str, Any]:
-        options, recipe = self.settings.deepspeed, self.recipe
+        options, recipe = self._options, self.recipe
         own = {k: v for k, v in without_auto(options.config or {}).items() if k not in _OURS}
         zero: dict[str, Any] = {"stage": options.stage}
         if options.offload:
@@ -61,29 +72,44 @@ class DeepSpeedEngine(Engine):
             config["torch_autocast"] = {"enabled": True, "dtype": dtype}
         return config
 
-    def _autocast(self) -> AbstractContextManager[Any]:
+    def autocast(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def _backward(self, loss: Tensor, last: bool) -> None:
+    def backward(self, loss: Tensor, last: bool) -> None:
+        if self._scaling:
+            self._zero.optimizer.custom_loss_scaler = True
+            self._zero.optimizer.external_loss_scale = self._scaler.get_scale()
         self._zero.backward(loss * self.recipe.accumulate)  # which it divides by
         if not last:
             self._zero.step()  # only counts the pass
 
-    def _update(self) -> None:
-        self._zero.step()
+    def update(self) -> None:
+        zero, fresh = self._zero, not any(self._optimizer.state.values())
+        zero.step()
+        if scaler := self._scaler.state_dict():
+            steps = scaler["_growth_tracker"] + 1
+            if zero.optimizer.overflow:  # and the step was skipped
+                self._set_scale(scaler["scale"] / 2, 0)
+            else:
+                grown, steps = divmod(steps, scaler["growth_interval"])
+                self._set_scale(scaler["scale"] * (1 + grown), steps)
         # ZeRO 1 and 2 look for the moments once, when only the first parameter group has any.
-        if self._zero.global_steps == 1 and self._zero.zero_optimization_stage() in (1, 2):
-            self._zero.optimizer._relink_hp_params_optimizer_state()
+        if fresh and zero.zero_optimization_stage() in (1, 2):
+            zero.optimizer._relink_hp_params_optimizer_state()
+        if (limit := self._max_weight) is not None:
+            for parameter in self._parameters.values():
+                self._set(parameter, self._get(parameter).clamp(-limit, limit))
+
+    def set_rate(self, lr: float) -> None:
+        super().set_rate(lr)
+        if self._scaling and not lr:  # the step that makes room for moments must not be skipped
+            self._set_scale(1.0, 0)
 
     def _whole(self, parameter: Tensor, changed: bool = False) -> AbstractContextManager[Any]:
         gathered: AbstractContextManager[Any] = deepspeed.zero.GatheredParameters(
             parameter, modifier_rank=0 if changed else None
         )
         return gathered
-
-    def _clip_weights(self, limit: float) -> None:
-        for parameter in self._parameters.values():
-            self._set(parameter, self._get(parameter).clamp(-limit, limit))
 
     def _get(self, parameter: Tensor) -> Tensor:
         with self._whole(parameter):
@@ -92,7 +118,7 @@ class DeepSpeedEngine(Engine):
     @torch.no_grad()
     def _set(self, parameter: Tensor, value: Tensor) -> None:
         """Both copies of a parameter: the model's, and the optimiser's share."""
-        value = value.to(self.stream.device)
+        value = value.to(self.device.torch)
         with self._whole(parameter, changed=True):
             parameter.copy_(value)
         if parameter.requires_grad:
@@ -130,16 +156,14 @@ class DeepSpeedEngine(Engine):
         return state
 
     def load(self, weights: Mapping[str, Tensor], moments: Mapping[str, Tensor]) -> None:
-        if moments:  # DeepSpeed has nowhere to put them before its first step
-            self.model.train()
-            self.step(next(self.updates(seed=0)), lr=0.0, seed=0)
-            self.take_loss()
+        if self._scaling:
+            self._set_scale(_FIRST_SCALE, 0)
         self._load_weights(weights)
         for name, parameter in self._parameters.items():
             for key in self._moments():
                 if (moment := moments.get(f"{name}.{key}")) is not None:
                     sharded.safe_set_full_optimizer_state(
-                        parameter, moment.to(self.stream.device), key
+                        parameter, moment.to(self.device.torch), key
                     )
         steps = [moment for name, moment in moments.items() if name.endswith(".step")]
         for state in self._optimizer.state.values():

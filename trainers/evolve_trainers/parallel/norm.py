@@ -11,8 +11,8 @@ from torch.distributed.nn.functional import all_reduce
 _PLAIN = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
-def synchronised(model: nn.Module, device: torch.device) -> nn.Module:
-    """The model with its batch norms shared. Its tensors keep their names."""
+def synchronise(model: nn.Module, device: torch.device) -> None:
+    """Share the model's batch norms. Its tensors keep their names."""
     for name, norm in list(model.named_modules()):
         if not isinstance(norm, _PLAIN):
             continue
@@ -20,7 +20,6 @@ def synchronised(model: nn.Module, device: torch.device) -> nn.Module:
             model.set_submodule(name, nn.SyncBatchNorm.convert_sync_batchnorm(norm))
         elif type(norm) in _PLAIN or hasattr(norm, "act"):
             vars(norm)["forward"] = partial(_forward, norm)
-    return model
 
 
 def _forward(norm: nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d, x: Tensor) -> Tensor:

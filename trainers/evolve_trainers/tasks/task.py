@@ -23,8 +23,9 @@ class Batch(NamedTuple):
 class Task(Protocol):
     """Chance is drawn on the host, as a table of integers with a line for each example.
 
-    The engine deals those lines out among ranks and passes, and asks for the batches that they
-    stand for. So the examples of an update are the same however many devices share it.
+    Those lines are dealt out among ranks and passes, so the examples of an update are the same
+    however many devices share it. A batch is made in two parts: `fetch` on the host, and `batch`
+    on the device, within the step that is captured.
     """
 
     size: int
@@ -44,8 +45,14 @@ class Task(Protocol):
     def valid_draws(self, batch_size: int) -> Sequence[Tensor]:
         """Tables of one length, in which each validation example comes exactly once."""
 
-    def batches(self, draws: Sequence[Tensor], recipe: TrainSettings) -> Iterator[Batch]:
-        """A batch for each table. One with a single column gives those rows, unaugmented."""
+    def fetch(self, draws: Sequence[Tensor], recipe: TrainSettings) -> Iterator[Sequence[Tensor]]:
+        """For each table, what the device lacks to make its batch: at least the table itself."""
+
+    def batch(self, fetched: Sequence[Tensor], recipe: TrainSettings) -> Batch:
+        """From what `fetch` gave, now on the device, with no tensor read by the host.
+
+        A table with a single column gives those rows, unaugmented.
+        """
 
     def deterministic(self, recipe: TrainSettings) -> bool:
         """Whether a row always gives the same input."""

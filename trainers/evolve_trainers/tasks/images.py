@@ -12,12 +12,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from evolve.settings.training import TrainSettings
-from evolve_trainers.augment import COLUMNS, Augmentation
-from evolve_trainers.classification import Classification
 from evolve_trainers.data import Dataset
 from evolve_trainers.data.arrays import resized
-from evolve_trainers.streams import Stream
-from evolve_trainers.task import Batch
+from evolve_trainers.devices import Device
+from evolve_trainers.tasks.augment import COLUMNS, Augmentation
+from evolve_trainers.tasks.classification import Classification
+from evolve_trainers.tasks.task import Batch
 
 _WHOLE = 1 << 16
 """A mixup weight of 1, since draws are integers."""
@@ -26,19 +26,19 @@ _WHOLE = 1 << 16
 class ImageTask(Classification):
     """Implements `Task`."""
 
-    def __init__(self, dataset: Dataset, stream: Stream) -> None:
+    def __init__(self, dataset: Dataset, device: Device) -> None:
         info, images = dataset.info, dataset.images
-        super().__init__(images.labels, len(info.classes), dataset.folds, stream)
+        super().__init__(images.labels, len(info.classes), dataset.folds, device)
         self._info, self._crop, self._flip = info, dataset.crop, dataset.flip
         self._pixels: Any = images.pixels
         self.resident = False
         if isinstance(images.pixels, np.ndarray):
             self._pixels = torch.from_numpy(resized(images.pixels, info))
-            self.resident = stream.can_hold(self._pixels.nbytes) or stream.device.type == "cpu"
+            self.resident = device.can_hold(self._pixels.nbytes) or device.torch.type == "cpu"
             if self.resident:
-                self._pixels = self._pixels.to(stream.device)
-        self._mean = torch.tensor(info.mean).to(stream.device)
-        self._std = torch.tensor(info.std).to(stream.device)
+                self._pixels = self._pixels.to(device.torch)
+        self._mean = torch.tensor(info.mean).to(device.torch)
+        self._std = torch.tensor(info.std).to(device.torch)
 
     def _augmentation(self, recipe: TrainSettings) -> Augmentation:
         return Augmentation(
@@ -60,43 +60,39 @@ class ImageTask(Classification):
         weights = (_WHOLE * rng.beta(recipe.mixup, recipe.mixup, len(rows))).astype(np.int64)
         return np.column_stack([lines, np.roll(lines, 1, axis=0), weights])
 
-    def batches(self, draws: Sequence[Tensor], recipe: TrainSettings) -> Iterator[Batch]:
-        tables = [
-            torch.cat(drawn[:, :-1].split(COLUMNS, dim=1)) if drawn.shape[1] > COLUMNS else drawn
-            for drawn in draws
-        ]
-        for drawn, table, fetched in zip(draws, tables, self._fetch(tables), strict=True):
-            augmentation = self._augmentation(recipe) if table.shape[1] > 1 else Augmentation()
-            table = self._stream.send(table)
-            rows = table[:, 0].clamp(min=0)
-            if fetched is None:
-                pixels = augmentation.gather(self._pixels, rows, table)
-            else:
-                index = torch.arange(len(table), device=table.device)
-                pixels = augmentation.gather(self._stream.send(fetched), index, table)
-            images = augmentation.cut_out((pixels.float() - self._mean) / self._std, table)
-            targets = self._targets(table[:, 0])
-            if len(table) > len(drawn):
-                weights = self._stream.send(drawn[:, -1:] / _WHOLE)
-                images = _mixed(images, weights[:, :, None, None])
-                targets, rows = _mixed(targets, weights), rows[: len(drawn)]
-            yield Batch(images.permute(0, 3, 1, 2), targets, rows)
-
-    def _fetch(self, tables: Sequence[Tensor]) -> Iterator[Tensor | None]:
-        """Each table's images on the host, unless all images are on the device."""
+    def fetch(self, draws: Sequence[Tensor], recipe: TrainSettings) -> Iterator[Sequence[Tensor]]:
         if self.resident:
-            return iter([None] * len(tables))
-        wanted = [table[:, 0].clamp(min=0) for table in tables]
+            return ((drawn,) for drawn in draws)
+        wanted = [_lines(drawn)[:, 0].clamp(min=0) for drawn in draws]
         if isinstance(self._pixels, Tensor):
-            return (self._pixels[rows] for rows in wanted)
+            return zip(draws, (self._pixels[rows] for rows in wanted), strict=True)
         loader: DataLoader[Tensor] = DataLoader(
             self._pixels,
             batch_size=None,
             sampler=[rows.numpy() for rows in wanted],
-            num_workers=min(self._stream.placement.threads, len(wanted)),
+            num_workers=min(self._device.placement.threads, len(wanted)),
             generator=torch.Generator(),  # or it would draw from the model's
         )
-        return iter(loader)
+        return zip(draws, loader, strict=True)
+
+    def batch(self, fetched: Sequence[Tensor], recipe: TrainSettings) -> Batch:
+        drawn, table = fetched[0], _lines(fetched[0])
+        augmentation = self._augmentation(recipe) if table.shape[1] > 1 else Augmentation()
+        rows = table[:, 0].clamp(min=0)
+        # The batch first: on a TPU, a view of all the images would copy them at every step.
+        pixels = fetched[1] if len(fetched) > 1 else self._pixels.index_select(0, rows)
+        images = (augmentation.shift(pixels, table).float() - self._mean) / self._std
+        images, targets = augmentation.cut_out(images, table), self._targets(table[:, 0])
+        if len(table) > len(drawn):
+            weights = drawn[:, -1:] / _WHOLE
+            images = _mixed(images, weights[:, :, None, None])
+            targets, rows = _mixed(targets, weights), rows[: len(drawn)]
+        return Batch(images.permute(0, 3, 1, 2), targets, rows)
+
+
+def _lines(drawn: Tensor) -> Tensor:
+    """A line for each image to read: with mixup, the examples' and then their partners'."""
+    return torch.cat(drawn[:, :-1].split(COLUMNS, dim=1)) if drawn.shape[1] > COLUMNS else drawn
 
 
 def _mixed(both: Tensor, weights: Tensor) -> Tensor:

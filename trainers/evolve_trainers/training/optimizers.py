@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import warnings
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from evolve.settings.training import TrainSettings
-from evolve_trainers.streams import Stream
+from evolve_trainers.devices import Device
 
 MOMENTS = {"sgd": ("momentum_buffer",), "adamw": ("exp_avg", "exp_avg_sq")}
 """What each optimiser keeps for a parameter, in the parameter's shape."""
 
+# The first steps are eager on purpose, and for a fused optimiser `capturable` costs nothing.
+warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
 
-def make_optimizer(model: nn.Module, recipe: TrainSettings, foreach: bool) -> torch.optim.Optimizer:
+
+def make_optimizer(model: nn.Module, recipe: TrainSettings, fused: bool) -> torch.optim.Optimizer:
     """An optimiser of what is not frozen, each of whose groups has an `lr_scale`.
 
     Norms' scales and biases, the parameters of one dimension, decay only if asked. The head is
@@ -25,16 +31,20 @@ def make_optimizer(model: nn.Module, recipe: TrainSettings, foreach: bool) -> to
             decay = recipe.weight_decay * (recipe.decay_norms or parameter.dim() > 1)
             scale = recipe.head_lr_scale if parameter in head else 1.0
             kinds.setdefault((decay, scale), []).append(parameter)
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": parameters, "weight_decay": decay, "lr_scale": scale}
         for (decay, scale), parameters in kinds.items()
     ]
+    options: dict[str, Any] = {"fused": True} if fused else {"foreach": False}
     if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, recipe.lr, recipe.momentum, foreach=foreach)
-    return torch.optim.AdamW(groups, recipe.lr, (recipe.momentum, 0.999), foreach=foreach)
+        return torch.optim.SGD(groups, recipe.lr, recipe.momentum, **options)
+    options["capturable"] = fused and groups[0]["params"][0].is_cuda
+    return torch.optim.AdamW(groups, recipe.lr, (recipe.momentum, 0.999), **options)
 
 
-def fresh_state(parameter: Tensor, recipe: TrainSettings, stream: Stream) -> dict[str, Tensor]:
-    """The state before any step. Giving it at the start spares XLA a graph for the first."""
-    state = {name: stream.zeros_like(parameter) for name in MOMENTS[recipe.optimizer]}
-    return state | ({"step": torch.tensor(0.0)} if recipe.optimizer == "adamw" else {})
+def fresh_state(parameter: Tensor, recipe: TrainSettings, device: Device) -> dict[str, Tensor]:
+    """The state before any step. Given at the start, it makes the first step like all others."""
+    state = {name: device.zeros_like(parameter) for name in MOMENTS[recipe.optimizer]}
+    if recipe.optimizer == "adamw":
+        state["step"] = torch.zeros((), device=parameter.device if device.fused else "cpu")
+    return state

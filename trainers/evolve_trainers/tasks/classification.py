@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from evolve.settings.training import TrainSettings
 from evolve_trainers.data import Fold
-from evolve_trainers.streams import Stream
-from evolve_trainers.task import Batch
+from evolve_trainers.devices import Device
+from evolve_trainers.tasks.task import Batch
 
 PADDING = -1
 """The row number that fills up the last validation batch."""
@@ -24,12 +24,12 @@ class Classification:
     """A `Task`, but for its inputs. It lives as long as its worker."""
 
     def __init__(
-        self, labels: NDArray[np.int64], classes: int, folds: Sequence[Fold], stream: Stream
+        self, labels: NDArray[np.int64], classes: int, folds: Sequence[Fold], device: Device
     ) -> None:
         self.size = len(labels)
-        self._stream = stream
-        self._labels = torch.from_numpy(labels).to(stream.device)
-        self._classes = torch.arange(classes).to(stream.device)
+        self._device = device
+        self._labels = torch.from_numpy(labels).to(device.torch)
+        self._classes = torch.arange(classes).to(device.torch)
         self._folds = folds
         self._fold = folds[0]
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 from torch import Tensor
 
 from evolve.settings.training import TrainSettings
-from evolve_trainers.classification import Classification
-from evolve_trainers.streams import Stream
-from evolve_trainers.task import Batch
+from evolve_trainers.devices import Device
+from evolve_trainers.tasks.classification import Classification
+from evolve_trainers.tasks.task import Batch
 from evolve_trainers.text.reading import Texts
 
 
@@ -19,8 +19,8 @@ class TextTask(Classification):
 
     _tokens: Tensor
 
-    def __init__(self, texts: Texts, stream: Stream) -> None:
-        super().__init__(texts.labels, len(texts.info.classes), texts.folds, stream)
+    def __init__(self, texts: Texts, device: Device) -> None:
+        super().__init__(texts.labels, len(texts.info.classes), texts.folds, device)
         self._texts = texts.texts
         self._encoded: dict[str, Tensor] = {}
 
@@ -35,14 +35,16 @@ class TextTask(Classification):
     def deterministic(self, recipe: TrainSettings) -> bool:
         return bool(recipe.cache_frozen and (recipe.frozen or recipe.freeze_alpha))
 
-    def batches(self, draws: Sequence[Tensor], recipe: TrainSettings) -> Iterator[Batch]:
-        # Padding costs as much as words, but compilers and the cache need a single length.
-        fixed = self._stream.traces or recipe.compile or self.deterministic(recipe)
+    def fetch(self, draws: Sequence[Tensor], recipe: TrainSettings) -> Iterator[Sequence[Tensor]]:
+        # Padding costs as much as words, but graphs and the cache need a single length.
+        graphs = self._device.traces or recipe.compile or recipe.capture == "always"
         for drawn in draws:
             tokens = self._tokens[drawn[:, 0].clamp(min=0)]
-            rows = self._stream.send(drawn[:, 0])
-            inputs = self._stream.send(tokens if fixed else _trimmed(tokens))
-            yield Batch(inputs, self._targets(rows), rows.clamp(min=0))
+            yield drawn[:, 0], tokens if graphs or self.deterministic(recipe) else _trimmed(tokens)
+
+    def batch(self, fetched: Sequence[Tensor], recipe: TrainSettings) -> Batch:
+        rows, tokens = fetched
+        return Batch(tokens, self._targets(rows), rows.clamp(min=0))
 
 
 def _trimmed(tokens: Tensor) -> Tensor:

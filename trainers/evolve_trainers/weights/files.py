@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import safetensors.torch
+import torch
 from torch import Tensor
-
-from evolve.core import Blob, Context
-from evolve.core.job import BlobError
-from evolve_trainers.parallel.group import Group
 
 FORMAT = "1"
 SUFFIX = ".safetensors"
@@ -20,15 +17,9 @@ def pack(tensors: Mapping[str, Tensor]) -> bytes:
     return safetensors.torch.save(dict(tensors), metadata={"evolve_format": FORMAT})
 
 
-def fetch(blob: Blob | None, context: Context, group: Group) -> dict[str, Tensor] | None:
-    """A blob's tensors, or None if any rank finds it lost or corrupt, as the record then says."""
-    if blob is None:
-        return None
-    try:
-        tensors = safetensors.torch.load(context.load_blob(blob))
-    except BlobError:
-        tensors = None
-    return None if group.any(tensors is None)[0] else tensors
+def on_host(tensor: Tensor) -> Tensor:
+    """A contiguous copy that shares no memory, as safetensors needs."""
+    return tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -33,10 +33,8 @@ class Augmentation:
         ranges = [shift, shift, (0, 1 + self.flip), (0, height), (0, width)]
         return np.column_stack([rows, *(rng.integers(*span, len(rows)) for span in ranges)])
 
-    def gather(self, pixels: Tensor, index: Tensor, draws: Tensor) -> Tensor:
-        """The images at `index` of `pixels` (channels last), shifted and mirrored as drawn."""
-        # The batch first: on a TPU, a view of all the images would copy them at every step.
-        pixels = pixels.index_select(0, index)
+    def shift(self, pixels: Tensor, draws: Tensor) -> Tensor:
+        """A batch of images (channels last), shifted and mirrored as drawn."""
         if not (self.crop or self.flip):
             return pixels
         down, right, mirrored = draws.unbind(1)[1:4]
@@ -48,7 +46,7 @@ class Augmentation:
         inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
         images = torch.arange(len(pixels), device=pixels.device)
         places = (images[:, None, None] * height + rows) * width + columns
-        picked = pixels.view(-1, channels).index_select(0, (places * inside).flatten())
+        picked = pixels.reshape(-1, channels).index_select(0, (places * inside).flatten())
         return picked.view(-1, height, width, channels) * inside[..., None]
 
     def cut_out(self, images: Tensor, draws: Tensor) -> Tensor:

@@ -1,0 +1,109 @@
+"""The CPU, and the defaults for other devices."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol
+
+import psutil
+import torch
+from torch import Tensor, nn
+
+from evolve.core.job import Placement
+from evolve_trainers.devices.generator import Generator
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+Seeding = Callable[[int], AbstractContextManager[None]]
+"""Given a seed, a block within which a model draws from it."""
+
+
+class Graph(Protocol):
+    """A function's operators, recorded once with their tensors and scalars."""
+
+    def replay(self, seed: int) -> None:
+        """Run them again on the same tensors, with no Python in between."""
+
+
+class Device:
+    """One worker process's device. All that belongs to a trial is kept for each thread."""
+
+    fused = True
+    """Whether one operator can work on many tensors, such as all parameters."""
+    traces = False
+    """Whether each new shape or sequence of operations costs a compilation."""
+    capture: Callable[[Callable[[], None]], Graph] | None = None
+    """Records a function as a graph, where the device has graphs."""
+
+    def __init__(self, placement: Placement) -> None:
+        self.placement = placement
+        self.torch = torch.device("cpu")
+        self._host_lock = threading.RLock() if placement.trials > 1 else None
+        torch.set_num_threads(placement.threads)
+
+    def precision(self, asked: str) -> str:
+        """`fp32`, `bf16` or `fp16`, with `auto` decided."""
+        # On a CPU bf16 speeds up dense convolutions and slows large depthwise ones.
+        return "fp32" if asked == "auto" else asked
+
+    def autocast(self, precision: str) -> AbstractContextManager[Any]:
+        # Its cache of cast weights is shared by all threads, and would outlive a capture.
+        dtype = DTYPES[precision] if precision != "fp32" else None
+        return torch.autocast(self.torch.type, dtype, dtype is not None, cache_enabled=False)
+
+    def host_seeding(self) -> Seeding:
+        """A new generator for what is drawn on the host, such as a network's first weights."""
+        return Generator(torch.default_generator, self._host_lock).seeded
+
+    def seeding(self) -> Seeding:
+        """A new generator for what is drawn on the device, such as dropout's masks."""
+        return self.host_seeding()
+
+    def place(self, model: nn.Module) -> nn.Module:
+        """Move a model to the device, in the layout that is fastest there."""
+        model = model.to(self.torch)
+        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return model
+
+    def send(self, tensor: Tensor) -> Tensor:
+        """Start copying a tensor to the device, without waiting."""
+        return tensor.to(self.torch)
+
+    def shard(self, tensor: Tensor) -> Tensor:
+        """Spread a batch over the devices that this one process drives."""
+        return tensor
+
+    def zeros_like(self, tensor: Tensor) -> Tensor:
+        return torch.zeros_like(tensor)
+
+    def can_hold(self, size: int) -> bool:
+        """Whether this many bytes of data may stay on the device."""
+        return size < psutil.virtual_memory().available / 4 / self.placement.sharers
+
+    def has_room(self, trials: int) -> bool:
+        """Whether there is memory to spare for one more trial like the `trials` that run."""
+        memory = psutil.Process().memory_info()
+        each = (memory.rss - getattr(memory, "shared", 0)) / trials
+        return 2 * each < psutil.virtual_memory().available / self.placement.sharers
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Within it, the calling thread works on one trial, and `facts` counts for that."""
+        yield
+
+    def end_step(self) -> None:
+        """Hand the step's work to the device."""
+
+    def wait(self) -> None:
+        """Wait until the device has done all of this trial's work."""
+
+    def facts(self) -> dict[str, Any]:
+        """What the trial's record says about the device."""
+        return {"device": "cpu", "threads": self.placement.threads}
+
+    @property
+    def worn_out(self) -> bool:
+        """Whether the process should be replaced before the next trial."""
+        return False

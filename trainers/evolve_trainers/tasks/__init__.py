@@ -1,0 +1,1 @@
+"""What a network is trained to do: data, loss and metrics."""
