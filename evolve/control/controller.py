@@ -26,6 +26,14 @@ _CTRL_C_GRACE_SECONDS = 5.0
 _OUT_OF_TIME = "stopped when the run's time was up"
 
 
+class AllFailedError(RunError):
+    """Nothing has ever worked in the run."""
+
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        super().__init__(f"All {len(trials)} trials so far failed, so the run has stopped.")
+        self.last = trials[-1]
+
+
 class Controller:
     """Asynchronous and steady-state: a worker gets its next job the moment it is free."""
 
@@ -86,11 +94,7 @@ class Controller:
         if self._history.complete or len(finished) - self._finished_before < limit:
             return
         if all(trial.state == "failed" for trial in finished):
-            last = finished[-1]
-            raise RunError(
-                f"All {len(finished)} trials so far failed, so the run has stopped. "
-                f"Trial {last.id}: {last.error}\n{last.log}".rstrip()
-            )
+            raise AllFailedError(finished)
 
     def _all_proposed(self) -> bool:
         trials = self._settings.trials

@@ -16,7 +16,7 @@ from pathlib import Path
 from evolve import __version__
 from evolve.blobs import BlobStore, BucketStore, is_url, open_store
 from evolve.control.checks import check_same_space
-from evolve.control.controller import Controller
+from evolve.control.controller import AllFailedError, Controller
 from evolve.control.incomplete import explain_incomplete
 from evolve.control.janitor import Janitor
 from evolve.control.ledger import Ledger
@@ -29,6 +29,7 @@ from evolve.core.genes import Genome
 from evolve.core.space import NeuralSpace
 from evolve.errors import RunError, UsageError
 from evolve.executors import Setup
+from evolve.record.failures import explain_failure
 from evolve.record.folder import FORMAT, RunFolder
 from evolve.record.mirror import Mirror
 from evolve.record.restore import restore
@@ -108,7 +109,11 @@ def launch(
     with _resumable(folder), folder.locked():
         if creating:
             _create(folder, run_id, plan, seeds, origin)
-        _run(folder, plan, observers)
+        try:
+            _run(folder, plan, observers)
+        except AllFailedError as error:
+            cause = explain_failure(folder.path, plan.settings, error.last)
+            raise RunError(f"{error} {cause}") from None
     return Run(folder.path)
 
 

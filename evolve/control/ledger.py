@@ -73,7 +73,9 @@ class Ledger:
         return self._proposer.is_seed(trial)
 
     def job(self, trial: Trial, stoppable: bool) -> Job:
-        return job_for(trial, self.history.trials, self.settings, stoppable)
+        self._problem.observe(self.history.finished)
+        job = job_for(trial, self.history.trials, self.settings, stoppable)
+        return replace(job, latency_ms=self._problem.latency_ms(trial.genome))
 
     def started(self, trial: Trial, worker: str) -> None:
         self._since[trial.id] = time.monotonic()

@@ -28,6 +28,7 @@ class Proposer:
     def next_trial(self, history: History) -> Trial | None:
         """A running trial with the next id, or None if there is nothing to try now."""
         problem, number = self._problem, len(history)
+        problem.observe(history.finished)
         if number < len(self._seeds):
             proposal: Proposal | None = Proposal(self._seeds[number])
         else:

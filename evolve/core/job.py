@@ -61,6 +61,8 @@ class Job:
     """Whether each report waits for the controller's verdict."""
     rehearsal: bool = False
     """A dry run: the trainer's `rehearse` is called in place of `train`."""
+    latency_ms: float | None = None
+    """What an earlier trial measured for the same architecture."""
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from evolve.core.genes import Categorical, Genome, check_declarations, count_genomes, every_genome
 from evolve.core.objectives import Objective
 from evolve.core.space import Space
+from evolve.core.trial import Trial
 from evolve.errors import UsageError, unknown
 
 if TYPE_CHECKING:
@@ -35,6 +36,23 @@ class Problem:
         self.objectives = tuple(map(Objective.parse, settings.objectives or space.objectives))
         self.limits = settings.limits()
         """The highest value allowed for each limited cost."""
+        self._latencies: dict[str, float] = {}
+        self._read = 0
+
+    def observe(self, finished: Sequence[Trial]) -> None:
+        """Take each architecture's first measured latency as its latency, for noise is no news."""
+        for trial in finished[self._read :] if self.settings.measures_latency else ():
+            if (latency := trial.metrics.get("latency_ms")) is not None:
+                self._latencies.setdefault(self._architecture(trial.genome), latency)
+        self._read = len(finished)
+
+    def latency_ms(self, genome: Genome) -> float | None:
+        """What an observed trial measured for the same network, however it was trained."""
+        return self._latencies.get(self._architecture(genome)) if self._latencies else None
+
+    def _architecture(self, genome: Genome) -> str:
+        trained = {name for name in genome if name.startswith("train.")} - {"train.precision"}
+        return self.key({name: value for name, value in genome.items() if name not in trained})
 
     def key(self, genome: Genome) -> str:
         """A hash that is equal for genomes that mean the same experiment."""
@@ -49,6 +67,8 @@ class Problem:
     def excess(self, genome: Genome) -> float:
         """How far a genome is over the limits: 0 within them, infinite if it is not valid."""
         if not self.space.valid(genome):
+            return math.inf
+        if (self.latency_ms(genome) or 0) > (self.settings.max_latency or math.inf):
             return math.inf
         if not self.limits:
             return 0.0

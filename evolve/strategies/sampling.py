@@ -33,6 +33,8 @@ class Sampler:
                 return genome
         if self.problem.size() <= LISTABLE:
             left = [genome for key, genome in self._admitted.items() if key not in seen]
+            if self.problem.settings.max_latency is not None:  # its verdicts come as the run goes
+                left = list(filter(self.problem.admits, left))
             return left[rng.integers(len(left))] if left else None
         for _ in range(5):
             genome = self.descend(seen, rng)

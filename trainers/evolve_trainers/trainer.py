@@ -54,6 +54,8 @@ class NetworkTrainer:
         factory = self.factory
         if not factory.settings.measures_latency:
             return {}
+        if job.latency_ms is not None:
+            return {"latency_ms": job.latency_ms}
         model, recipe = factory.network(job.genome, job.seed), factory.recipe(job.genome)
         task, device = factory.bound(factory.task, model), factory.device
         fetched = next(task.fetch([torch.zeros(1, 1, dtype=torch.int64)], recipe))

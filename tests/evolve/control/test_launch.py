@@ -1,5 +1,6 @@
 """How a run begins and ends."""
 
+import itertools
 import json
 import threading
 from pathlib import Path
@@ -11,7 +12,7 @@ import toy
 from commands import run
 from evolve.blobs import FolderStore
 from evolve.core import Outcome
-from training import TINY_FLAGS
+from training import TINY, TINY_FLAGS
 
 TOY = {"space": "toy:Toy", "executor": "inline", "strategy": "random", "out": "r"}
 FLAGS = [part for name, value in TOY.items() for part in (f"--{name}", value)]
@@ -81,3 +82,36 @@ def test_a_ray_job_that_would_be_killed_before_its_grace_is_over(here, monkeypat
         monkeypatch.setenv("RAY_JOB_STOP_WAIT_TIME_S", notice)
     said = run("search", *FLAGS, "--trials", 1).err
     assert ('{"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "60"}}' in said) == warned
+
+
+@pytest.mark.parametrize("strategy", ["random", "surrogate", "nsga2", "grid"])
+def test_each_architecture_gets_one_latency_verdict(here, monkeypatch, strategy):
+    """The machine is noisy: it measures every other network as too slow."""
+    noise = itertools.cycle([9.0, 1.0])
+    monkeypatch.setattr("evolve_trainers.trainer.measure_latency_ms", lambda *_: next(noise))
+    genes = {"train.lr": [0.01, 0.02, 0.04]}
+    settings = {
+        "space": "training:Dense",
+        "genes": genes,
+        "strategy": strategy,
+        "max_latency": "5ms",
+    }
+    trials = evolve.search(**TINY | settings, executor="inline", trials=12).trials
+    verdicts = {}
+    for trial in trials:
+        verdicts.setdefault(trial.genome["width"], []).append(trial.state)
+    assert sorted(verdicts.values()) == [["complete"] * 3] + [["pruned"]] * 2
+
+
+def test_a_run_that_gives_up_says_how_to_follow_the_failure(here):
+    said = run("search", *FLAGS, "--set", "trainer=builtins:int", "--trials", 9, code=1).err
+    assert "All 5 trials so far failed, so the run has stopped. Trial 4: TypeError" in said
+    assert said.split()[-7:] == [
+        "log:",
+        "r/logs/trial-4.log",
+        "rerun:",
+        "evolve",
+        "rerun",
+        "r",
+        "4",
+    ]
