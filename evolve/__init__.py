@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from evolve.errors import EvolveError, RunError, UsageError
 from evolve.plugins import LOAD_MODEL, load_reference
+from evolve.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from evolve.api import load, rerun, search
-    from evolve.sweeps.api import sweep
+    from evolve.api import load, rerun, search, sweep
     from evolve.sweeps.reporting import log
 
-__version__ = "0.1.0"
 __all__ = [
     "EvolveError",
     "RunError",
@@ -32,7 +31,7 @@ _LAZY = {
     "log": "evolve.sweeps.reporting:log",
     "rerun": "evolve.api:rerun",
     "search": "evolve.api:search",
-    "sweep": "evolve.sweeps.api:sweep",
+    "sweep": "evolve.api:sweep",
 }
 
 

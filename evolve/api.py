@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from evolve.control import rerun as rerunning
-from evolve.control import retraining
 from evolve.core.trial import Trial
-from evolve.record.run import Run
+from evolve.errors import UsageError
+from evolve.files.yaml import Document, read_yaml
 from evolve.reporting.terminal import progress_display
-from evolve.settings.given import Given
-from evolve.sweeps.function import FunctionTrainer
+from evolve.reporting.text import printable
+from evolve.runs.run import Run
+from evolve.settings.overrides import Overrides
+from evolve.settings.sweeps.file import KEYS, read_sweep, unwrapped
+from evolve.sweeps import function as functions
+from evolve.sweeps.signature import count_arguments
+from evolve.workflows import rerun as rerunning
+from evolve.workflows.launch import Displays
+from evolve.workflows.start import start
+from evolve.workflows.sweep import runnable
+
+Config = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def search(
-    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    config: Config | None = None,
     *,
     resume: bool = False,
     quiet: bool = False,
@@ -33,14 +43,59 @@ def search(
     Raises UsageError for bad settings, RunError if the run fails, and KeyboardInterrupt after
     Ctrl-C or SIGTERM, once the run has been left ready to resume.
     """
-    given = Given()
+    given = Overrides()
     if isinstance(config, Mapping):
         given.add(config)
     elif config is not None:
         given.add_file(Path(config))
-    return retraining.search(
-        given.add(settings), resume, lambda: [] if quiet else [progress_display()]
-    )
+    return start(given.add(settings), resume, _displays(quiet))
+
+
+def sweep(
+    function: Callable[..., Any] | Config | None = None,
+    config: Config | None = None,
+    *,
+    resume: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Run a sweep to its end, as `evolve sweep` does, and return it.
+
+    `function(config)` or `function(config, trial)` is called for each trial. It reports through
+    `trial` or `evolve.log`, or returns its metrics. One written for `wandb.agent` runs as it is.
+    Without a function, the sweep's `program` is run, or the built-in trainer if there is a `space`.
+
+    `config` is a W&B sweep file, or the same as a mapping. Keywords override it. They are its keys
+    (`parameters`, `metric`, `method`, which is `bayes` by default) or settings (`trials=50`,
+    `workers=4`, `out="runs/a"`). `resume` and `quiet` are as for `evolve.search`, and so are the
+    errors.
+    """
+    if functions.importing.get():
+        raise UsageError(
+            "The swept function's file starts a sweep when it is imported. Put that call under "
+            f'if __name__ == "__main__". {functions.CALL_AGAIN}'
+        )
+    if not callable(function) and config is None:
+        function, config = None, function
+    if isinstance(config, Mapping | None):
+        document, folder = Document("The sweep", dict(config or {})), Path()
+    else:
+        document, folder = read_yaml(Path(config)), Path(config).parent
+    document = unwrapped(document)
+    if isinstance(document.content, dict):
+        keys = {key: settings.pop(key) for key in KEYS if key in settings}
+        document.content = {"method": "bayes", **document.content, **keys}
+    overrides = Overrides().add(settings)
+    if callable(function):
+        count_arguments(function)
+        trainer = functions.FunctionTrainer(function)
+        overrides.add({"trainer": trainer, "sweep": functions.locate(function)})
+    elif function is not None:
+        raise UsageError(f"evolve.sweep needs a function, not {function!r:.60}.")
+    read = read_sweep(document, folder, overrides)
+    for warning in read.warnings:
+        logging.getLogger("evolve").warning("%s", printable(warning))
+    return start(runnable(read, resume), resume, _displays(quiet))
 
 
 def rerun(
@@ -58,10 +113,14 @@ def rerun(
     names = [n for n in ("space", "trainer", "dataset") if n in settings]
     objects = {n: settings.pop(n) for n in names if not isinstance(settings[n], str | os.PathLike)}
     if function is not None:
-        objects["trainer"] = FunctionTrainer(function)
-    return rerunning.rerun(load(run), trial, Given().add(settings), **objects)
+        objects["trainer"] = functions.FunctionTrainer(function)
+    return rerunning.rerun(load(run), trial, Overrides().add(settings), **objects)
 
 
 def load(run: str | os.PathLike[str]) -> Run:
     """Open a run folder or gs://BUCKET/PREFIX/RUN_ID, finished or not, for reading."""
     return Run(os.fspath(run))
+
+
+def _displays(quiet: bool) -> Displays:
+    return lambda: [] if quiet else [progress_display()]

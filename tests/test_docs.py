@@ -79,6 +79,22 @@ def test_a_users_own_space(here, monkeypatch):
     assert all(trial.inherited for trial in trials[2:])
 
 
+@pytest.mark.slow
+def test_a_users_own_successive_halving(here, monkeypatch):
+    (code,) = (code for _, code in blocks("docs/strategies.md") if code.startswith("# thirds"))
+    assert len(code.splitlines()) < 60
+    Path("thirds.py").write_text(code)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    settings = SMALL | {"strategy": "thirds:Thirds", "executor": "inline", "trials": 14}
+    trials = evolve.search(**settings).trials
+    assert {(t.epochs, t.lineage_epochs) for t in trials} == {(1, 1), (2, 3), (6, 9)}
+    for trial in (trial for trial in trials if trial.generation):
+        rung = [t for t in trials[: trial.id] if t.generation == trial.generation - 1]
+        scores = sorted((t.metrics["valid_acc"] for t in rung), reverse=True)
+        assert trials[trial.donor].metrics["valid_acc"] >= scores[len(rung) // 3 - 1]
+        assert (trial.start_mode, trial.genome) == ("continue", trials[trial.donor].genome)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from evolve.blobs.base import BlobStore
 from evolve.blobs.bucket import BucketStore
+from evolve.blobs.config import BucketSettings
 from evolve.blobs.folder import FolderStore
 from evolve.blobs.gcs import Prefix
-from evolve.settings.bucket import BucketSettings
 
 __all__ = ["BlobStore", "BucketStore", "FolderStore", "is_url", "open_store"]
 

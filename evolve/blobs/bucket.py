@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from evolve.blobs.base import BlobStore
 from evolve.blobs.cache import BlobCache
+from evolve.blobs.config import BucketSettings
 from evolve.blobs.gcs import Prefix
 from evolve.core.job import Blob, BlobError
-from evolve.settings.bucket import BucketSettings
 
 _log = logging.getLogger("evolve")
 

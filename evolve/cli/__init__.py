@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from evolve import __version__
 from evolve.cli import (
     doctor,
     export,
@@ -24,6 +23,7 @@ from evolve.cli import (
 )
 from evolve.errors import EvolveError
 from evolve.reporting.text import printable
+from evolve.version import __version__
 
 app = typer.Typer(
     add_completion=False,

@@ -27,7 +27,7 @@ def export(
     format = format or ("onnx" if out.suffix.lower() == ".onnx" else "safetensors")
     check_format(format, "safetensors", "onnx")
     _check_suffix(out, format)
-    from evolve.record.run import Run
+    from evolve.runs.run import Run
 
     opened = Run(run)
     chosen = opened.trial(trial)

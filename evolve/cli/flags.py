@@ -11,7 +11,7 @@ import typer
 from evolve.plugins import EXECUTORS, SPACES, STRATEGIES
 
 if TYPE_CHECKING:
-    from evolve.settings.given import Given
+    from evolve.settings.overrides import Overrides
 
 
 def flag(metavar: str, text: str, *names: str) -> Any:
@@ -74,11 +74,11 @@ Blobs = Annotated[
 Wandb = Annotated[Text, flag("[ENTITY/]PROJECT", "Log the trials and a leaderboard to W&B.")]
 
 
-def gather(parameters: Mapping[str, Any], *not_settings: str) -> Given:
+def gather(parameters: Mapping[str, Any], *not_settings: str) -> Overrides:
     """The settings among a command's parameters: its config file, then `--set`, then flags."""
-    from evolve.settings.given import Given
+    from evolve.settings.overrides import Overrides
 
-    given = Given()
+    given = Overrides()
     if parameters.get("config") is not None:
         given.add_file(Path(parameters["config"]))
     for assignment in parameters.get("assignments") or ():

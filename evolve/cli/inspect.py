@@ -15,7 +15,7 @@ from evolve.errors import UsageError
 if TYPE_CHECKING:
     from evolve.core.genes import Genome
     from evolve.core.problem import Problem
-    from evolve.settings.given import Given
+    from evolve.settings.overrides import Overrides
 
 
 def inspect(
@@ -58,7 +58,9 @@ def inspect(
     table = render([Column(title, [row[title] for row in rows], True) for title in rows[0]])
     facts = {name: f"{value:,.0f} ({count(value)})" for name, value in cost.items()}
     unlisted = chosen.keys() - {row.get("gene") for row in rows}
-    facts |= {name: one_line(chosen[name]) for name in problem.settings.genes if name in unlisted}
+    facts |= {
+        name: one_line(chosen[name]) for name in problem.space.settings.genes if name in unlisted
+    }
     facts["key"] = key
     width = max(map(len, facts))
     table.append("\n" + "".join(f"\n{name:{width}}  {fact}" for name, fact in facts.items()))
@@ -71,16 +73,16 @@ def _draw(problem: Problem, genome: Genome, path: Path) -> None:
     graphs = problem.space.graphs(genome)
     if not graphs:
         raise UsageError(
-            f"The space {problem.settings.space} has no cells or phases to draw. Leave out --svg, "
-            "or give a space of your own a `graphs` method."
+            f"The space {problem.space.settings.space} has no cells or phases to draw. Leave out "
+            "--svg, or give a space of your own a `graphs` method."
         )
     save(path, sheet(graphs))
 
 
-def _from_text(text: str, given: Given) -> tuple[Problem, Genome]:
-    from evolve.control.spaces import make_space
+def _from_text(text: str, given: Overrides) -> tuple[Problem, Genome]:
     from evolve.core.data import DataInfo
     from evolve.core.problem import Problem
+    from evolve.settings.components import make_space
 
     settings = given.settings({})
     if settings.space in ("pretrained", "text") and not settings.models and "{" not in text:
@@ -93,11 +95,11 @@ def _from_text(text: str, given: Given) -> tuple[Problem, Genome]:
     return problem, genome
 
 
-def _from_run(path: str, trial: int | None, given: Given) -> tuple[Problem, Genome]:
-    from evolve.control.spaces import make_space
+def _from_run(path: str, trial: int | None, given: Overrides) -> tuple[Problem, Genome]:
     from evolve.core.problem import Problem
-    from evolve.record.failures import pointers
-    from evolve.record.run import Run
+    from evolve.runs.failures import pointers
+    from evolve.runs.run import Run
+    from evolve.settings.components import make_space
 
     run = Run(path)
     chosen = run.trial(trial)

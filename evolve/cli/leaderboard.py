@@ -14,7 +14,7 @@ from evolve.cli.output import check_format, say, show, show_json
 
 if TYPE_CHECKING:
     from evolve.core.trial import Trial
-    from evolve.record.run import Run
+    from evolve.runs.run import Run
 
 
 def leaderboard(
@@ -29,8 +29,8 @@ def leaderboard(
 ) -> None:
     """List a run's trials, best first. It works while the run is going."""
     check_format(format, "table", "json", "csv")
-    from evolve.record.run import Run
     from evolve.reporting.rows import write_leaderboard_csv
+    from evolve.runs.run import Run
 
     opened = Run(run)
     rows = opened.leaderboard(all or schedule)
@@ -45,9 +45,9 @@ def leaderboard(
 
 
 def _show_table(run: Run, trials: list[Trial], schedule: bool) -> None:
-    from evolve.record.failures import pointers
     from evolve.reporting.table import trial_table
     from evolve.reporting.text import printable
+    from evolve.runs.failures import pointers
 
     if trials:
         front = {trial.id for trial in run.front}

@@ -9,8 +9,8 @@ from evolve.errors import UsageError
 
 def publish(run: flags.RunArgument, wandb: flags.Wandb = None) -> None:
     """Send a run to W&B, or the part of it that W&B lacks."""
-    from evolve.record.run import Run
     from evolve.reporting.wandb import publish as send
+    from evolve.runs.run import Run
 
     opened = Run(run)
     project = opened.settings.wandb if wandb is None else wandb

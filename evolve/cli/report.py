@@ -26,8 +26,8 @@ def report(
 ) -> None:
     """Write one HTML file that shows a run, or compares several. It needs no network."""
     target = check_target(out or _DEFAULT, "--out", ".html", ".htm")
-    from evolve.record.run import Run
     from evolve.reporting.html import is_report, render
+    from evolve.runs.run import Run
 
     if out is None and os.path.exists(target) and not is_report(target):
         raise UsageError(f"{target} exists, and evolve did not write it. Name a file with --out.")

@@ -21,15 +21,15 @@ def rerun(
 ) -> None:
     """Run one trial again, alone and with its output shown. The run is not changed."""
     changes = flags.gather(locals(), "run", "trial")
-    from evolve.control import rerun as control
-    from evolve.record.run import Run
     from evolve.reporting.table import trial_table
+    from evolve.runs.run import Run
+    from evolve.workflows import rerun as workflow
 
     opened = Run(run)
     before = opened.trial(trial)
     say(f"Rerunning trial {trial} of {opened.location}. Its output follows.")
     try:
-        after = control.rerun(opened, trial, changes)
+        after = workflow.rerun(opened, trial, changes)
     except KeyboardInterrupt:
         raise typer.Exit(130) from None
     for warning in (*after.details.get("warnings", ()), *after.details.get("blob_errors", ())):

@@ -11,7 +11,7 @@ from evolve.cli import flags
 from evolve.cli.output import check_format, say, say_next, show, show_json, shown_progress
 
 if TYPE_CHECKING:
-    from evolve.record.run import Run
+    from evolve.runs.run import Run
 
 
 def retrain(
@@ -49,9 +49,9 @@ def retrain(
     """
     changes = flags.gather(locals(), "run", "trial", "seeds", "onward", "format")
     check_format(format, "table", "json")
-    from evolve.control import retraining
-    from evolve.record.run import Run
     from evolve.reporting.retrained import summarise
+    from evolve.runs.run import Run
+    from evolve.workflows import retrain as retraining
 
     request = retraining.Request(trial or (), seeds, onward)
     with shown_progress() as displays:

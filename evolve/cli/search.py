@@ -13,8 +13,8 @@ from evolve.cli.output import say, say_next, show, shown_progress
 from evolve.cli.retrain import show_retrained
 
 if TYPE_CHECKING:
-    from evolve.record.run import Run
-    from evolve.settings.given import Given
+    from evolve.runs.run import Run
+    from evolve.settings.overrides import Overrides
 
 
 def search(
@@ -79,19 +79,19 @@ def resume(
 ) -> None:
     """Continue a run that was stopped, or extend one that finished."""
     given = flags.gather(locals(), "run", "out")
-    from evolve.control.launch import folder_to_resume
+    from evolve.workflows.launch import folder_to_resume
 
     run_to_the_end(given.add({"out": folder_to_resume(run, out)}), resume=True)
 
 
-def run_to_the_end(given: Given, resume: bool) -> None:
+def run_to_the_end(given: Overrides, resume: bool) -> None:
     """Run with progress shown, then print the front and what to type next."""
-    from evolve.control import retraining
     from evolve.reporting.retrained import agreement, agreement_line
     from evolve.reporting.table import trial_table
+    from evolve.workflows.start import start
 
     with shown_progress() as displays:
-        run = retraining.search(given, resume, displays)
+        run = start(given, resume, displays)
     if not run.front and not _only_lacks_time(run):
         raise typer.Exit(1)  # the search has said why
     if run.settings.retrain.sources:
@@ -102,7 +102,7 @@ def run_to_the_end(given: Given, resume: bool) -> None:
         show(trial_table(run.front, run.objectives, rows=rows))
     if both := [(r["metrics"][score], r["confirmed"][score]) for r in rows if r["confirmed"]]:
         say(agreement_line(agreement(both)))
-    if run.front and run.settings.strategy == "pbt":
+    if run.best is not None and run.best.keep == "state":
         say("\nThe best trial's schedule:")
         show(trial_table(run.schedule(), run.objectives))
     elif run.best is not None and run.settings.space == "sweep":
@@ -112,7 +112,7 @@ def run_to_the_end(given: Given, resume: bool) -> None:
 
 def _only_lacks_time(run: Run) -> bool:
     """Whether a run with no complete trial has merely stopped when it was told to."""
-    from evolve.control.incomplete import over_latency_limit
+    from evolve.workflows.incomplete import over_latency_limit
 
     out_of_time = run.settings.time is not None and run.seconds >= run.settings.time
     return out_of_time and not over_latency_limit(run.trials, run.settings)
@@ -136,17 +136,18 @@ def _next_steps(run: Run) -> dict[str, str]:
     return steps
 
 
-def _dry_run(given: Given, resume: bool) -> None:
+def _dry_run(given: Overrides, resume: bool) -> None:
     import yaml
 
-    from evolve.control.launch import plan_for
-    from evolve.control.rehearsal import rehearse
-    from evolve.control.seeds import seed_genomes
     from evolve.reporting.terminal import headline
     from evolve.reporting.text import duration
+    from evolve.workflows.launch import plan_for
+    from evolve.workflows.rehearsal import rehearse
+    from evolve.workflows.seeds import seed_genomes
+    from evolve.workflows.start import make_plan
 
-    plan, _ = plan_for(given, resume)
-    seed_genomes(plan.problem)
+    plan, _ = plan_for(make_plan, given, resume)
+    seed_genomes(plan)
     settings = plan.settings
     say(f"Would search {headline(plan.workload, plan.hardware.label)}")
     resolved = settings.model_dump(mode="json")

@@ -13,7 +13,7 @@ from evolve.cli.output import say
 from evolve.cli.search import run_to_the_end
 
 if TYPE_CHECKING:
-    from evolve.settings.given import Given
+    from evolve.settings.overrides import Overrides
 
 _SAMPLE = 10
 _WHOLE_GRID = 1000
@@ -54,7 +54,7 @@ def sweep(
     """Tune the hyperparameters of a script, or of the built-in trainer."""
     overrides = flags.gather(locals(), "file", "dry_run", "resume")
     from evolve.files.yaml import read_yaml
-    from evolve.sweeps.file import read_sweep
+    from evolve.settings.sweeps.file import read_sweep
 
     read = read_sweep(read_yaml(file), file.parent, overrides)
     for warning in read.warnings:
@@ -63,16 +63,16 @@ def sweep(
         read.check_settings()
         _dry_run(read.given)
     else:
-        from evolve.sweeps.api import runnable
+        from evolve.workflows.sweep import runnable
 
         run_to_the_end(runnable(read, resume), resume)
 
 
-def _dry_run(given: Given) -> None:
-    from evolve.control.plan import make_plan
+def _dry_run(given: Overrides) -> None:
     from evolve.sweeps.command import variables_in
-    from evolve.sweeps.preview import preview
     from evolve.sweeps.space import SweepSpace
+    from evolve.workflows.preview import preview
+    from evolve.workflows.start import make_plan
 
     # The machine that will run the sweep may have devices and a cluster that this one lacks.
     plan = make_plan(given.add({"stream": "cpu", "executor": "inline", "ray_address": None}))

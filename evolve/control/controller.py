@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evolve.control.ledger import Ledger
+from evolve.control.observer import Observer, Status
 from evolve.core.job import Result
 from evolve.core.trial import Trial
 from evolve.errors import RunError
 from evolve.executors import Executor
 from evolve.executors.events import Checkpointed, Event, Finished, Lost, Reported, Started
-from evolve.reporting.observer import Observer, Status
 from evolve.strategies.stopping import Stopper
 
 _log = logging.getLogger("evolve")
@@ -44,7 +44,10 @@ class Controller:
         stopper: Stopper | None = None,
         observers: Sequence[Observer] = (),
         signals: Sequence[int] = (),
+        target: float | None = None,
     ) -> None:
+        """The run ends once a trial is as good as `target` in the first objective."""
+        self._target = target
         self._ledger = ledger
         self._history = ledger.history
         self._settings = ledger.settings
@@ -78,7 +81,7 @@ class Controller:
         if self._overtime() >= 0 and len(history.pending) == len(self._queued):
             reason = "the time is up"
         elif not history.pending and self._target_reached():
-            reason = f"the target of {self._settings.sweep.target:g} is reached"
+            reason = f"the target of {self._target:g} is reached"
         elif not history.pending and self._all_proposed():
             reason = f"{len(history)} trials are done"
         elif not history.pending and self._nothing_after == len(history.finished):
@@ -101,7 +104,7 @@ class Controller:
         return (trials is not None and len(self._history) >= trials) or self._target_reached()
 
     def _target_reached(self) -> bool:
-        target, first = self._settings.sweep.target, self._history.objectives[0]
+        target, first = self._target, self._history.objectives[0]
         return target is not None and any(
             first.loss(trial.metrics[first.name]) <= first.loss(target)
             for trial in self._history.front

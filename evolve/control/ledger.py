@@ -4,41 +4,40 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from evolve.control.janitor import Janitor
+from evolve.control.collector import BlobCollector
+from evolve.control.config import ControlSettings
 from evolve.control.proposer import Proposer
-from evolve.control.versions import CodeVersions
 from evolve.core.history import History
 from evolve.core.job import Blob, Job, Result, Start
 from evolve.core.problem import Problem
 from evolve.core.trial import Curves, Trial
 from evolve.record.study import Record
-from evolve.settings import Settings
 
 
 class Ledger:
-    """The only writer of a run's record."""
+    """Makes every change to a running run's trials."""
 
     def __init__(
         self,
         record: Record,
-        problem: Problem,
+        trials: Sequence[Trial],
+        settings: ControlSettings,
         proposer: Proposer,
-        janitor: Janitor,
-        code: CodeVersions,
+        collector: BlobCollector,
+        code_version: Callable[[], str | None],
     ) -> None:
-        self.settings = problem.settings
+        self.settings = settings
         self._record = record
-        self._problem = problem
+        self._problem = proposer.problem
         self._proposer = proposer
-        self._janitor = janitor
-        self._code = code
-        trials = record.trials()
-        self.history = History(problem.objectives, trials)
+        self._collector = collector
+        self._code_version = code_version
+        self.history = History(self._problem.objectives, trials)
         self._origin = time.monotonic() - record.seconds(trials)
         self._checkpointed = {t.id: _copy(t.curves) for t in self.history.pending.values()}
         """Each running trial's curves as of its last checkpoint, where a retry picks up."""
@@ -57,7 +56,6 @@ class Ledger:
         """The names of the blobs that the record still points to."""
         history = self.history
         stored = [blob for n in history.stored for blob in history.trials[n].blobs.values()]
-        stored += self.settings.retrain.copied_blobs()
         return _names([*stored, *(trial.checkpoint for trial in history.pending.values())])
 
     def propose(self) -> Trial | None:
@@ -74,12 +72,12 @@ class Ledger:
 
     def job(self, trial: Trial, stoppable: bool) -> Job:
         self._problem.observe(self.history.finished)
-        job = job_for(trial, self.history.trials, self.settings, stoppable)
-        return replace(job, latency_ms=self._problem.latency_ms(trial.genome))
+        job = job_for(trial, self.history.trials, self.settings.seed)
+        return replace(job, stoppable=stoppable, latency_ms=self._problem.latency_ms(trial.genome))
 
     def started(self, trial: Trial, worker: str) -> None:
         self._since[trial.id] = time.monotonic()
-        self.history.put(replace(trial, worker=worker, code=self._code.current()))
+        self.history.put(replace(trial, worker=worker, code=self._code_version()))
 
     def running_for(self, trial: Trial) -> float:
         """The seconds of work on a running trial since its last checkpoint or start."""
@@ -97,7 +95,7 @@ class Ledger:
         saved = replace(trial, checkpoint=blob, seconds=seconds)
         self._record.progress(replace(saved, curves=curves))
         self.history.put(saved)
-        self._janitor.delete(_names([trial.checkpoint]))
+        self._collector.delete(_names([trial.checkpoint]))
 
     def retry(self, trial: Trial, lost: bool = False) -> Trial:
         """Wind a trial back to its last checkpoint, for a new attempt."""
@@ -126,23 +124,20 @@ class Ledger:
         self._record.finish(done, frees)
         freed = [blob for number in frees for blob in history.trials[number].blobs.values()]
         unwanted = [] if done.blobs else result.blobs.values()
-        self._janitor.delete(_names([*freed, *unwanted, trial.checkpoint]))
+        self._collector.delete(_names([*freed, *unwanted, trial.checkpoint]))
         self._checkpointed.pop(trial.id, None)
         self._since.pop(trial.id, None)
         return done
 
 
-def job_for(
-    trial: Trial, trials: Mapping[int, Trial], settings: Settings, stoppable: bool = False
-) -> Job:
+def job_for(trial: Trial, trials: Mapping[int, Trial], run_seed: int) -> Job:
     """The job for a trial's current attempt. Its seed depends on the run's and the id alone."""
-    source = settings.retrain.source(trial.id)
-    start = source.start if source else None
+    start = trial.start
     if trial.donor is not None:
         donor = trials[trial.donor]
-        start = Start(donor.id, donor.genome, donor.blobs, trial.start_mode)
-    seed = int(np.random.SeedSequence([settings.seed, trial.id, 1]).generate_state(1)[0])
-    return Job(trial.id, trial.attempt, trial.genome, seed, start, trial.checkpoint, stoppable)
+        start = Start(donor.id, donor.genome, donor.blobs, trial.start_mode, donor.lineage_epochs)
+    seed = int(np.random.SeedSequence([run_seed, trial.id, 1]).generate_state(1)[0])
+    return Job(trial.id, trial.attempt, trial.genome, seed, start, trial.checkpoint, **trial.spec())
 
 
 def extend_curves(trial: Trial, metrics: Mapping[str, float]) -> None:

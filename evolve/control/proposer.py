@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from evolve.core.genes import Genome
 from evolve.core.history import History
@@ -17,28 +18,29 @@ _CLOSEST = 3
 class Proposer:
     """Proposes the seeds first, and then whatever the strategy does."""
 
-    def __init__(self, strategy: Strategy, seeds: Sequence[Genome] = ()) -> None:
-        self._strategy = strategy
-        self._problem = strategy.problem
-        self._seeds = seeds
-        settings = self._problem.settings
-        # A sweep compares hyperparameters, which a head start would confound.
-        self._inherits = settings.weight_init == "lamarckian" and settings.sweep.parameters is None
+    def __init__(
+        self, strategy: Strategy, seeds: Sequence[Genome] = (), inherits: bool = True
+    ) -> None:
+        self.problem = strategy.problem
+        self._strategy, self._seeds = strategy, seeds
+        self._inherits = inherits and strategy.settings.weight_init == "lamarckian"
 
     def next_trial(self, history: History) -> Trial | None:
         """A running trial with the next id, or None if there is nothing to try now."""
-        problem, number = self._problem, len(history)
+        problem, number = self.problem, len(history)
         problem.observe(history.finished)
         if number < len(self._seeds):
             proposal: Proposal | None = Proposal(self._seeds[number])
         else:
-            proposal = self._strategy.propose(history, proposal_rng(problem.settings.seed, number))
+            proposal = self._strategy.propose(
+                history, proposal_rng(self._strategy.settings.seed, number)
+            )
         if proposal is None:
             return None
         donor, coverage = self._donor(proposal, history)
-        prior_epochs = donor.lineage_epochs if donor else 0
-        if (source := problem.settings.retrain.source(number)) and source.start:
-            coverage, prior_epochs = 1.0, source.lineage_epochs
+        origin = donor or proposal.start
+        if self._strategy.continues:
+            proposal = replace(proposal, keep="state")
         return Trial(
             id=number,
             genome=proposal.genome,
@@ -48,9 +50,11 @@ class Proposer:
             generation=max((history.trials[p].generation + 1 for p in proposal.parents), default=0),
             donor=donor.id if donor else None,
             start_mode="inherit" if proposal.continues is None else "continue",
+            start=proposal.start,
             inherited=coverage,
-            prior_epochs=prior_epochs,
+            prior_epochs=origin.lineage_epochs if origin else 0,
             notes=proposal.notes,
+            **proposal.spec(),
         )
 
     def is_seed(self, trial: Trial) -> bool:
@@ -65,6 +69,8 @@ class Proposer:
         return needed
 
     def _donor(self, proposal: Proposal, history: History) -> tuple[Trial | None, float]:
+        if proposal.start is not None:
+            return None, 1.0
         if proposal.continues is not None:
             kept = proposal.continues in history.stored
             return (history.trials[proposal.continues], 1.0) if kept else (None, 0.0)
@@ -76,9 +82,9 @@ class Proposer:
         if not candidates and (proposal.parents or proposal.borrow):
             candidates = sorted(
                 (history.trials[number] for number in sorted(available, reverse=True)),
-                key=lambda trial: distance(self._problem.genes, trial.genome, proposal.genome),
+                key=lambda trial: distance(self.problem.genes, trial.genome, proposal.genome),
             )[:_CLOSEST]
-        space = self._problem.space
+        space = self.problem.space
         coverages = [space.coverage(trial.genome, proposal.genome) for trial in candidates]
         if not any(coverages):
             return None, 0.0

@@ -2,12 +2,13 @@
 
 from evolve.core.data import DataInfo
 from evolve.core.genes import Categorical, Gene, Genome, Numeric, Ordered, When
-from evolve.core.job import Blob, Context, Job, Outcome, Start, Trainer
+from evolve.core.job import Blob, Budget, Context, Job, Outcome, Resources, Start, Trainer
 from evolve.core.space import NeuralSpace, Space
 from evolve.core.trial import Trial
 
 __all__ = [
     "Blob",
+    "Budget",
     "Categorical",
     "Context",
     "DataInfo",
@@ -18,6 +19,7 @@ __all__ = [
     "Numeric",
     "Ordered",
     "Outcome",
+    "Resources",
     "Space",
     "Start",
     "Trainer",

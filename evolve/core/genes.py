@@ -36,6 +36,8 @@ class Gene(ABC):
 
     name: str
     when: When | None = field(default=None, kw_only=True)
+    perturb: bool = field(default=True, kw_only=True)
+    """Whether it may change while one training goes on, as in population-based training."""
 
     ordered: ClassVar[bool] = True
     """Whether values that are close in [0, 1] are alike."""

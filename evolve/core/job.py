@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
+from evolve.core.data import DataInfo
 from evolve.core.genes import Genome
+from evolve.core.space import Space
 
-if TYPE_CHECKING:
-    from evolve.core.data import DataInfo
-    from evolve.core.space import Space
-    from evolve.settings import Settings
+IMPORTED = "start-"
+"""Begins the names of blobs that were copied from another run, which are never deleted."""
 
 FinalState = Literal["complete", "pruned", "failed"]
 StartMode = Literal["inherit", "continue"]
@@ -43,10 +43,48 @@ class Start:
     genome: Genome
     blobs: Mapping[str, Blob]
     mode: StartMode = "inherit"
+    lineage_epochs: float = 0
+    """The training behind those weights."""
 
 
 @dataclass(frozen=True)
-class Job:
+class Budget:
+    """How much to train in one trial, whatever it starts from."""
+
+    epochs: int
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a job needs beyond an ordinary turn on a worker."""
+
+    alone: bool = False
+    """Whether its worker must run no other trial beside it."""
+    threads: int | None = None
+    """CPU threads, in place of its worker's share. A job that names them runs alone."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class JobSpec:
+    """What a proposal asks of the trainer. The trial records it, and each of its jobs has it."""
+
+    budget: Budget | None = None
+    """By default, what the settings or the user's code say."""
+    keep: Literal["weights", "state"] = "weights"
+    """What to store at the end: enough to inherit from, or all that is needed to continue."""
+    checkpoint_epochs: bool = False
+    """Whether to checkpoint after every epoch, and not only when it is time."""
+    split: Literal["valid", "test"] = "valid"
+    """With `test`, the final weights are scored on the test split too."""
+    resources: Resources = Resources()
+
+    def spec(self) -> dict[str, Any]:
+        """These fields, as keywords."""
+        return {field.name: getattr(self, field.name) for field in fields(JobSpec)}
+
+
+@dataclass(frozen=True)
+class Job(JobSpec):
     """One attempt at one trial."""
 
     trial: int
@@ -116,7 +154,8 @@ class Placement:
 class Workload:
     """What every job of a run has in common. A worker gets it once."""
 
-    settings: Settings
+    settings: Any
+    """The run's `Settings`, of which a trainer reads its own sections."""
     space: Space
     data: DataInfo | None
     dataset: bytes | None = field(default=None, repr=False)

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from evolve.core.config import ProblemSettings
 from evolve.core.genes import Categorical, Genome, check_declarations, count_genomes, every_genome
 from evolve.core.objectives import Objective
 from evolve.core.space import Space
@@ -23,7 +24,8 @@ class Problem:
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self.settings = settings = space.settings
+        settings: ProblemSettings = space.settings
+        self.settings = settings
         self._added = settings.declared_genes()
         self.genes = (*space.genes, *self._added)
         check_declarations(self.genes)

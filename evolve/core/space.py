@@ -15,8 +15,6 @@ from evolve.errors import unknown
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-    from evolve.settings import Settings
-
 
 class Space:
     """Declares genes. Everything else has a default.
@@ -36,8 +34,9 @@ class Space:
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Settings by dotted name that suit the space. They override the preset, and nothing else."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Any) -> None:
         self.settings = settings
+        """The run's `Settings`, of which a space reads its own sections."""
 
     def valid(self, genome: Genome) -> bool:
         """Whether the genome can be evaluated. An invalid one is never proposed."""
@@ -91,7 +90,7 @@ class NeuralSpace(Space, ABC):
     metrics = ("valid_acc", "valid_loss", "balanced_acc", "macro_f1", "train_loss", "latency_ms")
     inputs: ClassVar[Literal["images", "text"]] = "images"
 
-    def __init__(self, settings: Settings, data: DataInfo) -> None:
+    def __init__(self, settings: Any, data: DataInfo) -> None:
         super().__init__(settings)
         self.data = data
 
@@ -115,7 +114,7 @@ class NeuralSpace(Space, ABC):
         return None
 
     @classmethod
-    def rebuild(cls, settings: Settings, data: DataInfo, genome: Genome, blueprint: Any) -> Any:
+    def rebuild(cls, settings: Any, data: DataInfo, genome: Genome, blueprint: Any) -> Any:
         """What `build` gave, with no network or file to ask."""
         return cls(settings, data).build(genome)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from evolve.core.genes import Genome
-from evolve.core.job import Blob, StartMode
+from evolve.core.job import Blob, JobSpec, Start, StartMode
 
 State = Literal["running", "complete", "pruned", "failed"]
 Curves = dict[str, list[float | None]]
@@ -15,7 +15,7 @@ Curves = dict[str, list[float | None]]
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class Trial(JobSpec):
     """All that is known of a trial. While it runs, `metrics` holds only its cost."""
 
     id: int
@@ -29,6 +29,8 @@ class Trial:
     generation: int = 0
     donor: int | None = None
     start_mode: StartMode = "inherit"
+    start: Start | None = None
+    """Weights from another run, in place of a donor."""
     inherited: float = 0.0
     prior_epochs: float = 0
     """Training that the weights had before this trial: the donor's `lineage_epochs`."""

@@ -16,11 +16,11 @@ from typing import Any
 
 import psutil
 
-from evolve import __version__
 from evolve.doctor.finding import Finding
 from evolve.doctor.packages import Packages
 from evolve.executors.devices import tpu_chips, usable_cores, visible_gpus
 from evolve.reporting.text import one_line
+from evolve.version import __version__
 
 _PROBE_SECONDS = 300
 _LAST_XLA_PYTHON = (3, 13)

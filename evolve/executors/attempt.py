@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import traceback
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from threadpoolctl import threadpool_limits
 
 from evolve.core.job import Outcome, Preempted, Result
 from evolve.errors import EvolveError
@@ -25,7 +27,7 @@ def run_attempt(
 ) -> Result | None:
     """The result, as yet without its blobs, or None if the job was preempted."""
     try:
-        with output:
+        with output, _threads(context.job.resources.threads):
             outcome = _train(trainer, context)
         return Result("pruned" if context.should_stop else "complete", outcome)
     except Preempted:
@@ -50,6 +52,10 @@ def with_blobs(result: Result, context: JobContext) -> Result:
     origins = {job.checkpoint, *job.start.blobs.values()} if job.start else set()
     inherited = bool(origins & context.loaded)
     return replace(result, outcome=outcome, blobs=context.saved, started_from_donor=inherited)
+
+
+def _threads(count: int | None) -> AbstractContextManager[Any]:
+    return nullcontext() if count is None else threadpool_limits(count)
 
 
 def _train(trainer: Any, context: JobContext) -> Outcome:

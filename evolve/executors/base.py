@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from evolve.blobs import BlobStore
 from evolve.core.job import Job, Workload
+from evolve.executors.config import ExecutorSettings
 from evolve.executors.events import Event
-from evolve.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,15 @@ class Setup:
     """Whether this is a dry run, whose store is scratch that no worker needs to see."""
     folder: Path | None = None
     """The run folder. A worker on another machine makes trials' folders at the same path."""
+    dataset: str | None = None
+    """If it is a path, every worker must see it."""
+    modules: str | None = None
+    """A folder from which the trainer imports the user's code."""
+
+    @property
+    def settings(self) -> ExecutorSettings:
+        settings: ExecutorSettings = self.workload.settings
+        return settings
 
 
 class Executor(ABC):
@@ -47,7 +56,7 @@ class Executor(ABC):
 
     @classmethod
     @abstractmethod
-    def survey(cls, settings: Settings) -> Hardware:
+    def survey(cls, settings: ExecutorSettings) -> Hardware:
         """Find the devices for `settings.stream`. Raises UsageError if they are missing."""
 
     @abstractmethod

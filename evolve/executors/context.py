@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from concurrent import futures
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ class JobContext:
     ) -> None:
         self.job = job
         self.workload: Workload = setup.workload
-        self.placement = placement
+        self.placement = replace(placement, threads=job.resources.threads or placement.threads)
         self.device = placement.device
         self.should_stop = False
         self.leaving = False

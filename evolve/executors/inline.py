@@ -8,10 +8,10 @@ from multiprocessing import Pipe
 from evolve.core.job import Placement
 from evolve.errors import UsageError
 from evolve.executors.base import Hardware, Setup
+from evolve.executors.config import ExecutorSettings
 from evolve.executors.handle import Piped
 from evolve.executors.pool import Pool
 from evolve.executors.worker import Worker
-from evolve.settings import Settings
 
 
 class _Thread(Piped):
@@ -31,7 +31,7 @@ class InlineExecutor(Pool[_Thread]):
     """Runs on the CPU only, and cannot shield the controller from a trial that crashes."""
 
     @classmethod
-    def survey(cls, settings: Settings) -> Hardware:
+    def survey(cls, settings: ExecutorSettings) -> Hardware:
         if settings.stream not in ("auto", "cpu"):
             raise UsageError(
                 f"The inline executor has no {settings.stream} stream. Use --executor local."
@@ -44,7 +44,7 @@ class InlineExecutor(Pool[_Thread]):
         return Hardware("cpu", "this process")
 
     def __init__(self, setup: Setup, hardware: Hardware) -> None:
-        workers = setup.workload.settings.workers or 1
+        workers = setup.settings.workers or 1
         super().__init__(setup, [f"inline-{number}" for number in range(workers)])
 
     def _start(self, name: str) -> _Thread:

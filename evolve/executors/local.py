@@ -6,26 +6,26 @@ import pickle
 from functools import partial
 
 from evolve.executors.base import Hardware, Setup
+from evolve.executors.config import ExecutorSettings
 from evolve.executors.devices import find_hardware
+from evolve.executors.placement import plan_processes
 from evolve.executors.pool import Pool
 from evolve.executors.process import WorkerProcesses, pack
-from evolve.executors.seats import plan_seats
-from evolve.settings import Settings
 
 
 class LocalExecutor(Pool[WorkerProcesses]):
     """Long-lived worker processes, each with its share of the cores and devices."""
 
     @classmethod
-    def survey(cls, settings: Settings) -> Hardware:
+    def survey(cls, settings: ExecutorSettings) -> Hardware:
         return find_hardware(settings.stream)
 
     def __init__(self, setup: Setup, hardware: Hardware) -> None:
-        self._seats = plan_seats(setup.workload.settings, hardware)
+        self._plans = plan_processes(setup.settings, hardware)
         self._load_setup = partial(pickle.loads, pack(setup))
-        super().__init__(setup, list(self._seats))
+        super().__init__(setup, list(self._plans))
 
     def _start(self, name: str) -> WorkerProcesses:
         return WorkerProcesses(
-            self._seats[name], self._load_setup, self._setup.logs / f"{name}.log"
+            self._plans[name], self._load_setup, self._setup.logs / f"{name}.log"
         )

@@ -1,19 +1,8 @@
-"""What passes between an executor and its workers, beside events."""
+"""What passes between an executor and its workers, beside jobs and events."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-
-from evolve.core.job import Job
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """To a worker: a job that it asked for."""
-
-    job: Job
-    alone: bool = False
-    """Whether the worker must hold no other job while it runs."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import logging
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from evolve.core.job import Job
@@ -17,7 +17,6 @@ from evolve.executors.handle import Handle
 from evolve.executors.logs import remove_if_empty, tail, trial_log
 from evolve.executors.messages import (
     Answer,
-    Assignment,
     Began,
     Broken,
     Gone,
@@ -38,7 +37,7 @@ H = TypeVar("H", bound=Handle)
 
 
 @dataclass
-class _Given:
+class _Assigned:
     """A job that a worker holds."""
 
     job: Job
@@ -53,7 +52,7 @@ class _Slot(Generic[H]):
     failed_starts: int = 0
     ready_ranks: int = 0
     wanting: bool = False
-    jobs: dict[int, _Given] = field(default_factory=dict)
+    jobs: dict[int, _Assigned] = field(default_factory=dict)
     failure: Finished | None = None
     """The first rank's failure, held back until the others have answered a roll call."""
     present: int = 0
@@ -109,10 +108,11 @@ class Pool(Executor, Generic[H]):
 
     def submit(self, job: Job) -> None:
         slot = min((slot for slot in self._slots if slot.open), key=lambda slot: len(slot.jobs))
-        slot.jobs[job.trial], slot.wanting = _Given(job), False
+        slot.jobs[job.trial], slot.wanting = _Assigned(job), False
         slot.jobs_given += 1
-        slot.spent = slot.jobs_given == self._setup.workload.settings.recycle_after
-        slot.handle.send(Assignment(job, job.trial in self._alone))
+        slot.spent = slot.jobs_given == self._setup.settings.recycle_after
+        alone = job.resources.alone or bool(job.resources.threads) or job.trial in self._alone
+        slot.handle.send(replace(job, resources=replace(job.resources, alone=alone)))
 
     def wait(self, timeout: float) -> list[Event]:
         slots = {slot.handle: slot for slot in self._slots}
@@ -193,7 +193,7 @@ class Pool(Executor, Generic[H]):
             case Event() if given.killed_at is None:
                 self._events.append(message)
 
-    def _collect(self, slot: _Slot[H], given: _Given, rank: int, event: Finished) -> None:
+    def _collect(self, slot: _Slot[H], given: _Assigned, rank: int, event: Finished) -> None:
         given.results[rank] = event
         if slot.handle.ranks > 1 and event.result.state == "failed":
             # It may be the echo of a peer's death, which deserves a retry. If not, the worker is
@@ -234,7 +234,7 @@ class Pool(Executor, Generic[H]):
         """A thread cannot be killed. Its neighbours checkpoint, and the process is replaced."""
         killed = [given.killed_at for given in slot.jobs.values() if given.killed_at is not None]
         late = time.monotonic() - min(killed) - _STOP_SECONDS if killed else -1
-        if late > self._setup.workload.settings.grace:
+        if late > self._setup.settings.grace:
             self._evict(slot)
         elif late > 0:
             self._dismiss(slot)

@@ -21,8 +21,8 @@ import psutil
 from evolve.errors import UsageError
 from evolve.executors.base import Setup
 from evolve.executors.handle import Piped
+from evolve.executors.placement import ProcessPlan
 from evolve.executors.rendezvous import Rendezvous
-from evolve.executors.seats import Seat
 from evolve.executors.worker import Worker
 
 # A fresh interpreter, not multiprocessing's spawn: that would run a user's script again, and could
@@ -49,23 +49,23 @@ class WorkerProcesses(Piped):
 
     def __init__(
         self,
-        seats: Sequence[Seat],
+        plans: Sequence[ProcessPlan],
         load_setup: Callable[[], Setup],
         log: Path,
         paths: Sequence[str] = (),
     ) -> None:
         """`load_setup` is pickled, and called in each process. `paths` replaces sys.path."""
         self.connections = []
-        self._rendezvous = Rendezvous() if len(seats) > 1 else None
+        self._rendezvous = Rendezvous() if len(plans) > 1 else None
         shared = os.environ | (self._rendezvous.environment if self._rendezvous else {})
         self._processes: list[subprocess.Popen[bytes]] = []
         search = json.dumps([os.path.abspath(path) for path in paths or sys.path])
-        for seat in seats:
+        for plan in plans:
             ours, theirs = Pipe()
             with theirs, log.open("ab") as output:
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-u", "-c", _BOOT, search, str(theirs.fileno())],
-                    env=shared | seat.environment,
+                    env=shared | plan.environment,
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
@@ -75,7 +75,7 @@ class WorkerProcesses(Piped):
             self.connections.append(ours)
             self._processes.append(process)
             # From a thread, since a large setup would block until the worker has booted.
-            greeting = pickle.dumps((seat.placement, load_setup))
+            greeting = pickle.dumps((plan.placement, load_setup))
             threading.Thread(target=_feed, args=(process, greeting), daemon=True).start()
 
     def kill(self) -> None:

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal
 
-from evolve.core.job import Job, Placement, Result
+from evolve.core.job import Job, Placement, Resources, Result
 from evolve.errors import EvolveError, UsageError
 from evolve.executors.attempt import run_attempt, spoils_the_process, with_blobs
 from evolve.executors.base import Setup
@@ -22,7 +22,6 @@ from evolve.executors.events import Event, Finished, Lost
 from evolve.executors.logs import output_to, separate_threads_output, trial_log
 from evolve.executors.messages import (
     Answer,
-    Assignment,
     Began,
     Broken,
     Leave,
@@ -99,12 +98,12 @@ class Worker:
             if one.stage == "training" and not one.context.checkpoints:
                 self._end(one, _preempted(one.context.job))
         if held:
-            time.sleep(self._setup.workload.settings.grace)
+            time.sleep(self._setup.settings.grace)
         for one in held:
             self._end(one, _preempted(one.context.job))
 
     def _prepare(self) -> None:
-        settings, trainer = self._setup.workload.settings, self._setup.trainer
+        settings, trainer = self._setup.settings, self._setup.trainer
         self._placement = replace(self._placement, trials=settings.most_trials_per_device)
         self._output: Callable[[Path], AbstractContextManager[None]] = lambda _: nullcontext()
         if self._on_hangup is not None:
@@ -145,7 +144,7 @@ class Worker:
 
     def _receive(self, message: object) -> None:
         match message:
-            case Assignment(job, alone):
+            case Job(resources=Resources(alone=alone)) as job:
                 context = JobContext(job, self._setup, self._placement, self._send)
                 self._held[job.trial] = held = _Held(context, alone)
                 self._asking = False

@@ -18,7 +18,7 @@ from evolve.core.problem import Problem
 from evolve.core.trial import Trial
 from evolve.errors import UsageError, missing_extra
 from evolve.plugins import STRATEGIES, resolve
-from evolve.settings.given import Given
+from evolve.settings.overrides import Overrides
 from evolve.strategies.base import Proposal, Strategy, proposal_rng
 
 try:
@@ -85,7 +85,7 @@ class EvolveSearch(Searcher):
         if not all(isinstance(point, Mapping) for point in self._points):
             raise UsageError("points_to_evaluate must be a list of configs: [{'lr': 0.01}, ...].")
         seed = secrets.randbits(63) if seed is None else seed
-        self._settings = Given().add({"seed": seed, "evolution": evolution}).settings({})
+        self._settings = Overrides().add({"seed": seed, "evolution": evolution}).settings({})
         self._param_space: Config = {}
 
         self._trials: dict[str, Trial] = {}

@@ -6,7 +6,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
-from evolve.core.job import Blob
+from pydantic import TypeAdapter
+
+from evolve.core.job import Blob, JobSpec, Start
 from evolve.core.trial import Trial
 
 _PROPOSAL = (
@@ -19,11 +21,15 @@ _RESULT = (
     "code",
 )
 _FIELDS = frozenset(field.name for field in fields(Trial))
+_SPEC, _START = TypeAdapter(JobSpec), TypeAdapter(Start)
 
 
 def proposal(trial: Trial) -> dict[str, Any]:
     """The attributes that a trial is created with."""
-    return {name: getattr(trial, name) for name in _PROPOSAL} | {"cost": dict(trial.metrics)}
+    stored = {name: getattr(trial, name) for name in _PROPOSAL} | {"cost": dict(trial.metrics)}
+    spec = _SPEC.dump_python(JobSpec(**trial.spec()), mode="json", exclude_defaults=True)
+    start = trial.start and _START.dump_python(trial.start, mode="json")
+    return stored | {name: value for name, value in (("spec", spec), ("start", start)) if value}
 
 
 def progress(trial: Trial) -> dict[str, Any]:
@@ -57,4 +63,8 @@ def to_trial(number: int, attributes: Mapping[str, Any], freed: bool) -> Trial:
         "checkpoint": Blob(**known["checkpoint"]) if known.get("checkpoint") else None,
         "curves": {name: list(curve) for name, curve in known.get("curves", {}).items()},
     }
+    if "spec" in attributes:
+        known |= _SPEC.validate_python(attributes["spec"]).spec()
+    if "start" in attributes:
+        known["start"] = _START.validate_python(attributes["start"])
     return Trial(id=number, **known)

@@ -79,7 +79,7 @@ class Record:
         """Open for reading, which is safe while a controller writes."""
         self._path = path
         self._backend = _Backend(path)
-        with self._reading(), _without_collections():
+        with self.reading(), _without_collections():
             self._storage = JournalStorage(self._backend)
             self.study = optuna.load_study(
                 study_name=STUDY_NAME,
@@ -93,7 +93,7 @@ class Record:
             self.objectives = tuple(map(Objective.parse, self.header["objectives"]))
 
     @contextmanager
-    def _reading(self, part: str = "its first lines") -> Iterator[None]:
+    def reading(self, part: str = "its first lines") -> Iterator[None]:
         """Optuna checks nothing as it replays a journal, so any error at all may mean damage."""
         try:
             yield
@@ -152,16 +152,16 @@ class Record:
 
     def trials(self) -> list[Trial]:
         """Every trial, in order of id, with no blobs for those whose blobs have been freed."""
-        with self._reading():
+        with self.reading():
             stored = [frozen.user_attrs for frozen in self.study.get_trials(deepcopy=False)]
         freed: set[int] = set()
         for number, attrs in enumerate(stored):
-            with self._reading(f"trial {number}"):
+            with self.reading(f"trial {number}"):
                 freed.update(attrs.get("result", {}).get("frees", ()))
         return [self._trial(n, attrs, n in freed) for n, attrs in enumerate(stored)]
 
     def _trial(self, number: int, stored: Mapping[str, Any], freed: bool) -> Trial:
-        with self._reading(f"trial {number}"):
+        with self.reading(f"trial {number}"):
             trial = attributes.to_trial(number, stored, freed)
             check_trial(trial, self.objectives)
         return trial

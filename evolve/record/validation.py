@@ -10,13 +10,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, StrictFloat, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictFloat, TypeAdapter
 
 from evolve.core.data import DataInfo
 from evolve.core.genes import Genome
 from evolve.core.objectives import Objective
 from evolve.core.trial import Trial
-from evolve.settings import Settings
 
 _TRIALS = TypeAdapter(list[Trial], config=ConfigDict(revalidate_instances="always"))
 
@@ -43,12 +42,6 @@ class _Facts(BaseModel):
 def check_facts(facts: Mapping[str, Any]) -> None:
     """Check the study's attributes."""
     _Facts.model_validate(facts)
-    try:
-        Settings.model_validate(facts["settings"])
-    except ValidationError as error:
-        # A later version's settings do not keep its trials from being read.
-        if any(fault["type"] != "extra_forbidden" for fault in error.errors()):
-            raise
 
 
 def check_trial(trial: Trial, objectives: Sequence[Objective]) -> None:

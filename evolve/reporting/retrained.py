@@ -12,7 +12,7 @@ from evolve.reporting import text
 from evolve.reporting.table import Column, render
 
 if TYPE_CHECKING:
-    from evolve.record.run import Run
+    from evolve.runs.run import Run
 
 
 def summarise(run: Run) -> dict[str, Any]:

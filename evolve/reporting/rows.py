@@ -1,4 +1,4 @@
-"""A trial as the leaderboard's JSON and CSV give it. Keys may be added, and never removed."""
+"""The leaderboard as CSV. Columns may be added, and never removed."""
 
 from __future__ import annotations
 
@@ -9,8 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, TextIO
 
-from evolve.blobs import BlobStore
-from evolve.core.trial import Trial
 from evolve.reporting.text import printable
 
 Row = dict[str, Any]
@@ -20,31 +18,6 @@ _CSV_LATER = (
     *("valid_acc_se", "key", "error"),
 )
 _CSV_LAST = ("interrupted", "log_path", "rerun")
-
-
-def trial_row(trial: Trial, on_front: bool, store: BlobStore) -> Row:
-    """One object of `evolve leaderboard --format json`."""
-    return {
-        "id": trial.id,
-        "state": trial.state,
-        "key": trial.key,
-        "genome": trial.genome,
-        "metrics": dict(trial.metrics),
-        "pareto": on_front,
-        "generation": trial.generation,
-        "parents": list(trial.parents),
-        "donor": trial.donor,
-        "inherited": round(trial.inherited, 6),
-        "epochs": trial.epochs,
-        "lineage_epochs": trial.lineage_epochs,
-        "seconds": trial.seconds,
-        "blobs": {name: store.locate(blob.name) for name, blob in trial.blobs.items()},
-        "error": trial.error,
-        "attempts": trial.attempt + 1,
-        "worker": trial.worker,
-        "code": trial.code,
-        "details": dict(trial.details),
-    }
 
 
 def csv_cell(value: Any) -> Any:

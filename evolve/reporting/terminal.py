@@ -11,13 +11,13 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from evolve.control.observer import Observer, Opening, Status
 from evolve.core.history import History
 from evolve.core.job import Workload
 from evolve.core.trial import Trial
-from evolve.record.failures import log_path, rerun_command
 from evolve.reporting import text
-from evolve.reporting.observer import Observer, Opening, Status
 from evolve.reporting.table import Column, render, trial_table
+from evolve.runs.failures import log_path, rerun_command
 
 _REFRESH_SECONDS = 0.25
 _SHOWN_CLASSES = 50

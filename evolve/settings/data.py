@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pydantic import Field
 
-from evolve.settings.section import Section
+from evolve.core.section import Section
 
 
 class DataSettings(Section):

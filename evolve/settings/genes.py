@@ -1,13 +1,17 @@
-"""Settings declared as genes in a config."""
+"""The `genes` section, which is a short form of a sweep file's parameters."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from evolve.core.genes import Categorical, Gene, Numeric, Ordered, When
-from evolve.settings.section import Section
+from evolve.core.genes import Gene, Numeric, When
+from evolve.core.section import Section
+from evolve.files.yaml import Document
+from evolve.sweeps.distributions import read_gene
+from evolve.sweeps.place import Place
 
 
 class GeneSettings(Section):
@@ -38,13 +42,10 @@ class GeneSettings(Section):
         def checked(value: Any) -> Any:
             return getattr(section.model_validate({**section.model_dump(), field: value}), field)
 
-        when = None
-        for other, wanted in (self.when or {}).items():
-            when = When(other, wanted if isinstance(wanted, list) else [wanted])
+        spec = {"values": list(dict.fromkeys(map(checked, self.values or ())))}
         if self.values is None:
-            low, high = checked(self.min), checked(self.max)
-            return Numeric(name, low, high, self.log, isinstance(low, int), when=when)
-        values = list(dict.fromkeys(map(checked, self.values)))
-        if all(type(value) in (int, float) for value in values):
-            return Ordered(name, sorted(values), when=when)
-        return Categorical(name, values, when=when)
+            spec = {"min": checked(self.min), "max": checked(self.max)}
+        gene = read_gene(name, spec, Place(Document("The gene"), (name,)), grid=False)
+        for other, wanted in (self.when or {}).items():
+            gene = replace(gene, when=When(other, wanted if isinstance(wanted, list) else [wanted]))
+        return replace(gene, log=self.log) if isinstance(gene, Numeric) else gene

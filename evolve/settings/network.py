@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pydantic import Field
 
-from evolve.settings.section import Section
-from evolve.settings.units import Names
+from evolve.core.section import Section
+from evolve.core.units import Names
 
 SEARCHABLE = ("init_channels", "layers")
 """The rest decide which genes there are, so they cannot be genes themselves."""

@@ -36,11 +36,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-PBT_POPULATION = 8
-"""Smaller than a search's, since the trials are shared among the members as rounds."""
-SWEEP_DEFAULTS: dict[str, Any] = {"trials": None, "early_stopping.enabled": False}
-"""Over any preset: as in W&B, only a sweep's file or flags limit it or stop its trials."""
-
 FINAL_RECIPES: dict[str, dict[str, Any]] = {
     "quick": {"train.epochs": 15},
     "standard": {"train.epochs": 100, "train.warmup": 0.02, "train.label_smoothing": 0.1},

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from evolve.settings.section import Section
-from evolve.settings.units import as_list
+from evolve.core.section import Section
+from evolve.core.units import as_list
 
 
 class PretrainedSettings(Section):

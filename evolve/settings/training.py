@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from evolve.settings.section import Section
+from evolve.core.section import Section
 
 
 class TrainSettings(Section):

@@ -5,19 +5,21 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from evolve.core.genes import Genome
 from evolve.core.history import History
+from evolve.core.job import JobSpec, Start
 from evolve.core.problem import Problem
+from evolve.strategies.config import StrategySettings
 from evolve.strategies.sampling import Sampler
 
 
 @dataclass(frozen=True)
-class Proposal:
-    """A genome to try, and where its weights may come from."""
+class Proposal(JobSpec):
+    """A genome to try, and where its weights may come from, and how it is to be trained."""
 
     genome: Genome
     parents: tuple[int, ...] = ()
@@ -28,6 +30,8 @@ class Proposal:
     """A trial whose training to continue, optimiser included, in place of inheriting."""
     notes: Mapping[str, Any] = field(default_factory=dict)
     """JSON to keep in the record, as `Trial.notes`."""
+    start: Start | None = None
+    """Weights that were copied from another run, in place of a donor."""
 
 
 class Strategy(ABC):
@@ -39,10 +43,13 @@ class Strategy(ABC):
     """
 
     continues = False
-    """Whether its proposals continue other trials, so that donors are kept without inheritance."""
+    """Whether its proposals continue other trials, which therefore all keep their whole state."""
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Settings by dotted name that suit the strategy. The user's override them."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+        self.settings: StrategySettings = problem.space.settings
         self.sampler = Sampler(problem)
 
     @abstractmethod

@@ -35,7 +35,7 @@ class Grid(Strategy):
         while (genome := self._current) is not None:
             refused = 0 if self.problem.admits(genome) else refused + 1
             if not refused and self.problem.key(genome) not in history.keys:
-                return Proposal(genome, borrow=self.problem.settings.weight_init == "lamarckian")
+                return Proposal(genome, borrow=self.settings.weight_init == "lamarckian")
             if refused >= self.patience:
                 raise UsageError(
                     f"{refused:,} points of the grid in a row are invalid or over the limits. "
@@ -46,5 +46,5 @@ class Grid(Strategy):
 
     def donors(self, history: History) -> Collection[int]:
         """The newest trials, which are the next one's neighbours on the grid."""
-        newest = history.complete[-self.problem.settings.evolution.population :]
+        newest = history.complete[-self.settings.evolution.population :]
         return [trial.id for trial in newest]

@@ -10,9 +10,8 @@ import numpy as np
 from evolve.core.history import History
 from evolve.core.objectives import Array, Objective
 from evolve.core.problem import Problem
-from evolve.core.space import NeuralSpace
 from evolve.core.trial import Trial
-from evolve.settings.stopping import StoppingSettings
+from evolve.strategies.config import StoppingSettings
 
 
 class Halving:
@@ -27,10 +26,13 @@ class Halving:
     with its latest gain once more, which spares the slow starters that are still catching up.
     """
 
-    def __init__(self, problem: Problem, settings: StoppingSettings) -> None:
+    def __init__(
+        self, problem: Problem, settings: StoppingSettings, epochs: int | None = None
+    ) -> None:
+        """`epochs` is the length of the trainer's schedule, if that is known."""
         self.problem = problem
         self.settings = settings
-        self._built_in = (problem.settings.trainer or problem.space.trainer) == NeuralSpace.trainer
+        self._epochs = epochs
         self._finished: dict[int, tuple[int, Array]] = {}
         """By rung: how many finished trials have been read, and their standings."""
 
@@ -38,7 +40,7 @@ class Halving:
         objectives = self.problem.objectives
         is_cost = [objective.name in trial.metrics for objective in objectives]
         rung = self._reports(trial, is_cost)
-        if not self._is_rung(rung) or (self._built_in and rung >= self._schedule(trial)):
+        if not self._is_rung(rung) or (self._epochs and rung >= self._schedule(trial)):
             return False
 
         others = (other for other in history.pending.values() if other.id != trial.id)
@@ -63,10 +65,10 @@ class Halving:
         return ahead >= max(places, self.settings.dominated_by)
 
     def _is_rung(self, reports: int) -> bool:
-        rung = self.settings.grace
+        rung: float = self.settings.grace
         while rung < reports:
             rung *= self.settings.reduction
-        return rung == reports
+        return int(rung) == reports
 
     def _reports(self, trial: Trial, is_cost: list[bool]) -> int:
         """How often the trial has reported each objective that is not known in advance."""
@@ -75,7 +77,8 @@ class Halving:
 
     def _schedule(self, trial: Trial) -> int:
         """The epochs planned. A short schedule anneals early, and so looks better at a rung."""
-        return int(trial.genome.get("train.epochs", self.problem.settings.train.epochs))
+        usual = trial.genome.get("train.epochs", self._epochs or 1)
+        return trial.budget.epochs if trial.budget else int(usual)
 
     def _finished_standings(self, history: History, rung: int, is_cost: list[bool]) -> Array:
         read, known = self._finished.get(rung, (0, np.empty((0, 2 + len(is_cost)))))

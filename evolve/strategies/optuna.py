@@ -242,7 +242,7 @@ class Nsga2(_Reseeded):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self.startup = problem.settings.evolution.population
+        self.startup = self.settings.evolution.population
 
     def _new_sampler(self, seed: int) -> BaseSampler:
         return NSGAIISampler(seed=seed, population_size=self.startup)

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -36,13 +37,14 @@ class Pbt(Strategy):
     """
 
     continues = True
+    # The trials are shared among the members as rounds, and the population finds the schedule.
+    defaults: ClassVar = {"evolution.population": 8, "train.schedule": "constant"}
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        settings = problem.settings
-        self._size = settings.evolution.population
+        self._size = self.settings.evolution.population
         # A checkpoint fits only the architecture that made it, and rounds must be equally long.
-        frozen = {p.gene.name for p in settings.sweep.declared(settings.strategy) if not p.perturb}
+        frozen = {gene.name for gene in problem.genes if not gene.perturb}
         if isinstance(problem.space, NeuralSpace):
             frozen.update(g.name for g in problem.genes if not g.name.startswith("train."))
             frozen.add("train.epochs")

@@ -21,7 +21,7 @@ class PopulationStrategy(Strategy):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self.evolution = problem.settings.evolution
+        self.evolution = self.settings.evolution
 
     @abstractmethod
     def population(self, history: History) -> Sequence[Trial]:

@@ -2,15 +2,55 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
+from pydantic import Field
 
 from evolve.core.history import History
+from evolve.core.job import Start
+from evolve.core.section import Section
 from evolve.strategies.base import Proposal, Strategy
+
+
+class Source(Section):
+    """A trial of the search."""
+
+    trial: int
+    genome: dict[str, Any]
+    """Without the genes that the retraining overrides."""
+    metrics: dict[str, float]
+    lineage_epochs: float
+    start: Start | None = None
+    """To train onward from its weights."""
+
+
+class RetrainSettings(Section):
+    """The `retrain` section, which `evolve retrain` and `--confirm` write."""
+
+    of: str | None = None
+    sources: tuple[Source, ...] = ()
+    seeds: int = Field(1, ge=1, le=1000)
+    test: bool = False
+
+    def proposal(self, trial: int) -> Proposal | None:
+        """Each source has `seeds` trials in a row."""
+        if trial // self.seeds >= len(self.sources):
+            return None
+        source = self.sources[trial // self.seeds]
+        return Proposal(
+            source.genome,
+            notes={"retrains": source.trial},
+            start=source.start and replace(source.start, lineage_epochs=source.lineage_epochs),
+            split="test" if self.test else "valid",
+            checkpoint_epochs=True,
+        )
 
 
 class Retraining(Strategy):
     """Proposes each of `retrain.sources` once for each seed."""
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
-        source = self.problem.settings.retrain.source(len(history))
-        return None if source is None else Proposal(source.genome, notes={"retrains": source.trial})
+        retrain: RetrainSettings = self.problem.space.settings.retrain
+        return retrain.proposal(len(history))

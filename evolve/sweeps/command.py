@@ -35,14 +35,14 @@ _INLINE = re.compile(r"\$\{(trial_dir|port|envvar:(\w+))\}")
 
 
 @dataclass(frozen=True)
-class Berth:
+class Workspace:
     """What one trial has to itself."""
 
     folder: Path
     port: int
 
     @classmethod
-    def at(cls, folder: Path) -> Berth:
+    def at(cls, folder: Path) -> Workspace:
         """With a port that is free now."""
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
@@ -77,7 +77,7 @@ def expand(
     command: Sequence[str],
     program: str | None,
     config: Mapping[str, Any],
-    berth: Berth,
+    workspace: Workspace,
     variables: Mapping[str, str],
 ) -> list[str]:
     """The arguments of one trial's process. What a macro becomes is never read again."""
@@ -86,13 +86,13 @@ def expand(
         "interpreter": ["python" if (BIN / "python").exists() else sys.executable],
         "program": [str(program)],
         "args_json": [json.dumps(config)],
-        "args_json_file": [str(berth.json_file)],
+        "args_json_file": [str(workspace.json_file)],
     }
     for macro, form in _ARGUMENTS.items():
         whole[macro] = [word for name, value in config.items() for word in form(name, value)]
 
     def inline(found: re.Match[str]) -> str:
-        return variables.get(found[2], found[2]) if found[2] else berth.macro(found[1])
+        return variables.get(found[2], found[2]) if found[2] else workspace.macro(found[1])
 
     words = []
     for item in command:

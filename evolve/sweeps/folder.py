@@ -10,7 +10,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from evolve.core.genes import Categorical
-from evolve.settings import Settings
+from evolve.sweeps.config import SweepSettings
 
 _SCRIPTS = (".py", ".sh")
 _CONFIGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
@@ -60,10 +60,9 @@ def _is_installed(module: str) -> bool:
     return spec is not None
 
 
-def files_named(settings: Settings, folder: Path) -> Iterator[Path]:
+def files_named(sweep: SweepSettings, folder: Path) -> Iterator[Path]:
     """The program, and the scripts and config files that the command or a parameter names."""
-    sweep = settings.sweep
-    genes = (parameter.gene for parameter in sweep.declared(settings.strategy))
+    genes = (parameter.gene for parameter in sweep.declared())
     values = [v for g in genes if isinstance(g, Categorical) for v in g.values if type(v) is str]
     for word in (*words_of(sweep.command or (), sweep.program), *values):
         is_code = word == sweep.program or word.endswith(_SCRIPTS + _CONFIGS)

@@ -14,11 +14,11 @@ from typing import Any
 from evolve.core.job import BlobError, Context, Job, Outcome, Placement, Workload
 from evolve.errors import EvolveError, UsageError
 from evolve.plugins import load_reference
-from evolve.settings.sweep import SweepSettings
 from evolve.sweeps import orphans, state
 from evolve.sweeps.caller import Caller, lost_on_import, recorded_variables
 from evolve.sweeps.capture import Capture
-from evolve.sweeps.command import Berth
+from evolve.sweeps.command import Workspace
+from evolve.sweeps.config import SweepSettings
 from evolve.sweeps.inside.evolve_channel import scalars
 from evolve.sweeps.metrics import Metrics
 from evolve.sweeps.numbers import as_number
@@ -42,6 +42,8 @@ class SweepTrial:
         """The same for every attempt at this trial."""
         self.device: str = context.device
         """For `.to(...)`: `cpu`, `cuda` or `xla`."""
+        self.epochs: int | None = job.budget.epochs if job.budget else None
+        """How long to train, if the strategy gives budgets."""
         self._job, self._context, self._capture = job, context, capture
         self._saved: bytes | None = None
         self._asked = False
@@ -63,8 +65,8 @@ class SweepTrial:
     def save(self, checkpoint: Any) -> None:
         """Keep nested dicts, lists, numbers, text, bytes, arrays and tensors, for `load`."""
         self._saved = state.pack(checkpoint)
-        # Under pbt a retry starts from the parent again, or it would train a second round.
-        if self._context.workload.settings.strategy != "pbt":
+        # A retry of a round starts from the parent again, or it would train a second one.
+        if self._job.keep != "state":
             _ = self._context.checkpoint_due  # asking earns a preempted worker time to save
             self._context.save_checkpoint(self._saved)
 
@@ -81,7 +83,7 @@ class SweepTrial:
     def _finish(self) -> None:
         if self._job.start is not None and not self._asked:
             self._capture.metrics.warnings.append(
-                "The function never calls trial.load, so pbt's children start from scratch."
+                "The function never calls trial.load, so children start from scratch."
             )
         if self._saved is not None and not self.should_stop:
             self._context.save_blob(CHECKPOINT, self._saved, state.SUFFIX)
@@ -102,17 +104,17 @@ class FunctionTrainer:
         return {"function": None, "_caller": self.function and Caller(self.function)}
 
     def prepare(self, workload: Workload, placement: Placement) -> None:
-        settings = workload.settings
-        self._parameters = settings.sweep.declared(settings.strategy)
+        sweep: SweepSettings = workload.settings.sweep
+        self._parameters = sweep.declared()
         self._warnings: list[str] = []
         if threading.current_thread() is threading.main_thread():  # not an inline worker
             orphans.guard()
             with suppress(OSError):
-                os.chdir(settings.sweep.cwd or ".")
+                os.chdir(sweep.cwd or ".")
         self._accelerator = None
         if placement.stream != "cpu":
             self._accelerator = load_reference("evolve_trainers.functions:Accelerator")(placement)
-        self._call = self.function or self._load(settings.sweep)
+        self._call = self.function or self._load(sweep)
         self._arguments = count_arguments(self._call)
         self._for_wandb = self._arguments < 2 and suits_wandb(self._call)
 
@@ -140,7 +142,7 @@ class FunctionTrainer:
     def train(self, job: Job, context: Context) -> Outcome:
         config = config_of(self._parameters, job.genome)
         if "${" in str(config):
-            config = Berth.at(context.folder).fill(config)
+            config = Workspace.at(context.folder).fill(config)
         metrics = Metrics(context, config, resumed=job.checkpoint is not None)
         metrics.warnings += self._warnings
         usage = Usage(config, varied(self._parameters))

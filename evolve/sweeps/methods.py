@@ -9,17 +9,21 @@ import numpy as np
 from evolve.core.history import History
 from evolve.core.trial import Trial
 from evolve.strategies.base import Proposal, Strategy
+from evolve.strategies.random import Random
 
 METHODS = {"grid": "grid", "random": "random", "bayes": "surrogate"}
 
 
 def as_method(strategy: Strategy) -> Strategy:
     """The strategy as a sweep uses it."""
+    from evolve.strategies.surrogate import Surrogate
+
     problem = strategy.problem
-    if problem.settings.strategy == METHODS["random"]:
+    if type(strategy) is Random:
         return Independent(problem)
-    if problem.settings.strategy == METHODS["bayes"] and len(problem.objectives) == 1:
-        return ByBestValue(strategy)
+    if type(strategy) is Surrogate:
+        strategy = Surrogate(problem, spread=False)
+        return ByBestValue(strategy) if len(problem.objectives) == 1 else strategy
     return strategy
 
 

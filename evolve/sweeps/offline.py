@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from evolve.settings.sweep import SweepSettings
+from evolve.sweeps.config import SweepSettings
 from evolve.sweeps.inside.evolve_channel import scalars
 from evolve.sweeps.inside.evolve_wandb import RUN_DIR, RUN_ID
 

@@ -23,8 +23,6 @@ class Parameter:
     path: tuple[str, ...]
     gene: Gene
     place: Place
-    perturb: bool = True
-    """Whether population-based training may change it."""
 
 
 @dataclass(frozen=True)
@@ -77,11 +75,12 @@ def _leaves(
         spec = {key: value for key, value in written.items() if key not in _OURS}
         if "parameters" not in spec:
             gene = read_gene(".".join(inner), spec, here, grid)
-            yield Parameter(inner, gene, here, perturb), conditions
+            yield Parameter(inner, replace(gene, perturb=perturb), here), conditions
             continue
         here.warn_of_others(spec, ["parameters", *_OURS])
         for leaf, own in _leaves(spec["parameters"], inner, here / "parameters", grid):
-            yield replace(leaf, perturb=leaf.perturb and perturb), own + conditions
+            gene = replace(leaf.gene, perturb=leaf.gene.perturb and perturb)
+            yield replace(leaf, gene=gene), own + conditions
 
 
 def _conditional(

@@ -19,10 +19,11 @@ from typing import Any
 
 from evolve.core.job import BlobError, Context, Job, Outcome, Placement, Workload
 from evolve.errors import EvolveError, UsageError
-from evolve.settings.sweep import SweepSettings
+from evolve.executors.placement import thread_environment
 from evolve.sweeps import failure, offline, orphans
 from evolve.sweeps.capture import Capture
-from evolve.sweeps.command import BIN, Berth, expand, variables_in
+from evolve.sweeps.command import BIN, Workspace, expand, variables_in
+from evolve.sweeps.config import SweepSettings
 from evolve.sweeps.folder import words_of
 from evolve.sweeps.inside.evolve_channel import DEPTH, RANKS, VARIABLE
 from evolve.sweeps.metrics import Metrics
@@ -37,7 +38,7 @@ _NOT_INHERITED = (*RANKS, *offline.NOT_INHERITED)
 
 def check_runnable(space: SweepSpace) -> None:
     """Raise UsageError for what would fail every trial."""
-    sweep, folder = space.settings.sweep, space.local_folder()
+    sweep, folder = space.sweep, space.local_folder()
     if folder is None or not sweep.command or (not sweep.program and "${program}" in sweep.command):
         raise UsageError(
             "The sweep has no `program`. Add one, or sweep a Python function with "
@@ -64,72 +65,78 @@ class ScriptTrainer:
         check_runnable(workload.space)
         if threading.current_thread() is threading.main_thread():  # not an inline worker
             orphans.guard()
-        self._space, self._settings = workload.space, workload.settings
-        self._parameters = self._settings.sweep.declared(self._settings.strategy)
+        self._space, self._sweep = workload.space, workload.space.sweep
+        self._parameters = self._sweep.declared()
 
     def train(self, job: Job, context: Context) -> Outcome:
-        berth = Berth.at(context.folder)
-        pbt = self._settings.strategy == "pbt"
-        if pbt:
+        workspace = Workspace.at(context.folder)
+        if job.keep == "state" or job.start is not None:
             _restore(job, context)
-        config = berth.fill(config_of(self._parameters, job.genome))
+        config = workspace.fill(config_of(self._parameters, job.genome))
         metrics, usage = Metrics(context, config), Usage(config, varied(self._parameters))
-        capture = Capture(metrics, usage, berth.folder.parent)
-        shutil.rmtree(berth.scratch, ignore_errors=True)
-        berth.scratch.mkdir()
-        offline.discard(berth.folder)  # an earlier attempt's
+        capture = Capture(metrics, usage, workspace.folder.parent)
+        shutil.rmtree(workspace.scratch, ignore_errors=True)
+        workspace.scratch.mkdir()
+        offline.discard(workspace.folder)  # an earlier attempt's
         try:
-            code, output = self._run(job, context, berth, config, capture)
+            code, output = self._run(job, context, workspace, config, capture)
             if not capture.heard:
-                _read_offline_runs(berth.folder, job.trial, capture)
+                _read_offline_runs(workspace.folder, job.trial, capture)
         finally:
-            shutil.rmtree(berth.scratch, ignore_errors=True)
-            if self._settings.wandb:
-                offline.discard(berth.folder)
+            shutil.rmtree(workspace.scratch, ignore_errors=True)
+            if context.workload.settings.wandb:
+                offline.discard(workspace.folder)
         if code and not context.should_stop:
             raise EvolveError(failure.explain(code, output))
         capture.release()
         capture.check_exit_code()
-        if pbt and not context.should_stop:
+        if job.keep == "state" and not context.should_stop:
             _archive(context)
         with suppress(OSError):
-            berth.folder.rmdir()  # only if it is empty
+            workspace.folder.rmdir()  # only if it is empty
         if not context.should_stop:  # it may have been about to read the rest
             metrics.warnings += usage.warnings(self._reads_argv())
         return metrics.outcome(usage.unread)
 
     def _reads_argv(self) -> bool:
-        sweep, folder = self._settings.sweep, self._space.local_folder() or Path()
+        sweep, folder = self._sweep, self._space.local_folder() or Path()
         words = words_of(sweep.command or (), sweep.program)
         scripts = [folder / w for w in words if w.endswith(".py") and os.path.isfile(folder / w)]
         passed = any(word.startswith("${args") for word in words)
         return passed and any(b"argv" in script.read_bytes() for script in scripts)
 
     def _run(
-        self, job: Job, context: Context, berth: Berth, config: dict[str, Any], capture: Capture
+        self,
+        job: Job,
+        context: Context,
+        workspace: Workspace,
+        config: dict[str, Any],
+        capture: Capture,
     ) -> tuple[int, str]:
         """Run the script until it ends or is stopped. Gives its exit code and last output."""
-        sweep, channel = self._settings.sweep, berth.scratch / "channel.jsonl"
-        command = expand(sweep.command or (), sweep.program, config, berth, self._space.variables)
-        berth.json_file.write_text(json.dumps(config))
+        sweep, channel = self._sweep, workspace.scratch / "channel.jsonl"
+        command = expand(
+            sweep.command or (), sweep.program, config, workspace, self._space.variables
+        )
+        workspace.json_file.write_text(json.dumps(config))
         channel.touch()
-        keeper = subprocess.Popen(
-            [sys.executable, "-P", str(_HERE / "keeper.py"), *command],
+        supervisor = subprocess.Popen(
+            [sys.executable, "-P", str(_HERE / "supervisor.py"), *command],
             cwd=self._space.local_folder(),
-            env=_environment(job, berth, config, sweep) | {VARIABLE: str(channel)},
+            env=_environment(job, workspace, config, sweep) | {VARIABLE: str(channel)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             bufsize=0,
             start_new_session=True,  # so that it outlives a kill of the worker's group
         )
-        assert keeper.stdin is not None and keeper.stdout is not None
+        assert supervisor.stdin is not None and supervisor.stdout is not None
         tail = b""
-        with keeper, channel.open("rb") as messages:
+        with supervisor, channel.open("rb") as messages:
             while True:
-                ended = keeper.poll() is not None
-                ready = select.select([keeper.stdout], [], [], 0 if ended else _POLL_SECONDS)[0]
-                output = keeper.stdout.read(1 << 16) if ready else None
+                ended = supervisor.poll() is not None
+                ready = select.select([supervisor.stdout], [], [], 0 if ended else _POLL_SECONDS)[0]
+                output = supervisor.stdout.read(1 << 16) if ready else None
                 # The channel comes first, since it says whether printed values count.
                 capture.channel(messages.read())
                 if output:
@@ -139,15 +146,15 @@ class ScriptTrainer:
                 elif ended or output is not None:
                     break
                 if context.should_stop:
-                    keeper.stdin.close()
+                    supervisor.stdin.close()
             capture.output(b"")
-            keeper.wait()
+            supervisor.wait()
             capture.channel(messages.read())
-        return keeper.returncode, tail.decode(errors="replace")
+        return supervisor.returncode, tail.decode(errors="replace")
 
 
 def _environment(
-    job: Job, berth: Berth, config: Mapping[str, Any], sweep: SweepSettings
+    job: Job, workspace: Workspace, config: Mapping[str, Any], sweep: SweepSettings
 ) -> dict[str, str]:
     """The worker's, which names the trial's devices, and what W&B's agent and torchrun add."""
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
@@ -155,12 +162,14 @@ def _environment(
     return inherited | {
         **{n: os.pathsep.join(filter(None, [v, os.environ.get(n)])) for n, v in leading.items()},
         "PYTHONUNBUFFERED": "1",
-        DEPTH: "-1",  # the keeper does not count
+        DEPTH: "-1",  # the supervisor does not count
         "EVOLVE_TRIAL": str(job.trial),
-        "EVOLVE_TRIAL_DIR": str(berth.folder),
-        "MASTER_PORT": str(berth.port),
-        "PET_MASTER_PORT": str(berth.port),
-        **offline.environment(job.trial, berth.folder, berth.scratch, config, sweep),
+        "EVOLVE_TRIAL_DIR": str(workspace.folder),
+        **({"EVOLVE_EPOCHS": str(job.budget.epochs)} if job.budget else {}),
+        **(thread_environment(job.resources.threads) if job.resources.threads else {}),
+        "MASTER_PORT": str(workspace.port),
+        "PET_MASTER_PORT": str(workspace.port),
+        **offline.environment(job.trial, workspace.folder, workspace.scratch, config, sweep),
     }
 
 
@@ -178,7 +187,7 @@ def _read_offline_runs(folder: Path, trial: int, capture: Capture) -> None:
 
 
 def _restore(job: Job, context: Context) -> None:
-    """Under population-based training, a child's folder starts as a copy of its parent's."""
+    """The folder starts as a copy of that of the trial which this one continues."""
     folder = context.folder
     shutil.rmtree(folder)
     folder.mkdir()

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
 
 from evolve.core.space import Space
 from evolve.errors import UsageError
-from evolve.settings import Settings
 from evolve.sweeps.command import variables_in
+from evolve.sweeps.config import SweepSettings
 
 NAME = "sweep"
 CHECKPOINT = "checkpoint"
@@ -23,9 +24,10 @@ class SweepSpace(Space):
     objectives = (SECONDS,)
     trainer = "evolve.sweeps.script:ScriptTrainer"
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Any) -> None:
         super().__init__(settings)
-        sweep = settings.sweep
+        sweep: SweepSettings = settings.sweep
+        self.sweep = sweep
         if sweep.parameters is None:
             raise UsageError("A sweep starts from a sweep file. Run: evolve sweep FILE")
         self.folder = Path(sweep.folder) if sweep.folder and sweep.command else None

@@ -26,7 +26,7 @@ from evolve.errors import UsageError
 from evolve.files.numbers import read_numbers
 from evolve.files.tables import Table, read_table
 from evolve.settings import Settings
-from evolve.settings.stopping import StoppingSettings
+from evolve.strategies.config import StoppingSettings
 from evolve.strategies.halving import Halving
 
 
@@ -99,7 +99,8 @@ def measure(
     """For one random order, in percent: training saved and hypervolume kept, and as a control the
     hypervolume kept by training the curves in full until as much training is spent."""
     curves = [curves[row] for row in np.random.default_rng(seed).permutation(len(curves))]
-    history = replay(curves, Halving(Problem(Space(settings)), stopping), workers)
+    epochs = settings.train.epochs if settings.trainer else None
+    history = replay(curves, Halving(Problem(Space(settings)), stopping, epochs), workers)
     spent = sum(trial.epochs for trial in history.finished)
     totals = np.cumsum([len(curve.losses) for curve in curves])
     return (

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import psutil
 from rich.console import Console
 
-from evolve.control.launch import launch
+from evolve.control.observer import Observer, Status
 from evolve.core import Context, Job, Ordered, Space, Trial
-from evolve.reporting.observer import Observer, Status
 from evolve.reporting.terminal import PlainLines
-from evolve.settings.given import Given
+from evolve.settings.overrides import Overrides
+from evolve.workflows.launch import launch
+from evolve.workflows.start import make_plan
 
 
 class Instant(Space):
@@ -64,7 +65,12 @@ def main() -> None:
     meter = Meter(options.trials)
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "output").open("w") as output:
         run = {"space": Instant, "trainer": train, "stream": "cpu", "out": Path(scratch, "run")}
-        launch(Given().add(vars(options) | run), False, [meter, PlainLines(Console(file=output))])
+        launch(
+            make_plan,
+            Overrides().add(vars(options) | run),
+            False,
+            [meter, PlainLines(Console(file=output))],
+        )
 
     print("| Trials | Wall time a trial | Controller's CPU time a trial | Memory a trial |")
     print("|---|---|---|---|")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from evolve.control.plan import make_plan
-from evolve.settings.given import Given
+from evolve.settings.overrides import Overrides
+from evolve.workflows.start import make_plan
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def home_of(benchmark, arguments):
 
 
 def plan_of(settings):
-    return make_plan(Given().add(settings))
+    return make_plan(Overrides().add(settings))
 
 
 def random_genomes(plan, count, seed=2019):

@@ -76,14 +76,14 @@ def test_continuing_takes_the_optimiser_along(tmp_path):
     rig = Rig(
         tmp_path,
         space=Dense,
-        strategy="pbt",
-        genes={"train.lr": [0.01, 0.02]},
         train={"optimizer": "adamw"},
     )
-    parent = rig.train(SMALL)
+    parent = rig.train(SMALL, keep="state")
     for mode, steps in (("inherit", 8), ("continue", 16)):
         assert (
-            rig.train(SMALL, start=parent.start(mode)).tensors("optimizer")["1.weight.step"]
+            rig.train(SMALL, start=parent.start(mode), keep="state").tensors("optimizer")[
+                "1.weight.step"
+            ]
             == steps
         )
 

@@ -5,7 +5,7 @@ import torch
 from hypothesis import strategies as st
 
 from evolve.core import DataInfo
-from evolve.settings.given import Given
+from evolve.settings.overrides import Overrides
 from evolve_trainers.weights import inherit
 
 seeds = st.integers(0, 2**32 - 1)
@@ -21,7 +21,7 @@ SMALL = DataInfo(height=8, width=8)
 
 def make(kind, data=SMALL, **settings):
     """A space of narrow, shallow networks."""
-    return kind(Given().add({"init_channels": 4, "layers": 3} | settings).settings({}), data)
+    return kind(Overrides().add({"init_channels": 4, "layers": 3} | settings).settings({}), data)
 
 
 def draw(space, seed):

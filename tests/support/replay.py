@@ -12,7 +12,7 @@ from typing import Any
 import moocore
 import numpy as np
 
-from evolve.core import Categorical, Gene, Genome, Numeric, Ordered, Space, Trial, When
+from evolve.core import Blob, Categorical, Gene, Genome, Numeric, Ordered, Space, Trial, When
 from evolve.core.history import History
 from evolve.core.problem import Problem
 from evolve.settings import Settings
@@ -110,6 +110,9 @@ def drive(
         if proposal is not None:
             genome = proposal.genome
             known = {"parents": proposal.parents, "notes": proposal.notes}
+            known["generation"] = max(
+                (history.trials[p].generation + 1 for p in proposal.parents), default=0
+            )
             cost = problem.cost(genome)
             history.put(Trial(len(history), genome, problem.key(genome), metrics=cost, **known))
         elif history.pending:
@@ -117,6 +120,8 @@ def drive(
             result = evaluate(trial.genome)
             state, metrics = (result, {}) if isinstance(result, str) else ("complete", result)
             metrics = {**trial.metrics, **metrics}
-            history.put(replace(trial, state=state, metrics=metrics, order=len(history.finished)))
+            blobs = {"weights": Blob(str(trial.id), "", 0)} if state == "complete" else {}
+            ending = {"state": state, "metrics": metrics, "blobs": blobs}
+            history.put(replace(trial, **ending, order=len(history.finished)))
         else:
             return history

@@ -9,13 +9,13 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 from evolve.blobs import FolderStore
-from evolve.control.plan import make_plan
 from evolve.core import Job, Ordered, Start
 from evolve.core.job import Placement, Preempted
 from evolve.executors import Setup
 from evolve.executors.context import JobContext
 from evolve.executors.events import Checkpointed, Reported
-from evolve.settings.given import Given
+from evolve.settings.overrides import Overrides
+from evolve.workflows.start import make_plan
 from evolve_spaces.module import ModuleSpace
 from evolve_trainers.trainer import NetworkTrainer
 
@@ -86,7 +86,7 @@ class Rig:
     """One worker's trainer, in this process."""
 
     def __init__(self, folder, placement=None, **settings):
-        self.plan = make_plan(Given().add(TINY | settings))
+        self.plan = make_plan(Overrides().add(TINY | settings))
         self.placement = placement or Placement(self.plan.settings.stream)
         self.setup = Setup(self.plan.workload, None, FolderStore(folder / "blobs"), folder)
         self.trainer = NetworkTrainer()

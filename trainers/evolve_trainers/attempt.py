@@ -30,7 +30,7 @@ class Attempt:
     ) -> None:
         """With a `test` task, the final weights are scored on it too."""
         self.factory, self.job, self.context, self._test = factory, job, context, test
-        self.recipe = factory.recipe(job.genome)
+        self.recipe = factory.recipe(job.genome, job.budget)
         self.details: dict[str, Any] = {}
         self._saved = self._fetch(job.checkpoint)
         self.folds: list[Progress] = []
@@ -94,7 +94,7 @@ class Attempt:
         def after_epoch(metrics: dict[str, float]) -> None:
             if len(self.folds) == 1:  # the curves are the first fold's, so that rungs compare
                 self.context.report(metrics)
-            if self.factory.settings.retrain.sources:
+            if self.job.checkpoint_epochs:
                 checkpoint()
 
         return fit(training, self.context, checkpoint, after_step, after_epoch)
@@ -105,7 +105,7 @@ class Attempt:
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise diverged("some weights are not finite")
         self._files[_blob_name("weights", fold)] = weights
-        if self.factory.settings.strategy == "pbt":
+        if self.job.keep == "state":
             self._files[_blob_name("optimizer", fold)] = engine.moments()
         if self._test is not None:
             scores = training.evaluate(self.factory.bound(self._test, engine.model))

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from evolve.core import Genome, NeuralSpace
+from evolve.core import Budget, Genome, NeuralSpace
 from evolve.core.job import Placement, Workload
 from evolve.errors import UsageError, missing_extra
+from evolve.settings import Settings
 from evolve.settings.training import TrainSettings
 from evolve_trainers import data
 from evolve_trainers.devices import open_device
@@ -36,7 +37,8 @@ class TrainingFactory:
     def __init__(self, workload: Workload, placement: Placement) -> None:
         if not isinstance(workload.space, NeuralSpace):
             raise UsageError("The built-in trainer needs a space derived from NeuralSpace.")
-        self.space, self.settings = workload.space, workload.settings
+        self.space = workload.space
+        self.settings: Settings = workload.settings
         parallel = self.settings.parallel
         self.device = open_device(placement, spmd=parallel == "spmd")
         self.device.precision(self.settings.train.precision)  # refuses one that it lacks
@@ -88,8 +90,9 @@ class TrainingFactory:
             device.wait()  # every trial's stream will read it
         return task
 
-    def recipe(self, genome: Genome) -> TrainSettings:
-        return self.settings.train.with_genes("train", genome)
+    def recipe(self, genome: Genome, budget: Budget | None = None) -> TrainSettings:
+        recipe = self.settings.train.with_genes("train", genome)
+        return recipe.model_copy(update={"epochs": budget.epochs}) if budget else recipe
 
     def network(self, genome: Genome, seed: int) -> nn.Module:
         """A network as it starts without a donor: on the host, and so the same on every stream."""

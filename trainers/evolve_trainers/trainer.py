@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import torch
@@ -27,7 +28,7 @@ class NetworkTrainer:
 
     def prepare(self, workload: Workload, placement: Placement) -> None:
         self.factory = TrainingFactory(workload, placement)
-        self._test = self.factory.load_test() if workload.settings.retrain.test else None
+        self._load_test = cache(self.factory.load_test)
         if self.factory.device.traces:
             self.warm_up = self._compile
 
@@ -47,7 +48,9 @@ class NetworkTrainer:
         return replace(outcome, metrics={**outcome.metrics, **measured})
 
     def _attempt(self, job: Job, context: Context) -> Attempt:
-        return Attempt(self.factory, job, context, self._test)
+        return Attempt(
+            self.factory, job, context, self._load_test() if job.split == "test" else None
+        )
 
     def _latency(self, job: Job) -> dict[str, float]:
         """Before training, so that a network over the limit costs next to nothing."""
@@ -56,7 +59,10 @@ class NetworkTrainer:
             return {}
         if job.latency_ms is not None:
             return {"latency_ms": job.latency_ms}
-        model, recipe = factory.network(job.genome, job.seed), factory.recipe(job.genome)
+        model, recipe = (
+            factory.network(job.genome, job.seed),
+            factory.recipe(job.genome, job.budget),
+        )
         task, device = factory.bound(factory.task, model), factory.device
         fetched = next(task.fetch([torch.zeros(1, 1, dtype=torch.int64)], recipe))
         example = task.batch(list(map(device.send, fetched)), recipe).inputs
@@ -65,7 +71,9 @@ class NetworkTrainer:
 
     def _scratch(self, job: Job) -> closing[Training]:
         model = self.factory.network(job.genome, job.seed)
-        return closing(self.factory.start(model, self.factory.recipe(job.genome), job.seed))
+        return closing(
+            self.factory.start(model, self.factory.recipe(job.genome, job.budget), job.seed)
+        )
 
     def _compile(self, job: Job) -> None:
         """Put the job's programs into XLA's cache, by a step and a batch that are thrown away."""

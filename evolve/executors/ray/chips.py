@@ -11,7 +11,7 @@ from pathlib import Path
 
 from evolve.errors import RunError, UsageError
 from evolve.executors.devices import count_tpu_chips, tpu_chips
-from evolve.executors.seats import tpu_environment
+from evolve.executors.placement import tpu_environment
 
 
 def chip_environment(size: int, resource: str) -> dict[str, str]:

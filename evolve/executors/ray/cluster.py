@@ -14,8 +14,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from evolve.errors import UsageError, missing_extra
+from evolve.executors.config import ExecutorSettings
 from evolve.executors.devices import partitioned_gpus
-from evolve.settings import Settings
 
 # Under `uv run`, Ray would build every worker a new environment.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
@@ -37,7 +37,7 @@ class Node:
     """Whether it has had notice of its end, and takes no new worker."""
 
 
-def address_of(settings: Settings) -> str | None:
+def address_of(settings: ExecutorSettings) -> str | None:
     """The cluster to join, or None if a Ray of our own is to be started on this machine."""
     # `ray job submit` sets the variable.
     joined = "auto" if ray.is_initialized() else None

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from evolve.core.job import Placement
 from evolve.errors import UsageError
-from evolve.executors.seats import (
-    Seat,
+from evolve.executors.config import ExecutorSettings
+from evolve.executors.placement import (
+    ProcessPlan,
     check_parallel,
     cpu_environment,
     rank_environment,
     thread_environment,
 )
-from evolve.settings import Settings
 
 CHIPS = "EVOLVE_TPU_CHIPS"
 """The variable that tells a worker how many chips it has. It finds out which on its node."""
@@ -45,23 +45,23 @@ class Request:
                 return int(held) * self.sharers
             return math.floor(held / self.resources[name] + 1e-9)
 
-        seats = sum(min(fit(name, node.get(name, 0)) for name in self.resources) for node in nodes)
-        return seats // self.ranks
+        room = sum(min(fit(name, node.get(name, 0)) for name in self.resources) for node in nodes)
+        return room // self.ranks
 
-    def seats(self, nodes: Sequence[str], gpus: Sequence[Sequence[str]]) -> list[Seat]:
-        """A seat for each rank, given the node and the GPUs that Ray found for it."""
-        threads, seats = int(self.resources["CPU"]), []
+    def plans(self, nodes: Sequence[str], gpus: Sequence[Sequence[str]]) -> list[ProcessPlan]:
+        """A plan for each rank, given the node and the GPUs that Ray found for it."""
+        threads, plans = int(self.resources["CPU"]), []
         for rank, node in enumerate(nodes):
             environment = {**self.environment, **thread_environment(threads)}
             if self.stream == "gpu":
                 nearby = [own for place, own in zip(nodes, gpus, strict=True) if place == node]
                 environment["CUDA_VISIBLE_DEVICES"] = ",".join(g for own in nearby for g in own)
             placement = Placement(self.stream, threads, rank, self.ranks, self.sharers)
-            seats.append(Seat(placement, environment | rank_environment(rank, nodes)))
-        return seats
+            plans.append(ProcessPlan(placement, environment | rank_environment(rank, nodes)))
+        return plans
 
 
-def request_for(settings: Settings, stream: str, accelerated: bool) -> Request:
+def request_for(settings: ExecutorSettings, stream: str, accelerated: bool) -> Request:
     """What a worker on this stream needs. Unless `accelerated`, the tpu stream is on the CPU."""
     check_parallel(settings, stream)
     ranks, sharers = settings.ranks, 1
@@ -76,7 +76,7 @@ def request_for(settings: Settings, stream: str, accelerated: bool) -> Request:
         if sharers > 1 and settings.devices_per_trial > 1:
             raise UsageError(
                 "On Ray, trials that have several GPUs cannot share them. Leave "
-                "ray.workers_per_gpu at 1, and give no more --workers than the GPUs can seat."
+                "ray.workers_per_gpu at 1, and give no more --workers than the GPUs can hold."
             )
         resources["GPU"] = devices * _PRECISION // sharers / _PRECISION
     else:

@@ -14,18 +14,18 @@ from typing import Any
 from evolve.core.job import BlobError
 from evolve.errors import UsageError, unknown
 from evolve.executors.base import Hardware, Setup
+from evolve.executors.config import ExecutorSettings
 from evolve.executors.devices import find_hardware, usable_cores
 from evolve.executors.events import Event
 from evolve.executors.messages import Leave
+from evolve.executors.placement import plan_processes
 from evolve.executors.pool import Pool
 from evolve.executors.process import pack
 from evolve.executors.ray import cluster
-from evolve.executors.ray.arrival import Arrival
+from evolve.executors.ray.bundle import make_bundle
 from evolve.executors.ray.demand import describe, request_for, share_out
-from evolve.executors.ray.parcel import wrap
-from evolve.executors.ray.remote import RemoteWorker, stow
-from evolve.executors.seats import plan_seats
-from evolve.settings import Settings
+from evolve.executors.ray.node import NodeSetup
+from evolve.executors.ray.remote import RemoteWorker, upload
 
 _log = logging.getLogger("evolve")
 
@@ -34,10 +34,10 @@ _STREAMS = ("auto", "cpu", "gpu", "tpu", "gpu,tpu")
 
 
 class RayExecutor(Pool[RemoteWorker]):
-    """Keeps `workers` workers asked for, or without that setting, as many as the nodes can seat."""
+    """Keeps `workers` workers asked for, or without that setting, as many as the nodes can hold."""
 
     @classmethod
-    def survey(cls, settings: Settings) -> Hardware:
+    def survey(cls, settings: ExecutorSettings) -> Hardware:
         stream = ",".join(sorted(part.strip() for part in settings.stream.split(",")))
         if stream not in _STREAMS:
             raise unknown("stream", settings.stream, _STREAMS)
@@ -56,7 +56,7 @@ class RayExecutor(Pool[RemoteWorker]):
         return Hardware(stream, label, accelerated=stream != "cpu" and not xla_on_cpu)
 
     def __init__(self, setup: Setup, hardware: Hardware) -> None:
-        settings = setup.workload.settings
+        settings = setup.settings
         address = cluster.address_of(settings)
         machine: dict[str, Any] = {}
         if address is None:
@@ -68,12 +68,12 @@ class RayExecutor(Pool[RemoteWorker]):
         }
         self._asked: Counter[str] = Counter()
         self._shortage = ""
-        payload, parcel = pack(setup), wrap(setup, address is not None and settings.ray.ship)
+        payload, bundle = pack(setup), make_bundle(setup, address is not None and settings.ray.ship)
         self._resources = ExitStack()
         super().__init__(setup, [])
         try:
             self._resources.enter_context(cluster.connected(address, **machine))
-            self._cargo = stow(self._arrival(payload), parcel)
+            self._uploads = upload(self._node_setup(payload), bundle)
             self._began = time.monotonic()
             self._review()
         except BaseException:
@@ -91,10 +91,10 @@ class RayExecutor(Pool[RemoteWorker]):
 
     def _start(self, name: str) -> RemoteWorker:
         request = self._requests[name.partition("-")[0]]
-        return RemoteWorker(name, request, self._cargo, self._setup.logs)
+        return RemoteWorker(name, request, self._uploads, self._setup.logs)
 
-    def _arrival(self, payload: bytes) -> Arrival:
-        store, dataset, probe = self._setup.store, self._settings.dataset, None
+    def _node_setup(self, payload: bytes) -> NodeSetup:
+        store, dataset, probe = self._setup.store, self._setup.dataset, None
         if not self._setup.rehearsal:
             probe = store.put(f"probe-{uuid.uuid4().hex}", b"Can every worker read this?\n")
 
@@ -104,7 +104,7 @@ class RayExecutor(Pool[RemoteWorker]):
                     store.delete(probe.name)
 
         is_path = dataset is not None and os.path.isabs(dataset) and os.path.exists(dataset)
-        return Arrival(payload, probe, dataset if is_path else None)
+        return NodeSetup(payload, probe, dataset if is_path else None)
 
     def _review(self) -> None:
         """Follow the cluster: leave the nodes that are about to end, and use those that joined."""
@@ -136,7 +136,7 @@ class RayExecutor(Pool[RemoteWorker]):
             names = {name for request in self._requests.values() for name in request.resources}
             kinds = Counter(describe({n: node.get(n, 0) for n in names}) for node in nodes)
             raise UsageError(
-                f"No node can seat a worker, which needs "
+                f"No node can hold a worker, which needs "
                 f"{' or '.join(map(str, self._requests.values()))}. The cluster has "
                 f"{'; '.join(f'{count} × ({kind})' for kind, count in kinds.items())}. Change "
                 "--stream, --cpus-per-trial or --devices-per-trial, or if nodes are on their way, "
@@ -155,18 +155,20 @@ class RayExecutor(Pool[RemoteWorker]):
         self._shortage = shortage
 
 
-def _on_this_machine(settings: Settings, hardware: Hardware) -> tuple[Settings, dict[str, Any]]:
-    """The settings and the resources with which Ray seats workers as the local executor would."""
+def _on_this_machine(
+    settings: ExecutorSettings, hardware: Hardware
+) -> tuple[ExecutorSettings, dict[str, Any]]:
+    """The settings and the resources with which Ray places workers as the local executor would."""
     if (settings.cpus_per_trial or 0) > usable_cores():
         raise UsageError(
             f"--cpus-per-trial {settings.cpus_per_trial} is more than this machine's "
             f"{usable_cores()} core(s). Lower it, or join a cluster with --ray-address."
         )
-    workers = list(plan_seats(settings, hardware).values())
+    workers = list(plan_processes(settings, hardware).values())
     first = workers[0][0].placement
     cpus, devices = first.threads * first.ranks, len(hardware.devices)
     section = settings.ray.model_copy(update={"workers_per_gpu": first.sharers, "resources": {}})
-    seated = {"workers": len(workers), "cpus_per_trial": cpus, "ray": section}
+    placed = {"workers": len(workers), "cpus_per_trial": cpus, "ray": section}
     machine = {
         "num_cpus": len(workers) * cpus,
         "num_gpus": devices if hardware.stream == "gpu" else 0,
@@ -174,4 +176,4 @@ def _on_this_machine(settings: Settings, hardware: Hardware) -> tuple[Settings, 
         if hardware.stream == "tpu" and devices
         else {},
     }
-    return settings.model_copy(update=seated), machine
+    return settings.model_copy(update=placed), machine

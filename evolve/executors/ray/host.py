@@ -12,15 +12,15 @@ from pathlib import Path
 
 import ray
 
-from evolve import __version__
 from evolve.executors.events import Finished
 from evolve.executors.logs import LogReader, trial_log
 from evolve.executors.messages import Gone, Leave
+from evolve.executors.placement import ProcessPlan
 from evolve.executors.process import WorkerProcesses
-from evolve.executors.ray.arrival import Arrival
-from evolve.executors.ray.parcel import Parcel
+from evolve.executors.ray.bundle import CodeBundle
+from evolve.executors.ray.node import NodeSetup
 from evolve.executors.rendezvous import Rendezvous
-from evolve.executors.seats import Seat
+from evolve.version import __version__
 
 _OUTPUT_SECONDS = 1.0
 _MAX_BATCH = 256
@@ -69,14 +69,16 @@ class Host:
         gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
         return Site(self._node, gpus, self._rendezvous.environment, __version__)
 
-    def launch(self, name: str, seat: Seat, arrival: Arrival, parcel: Parcel) -> Batch:
+    def launch(
+        self, name: str, plan: ProcessPlan, node_setup: NodeSetup, bundle: CodeBundle
+    ) -> Batch:
         """Start the process."""
-        paths, environment = parcel.unpack(Path(tempfile.gettempdir(), f"evolve-{self._node[:16]}"))
+        paths, environment = bundle.unpack(Path(tempfile.gettempdir(), f"evolve-{self._node[:16]}"))
         self._logs = Path(tempfile.mkdtemp(prefix="evolve-logs-"))
         self._reader = LogReader(self._logs)
         self._process = WorkerProcesses(
-            [replace(seat, environment=seat.environment | environment)],
-            partial(arrival.load, self._logs),
+            [replace(plan, environment=plan.environment | environment)],
+            partial(node_setup.load, self._logs),
             self._logs / f"{name}.log",
             paths,
         )

@@ -14,14 +14,14 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, RuntimeEnvS
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from evolve import __version__
 from evolve.executors.handle import Handle
 from evolve.executors.logs import append_output
 from evolve.executors.messages import Broken, Gone
-from evolve.executors.ray.arrival import Arrival
+from evolve.executors.ray.bundle import CodeBundle
 from evolve.executors.ray.demand import Request
 from evolve.executors.ray.host import Batch, Host, Site
-from evolve.executors.ray.parcel import Parcel
+from evolve.executors.ray.node import NodeSetup
+from evolve.version import __version__
 
 _LAST_OUTPUT_SECONDS = 10.0
 _SAME_EVERYWHERE = "Install the same version of evolve on every node."
@@ -30,17 +30,17 @@ _OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 _Actor: Any = ray.remote(Host)
 
 
-def stow(arrival: Arrival, parcel: Parcel) -> list[Any]:
-    """The cargo of every worker, stored once, so that Ray sends it once to each node."""
-    return [ray.put(arrival), ray.put(parcel)]
+def upload(node_setup: NodeSetup, bundle: CodeBundle) -> list[Any]:
+    """The uploads of every worker, stored once, so that Ray sends it once to each node."""
+    return [ray.put(node_setup), ray.put(bundle)]
 
 
 class RemoteWorker(Handle):
     """One host for each rank, and at most one call waiting on each."""
 
-    def __init__(self, name: str, request: Request, cargo: Sequence[Any], logs: Path) -> None:
-        """`cargo` comes from `stow`. The ranks' output is copied to `logs`."""
-        self._name, self._request, self._cargo, self._logs = name, request, cargo, logs
+    def __init__(self, name: str, request: Request, uploads: Sequence[Any], logs: Path) -> None:
+        """`uploads` comes from `upload`. The ranks' output is copied to `logs`."""
+        self._name, self._request, self._uploads, self._logs = name, request, uploads, logs
         self._sites: dict[int, Site] = {}
         self._launched = False
         self._numbers = itertools.count()
@@ -126,10 +126,10 @@ class RemoteWorker(Handle):
             self._hosts = [self._hosts[n] for n in order]
             sites = [self._sites[n] for n in order]
             meeting = sites[0].meeting if self.ranks > 1 else {}
-            seats = self._request.seats([s.node for s in sites], [s.gpus for s in sites])
-            for rank, (host, seat) in enumerate(zip(self._hosts, seats, strict=True)):
-                seat = replace(seat, environment=seat.environment | meeting)
-                self._calls[rank] = host.launch.remote(self._name, seat, *self._cargo)
+            plans = self._request.plans([s.node for s in sites], [s.gpus for s in sites])
+            for rank, (host, plan) in enumerate(zip(self._hosts, plans, strict=True)):
+                plan = replace(plan, environment=plan.environment | meeting)
+                self._calls[rank] = host.launch.remote(self._name, plan, *self._uploads)
             self._launched = True
         return []
 

@@ -16,7 +16,6 @@ from typing import Any
 from evolve.blobs import is_url
 from evolve.core.objectives import Objective
 from evolve.errors import UsageError
-from evolve.record.run import Run
 from evolve.reporting.html.extras import PACK_SIZE, packs
 from evolve.reporting.html.failures import causes
 from evolve.reporting.html.importance import importance
@@ -24,6 +23,7 @@ from evolve.reporting.html.settings import settings_that_apply
 from evolve.reporting.html.trials import Columns, trial_entries
 from evolve.reporting.html.values import flatten, number, text
 from evolve.reporting.hypervolume import Scale, hypervolume_curve
+from evolve.runs.run import Run
 
 _MAX_CLASSES = 100
 

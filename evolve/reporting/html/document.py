@@ -11,10 +11,10 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from evolve import __version__
 from evolve.errors import missing_extra
-from evolve.record.run import Run
 from evolve.reporting.html.contents import contents
+from evolve.runs.run import Run
+from evolve.version import __version__
 
 _GENERATOR = b'<meta name="generator" content="evolve '
 _SCRIPTS = (

@@ -11,13 +11,13 @@ import gzip
 import json
 from functools import lru_cache
 
-from evolve.control.spaces import make_space
 from evolve.core.space import Space
 from evolve.plugins import SPACES
-from evolve.record.run import Run
 from evolve.reporting.drawing import drawing
 from evolve.reporting.html.values import flatten
 from evolve.reporting.text import printable
+from evolve.runs.run import Run
+from evolve.settings.components import make_space
 
 PACK_SIZE = 100
 _DRAWN = ("micro", "macro")

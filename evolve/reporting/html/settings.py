@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from evolve.blobs import is_url
-from evolve.record.run import Run
 from evolve.reporting.html.values import flatten
+from evolve.runs.run import Run
 from evolve.settings import Settings
-from evolve.settings.given import Given
+from evolve.settings.overrides import Overrides
 from evolve.settings.presets import PRESETS
 
 _NETWORKS = ("dataset", "data", "network", "pretrained", "models")
@@ -24,8 +24,8 @@ def settings_that_apply(run: Run) -> dict[str, float | str]:
     preset = {"preset": settings.preset, **PRESETS[settings.preset]}
     if settings.strategy == "pbt":
         preset["train.schedule"] = "constant"
-    unasked = dict(flatten(Given().settings(preset).model_dump(mode="json")))
-    swept = settings.sweep.declared(settings.strategy)
+    unasked = dict(flatten(Overrides().settings(preset).model_dump(mode="json")))
+    swept = settings.sweep.declared()
     searched = {*settings.genes, *(parameter.gene.name for parameter in swept)}
     hidden = {"space", "trainer"} if settings.space == "sweep" else set()
     return {

@@ -9,8 +9,8 @@ from typing import Any
 
 from evolve.core.objectives import Objective, front_of
 from evolve.core.trial import Trial
-from evolve.record.run import Run
 from evolve.reporting.html.values import cell, number, text
+from evolve.runs.run import Run
 
 _MAX_CURVES = 12
 _ALL_POINTS = 300_000

@@ -15,12 +15,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
+from evolve.control.observer import Observer, Opening
 from evolve.core.history import History
 from evolve.errors import RunError, missing_extra
 from evolve.executors.process import kill_tree
-from evolve.record.run import Run
-from evolve.reporting.observer import Observer, Opening
 from evolve.reporting.wandb.project import Project
+from evolve.runs.run import Run
 
 _log = logging.getLogger("evolve")
 

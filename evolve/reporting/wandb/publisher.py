@@ -17,11 +17,11 @@ import wandb
 from evolve.core.trial import Trial
 from evolve.errors import RunError
 from evolve.files.lock import take_lock
-from evolve.record.run import Run
 from evolve.reporting.wandb.finishing import finish
 from evolve.reporting.wandb.project import Project
 from evolve.reporting.wandb.sent import Sent
 from evolve.reporting.wandb.summary import Summary
+from evolve.runs.run import Run
 
 _AT_ONCE = 8
 _FACTS = (

@@ -15,10 +15,10 @@ from contextlib import suppress
 import wandb
 
 from evolve.errors import EvolveError
-from evolve.record.run import Run
 from evolve.reporting.text import one_line
 from evolve.reporting.wandb.project import Project
 from evolve.reporting.wandb.publisher import Publisher
+from evolve.runs.run import Run
 
 _LOOK_SECONDS = 2.0
 _RETRY_SECONDS = 30.0

@@ -10,10 +10,10 @@ from typing import Any
 
 import wandb
 
-from evolve.record.run import Run
 from evolve.reporting.hypervolume import Scale, hypervolume_curve
 from evolve.reporting.wandb.columns import leaderboard_columns
 from evolve.reporting.wandb.sent import Sent
+from evolve.runs.run import Run
 
 _SCALE_TRIALS = 10
 _TABLE_SECONDS = 20.0

@@ -104,7 +104,7 @@ def fit_kernel(inputs: Inputs, losses: Array) -> Kernel:
         return Kernel.from_logs(means)
 
     def objective(steps: Array) -> tuple[float, Array]:
-        value, slope = surprise(means + widths * steps, inputs, heights)
+        value, slope = negative_log_likelihood(means + widths * steps, inputs, heights)
         return value + float(steps @ steps) / 2, widths * slope + steps
 
     bounds = [(-4.0, 4.0)] * len(means)
@@ -116,7 +116,7 @@ def fit_kernel(inputs: Inputs, losses: Array) -> Kernel:
     return replace(kernel, relevance=evened)
 
 
-def surprise(logs: Array, inputs: Inputs, heights: Array) -> tuple[float, Array]:
+def negative_log_likelihood(logs: Array, inputs: Inputs, heights: Array) -> tuple[float, Array]:
     """The negative log likelihood of losses at these heights above the best, and its gradient.
 
     It includes the warp's Jacobian, without which different warps could not be compared.

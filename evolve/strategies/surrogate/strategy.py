@@ -13,7 +13,7 @@ from evolve.core.problem import Problem
 from evolve.core.space import NeuralSpace
 from evolve.strategies.base import Proposal, Strategy
 from evolve.strategies.surrogate.breeding import Breeder
-from evolve.strategies.surrogate.brood import Brood, Parents
+from evolve.strategies.surrogate.candidates import Candidates, Parents
 from evolve.strategies.surrogate.encoding import Encoding
 from evolve.strategies.surrogate.model import Learner, Model
 from evolve.strategies.surrogate.opening import Opening
@@ -28,18 +28,20 @@ _TURN = 4
 class Surrogate(Strategy):
     """Steady-state evolution in which Gaussian processes choose among the children.
 
-    With `lineage=False`, inherited scores are taken at face value.
+    With `lineage=False`, inherited scores are taken at face value. With `spread=False`, the first
+    trials of new networks are plain draws, and are not spread over costs.
     """
 
-    def __init__(self, problem: Problem, *, lineage: bool = True) -> None:
+    def __init__(self, problem: Problem, *, lineage: bool = True, spread: bool = True) -> None:
         super().__init__(problem)
-        self._evolution = problem.settings.evolution
+        self._evolution = self.settings.evolution
         self._lineage = lineage
         self._encoding = Encoding(problem)
         self._breeder = Breeder(self._encoding)
         self._learner = Learner(self._encoding, lineage)
-        cells = _searches_new_networks(problem)
-        self._inheriting = lineage and cells and problem.settings.weight_init == "lamarckian"
+        space, fixed = problem.space, problem.settings.genome is not None
+        cells = spread and isinstance(space, NeuralSpace) and not (fixed or space.openers())
+        self._inheriting = lineage and cells and self.settings.weight_init == "lamarckian"
         self._opening = Opening(problem, spreads=cells, short=self._inheriting)
         self._threads = ThreadpoolController()
 
@@ -51,9 +53,9 @@ class Surrogate(Strategy):
         with self._threads.limit(limits=1, user_api="blas"):
             model = self._learner.model(history)
             any_price = self._overdue(history, model.prices)
-            brood = Brood(self._encoding, model, any_price, self._inheriting)
-            self._breed(brood, model, rng)
-        for genome, parents in brood.best_first():
+            candidates = Candidates(self._encoding, model, any_price, self._inheriting)
+            self._breed(candidates, model, rng)
+        for genome, parents in candidates.best_first():
             if self.problem.key(genome) not in history.keys:
                 return Proposal(genome, parents, borrow=not parents)
         stranger = self.sampler.unseen(history.keys, rng)
@@ -90,7 +92,7 @@ class Surrogate(Strategy):
             order = list(dict.fromkeys([*order[: size - size // 4], *with_age]))
         return order[:size]
 
-    def _breed(self, brood: Brood, model: Model, rng: np.random.Generator) -> None:
+    def _breed(self, candidates: Candidates, model: Model, rng: np.random.Generator) -> None:
         """Children of the population, some strangers, and then variants of the most promising."""
         evidence, breeder = model.evidence, self._breeder
         ranks = pareto_ranks(model.merits)
@@ -107,20 +109,13 @@ class Surrogate(Strategy):
         ]
         strangers = self._encoding.encode([self.problem.sample(rng) for _ in range(_STRANGERS)])
 
-        brood.add(np.vstack([children, strangers]), [*parents, *[()] * _STRANGERS], rng)
-        if not brood:
+        candidates.add(np.vstack([children, strangers]), [*parents, *[()] * _STRANGERS], rng)
+        if not candidates:
             return
         for _ in range(_ROUNDS):
-            codes, parents = brood.favourites(12, _REFINED)
-            brood.add(breeder.mutate(codes, 1.3, rng), parents, rng)
+            codes, parents = candidates.favourites(12, _REFINED)
+            candidates.add(breeder.mutate(codes, 1.3, rng), parents, rng)
         if not self._encoding.sizes.all():
             for among in (12, 6, 3, 1):
-                codes, parents = brood.favourites(among, 60)
-                brood.add(breeder.nudge(codes, rng), parents, rng)
-
-
-def _searches_new_networks(problem: Problem) -> bool:
-    """Not a table, a sweep, one fixed network, or published ones, which bring their openers."""
-    space, settings = problem.space, problem.settings
-    fixed = settings.genome is not None or settings.sweep.parameters is not None
-    return isinstance(space, NeuralSpace) and not (fixed or space.openers())
+                codes, parents = candidates.favourites(among, 60)
+                candidates.add(breeder.nudge(codes, rng), parents, rng)

@@ -14,8 +14,8 @@ from commands import refused, run
 from evolve.blobs import open_store
 from evolve.blobs.base import UnreachableError, checksum
 from evolve.blobs.cache import BlobCache
+from evolve.blobs.config import BucketSettings
 from evolve.core.job import Blob, BlobError
-from evolve.settings.bucket import BucketSettings
 
 # ruff: noqa: F811
 WEIGHTS = random.Random(0).randbytes(20_000)

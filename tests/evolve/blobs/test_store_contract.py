@@ -8,8 +8,8 @@ import pytest
 
 from bucket import bucket  # noqa: F401
 from evolve.blobs import open_store
+from evolve.blobs.config import BucketSettings
 from evolve.core.job import BlobError
-from evolve.settings.bucket import BucketSettings
 
 
 @pytest.fixture(params=["run folder", "shared folder", "bucket"])

@@ -20,9 +20,9 @@ from evolve.blobs import open_store
 from evolve.core.job import Workload
 from evolve.errors import RunError, UsageError
 from evolve.executors import Setup, devices
-from evolve.executors.ray.arrival import Arrival
+from evolve.executors.placement import plan_processes
 from evolve.executors.ray.demand import request_for
-from evolve.executors.seats import plan_seats
+from evolve.executors.ray.node import NodeSetup
 from evolve.settings import Settings
 
 # ruff: noqa: F811
@@ -53,11 +53,11 @@ def test_each_mig_slice_has_a_worker(tmp_path, monkeypatch, granted, expected):
     )
     monkeypatch.setattr(devices, "gpu_names", lambda: ["A100"])  # all that one process sees
     hardware = devices.find_hardware("gpu")
-    workers = plan_seats(Settings(), hardware).values()
-    assert [seat.environment["CUDA_VISIBLE_DEVICES"] for (seat,) in workers] == expected
+    workers = plan_processes(Settings(), hardware).values()
+    assert [plan.environment["CUDA_VISIBLE_DEVICES"] for (plan,) in workers] == expected
     if len(expected) > 1:
         with pytest.raises(UsageError, match="cannot span MIG slices"):
-            plan_seats(Settings(devices_per_trial=2, parallel="ddp"), hardware)
+            plan_processes(Settings(devices_per_trial=2, parallel="ddp"), hardware)
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_a_library_that_python_keeps_off_the_loaders_path_is_found(tmp_path):
 def arrive(settings=None, store=None, probe=None, dataset=None):
     settings = settings or Settings()
     setup = Setup(Workload(settings, toy.Toy(settings), None), "toy:train", store, None)
-    Arrival(pickle.dumps(setup), probe, dataset).load(Path())
+    NodeSetup(pickle.dumps(setup), probe, dataset).load(Path())
 
 
 def chips_of_a_ray_worker(size, resource="TPU", named=None):

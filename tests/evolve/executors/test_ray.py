@@ -19,13 +19,13 @@ import toy
 from bucket import emulated_bucket
 from cluster import ray_cluster
 from commands import alive, started, until
-from evolve.control.plan import make_plan
 from evolve.core.job import Job, Start
 from evolve.errors import UsageError
 from evolve.executors.events import Checkpointed, Finished, Lost, Reported
 from evolve.executors.messages import Answer
 from evolve.executors.ray.executor import RayExecutor
-from evolve.settings.given import Given
+from evolve.settings.overrides import Overrides
+from evolve.workflows.start import make_plan
 from executor_contract import TWO_RANKS, Driver, ProcessContract
 
 pytestmark = pytest.mark.slow
@@ -43,7 +43,7 @@ def bucket():
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, bucket):
     folder = tmp_path_factory.mktemp("cluster")
-    with ray_cluster(folder, CPU=4, GPU=2, head=2, rack=1, seat=1) as cluster:
+    with ray_cluster(folder, CPU=4, GPU=2, head=2, rack=1, room=1) as cluster:
         cluster.add("second", CPU=2, GPU=1, chip=1, rack=1)
         with ray.init(cluster.address, log_to_driver=False):
             yield cluster
@@ -116,7 +116,7 @@ def test_a_host_keeps_early_messages_and_lets_its_trial_checkpoint_on_sigterm(dr
 def test_a_request_that_no_node_can_meet_is_reported(drive, caplog):
     driver = drive(stream="gpu", devices_per_trial=3, ray={"patience": 0.1})
     assert "room for 0 of 1 gpu worker(s), each needing 3 CPU + 3 GPU" in caplog.text
-    with pytest.raises(UsageError, match=r"No node can seat.*\(4 CPU \+ 2 GPU\).*ray.patience"):
+    with pytest.raises(UsageError, match=r"No node can hold.*\(4 CPU \+ 2 GPU\).*ray.patience"):
         driver.submit(0, "work")
 
 
@@ -191,7 +191,7 @@ def test_a_search_uses_a_node_that_joins_and_outlives_it(cluster, bucket, here):
     with ThreadPoolExecutor(1) as thread:
         search = thread.submit(
             evolve.search,
-            {"ray.resources": {"seat": 1}, "evolution.population": 3, "retries": 0},
+            {"ray.resources": {"room": 1}, "evolution.population": 3, "retries": 0},
             space="toy:Toy",
             trainer=train,
             strategy="aging",
@@ -203,7 +203,7 @@ def test_a_search_uses_a_node_that_joins_and_outlives_it(cluster, bucket, here):
             quiet=True,
         )
         until(lambda: waiting.exists() or search.done())
-        spot = cluster.add("spot", CPU=1, seat=1)
+        spot = cluster.add("spot", CPU=1, room=1)
         until(lambda: doomed.exists() or search.done())
         spot.kill()
         trials = search.result().trials
@@ -222,13 +222,15 @@ def test_a_search_uses_a_node_that_joins_and_outlives_it(cluster, bucket, here):
 
 def test_a_trial_on_a_preempted_node_ends_with_the_weights_of_an_undisturbed_one(cluster, drive):
     small = {"space": "macro", "dataset": "digits", "stream": "cpu", "epochs": 2}
-    given = Given().add(small | {"init_channels": 4, "grace": 200, "ray.resources": {"seat": 1}})
+    given = Overrides().add(
+        small | {"init_channels": 4, "grace": 200, "ray.resources": {"room": 1}}
+    )
     plan = make_plan(given.add({"workers": 1}))
     job = Job(0, 0, plan.problem.sample(numpy.random.default_rng(0)), seed=1)
 
-    blocker = placement_group([{"seat": 1}])  # so that the worker starts on the other node
+    blocker = placement_group([{"room": 1}])  # so that the worker starts on the other node
     assert blocker.wait(240)
-    node = cluster.add("evicted", CPU=1, seat=1)
+    node = cluster.add("evicted", CPU=1, room=1)
     driver = drive(workload=plan.workload, trainer=plan.trainer)
     driver.start(job)
     undisturbed = driver.first(0, Finished).result

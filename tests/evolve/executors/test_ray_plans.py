@@ -14,7 +14,7 @@ from commands import refused
 from evolve.core.job import Workload
 from evolve.errors import UsageError
 from evolve.executors import Setup
-from evolve.executors.ray import parcel
+from evolve.executors.ray import bundle
 from evolve.executors.ray.demand import request_for, share_out
 from evolve.settings import Settings
 
@@ -61,7 +61,9 @@ def wrapped(folder, trainer="toy:train", **section):
     settings = Settings(ray=section)
     space = toy.Toy(settings)
     space.folder = folder
-    return parcel.wrap(Setup(Workload(settings, space, None), trainer, None, None), ship=True)
+    return bundle.make_bundle(
+        Setup(Workload(settings, space, None), trainer, None, None), ship=True
+    )
 
 
 def touch(root, *names):

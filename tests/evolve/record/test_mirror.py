@@ -14,10 +14,11 @@ import evolve
 from bucket import bucket, faults  # noqa: F401
 from commands import refused, run, started, until
 from evolve.blobs.gcs import Prefix
-from evolve.control.launch import launch
+from evolve.control.observer import Observer
 from evolve.record.heartbeat import Heartbeat
-from evolve.reporting.observer import Observer
-from evolve.settings.given import Given
+from evolve.settings.overrides import Overrides
+from evolve.workflows.launch import launch
+from evolve.workflows.start import make_plan
 
 # ruff: noqa: F811
 SETTINGS = {
@@ -45,8 +46,10 @@ class After(Observer):
 
 
 def search(bucket, trials, after=None, **changes):
-    given = Given().add(SETTINGS | {"trials": trials, "out": "run", "blobs": bucket and bucket.url})
-    return launch(given.add(changes), observers=[After(after)] if after else [])
+    given = Overrides().add(
+        SETTINGS | {"trials": trials, "out": "run", "blobs": bucket and bucket.url}
+    )
+    return launch(make_plan, given.add(changes), observers=[After(after)] if after else [])
 
 
 def command(bucket, trials, **changes):

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 from rich.console import Console
 
+from evolve.control.observer import Opening, Status
 from evolve.core import DataInfo, Trial
 from evolve.core.history import History
 from evolve.core.job import Workload
 from evolve.core.objectives import Objective
-from evolve.reporting.observer import Opening, Status
 from evolve.reporting.terminal import LiveView, PlainLines, headline
 from evolve.settings import Settings
 

@@ -16,17 +16,18 @@ from hypothesis import strategies as st
 
 import evolve
 from commands import alive, refused, run, until
-from evolve.control.launch import launch
+from evolve.control.observer import Observer
 from evolve.core import Categorical, Space
 from evolve.reporting.hypervolume import Scale, hypervolume_curve
-from evolve.reporting.observer import Observer
 from evolve.reporting.terminal import progress_display
 from evolve.reporting.wandb import process
 from evolve.reporting.wandb.columns import leaderboard_columns
 from evolve.reporting.wandb.project import Project
 from evolve.reporting.wandb.publisher import Publisher
 from evolve.reporting.wandb.sender import describe
-from evolve.settings.given import Given
+from evolve.settings.overrides import Overrides
+from evolve.workflows.launch import launch
+from evolve.workflows.start import make_plan
 from wandb_files import offline_runs
 
 KEY = "k3y-" + "z" * 40
@@ -129,8 +130,8 @@ def test_a_server_that_never_answers_neither_stalls_nor_fails_a_search(here, mon
         settings = {"space": "toy:Toy", "strategy": "random", "executor": "inline", "trials": 5}
         said = io.StringIO()
         with redirect_stderr(said):
-            given = Given().add(settings | {"out": "my run", "wandb": "nas"})
-            found = launch(given, observers=[progress_display(), Hang()])
+            given = Overrides().add(settings | {"out": "my run", "wandb": "nas"})
+            found = launch(make_plan, given, observers=[progress_display(), Hang()])
     assert "Finished: 5 trials are done" in said.getvalue()
     assert "evolve publish 'my run' --wandb nas" in said.getvalue()
     assert len(children) >= 2

@@ -22,17 +22,15 @@ from replay import (
     write_table,
 )
 
-# Population-based training repeats genomes on purpose, and has its own tests.
-SEARCHES = [name for name in STRATEGIES if name != "pbt"]
 # Optuna's GP loads torch, and takes a good part of a second for each proposal.
 NAMES = [
     pytest.param(name, marks=[pytest.mark.slow] if name == "optuna:gp" else [], id=name)
-    for name in SEARCHES
+    for name in STRATEGIES
 ]
 ADAPTIVE = [
     pytest.param(name, marks=[pytest.mark.slow] if name.startswith("optuna:") else [])
-    for name in SEARCHES
-    if name not in ("random", "grid")
+    for name in STRATEGIES
+    if name not in ("random", "grid", "pbt")  # which finds schedules, as its own tests show
 ]
 
 
@@ -57,6 +55,15 @@ def trials(name):
     return 16 if name == "optuna:gp" else 40
 
 
+def tried(history, make):
+    """The distinct experiments. A strategy that continues trials repeats genomes on purpose."""
+    return history.trials if make.continues else history.keys
+
+
+searching = pytest.mark.parametrize("name", [name for name in NAMES if name.id != "pbt"])
+"""For the promises about using a space up, which training on and on never does."""
+
+
 def unreliable(genome):
     return {2: "failed", 7: "pruned"}.get(genome["depth"]) or toy_loss(genome)
 
@@ -65,7 +72,7 @@ def test_proposes_whole_distinct_genomes_while_trials_are_pending(make, genes, t
     problem = toy_problem(*genes)
     history = drive(make(problem), unreliable, trials, workers=4)
 
-    assert len(history.keys) == len(history) == trials
+    assert len(tried(history, make)) == len(history) == trials
     for trial in history.finished:
         assert problem.checked(json.loads(json.dumps(trial.genome))) == trial.genome
         assert ("kernel" in trial.genome) == (trial.genome["op"] == "conv")
@@ -90,6 +97,7 @@ def test_a_fresh_instance_proposes_the_same(make, genes, trials):
         assert json.loads(json.dumps(proposal.notes)) == trial.notes
 
 
+@searching
 @pytest.mark.parametrize("workers", [1, 20])
 def test_a_small_space_is_used_up_and_then_ends(make, workers):
     strategy = make(toy_problem(WIDTH, OP))
@@ -99,11 +107,13 @@ def test_a_small_space_is_used_up_and_then_ends(make, workers):
     assert strategy.propose(history, proposal_rng(0, 12)) is None
 
 
+@searching
 def test_a_space_of_one_genome_gives_one_trial(make):
     history = drive(make(toy_problem(Ordered("width", [8]))), toy_loss, 5)
     assert [trial.genome for trial in history.finished] == [{"width": 8}]
 
 
+@searching
 def test_equivalent_and_invalid_genomes_are_not_proposed(make):
     class Symmetric(ToySpace):
         def valid(self, genome):
@@ -135,20 +145,21 @@ def test_a_limit_that_nothing_meets_gives_no_trial(make):
 @pytest.mark.parametrize("state", ["failed", "pruned"])
 def test_goes_on_when_no_trial_completes(make, genes, state):
     history = drive(make(toy_problem(*genes)), lambda genome: state, 30, workers=2)
-    assert len(history.keys) == 30
+    assert len(tried(history, make)) == 30
 
 
 def test_goes_on_when_all_scores_are_equal(make, genes, trials):
     history = drive(make(toy_problem(*genes)), lambda genome: {"loss": 1.0}, trials)
-    assert len(history.keys) == trials
+    assert len(tried(history, make)) == trials
 
 
-def test_donors_are_few_and_complete(make):
+def test_donors_are_few_and_complete(make, name):
     problem = toy_problem(WIDTH, OP, Numeric("depth", 1, 60, integer=True))
-    history = drive(load_reference(STRATEGIES["random"])(problem), unreliable, 400)
+    earlier = make if make.continues else load_reference(STRATEGIES["random"])
+    history = drive(earlier(problem), unreliable, 400)
     donors = make(problem).donors(history)
 
-    assert len(donors) <= 50
+    assert len(donors) == 0 if name == "random" else 3 <= len(donors) <= 50
     assert all(history.trials[donor].state == "complete" for donor in donors)
 
 

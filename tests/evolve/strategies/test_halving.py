@@ -7,7 +7,7 @@ import pytest
 
 from evolve.core import NeuralSpace, Trial
 from evolve.core.history import History
-from evolve.settings.stopping import StoppingSettings
+from evolve.strategies.config import StoppingSettings
 from evolve.strategies.halving import Halving
 from replay import toy_problem
 
@@ -28,7 +28,9 @@ def complete(curve, flops=100, **fields):
 def stops(trial, others, rule=RULE, **settings):
     problem = toy_problem(**settings)
     trials = [replace(each, id=number) for number, each in enumerate([*others, trial])]
-    return Halving(problem, rule).should_stop(trials[-1], History(problem.objectives, trials))
+    built_in = problem.settings.trainer == NeuralSpace.trainer
+    halving = Halving(problem, rule, problem.settings.train.epochs if built_in else None)
+    return halving.should_stop(trials[-1], History(problem.objectives, trials))
 
 
 GOOD = [complete([1.0] * 20)] * 3

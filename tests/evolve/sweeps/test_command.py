@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evolve.sweeps.command import DEFAULT, Berth, expand
+from evolve.sweeps.command import DEFAULT, Workspace, expand
 from sweeping import dry_run
 
 EVERY_MACRO = [
@@ -43,7 +43,7 @@ def agents_command(config, folder):
 @pytest.mark.slow
 @given(st.dictionaries(st.text("abc._-", min_size=1, max_size=4), VALUES, max_size=4))
 def test_macros_give_what_the_agent_gives(tmp_path_factory, config):
-    ours = expand(EVERY_MACRO, "t.py", config, Berth(Path("0"), 1), {"DATA": "/my data"})
+    ours = expand(EVERY_MACRO, "t.py", config, Workspace(Path("0"), 1), {"DATA": "/my data"})
     assert ours == agents_command(config, tmp_path_factory.getbasetemp())
 
 

@@ -10,8 +10,8 @@ import yaml
 import evolve
 from commands import refused, run
 from evolve.files.yaml import read_yaml
-from evolve.settings.given import Given
-from evolve.sweeps.file import read_sweep
+from evolve.settings.overrides import Overrides
+from evolve.settings.sweeps.file import read_sweep
 from sweeping import LOSS, dry_run, write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -115,7 +115,7 @@ def test_a_command_runs_where_its_code_is(here, command, files, folder):
     for name in files:
         write(name, "")
     file = write("configs/sweep.yaml", f"{X}method: random\ncommand: {command}")
-    read = read_sweep(read_yaml(file), file.parent, Given())
+    read = read_sweep(read_yaml(file), file.parent, Overrides())
     assert read.given.values["sweep.folder"] == str(here / folder)
 
 

@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evolve.control.plan import make_plan
 from evolve.errors import UsageError
 from evolve.files.yaml import parse_yaml
-from evolve.settings.given import Given, known_keys
-from evolve.sweeps.file import read_sweep
+from evolve.settings.overrides import Overrides, known_keys
+from evolve.settings.sweeps.file import read_sweep
 from evolve.sweeps.numbers import printed_values
-from evolve.sweeps.preview import preview
+from evolve.workflows.preview import preview
+from evolve.workflows.start import make_plan
 
 pytestmark = pytest.mark.usefixtures("here")
 ROUNDS = 300
@@ -75,18 +75,18 @@ def damaged(text, rng):
 def try_sweep(rng):
     method = rng.choice(["grid", "random", "bayes"])
     text = damaged(SWEEP.replace("METHOD", method) + CONTINUOUS * (method != "grid"), rng)
-    read = read_sweep(parse_yaml(text, "s.yaml"), Path(), Given())
+    read = read_sweep(parse_yaml(text, "s.yaml"), Path(), Overrides())
     for trial in preview(make_plan(read.given.add({"executor": "inline", "stream": "cpu"})), 2):
         assert not re.search(r"[ \[]NaN", json.dumps(trial))  # as a value, and not a name
 
 
 def try_config(rng):
-    given = Given().add_document(parse_yaml(damaged(CONFIG, rng), "c.yaml"), Path())
+    given = Overrides().add_document(parse_yaml(damaged(CONFIG, rng), "c.yaml"), Path())
     json.dumps(make_plan(given).settings.model_dump(mode="json"), allow_nan=False)
 
 
 def try_setting(rng):
-    given = Given().add_assignment(f"{rng.choice(known_keys())}={rng.choice(ODD)}")
+    given = Overrides().add_assignment(f"{rng.choice(known_keys())}={rng.choice(ODD)}")
     json.dumps(given.settings({}).model_dump(mode="json"), allow_nan=False)
 
 
@@ -103,7 +103,7 @@ def test_each_input_gives_a_result_or_a_usage_error(attempt):
 @given(st.text("0123456789.,e+-:_ hmsdkM", max_size=10), st.sampled_from(["time", "max_flops"]))
 def test_a_quantity_is_positive_and_finite_or_refused(text, name):
     with suppress(UsageError):
-        assert 0 < getattr(Given().add({name: text}).settings({}), name) < math.inf
+        assert 0 < getattr(Overrides().add({name: text}).settings({}), name) < math.inf
 
 
 @given(

@@ -37,7 +37,7 @@ class _Swapping(TorchDispatchMode):
     def __init__(
         self, default: torch.Generator, own: torch.Generator, lock: threading.RLock
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._default, self._own, self._lock = default, own, lock
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -12,12 +12,12 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from evolve.control.spaces import space_class
 from evolve.core import NeuralSpace
 from evolve.errors import UsageError
 from evolve.files.text import read_text
 from evolve.plugins import SPACES
 from evolve.settings import Settings
+from evolve.settings.components import space_class
 from evolve_trainers.export.card import CARD, MAX_BYTES, WEIGHTS, ModelCard
 
 

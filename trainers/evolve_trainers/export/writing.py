@@ -9,13 +9,13 @@ from pathlib import Path
 
 import safetensors.torch
 
-from evolve import __version__
-from evolve.control.spaces import make_space
 from evolve.core import NeuralSpace, Trial
 from evolve.core.job import BlobError
 from evolve.errors import UsageError
 from evolve.files.atomic import atomic_path, write_atomically
-from evolve.record.run import Run
+from evolve.runs.run import Run
+from evolve.settings.components import make_space
+from evolve.version import __version__
 from evolve_trainers.export import onnx
 from evolve_trainers.export.card import CARD, WEIGHTS, ModelCard
 from evolve_trainers.export.model import assemble

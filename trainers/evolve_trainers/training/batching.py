@@ -65,7 +65,7 @@ class _Uses(TorchDispatchMode):
     """For each use of each parameter, whether it was autocast's cast."""
 
     def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._dtype = dtype
         self.casts: defaultdict[int, list[bool]] = defaultdict(list)
 

@@ -131,7 +131,7 @@ class _HostUse(TorchDispatchMode):
     """Notes the first operator that needs values on the host, or that does not run on `device`."""
 
     def __init__(self, device: torch.device) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._type = device.type
         self.first: str | None = None
 

@@ -10,7 +10,7 @@ from evolve.core.problem import Problem
 from evolve.strategies.base import proposal_rng
 from evolve.strategies.surrogate import Surrogate
 from evolve.strategies.surrogate.evidence import Evidence
-from evolve.strategies.surrogate.heritage import Heritage
+from evolve.strategies.surrogate.lineage import LineageBonus
 from evolve_spaces.micro import MicroSpace
 from networks import make
 
@@ -57,9 +57,9 @@ def test_breeding_begins_sooner_if_children_inherit():
 def test_of_equal_children_the_nearest_to_the_best_trained_parent_is_worth_most():
     young, old = (Trial(n, {}, str(n), epochs=2, prior_epochs=8 * n) for n in range(2))
     codes = np.array([[0, 0, np.nan], [0, 0, np.nan]])
-    heritage = Heritage(Evidence([young, old], codes, np.zeros((2, 0)), np.zeros((2, 1)), 2, 2))
+    bonus = LineageBonus(Evidence([young, old], codes, np.zeros((2, 0)), np.zeros((2, 1)), 2, 2))
     near, far = [1, 0, np.nan], [1, 1, 0]
     children = [(near, (0, 1)), (near, (1,)), (far, (1,)), (near, (0,)), (near, ())]
     codes, parents = zip(*children, strict=True)
-    both, of_old, distant, of_young, stranger = heritage.factors(np.array(codes), parents)
+    both, of_old, distant, of_young, stranger = bonus.factors(np.array(codes), parents)
     assert both == of_old > distant > of_young > stranger == 1

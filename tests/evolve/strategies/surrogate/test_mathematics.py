@@ -6,7 +6,7 @@ import pytest
 from scipy.optimize import approx_fprime
 
 from evolve.strategies.surrogate.hypervolume import OpenRegion, certain, reference_point
-from evolve.strategies.surrogate.process import Inputs, Process, fit_kernel, surprise
+from evolve.strategies.surrogate.process import Inputs, Process, fit_kernel, negative_log_likelihood
 from evolve.strategies.surrogate.warp import Warp, tame
 
 
@@ -60,8 +60,10 @@ def test_taming_keeps_the_order_and_the_good_losses(rng):
 
 def test_the_likelihoods_gradient_is_its_slope(rng):
     inputs, heights, logs = inputs_of(rng.random((15, 3))), rng.random(15), rng.normal(size=8)
-    numeric = approx_fprime(logs, lambda at: surprise(at, inputs, heights)[0], 1e-6)
-    assert surprise(logs, inputs, heights)[1] == pytest.approx(numeric, rel=1e-3, abs=1e-4)
+    numeric = approx_fprime(logs, lambda at: negative_log_likelihood(at, inputs, heights)[0], 1e-6)
+    assert negative_log_likelihood(logs, inputs, heights)[1] == pytest.approx(
+        numeric, rel=1e-3, abs=1e-4
+    )
 
 
 def test_the_factor_that_matters_is_found(rng):

@@ -1,0 +1,24 @@
+"""How blobs and the record are kept in a bucket."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ByteSize, Field
+
+from evolve.core.section import Section
+from evolve.core.units import Duration
+
+
+def _with_unit(value: Any) -> Any:
+    """Read `10G` as `10GB`."""
+    return re.sub(r"(?i)(?<=[kmgt])\s*$", "B", value) if isinstance(value, str) else value
+
+
+class BucketSettings(Section):
+    """The `bucket` section."""
+
+    cache_size: Annotated[ByteSize, BeforeValidator(_with_unit), Field(ge=0)] = ByteSize(10**10)
+    retry_for: Duration = 120.0
+    mirror_every: Annotated[Duration, Field(le=20)] = 10.0

@@ -1,0 +1,60 @@
+"""Deleting blobs without holding up the search."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+
+from evolve.blobs import BlobStore
+from evolve.core.job import IMPORTED, BlobError
+from evolve.record.mirror import Mirror
+
+_log = logging.getLogger("evolve")
+
+
+class BlobCollector:
+    """Deletes on a thread of its own. A blob that it misses is caught by the next sweep."""
+
+    def __init__(self, store: BlobStore) -> None:
+        self._store = store
+        self._thread = ThreadPoolExecutor(1, "evolve-collector")
+        self._when_safe: Callable[[Callable[[], None]], None] = lambda action: action()
+        self._closing = self._failing = False
+
+    def wait_for(self, mirror: Mirror) -> None:
+        """From now on, delete nothing that the mirrored record still points to."""
+        self._when_safe = mirror.after_upload
+
+    def delete(self, names: Collection[str]) -> None:
+        """Delete blobs that the record, as already written, no longer points to."""
+
+        def submit() -> None:
+            self._thread.submit(self._delete, names)
+
+        if names:
+            self._when_safe(submit)
+
+    def sweep(self, referenced: Collection[str]) -> None:
+        """Delete all other blobs, such as those of killed attempts. No worker may be running."""
+        try:
+            own = (name for name in self._store.names() if not name.startswith(IMPORTED))
+            self.delete([name for name in own if name not in referenced])
+        except (BlobError, OSError) as error:
+            _log.warning("Could not list the blobs to delete those not needed: %s", error)
+
+    def close(self) -> None:
+        """Wait for the deletions asked for."""
+        self._closing = True
+        self._thread.shutdown()
+
+    def _delete(self, names: Collection[str]) -> None:
+        if self._closing and self._failing:  # a store that is down is not waited for again
+            return
+        try:
+            for name in names:
+                self._store.delete(name)
+            self._failing = False
+        except (BlobError, OSError) as error:
+            self._failing = True
+            _log.warning("Could not delete a blob that is no longer needed: %s", error)

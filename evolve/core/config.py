@@ -1,0 +1,49 @@
+"""The settings that every layer shares. A run's `Settings` extends them."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from evolve.core.genes import Gene
+from evolve.core.section import Section
+from evolve.core.units import Count, Duration, Milliseconds, Names
+
+
+def genome_text(given: Any) -> str:
+    return json.dumps(given) if isinstance(given, dict) else str(given)
+
+
+class RunSettings(Section):
+    """How long a run goes on, and where its chance comes from."""
+
+    trials: int | None = Field(None, ge=1)
+    time: Duration | None = None
+    grace: Duration = 20.0
+    seed: int = Field(0, ge=0)
+
+
+class ProblemSettings(Section):
+    """What is sought in a space."""
+
+    genome: Annotated[str, BeforeValidator(genome_text)] | None = None
+    objectives: Names | None = Field(None, min_length=1, max_length=4)
+    max_flops: Count | None = None
+    max_params: Count | None = None
+    max_latency: Milliseconds | None = None
+
+    @property
+    def measures_latency(self) -> bool:
+        names = [objective.partition(":")[0] for objective in self.objectives or ()]
+        return "latency_ms" in names or self.max_latency is not None
+
+    def limits(self) -> dict[str, float]:
+        """The highest value allowed for each limited cost."""
+        limits = {"flops": self.max_flops, "params": self.max_params}
+        return {name: limit for name, limit in limits.items() if limit is not None}
+
+    def declared_genes(self) -> tuple[Gene, ...]:
+        """The genes that are searched beside the space's."""
+        return ()

@@ -1,0 +1,1 @@
+"""Stored runs, opened for reading."""

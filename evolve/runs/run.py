@@ -1,0 +1,221 @@
+"""A run, opened for reading."""
+
+from __future__ import annotations
+
+import math
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import optuna
+from pydantic import TypeAdapter, ValidationError
+
+from evolve.blobs import BlobStore, BucketStore, is_url, open_store
+from evolve.blobs.config import BucketSettings
+from evolve.blobs.gcs import Prefix
+from evolve.core.data import DataInfo
+from evolve.core.objectives import Objective, front_of
+from evolve.core.trial import Trial
+from evolve.errors import UsageError
+from evolve.record.folder import RunFolder
+from evolve.record.liveness import has_heartbeat, is_locked
+from evolve.record.remote import cached_copy
+from evolve.record.study import Record
+from evolve.runs.failures import log_path, rerun_command
+from evolve.settings import Settings
+from evolve.sweeps import state
+
+
+class Run:
+    """A search as it stood when it was loaded, finished or not."""
+
+    def __init__(self, path: str | Path) -> None:
+        """`path` is a run folder, or gs://BUCKET/PREFIX/RUN_ID."""
+        self._prefix = Prefix.parse(str(path)) if is_url(path) else None
+        folder = cached_copy(self._prefix) if self._prefix else RunFolder(path)
+        folder.check_readable()
+        self._record = Record(folder.journal)
+        with self._record.reading():
+            _check_settings(self._record.fact("settings"))
+        self.location: str = str(self._prefix or folder.path)
+        """What names the run in a command: its folder or its URL."""
+        self.full_location: str = str(self._prefix or os.path.abspath(folder.path))
+        """The same, for a command that is run in any folder."""
+        self.folder: Path = folder.path
+        """For a run in a bucket, a copy of its record in this machine's cache."""
+        self.id: str = self._record.header["id"]
+        self.objectives: tuple[Objective, ...] = self._record.objectives
+        self.trials: list[Trial] = self._record.trials()
+        """Every trial; a trial's id is its index."""
+
+    def refresh(self) -> None:
+        """Take in what has been added to the folder since, reading only that."""
+        self.trials = self._record.trials()
+        for derived in ("settings", "front", "interrupted"):
+            self.__dict__.pop(derived, None)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.location}: {len(self.trials)} trials, {len(self.front)} on the front>"
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The settings that the run last ran with."""
+        return Settings.model_validate(self._record.fact("settings"))
+
+    @cached_property
+    def data(self) -> DataInfo | None:
+        """The data set's shape and identity, if the space trains on one."""
+        stored = self._record.header["data"]
+        return TypeAdapter(DataInfo).validate_python(stored) if stored else None
+
+    @cached_property
+    def store(self) -> BlobStore:
+        """Where the trials' blobs are: `run.store.get(trial.blobs["weights"])`."""
+        stored = self._record.fact("settings")
+        settings = BucketSettings.model_validate(stored["bucket"])
+        if self._prefix:  # which may be a copy of the place that the settings name
+            return BucketStore(self._prefix, settings)
+        return open_store(stored["blobs"], self.folder, self.id, settings)
+
+    @property
+    def study(self) -> optuna.Study:
+        """The record itself, for Optuna's plots and analyses. Do not write to it."""
+        return self._record.study
+
+    @property
+    def seconds(self) -> float:
+        """The running time so far, across resumes."""
+        return self._record.seconds(self.trials)
+
+    @cached_property
+    def front(self) -> list[Trial]:
+        """The complete trials that no other dominates, best in the first objective first."""
+        return self._ranked(front_of(self.trials, self.objectives))
+
+    @cached_property
+    def interrupted(self) -> frozenset[int]:
+        """The ids of the trials that the record has as running, while no controller runs them."""
+        running = {trial.id for trial in self.trials if trial.state == "running"}
+        if not running or (
+            has_heartbeat(self._prefix) if self._prefix else is_locked(RunFolder(self.folder))
+        ):
+            return frozenset()
+        # Read again, for the controller may have finished them since, and left.
+        return frozenset(running & {t.id for t in self._record.trials() if t.state == "running"})
+
+    def state(self, trial: Trial) -> str:
+        """The trial's state as people are told it, which may be `interrupted`."""
+        return "interrupted" if trial.id in self.interrupted else trial.state
+
+    @property
+    def best(self) -> Trial | None:
+        """The best trial by the first objective; None until one is complete."""
+        return self.front[0] if self.front else None
+
+    def trial(self, number: int | None = None) -> Trial:
+        """The trial with this id, or the best. Raises UsageError if there is none."""
+        if number is None and self.best is not None:
+            return self.best
+        if number is None:
+            raise UsageError(
+                f"{self.location} has no complete trial yet. Resume it, or give --trial."
+            )
+        if not 0 <= number < len(self.trials):
+            raise UsageError(
+                f"{self.location} has no trial {number}. "
+                f"It has {len(self.trials)}, with ids from 0."
+            )
+        return self.trials[number]
+
+    def schedule(self, number: int | None = None) -> list[Trial]:
+        """The trials whose training led to this trial or the best, from the first to itself."""
+        lineage = [self.trial(number)]
+        while (donor := lineage[-1].donor) is not None:
+            lineage.append(self.trials[donor])
+        return lineage[::-1]
+
+    def checkpoint(self, number: int | None = None) -> Any:
+        """What a swept function last passed to `trial.save`, in this trial or the best."""
+        trial = self.trial(number)
+        blob = trial.blobs.get("checkpoint")
+        if blob is None or not blob.name.endswith(state.SUFFIX):
+            raise UsageError(
+                f"Trial {trial.id} has no checkpoint from trial.save. Only the front's are kept, "
+                "unless keep_blobs is all."
+            )
+        return state.unpack(self.store.get(blob))
+
+    def leaderboard(self, all: bool = False) -> list[dict[str, Any]]:
+        """What `evolve leaderboard --format json` prints.
+
+        The complete trials, best in the first objective first; with `all`, every trial by id.
+        """
+        on_front = {trial.id for trial in self.front}
+        complete = [trial for trial in self.trials if trial.state == "complete"]
+        trials = self.trials if all else self._ranked(complete)
+        confirmed = self._record.fact("confirmed") or {}
+        return [
+            trial_row(trial, trial.id in on_front, self.store)
+            | {
+                "valid_acc_se": self._standard_error(trial),
+                "confirmed": confirmed.get(str(trial.id)),
+                "interrupted": trial.state == "running" and trial.id in self.interrupted,
+                **self._pointers(trial),
+            }
+            for trial in trials
+        ]
+
+    def _pointers(self, trial: Trial) -> dict[str, str | None]:
+        if trial.state != "failed":
+            return {"log_path": None, "rerun": None}
+        log = log_path(self.folder, trial.id)
+        return {
+            "log_path": os.path.abspath(log) if log else None,
+            "rerun": rerun_command(self.full_location, self.settings, trial.id),
+        }
+
+    def _standard_error(self, trial: Trial) -> float | None:
+        """Of an accuracy in percent, from the number of validation examples alone."""
+        accuracy = trial.metrics.get("valid_acc", -1)
+        if self.data is None or not 0 <= accuracy <= 100:
+            return None
+        examples = self.data.valid_size * len(trial.details.get("folds", [0]))
+        return round(math.sqrt(accuracy * (100 - accuracy) / examples), 4)
+
+    def _ranked(self, trials: list[Trial]) -> list[Trial]:
+        return sorted(trials, key=lambda t: [o.loss(t.metrics[o.name]) for o in self.objectives])
+
+
+def trial_row(trial: Trial, on_front: bool, store: BlobStore) -> dict[str, Any]:
+    """One object of `evolve leaderboard --format json`. Keys may be added, and never removed."""
+    return {
+        "id": trial.id,
+        "state": trial.state,
+        "key": trial.key,
+        "genome": trial.genome,
+        "metrics": dict(trial.metrics),
+        "pareto": on_front,
+        "generation": trial.generation,
+        "parents": list(trial.parents),
+        "donor": trial.donor,
+        "inherited": round(trial.inherited, 6),
+        "epochs": trial.epochs,
+        "lineage_epochs": trial.lineage_epochs,
+        "seconds": trial.seconds,
+        "blobs": {name: store.locate(blob.name) for name, blob in trial.blobs.items()},
+        "error": trial.error,
+        "attempts": trial.attempt + 1,
+        "worker": trial.worker,
+        "code": trial.code,
+        "details": dict(trial.details),
+    }
+
+
+def _check_settings(stored: Any) -> None:
+    try:
+        Settings.model_validate(stored)
+    except ValidationError as error:
+        # A later version's settings do not keep its trials from being read.
+        if any(fault["type"] != "extra_forbidden" for fault in error.errors()):
+            raise

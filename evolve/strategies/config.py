@@ -1,0 +1,43 @@
+"""How strategies select, breed and stop trials."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+from evolve.core.config import RunSettings
+from evolve.core.section import Section
+
+
+class EvolutionSettings(Section):
+    """The `evolution` section."""
+
+    population: int = Field(20, ge=2)
+    crossover: float = Field(0.5, ge=0, le=1)
+    mutations: float = Field(1.5, ge=1)
+    tournament: int = Field(5, ge=1)
+
+
+class StoppingSettings(Section):
+    """The `early_stopping` section. Time is counted in reports: epochs, for our own trainer."""
+
+    enabled: bool = False
+    grace: int = Field(2, ge=1)
+    """The first rung. No trial is stopped before it."""
+    reduction: int | float = Field(3, gt=1)
+    """Rungs lie this factor apart, and about one trial in this many passes each."""
+    dominated_by: int = Field(2, ge=1)
+    """How many others must dominate a trial, at the least, before it is stopped."""
+    similar_within: float = Field(1.5, ge=1)
+    """Trials are compared only if their amounts of training differ by at most this factor."""
+    bands: tuple[int, ...] = ()
+    """If given, trials are judged at these reports by W&B's rule, with `reduction` alone."""
+
+
+class StrategySettings(RunSettings):
+    """What a strategy finds in `self.settings`, at the least."""
+
+    weight_init: Literal["lamarckian", "xavier", "kaiming"] = "lamarckian"
+    evolution: EvolutionSettings = Field(default_factory=EvolutionSettings)
+    early_stopping: StoppingSettings = Field(default_factory=StoppingSettings)

@@ -1,0 +1,104 @@
+"""The candidates of one proposal, and what each is expected to gain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from evolve.core.genes import Genome
+from evolve.core.objectives import Array
+from evolve.strategies.surrogate.encoding import Encoding, fingerprints
+from evolve.strategies.surrogate.hypervolume import OpenRegion, nondominated, reference_point
+from evolve.strategies.surrogate.lineage import LineageBonus
+from evolve.strategies.surrogate.model import Model
+
+Parents = tuple[int, ...]
+
+_REACH = 0.04
+"""Prices within about this share of their range count as the same."""
+
+
+class Candidates:
+    """Distinct, admitted children. Keys are costly, so it is left to the caller to check them.
+
+    With `any_price`, only a better score is a gain, whatever it costs. With `inheriting`, the
+    training that a child keeps counts too.
+    """
+
+    def __init__(
+        self, encoding: Encoding, model: Model, any_price: bool, inheriting: bool = False
+    ) -> None:
+        self._encoding, self._model = encoding, model
+        self._bonus = LineageBonus(model.evidence) if inheriting else None
+        self._met = set(fingerprints(model.evidence.codes))
+        ignored, self._prices = (model.prices, []) if any_price else ([], model.prices)
+        self._axes = [axis for axis in range(model.merits.shape[1]) if axis not in ignored]
+        self._claimed = model.claimed()[:, self._axes]
+        self._front = nondominated(self._claimed)
+        self._region: OpenRegion | None = None
+        self._genomes: list[Genome] = []
+        self._parents: list[Parents] = []
+        self._codes = model.evidence.codes[:0]
+        self._scores = np.zeros(0)
+
+    def __len__(self) -> int:
+        return len(self._genomes)
+
+    def add(self, codes: Array, parents: Sequence[Parents], rng: np.random.Generator) -> None:
+        """Score those of the children that are admitted and not met before."""
+        genomes, codes = self._encoding.decode(codes, rng)
+        rows = []
+        for row, fingerprint in enumerate(fingerprints(codes)):
+            if fingerprint not in self._met:
+                self._met.add(fingerprint)
+                if self._encoding.problem.admits(genomes[row]):
+                    rows.append(row)
+        if rows:
+            genomes, codes = [genomes[row] for row in rows], codes[rows]
+            parents = [parents[row] for row in rows]
+            self._genomes += genomes
+            self._parents += parents
+            self._codes = np.vstack([self._codes, codes])
+            self._scores = np.concatenate([self._scores, self._score(genomes, codes, parents)])
+
+    def _score(self, genomes: Sequence[Genome], codes: Array, parents: Sequence[Parents]) -> Array:
+        forecast = self._model.forecast(genomes, codes)
+        medians = forecast.medians[:, self._axes]
+        if self._region is None:
+            # The first children help to place the corner, or the front's ends could never move out.
+            points = np.vstack([self._claimed, medians])
+            self._region = OpenRegion(self._front, reference_point(points, self._prices))
+        gain = self._region.expected_gain([forecast.shortfalls[axis] for axis in self._axes])
+        gain *= forecast.success / np.sqrt(1 + self._crowd(medians))
+        if self._bonus:
+            gain *= self._bonus.factors(codes, parents)
+        # Where nothing is to be gained, as with exact costs alone, the nearest miss is best.
+        miss = (medians[:, None] - self._front).min(axis=2).max(axis=1)
+        return np.where(gain > 0, gain, -np.abs(miss))
+
+    def _crowd(self, losses: Array) -> Array:
+        """About how many trials have been spent at each candidate's price.
+
+        Scores scatter most at the cheap end, so the model keeps promising gains there that do not
+        come. Discounting by the crowd moves the search on along the front.
+        """
+        if not (prices := self._prices):
+            return np.zeros(len(losses))
+        spent = self._claimed[:, prices]
+        reach = _REACH * np.ptp(spent, axis=0) + 1e-9
+        squares = cdist(losses[:, prices] / reach, spent / reach, "sqeuclidean")
+        return np.asarray(np.exp(-squares / 2).sum(axis=1))
+
+    def favourites(self, among: int, count: int) -> tuple[Array, list[Parents]]:
+        """The codes and parents of the best `among` children, repeated to make `count`."""
+        rows = np.resize(self._ranking()[:among], count)
+        return self._codes[rows], [self._parents[row] for row in rows]
+
+    def best_first(self) -> Iterator[tuple[Genome, Parents]]:
+        """Every child with its parents, by falling expected gain."""
+        return ((self._genomes[row], self._parents[row]) for row in self._ranking())
+
+    def _ranking(self) -> list[int]:
+        return list(np.argsort(-self._scores, kind="stable").tolist())

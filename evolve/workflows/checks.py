@@ -1,0 +1,133 @@
+"""Settings that are each allowed and do not fit together, refused before anything is written."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from evolve.core.problem import Problem
+from evolve.core.space import NeuralSpace, Space
+from evolve.core.trial import Trial
+from evolve.errors import UsageError, unknown
+from evolve.settings import Settings
+from evolve.settings.model import CHANGEABLE
+from evolve.settings.overrides import flat
+from evolve.strategies import Strategy
+
+
+def check_unchanged(settings: Settings, stored: Settings) -> None:
+    new, old = (flat(s.model_dump(mode="json")) for s in (settings, stored))
+    changes = [
+        f"{name} is {new.get(name)!r} but was {old.get(name)!r}"
+        for name in sorted((new.keys() | old.keys()) - CHANGEABLE)
+        if new.get(name) != old.get(name) and name.partition(".")[0] not in CHANGEABLE
+    ]
+    if changes:
+        raise UsageError(
+            f"A resumed run must keep its settings, and {'; '.join(changes)}. Leave that as it "
+            "was, or start a new run with another --out (--start-from carries the front over)."
+        )
+
+
+def check_bands(given: Collection[str]) -> None:
+    for name in ("grace", "dominated_by", "similar_within"):
+        if f"early_stopping.{name}" in given:
+            raise UsageError(f"early_stopping.{name} does nothing beside its bands. Remove one.")
+
+
+def check_same_space(space: Space, trials: Sequence[Trial]) -> None:
+    """Refuse to resume in a table or a user's space that no longer has the run's genomes."""
+    for trial, gene in itertools.product(trials, space.genes):
+        if gene.active(trial.genome) and not (
+            gene.name in trial.genome and gene.allows(trial.genome[gene.name])
+        ):
+            raise UsageError(
+                f"The space {space.settings.space} has changed: its gene {gene.name!r} does not "
+                f"fit trial {trial.id}. Put it back as it was, or start a new run."
+            )
+
+
+def check_metrics(problem: Problem, own_trainer: bool) -> None:
+    names = [objective.name for objective in problem.objectives]
+    if len(set(names)) < len(names):
+        raise UsageError(f"The objectives {', '.join(names)} name one metric twice. Remove one.")
+    rng = np.random.default_rng(0)
+    genome = next(filter(problem.space.valid, (problem.sample(rng) for _ in range(1000))), None)
+    if genome is None:
+        return
+    costs = problem.cost(genome)
+    for name in problem.limits.keys() - costs.keys():
+        raise UsageError(
+            f"--max-{name} cannot be applied, since this space does not know a genome's {name} "
+            "before training. Remove the limit."
+        )
+    if own_trainer and problem.space.metrics is not None:
+        known = dict.fromkeys([*problem.space.metrics, *costs])
+        for name in names:
+            if name not in known:
+                raise unknown("objective", name, known)
+
+
+def check_limits(strategy: Strategy) -> None:
+    problem = strategy.problem
+    if not problem.limits:
+        return
+    nearest = strategy.sampler.nearest_to_limits(np.random.default_rng(0))
+    if not problem.admits(nearest):
+        cost = problem.cost(nearest)
+        limits = " and ".join(f"--max-{name} {top:,.0f}" for name, top in problem.limits.items())
+        found = " and ".join(f"{cost[name]:,.0f} {name}" for name in problem.limits)
+        shrink = ", or lower --init-channels or --layers" * isinstance(problem.space, NeuralSpace)
+        raise UsageError(
+            f"No genome meets {limits}: the smallest found has {found}. Raise the limit{shrink}."
+        )
+
+
+def check_training(settings: Settings, built_in: bool) -> None:
+    """Refuse what the trainer, the `built_in` one or another, would ignore or cannot do."""
+    parallel, devices = settings.parallel, settings.devices_per_trial
+    if settings.trials_per_device != 1 and parallel is not None:
+        raise UsageError(
+            f"A trial that spans devices with --parallel {parallel} has them to itself. Use "
+            "--trials-per-device 1."
+        )
+    if not built_in:
+        if settings.max_latency is not None:
+            raise UsageError("Only the built-in trainer measures latency. Remove --max-latency.")
+        if settings.confirm:
+            raise UsageError("Only the built-in trainer can retrain a front. Remove --confirm.")
+        return
+    recipe, shared = settings.train, settings.trials_per_device != 1
+    if recipe.capture == "always" and (settings.stream != "gpu" or parallel or recipe.compile):
+        raise UsageError(
+            "train.capture=always needs --stream gpu, without --parallel or train.compile. "
+            "Use train.capture=auto."
+        )
+    if recipe.compile and (shared or parallel == "deepspeed"):
+        other = "--trials-per-device" if shared else "--parallel deepspeed"
+        raise UsageError(f"train.compile does not work with {other}. Remove one of the two.")
+    if shared and settings.measures_latency:
+        raise UsageError(
+            "A latency that is measured beside other trials would be theirs too. Use "
+            "--trials-per-device 1."
+        )
+    if devices > 1 and parallel is None:
+        raise UsageError(
+            f"--devices-per-trial {devices} needs a way to share the work. Add --parallel ddp or "
+            "deepspeed, or on the tpu stream --parallel spmd."
+        )
+    if parallel is not None and (parallel == "spmd") != (settings.stream == "tpu"):
+        fitting = "spmd" if settings.stream == "tpu" else "ddp or deepspeed"
+        raise UsageError(
+            f"--parallel {parallel} does not run on the stream {settings.stream}. Use --parallel "
+            f"{fitting}, or another --stream."
+        )
+    if parallel == "deepspeed" and (
+        settings.train.freeze_alpha or "train.freeze_alpha" in settings.genes
+    ):
+        raise UsageError(
+            "DeepSpeed shards the parameters once, so it cannot freeze more of them as it goes. "
+            "Set train.frozen in place of train.freeze_alpha, or use --parallel ddp."
+        )

@@ -1,0 +1,230 @@
+"""Creating or reopening a run, and running its controller."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import re
+import shlex
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from evolve.blobs import BlobStore, BucketStore, is_url, open_store
+from evolve.control.collector import BlobCollector
+from evolve.control.controller import AllFailedError, Controller
+from evolve.control.ledger import Ledger
+from evolve.control.observer import Observer, Opening, Status
+from evolve.control.proposer import Proposer
+from evolve.control.signals import caught_signals, warn_of_short_notice
+from evolve.core.genes import Genome
+from evolve.core.job import IMPORTED, Blob
+from evolve.core.space import NeuralSpace
+from evolve.errors import RunError, UsageError
+from evolve.executors import Setup
+from evolve.record.folder import FORMAT, RunFolder
+from evolve.record.mirror import Mirror
+from evolve.record.study import Record
+from evolve.runs.failures import explain_failure
+from evolve.runs.restore import restore
+from evolve.runs.run import Run
+from evolve.settings import Settings
+from evolve.settings.overrides import Overrides
+from evolve.settings.released import with_job_spec
+from evolve.version import __version__
+from evolve.workflows.checks import check_same_space
+from evolve.workflows.incomplete import explain_incomplete
+from evolve.workflows.plan import Plan
+from evolve.workflows.seeds import seed_genomes
+from evolve.workflows.versions import CodeVersions
+
+_log = logging.getLogger("evolve")
+
+Planner = Callable[[Overrides, Settings | None], Plan]
+Displays = Callable[[], Sequence[Observer]]
+Imports = Sequence[tuple[BlobStore, Blob]]
+
+
+def plan_for(planner: Planner, given: Overrides, resume: bool) -> tuple[Plan, RunFolder | None]:
+    """The plan, and the folder that `out` names. Nothing is written."""
+    out = given.values.get("out")
+    if out is None:
+        if resume:
+            raise UsageError("--resume needs --out, to know which run to create or continue.")
+        return planner(given, None), None
+    if is_url(out):
+        raise UsageError(
+            f"--out must be a folder. To keep a run in a bucket, give --blobs {out}, and to "
+            "continue one from there: evolve resume gs://BUCKET/PREFIX/RUN_ID"
+        )
+    folder = RunFolder(str(out))
+    if not (resume and folder.holds_run()):
+        folder.check_free()
+        return planner(given, None), folder
+    run = Run(folder.path)
+    plan = planner(given, run.settings)
+    if run.data and plan.workload.data and run.data.fingerprint != plan.workload.data.fingerprint:
+        raise UsageError(
+            f"The data at {plan.settings.dataset} is not what the run in {folder.path} was started "
+            "on. Point --dataset at the original data, or start a new run."
+        )
+    check_same_space(plan.workload.space, run.trials)
+    return plan, folder
+
+
+def folder_to_resume(run: str, out: str | None) -> Path:
+    """The folder in which `evolve resume` continues a run."""
+    if is_url(run):
+        return restore(run, out)
+    if out is not None:
+        raise UsageError("--out is for a run in a bucket. A run folder is resumed where it is.")
+    folder = RunFolder(run)
+    folder.check_readable()
+    return folder.path
+
+
+def launch(
+    planner: Planner,
+    given: Overrides,
+    resume: bool = False,
+    observers: Sequence[Observer] = (),
+    imports: Imports = (),
+) -> Run:
+    """Run a plan to its end. A new run copies the blobs in `imports` from other runs' stores."""
+    plan, folder = plan_for(planner, given, resume)
+    if plan.settings.wandb:
+        from evolve.reporting.wandb import follower
+
+        observers = [*observers, follower(plan.settings.wandb)]
+    # On Ray this machine may train nothing, and be too small for the models.
+    if isinstance(plan.workload.space, NeuralSpace) and plan.settings.executor != "ray":
+        plan.workload.space.fetch()
+    creating = folder is None or not folder.holds_run()
+    seeds = seed_genomes(plan) if creating else []
+    run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
+    if creating and plan.settings.blobs is not None:  # so that a refusal leaves no folder behind
+        store = open_store(plan.settings.blobs, Path(), run_id, plan.settings.bucket)
+        store.check()
+        if isinstance(store, BucketStore):
+            store.warn_of_soft_delete()
+    folder = folder or _fresh_folder(plan.settings)
+    with _resumable(folder), folder.locked():
+        if creating:
+            _create(folder, run_id, plan, seeds, imports)
+        try:
+            _run(folder, plan, observers)
+        except AllFailedError as error:
+            cause = explain_failure(folder.path, plan.settings, error.last)
+            raise RunError(f"{error} {cause}") from None
+    return Run(folder.path)
+
+
+@contextmanager
+def _resumable(folder: RunFolder, url: str | None = None) -> Iterator[None]:
+    """Turn a fault of the disk into an error that says how to go on."""
+    try:
+        yield
+    except OSError as error:
+        where = url if url and not folder.holds_run() else folder.path
+        raise RunError(
+            f"{error}. What had finished is kept: once that is mended, continue with "
+            f"evolve resume {shlex.quote(str(where))}"
+        ) from error
+
+
+def _fresh_folder(settings: Settings) -> RunFolder:
+    space = re.sub(r"\W+", "-", settings.space.partition(":")[0])
+    name = f"{space}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for number in itertools.count(1):
+        path = Path("runs", name if number == 1 else f"{name}-{number}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise UsageError(f"Cannot create {path}: {error.strerror}. Give --out.") from None
+        break
+    return RunFolder(path)
+
+
+def _stored(settings: Settings) -> dict[str, object]:
+    return settings.model_dump(mode="json") | {"out": None}  # the folder may move
+
+
+def _create(
+    folder: RunFolder, run_id: str, plan: Plan, seeds: list[Genome], imports: Imports
+) -> None:
+    folder.stamp()
+    store = open_store(plan.settings.blobs, folder.path, run_id, plan.settings.bucket)
+    for origin, blob in imports:
+        store.write(IMPORTED + blob.name, origin.get(blob))
+    data, objectives = plan.workload.data, plan.problem.objectives
+    header = {
+        "format": FORMAT,
+        "id": run_id,
+        "evolve": __version__,
+        "objectives": [str(objective) for objective in objectives],
+        "data": data and asdict(data),
+        "seeds": seeds,
+    }
+    Record.create(folder.journal, objectives, {"run": header, "settings": _stored(plan.settings)})
+
+
+def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
+    settings = plan.settings
+    record = Record.take_over(folder.journal)
+    store = open_store(settings.blobs, folder.path, record.header["id"], settings.bucket)
+    store.check()
+    home = folder.path.absolute()
+    setup = Setup(plan.workload, plan.trainer, store, folder.logs.absolute(), folder=home)
+
+    # On the way out the mirror comes before the displays, for the machine may be about to go, and
+    # both come after the signals are given back, so that Ctrl-C ends a wait for the network.
+    with ExitStack() as displays, closing(BlobCollector(store)) as collector, ExitStack() as stack:
+        url, observers = None, [*observers, _Fence(folder.check_held)]
+        if isinstance(store, BucketStore):
+            mirror = stack.enter_context(Mirror(folder, store.run, settings.bucket.mirror_every))
+            collector.wait_for(mirror)
+            url, observers = str(store.run), [*observers, _Fence(mirror.check)]
+            stack.enter_context(_resumable(folder, url))
+            if mirror.caught_up:
+                record = Record.take_over(folder.journal)
+        if record.fact("settings") != _stored(settings):
+            record.set_fact("settings", _stored(settings))
+        signals = stack.enter_context(caught_signals())
+        proposer = Proposer(plan.strategy, record.header["seeds"], plan.inherits)
+        code = CodeVersions(plan, record)
+        trials = [with_job_spec(trial, settings) for trial in record.trials()]
+        ledger = Ledger(record, trials, settings, proposer, collector, code.current)
+        collector.sweep(ledger.referenced_blobs())
+        stack.callback(ledger.note_time)
+        opening = Opening(
+            record.header["id"], folder.path, plan.workload, plan.hardware.label, store, url
+        )
+        for observer in observers:
+            observer.open(opening, ledger.history)
+            displays.callback(observer.close)
+        warn_of_short_notice(settings.grace)
+        code.update()
+        with plan.executor(plan.placed(setup), plan.hardware) as executor:
+            ending = Controller(
+                ledger, executor, plan.stopper, observers, signals, plan.target
+            ).run()
+        collector.sweep(ledger.referenced_blobs())
+        for observer in observers:
+            observer.ended(ending)
+        if not ledger.history.complete:
+            _log.warning("%s", explain_incomplete(ledger.history.finished, settings, ending))
+
+
+class _Fence(Observer):
+    """Stops a controller whose run another has taken over. No other observer may raise."""
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        self._check = check
+
+    def tick(self, status: Status) -> None:
+        self._check()

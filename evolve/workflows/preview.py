@@ -1,0 +1,33 @@
+"""`evolve sweep --dry-run`: the trials that a sweep would start."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from evolve.control.proposer import Proposer
+from evolve.core.history import History
+from evolve.sweeps.command import Workspace, expand
+from evolve.sweeps.parameters import config_of
+from evolve.sweeps.space import SweepSpace
+from evolve.workflows.plan import Plan
+from evolve.workflows.seeds import seed_genomes
+
+
+def preview(plan: Plan, trials: int) -> Iterator[dict[str, Any]]:
+    """Each trial's `config` and `command`. Without results, `bayes` can only draw at random."""
+    settings, space = plan.settings, plan.workload.space
+    sweep, parameters = settings.sweep, settings.sweep.declared()
+    proposer = Proposer(plan.strategy, seed_genomes(plan), plan.inherits)
+    history = History(plan.problem.objectives)
+    while len(history) < trials:
+        trial = proposer.next_trial(history)
+        if trial is None:
+            return
+        history.put(trial)
+        workspace = Workspace.at(Path(settings.out or "RUN", "trials", str(trial.id)).absolute())
+        config, command = workspace.fill(config_of(parameters, trial.genome)), None
+        if isinstance(space, SweepSpace) and sweep.command:
+            command = expand(sweep.command, sweep.program, config, workspace, space.variables)
+        yield {"config": config, "command": command}

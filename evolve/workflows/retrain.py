@@ -1,0 +1,156 @@
+"""Training a search's trials again, as a run of its own inside the search's folder."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import statistics
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from evolve.blobs import BucketStore, is_url
+from evolve.core.job import IMPORTED, BlobError, Start
+from evolve.core.trial import Trial
+from evolve.errors import RunError, UsageError
+from evolve.plugins import reference_to
+from evolve.record.folder import RunFolder
+from evolve.record.mirror import Mirror
+from evolve.record.study import Record
+from evolve.reporting.retrained import summarise
+from evolve.runs.run import Run
+from evolve.settings.components import space_class
+from evolve.settings.model import CHANGEABLE
+from evolve.settings.network import SEARCHABLE
+from evolve.settings.overrides import Overrides, flat
+from evolve.settings.presets import FINAL_RECIPES
+from evolve.strategies.retraining import Retraining, Source
+from evolve.workflows.launch import Displays, launch
+from evolve.workflows.plan import assemble_plan
+
+_LONGEST_CONFIRMATION = 4
+"""By default, in multiples of a trial's epochs."""
+_SEARCH_ONLY = (
+    *("trials", "time", "trial_timeout", "start_from", "genome", "sweep", "early_stopping"),
+    *("max_flops", "max_params", "max_latency", "confirm", "confirm_epochs", "wandb", "out"),
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    trials: Sequence[int] = ()
+    """By default, the front."""
+    seeds: int = 1
+    onward: bool = False
+    final: bool = True
+    """Whether to use the final recipe and score on the test split."""
+
+
+def confirm(run: Run, given: Overrides, displays: Displays) -> Run:
+    """Train a finished run's front from scratch, and note the scores in its record."""
+    lineage = statistics.fmean(trial.lineage_epochs for trial in run.front)
+    longest = _LONGEST_CONFIRMATION * run.settings.train.epochs
+    epochs = run.settings.confirm_epochs or max(min(round(lineage), longest), 1)
+    # A search resumed from a bucket has its scores, but not the folder of the run that gave them.
+    scores = [row["confirmed"] or {} for row in run.leaderboard() if row["pareto"]]
+    if all(score.get("epochs") == epochs for score in scores):
+        return run
+    # A space or data set that came from Python cannot be had from its name.
+    objects = {
+        n: v for n in ("space", "dataset") if not isinstance(v := given.values.get(n, ""), str)
+    }
+    changes = Overrides(objects).add({"epochs": epochs})
+    child = retrain(run, changes, Request(final=False), displays)
+    _note(run, "confirmed", {row["trial"]: row["mean"] for row in summarise(child)["trials"]})
+    run = Run(run.folder)
+    if run.settings.wandb:
+        from evolve.reporting.wandb import renew
+
+        renew(run, run.settings.wandb)
+    return run
+
+
+def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) -> Run:
+    """Retrain with the run's settings and these `changes`, or go on with the same retraining."""
+    settings = run.settings
+    if run.data is None or settings.trainer is not None:
+        raise UsageError(
+            f"{run.location} was not trained by the built-in trainer, so evolve cannot retrain it. "
+            "Run your own trainer with the best trial's genome."
+        )
+    if not (trials := [run.trial(number) for number in dict.fromkeys(request.trials)] or run.front):
+        run.trial()  # says that there is none
+    values = {
+        name: value
+        for name, value in flat(settings.model_dump(mode="json")).items()
+        if name.partition(".")[0] not in _SEARCH_ONLY
+    }
+    if "executor" in changes.values:
+        del values["ray_address"]
+    kind = space_class(settings.space, changes.values.get("space"))
+    final = FINAL_RECIPES[settings.preset] if request.final and not kind.defaults else {}
+    fixed = {*changes.values, *final.keys() & {"train.epochs"}}
+    for name in fixed:
+        values.pop(f"genes.{name}", None)
+    values |= final | {
+        "strategy": reference_to(Retraining),
+        "trials": len(trials) * request.seeds,
+        "keep_blobs": "all",
+        "early_stopping.enabled": False,
+        "retrain.of": run.id,
+        "retrain.sources": [_source(run, trial, fixed, request.onward) for trial in trials],
+        "retrain.seeds": request.seeds,
+        "retrain.test": request.final,
+    }
+    given = Overrides(values | changes.values, changes.origins)
+    given.values.setdefault("out", str(_folder(run, given, request)))
+    imports = [(run.store, blob) for t in trials if request.onward for blob in t.blobs.values()]
+    try:
+        return launch(assemble_plan, given, True, displays(), imports)
+    except BlobError as error:
+        raise RunError(f"{error}. Retrain from scratch, without --onward.") from None
+
+
+def _source(run: Run, trial: Trial, fixed: set[str], onward: bool) -> dict[str, Any]:
+    start = None
+    if onward:
+        if "weights" not in trial.blobs:
+            raise UsageError(
+                f"Trial {trial.id} has no weights to train onward from: only the front's are "
+                "kept. Retrain it from scratch, without --onward."
+            )
+        size = {f"network.{name}": getattr(run.settings.network, name) for name in SEARCHABLE}
+        blobs = {
+            name: replace(blob, name=IMPORTED + blob.name) for name, blob in trial.blobs.items()
+        }
+        start = Start(trial.id, size | trial.genome, blobs)
+    return Source(
+        trial=trial.id,
+        genome={name: value for name, value in trial.genome.items() if name not in fixed},
+        metrics=dict(trial.metrics),
+        lineage_epochs=trial.lineage_epochs,
+        start=start,
+    ).model_dump(mode="json")
+
+
+def _folder(run: Run, given: Overrides, request: Request) -> Path:
+    """Named after what is trained, so that repeating a command continues its work."""
+    decisive = {
+        name: value
+        for name, value in given.values.items()
+        if not {name, name.partition(".")[0]} & {*CHANGEABLE, "space"}
+    }
+    digest = hashlib.sha256(json.dumps(decisive, sort_keys=True, default=str).encode()).hexdigest()
+    name = f"{'retrain' if request.final else 'confirm'}-{digest[:6]}"
+    return Path("runs", f"{run.id}-{name}") if is_url(run.location) else run.folder / name
+
+
+def _note(run: Run, name: str, value: object) -> None:
+    """Add a fact to the record of a run whose controller has ended."""
+    folder = RunFolder(run.folder)
+    with folder.locked(), ExitStack() as stack:
+        if isinstance(run.store, BucketStore):
+            stack.enter_context(Mirror(folder, run.store.run, run.settings.bucket.mirror_every))
+        Record.take_over(folder.journal).set_fact(name, value)

@@ -1,0 +1,27 @@
+"""From what the user gave to a finished run, whichever workflow it describes."""
+
+from __future__ import annotations
+
+from evolve.runs.run import Run
+from evolve.settings import Settings
+from evolve.settings.overrides import Overrides
+from evolve.workflows.launch import Displays, launch
+from evolve.workflows.plan import Plan, assemble_plan
+from evolve.workflows.retrain import confirm
+from evolve.workflows.search import plan_search
+from evolve.workflows.sweep import plan_sweep
+
+
+def make_plan(given: Overrides, stored: Settings | None = None) -> Plan:
+    """Plan a new run, or the continuation of one that has these `stored` settings."""
+    if given.values.get("sweep.parameters", stored and stored.sweep.parameters):
+        return plan_sweep(given, stored)
+    if given.values.get("retrain.sources", stored and stored.retrain.sources):
+        return assemble_plan(given, stored)
+    return plan_search(given, stored)
+
+
+def start(given: Overrides, resume: bool, displays: Displays) -> Run:
+    """Run to the end, and then confirm the front if the settings say so."""
+    run = launch(make_plan, given, resume, displays())
+    return confirm(run, given, displays) if run.settings.confirm and run.front else run
