@@ -24,7 +24,7 @@ def measure_latency_ms(model: nn.Module, example: Tensor, device: Device, precis
         began = time.perf_counter()
         with device.autocast(precision):
             output = model(example)
+        device.end_step([output])
         device.wait()
         seconds.append(time.perf_counter() - began)
-        del output  # only now, since XLA computes nothing that is not held
     return round(1000 * statistics.median(seconds[_WARM_UPS:]), 4)

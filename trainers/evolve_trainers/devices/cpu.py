@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
@@ -93,8 +93,8 @@ class Device:
         """Within it, the calling thread works on one trial, and `facts` counts for that."""
         yield
 
-    def end_step(self) -> None:
-        """Hand the step's work to the device."""
+    def end_step(self, results: Iterable[Tensor]) -> None:
+        """Hand the device the step's work, which made or changed these tensors."""
 
     def wait(self) -> None:
         """Wait until the device has done all of this trial's work."""

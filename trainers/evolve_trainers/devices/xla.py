@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent import futures
 from contextlib import contextmanager
 from typing import Any
@@ -56,8 +56,8 @@ class _Compiles(threading.local):
 class Xla(Device):
     """XLA compiles each distinct graph, so all steps of a trial must trace the same one.
 
-    A step ends by running all that is pending in the process, so only one thread may trace at a
-    time. It lets the others go on between its steps, and while it compiles.
+    The seed and the counters are the process's, so only one thread may trace at a time.
+    It lets the others go on between its steps, and while it compiles.
     """
 
     fused = False
@@ -127,12 +127,10 @@ class Xla(Device):
         finally:
             self._tracing.release()
 
-    def end_step(self) -> None:
-        # Not torch_xla.sync(), which at its end resets the seed under whoever traces by then.
+    def end_step(self, results: Iterable[Tensor]) -> None:
+        # Not torch_xla.sync(), which takes every trial's tensors, even those still being compiled.
         core, before, began = self.xla._XLAC, self._uncached(), time.perf_counter()
-        running = self._compiles.thread.submit(
-            core._xla_sync_live_tensors, core._xla_get_default_device(), [], False
-        )
+        running = self._compiles.thread.submit(core._xla_sync_multi, list(results), [], False)
         # XLA counts a compilation once it has taken the graph, and then needs nothing of ours.
         while futures.wait([running], _POLL_SECONDS).not_done and self._uncached() == before:
             pass
@@ -146,7 +144,6 @@ class Xla(Device):
             self._tracing.acquire()
 
     def wait(self) -> None:
-        self.end_step()
         self.xla.core.xla_model.wait_device_ops()
 
     def _uncached(self) -> int:

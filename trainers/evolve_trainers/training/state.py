@@ -72,7 +72,7 @@ class Training:
             lr = self.schedule.lr(step, [metrics["valid_loss"] for metrics in past])
         self.engine.set_rate(lr)
         self._stepper(inputs, mix(self._seed, step) + self.group.rank)
-        self.device.end_step()
+        self.device.end_step(self._changed())
         self.progress.step += 1
 
     def _update(self, inputs: Inputs) -> None:
@@ -110,7 +110,7 @@ class Training:
             cache = nullcontext() if other else self._cache.serving(batch.rows)
             with cache, self._seeded(mix(self._seed, number)):
                 tallies.append(task.tally(self.engine.forward(batch.inputs), batch))
-            self.device.end_step()
+            self.device.end_step(tallies[-1:])
         for module, training in modes:
             module.training = training
         total = torch.stack([tally.cpu().double() for tally in tallies]).sum(0)
@@ -162,6 +162,11 @@ class Training:
     @property
     def _pass_size(self) -> int:
         return max(self.recipe.batch_size // (self.group.ranks * self.recipe.accumulate), 1)
+
+    def _changed(self) -> Iterator[Tensor]:
+        yield self._loss_sum
+        for tensors in self.engine.live().values():
+            yield from tensors
 
     def _make_room(self, for_moments: bool) -> None:
         if for_moments and self.engine.lazy_moments:
