@@ -160,6 +160,8 @@ class Workload:
     data: DataInfo | None
     dataset: bytes | None = field(default=None, repr=False)
     """A data set that was given from Python, pickled, for workers on other machines."""
+    uses_test_split: bool = False
+    """Whether jobs will ask for it, so that a fault in it can stop the run before any starts."""
 
 
 class Context(Protocol):

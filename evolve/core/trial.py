@@ -29,8 +29,6 @@ class Trial(JobSpec):
     generation: int = 0
     donor: int | None = None
     start_mode: StartMode = "inherit"
-    start: Start | None = None
-    """Weights from another run, in place of a donor."""
     inherited: float = 0.0
     prior_epochs: float = 0
     """Training that the weights had before this trial: the donor's `lineage_epochs`."""
@@ -45,8 +43,6 @@ class Trial(JobSpec):
 
     seconds: float = 0.0
     worker: str | None = None
-    code: str | None = None
-    """The version of the user's code that its last attempt ran, if it ran any."""
     finished_at: float = 0.0
     """The run's running time when the trial finished, in seconds."""
     order: int = -1
@@ -55,6 +51,10 @@ class Trial(JobSpec):
     details: Mapping[str, Any] = field(default_factory=dict)
     error: str | None = None
     log: str = ""
+    code: str | None = None
+    """The version of the user's code that its last attempt ran, if it ran any."""
+    start: Start | None = None
+    """Weights from another run, in place of a donor."""
 
     @property
     def lineage_epochs(self) -> float:

@@ -21,6 +21,7 @@ from evolve.record.mirror import Mirror
 from evolve.record.study import Record
 from evolve.reporting.retrained import summarise
 from evolve.runs.run import Run
+from evolve.settings import Settings
 from evolve.settings.components import space_class
 from evolve.settings.model import CHANGEABLE
 from evolve.settings.network import SEARCHABLE
@@ -28,7 +29,7 @@ from evolve.settings.overrides import Overrides, flat
 from evolve.settings.presets import FINAL_RECIPES
 from evolve.strategies.retraining import Retraining, Source
 from evolve.workflows.launch import Displays, launch
-from evolve.workflows.plan import assemble_plan
+from evolve.workflows.plan import Plan, assemble_plan
 
 _LONGEST_CONFIRMATION = 4
 """By default, in multiples of a trial's epochs."""
@@ -46,6 +47,12 @@ class Request:
     onward: bool = False
     final: bool = True
     """Whether to use the final recipe and score on the test split."""
+
+
+def plan_retraining(given: Overrides, stored: Settings | None = None) -> Plan:
+    plan = assemble_plan(given, stored)
+    workload = replace(plan.workload, uses_test_split=plan.settings.retrain.test)
+    return replace(plan, workload=workload)
 
 
 def confirm(run: Run, given: Overrides, displays: Displays) -> Run:
@@ -108,7 +115,7 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
     given.values.setdefault("out", str(_folder(run, given, request)))
     imports = [(run.store, blob) for t in trials if request.onward for blob in t.blobs.values()]
     try:
-        return launch(assemble_plan, given, True, displays(), imports)
+        return launch(plan_retraining, given, True, displays(), imports)
     except BlobError as error:
         raise RunError(f"{error}. Retrain from scratch, without --onward.") from None
 

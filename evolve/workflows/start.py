@@ -6,8 +6,8 @@ from evolve.runs.run import Run
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
 from evolve.workflows.launch import Displays, launch
-from evolve.workflows.plan import Plan, assemble_plan
-from evolve.workflows.retrain import confirm
+from evolve.workflows.plan import Plan
+from evolve.workflows.retrain import confirm, plan_retraining
 from evolve.workflows.search import plan_search
 from evolve.workflows.sweep import plan_sweep
 
@@ -17,7 +17,7 @@ def make_plan(given: Overrides, stored: Settings | None = None) -> Plan:
     if given.values.get("sweep.parameters", stored and stored.sweep.parameters):
         return plan_sweep(given, stored)
     if given.values.get("retrain.sources", stored and stored.retrain.sources):
-        return assemble_plan(given, stored)
+        return plan_retraining(given, stored)
     return plan_search(given, stored)
 
 

@@ -32,7 +32,7 @@ class Driver:
         workload = workload or Workload(chosen, toy.Acts(chosen), None)
         self.store = store(folder / "blobs")
         self.store.check()
-        setup = Setup(workload, trainer, self.store, folder / "logs")
+        setup = Setup(workload, trainer, self.store, folder / "logs", dataset=chosen.dataset)
         self.executor = kind(setup, kind.survey(chosen))
         self.events = []
 

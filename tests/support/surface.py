@@ -43,7 +43,8 @@ def surface():
             public[f"{module.path}.{name}"] = module.members.get(name)
     found = {}
     for path, thing in public.items():
-        found[path] = _parameters(thing)
+        made_by_us = path.endswith(".SweepTrial")
+        found[path] = None if made_by_us else _parameters(thing)
         for name, member in thing.all_members.items() if thing and thing.is_class else ():
             if not name.startswith("_"):
                 found[f"{path}.{name}"] = _parameters(member)

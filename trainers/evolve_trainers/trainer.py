@@ -29,6 +29,8 @@ class NetworkTrainer:
     def prepare(self, workload: Workload, placement: Placement) -> None:
         self.factory = TrainingFactory(workload, placement)
         self._load_test = cache(self.factory.load_test)
+        if workload.uses_test_split:
+            self._load_test()
         if self.factory.device.traces:
             self.warm_up = self._compile
 
@@ -76,11 +78,12 @@ class NetworkTrainer:
         )
 
     def _compile(self, job: Job) -> None:
-        """Put the job's programs into XLA's cache, by a step and a batch that are thrown away."""
+        """Put the job's programs into XLA's cache, by steps and a batch that are thrown away."""
         if self.factory.settings.measures_latency:  # another trial may be measuring its own
             return
         with self.factory.device.trial(), self._scratch(job) as training:
-            training.step(training.recipe.lr / 7)  # a rate that XLA takes for no other constant
+            for _ in range(2):  # in the first step's graph, the norms' counters are constants
+                training.step(training.recipe.lr / 7)  # a rate that XLA takes for no other constant
             training.evaluate(steps=1)
 
     def rehearse(self, job: Job, context: Context) -> float:

@@ -9,10 +9,11 @@ import pytest
 import threadpoolctl
 
 import evolve
+from commands import run
 from evolve.core import Budget, Outcome, Resources
 from evolve.strategies import Strategy
 from evolve.strategies.pbt import Pbt
-from training import TINY
+from training import TINY, digits_folder
 
 SPEC = {"budget": Budget(7), "keep": "state", "resources": Resources(threads=3)}
 
@@ -76,9 +77,8 @@ def test_pbt_by_reference_hands_on_a_functions_checkpoints(here):
 
 @pytest.mark.slow
 def test_a_retraining_that_was_recorded_without_specs_ends_as_it_would_have(here):
-    from commands import run
-
-    evolve.search(**TINY, executor="inline", trials=1, out="r")
+    digits_folder(here / "photos", train=30, test=4)
+    evolve.search(**TINY, dataset="photos", executor="inline", trials=1, out="r")
     run("retrain", "r", "--onward", "--epochs", 1, "--out", "again")
     whole, journal = evolve.load("again").best, Path("again/study.journal")
     lines = [json.loads(line) for line in journal.read_text().splitlines()]
