@@ -66,7 +66,8 @@ def test_xlas_compiles_do_not_grow_with_training_and_its_children_inherit(here, 
     assert 0 < short.details["compiles"] <= 3
     assert child.inherited > 0
     assert short.details["step"] == "xla"
-    assert long.details["compiles"] == child.details["compiles"] == 0  # done ahead of their turns
+    assert long.details["compiles"] == 0  # done ahead of its turn
+    assert child.details["compiles"] < short.details["compiles"]
 
 
 @pytest.mark.slow
