@@ -47,6 +47,8 @@ def spelled(*names):
 COLUMNS = {
     "data set": {"data set": SPLITS},
     "any name": {"Usage": spelled("Training", "PublicValid", "PrivateTest")},
+    "abbreviations": {"part": spelled("tr", "va", "te")},
+    "some abbreviations": {"split": spelled("TRN", "val", "Tst")},
     "flags": {"is_valid": spelled(False, True, False), "isTest": spelled(0, 0, 1)},
     "flags for training": {"is_train": spelled(1, 0, 0), "is_test": spelled(0, 0, 1)},
 }
@@ -86,6 +88,7 @@ def test_splits_that_are_in_doubt(tmp_path, caplog):
         ({}, "line 6: the folder of"),
         ({"set": spelled("train", "extra", "test")}, "line 5: set is 'extra'"),
         ({"data set": spelled("train", "train", "holdout")}, "line 6: data set is 'holdout'"),
+        ({"subset": spelled("tr", "x", "te")}, "line 5: subset is 'x'"),
         ({"partition": spelled(0, 1, 2)}, "line 2: partition is '0'"),
         ({"a": SPLITS, "b": SPLITS[::-1]}, "line 2: a and b give different splits"),
     ]:
@@ -112,6 +115,36 @@ def test_a_column_of_marks_called_test_is_a_split_unless_it_is_a_class(tmp_path,
         else:
             parquet.write_table(pyarrow.table(listed | columns), path)
         assert sizes(path) == expected
+
+
+def test_languages_are_no_abbreviations_of_splits(tmp_path):
+    class_folders(tmp_path / "photos")
+    listed = {"file": FILES, "label": NAMES, "language": spelled("tr", "en", "te")}
+    write_csv(tmp_path / "signs.csv", listed)
+    assert sizes(tmp_path) == (12, 3, 0)
+
+
+@pytest.mark.parametrize("table", [False, True])
+@pytest.mark.parametrize(
+    ("prefixes", "count"),
+    [(("train_", "val_", "test_"), 6), (("", "", "Test"), 3), (("val_", "val_", "val_"), 0)],
+)
+def test_splits_that_only_file_names_give_are_told(tmp_path, caplog, table, prefixes, count):
+    files = list(map("{}/{}{}".format, NAMES, spelled(*prefixes), FILES))
+    for file, pixels in zip(files, PIXELS, strict=True):
+        save(tmp_path / file, pixels)
+    if table:
+        write_csv(tmp_path / "birds.csv", {"file": files, "label": NAMES})
+    assert sizes(tmp_path) == (12, 3, 0)
+    told = f".png may be trained on: {count}. Move the splits into folders called train"
+    assert told in caplog.text if count else not caplog.text
+
+
+def test_a_class_in_a_files_name_is_no_split(tmp_path, caplog):
+    for row, label in enumerate(LABELS):
+        name = ["flask", "funnel", "test_tube"][label]
+        save(tmp_path / name / f"{name}_{FILES[row]}", PIXELS[row])
+    assert sizes(tmp_path) == (12, 3, 0) and not caplog.text
 
 
 LISTS = {

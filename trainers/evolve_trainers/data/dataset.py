@@ -20,7 +20,8 @@ from evolve_trainers.data.duplicates import Examples, distinct, warn_of_overlap
 from evolve_trainers.data.folds import Fold, limited, make_folds, shuffled
 from evolve_trainers.data.images import Images, Rows, Source
 from evolve_trainers.data.labels import renumbered
-from evolve_trainers.data.pictures import Form, StoredPictures
+from evolve_trainers.data.lists import warn_of_file_names
+from evolve_trainers.data.pictures import Files, Form, StoredPictures
 from evolve_trainers.data.sources import read_source
 from evolve_trainers.data.survey import Survey, name_unreadable, survey, unreadable
 
@@ -45,7 +46,7 @@ def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
 
     The test split is only counted and compared with the others, so its faults stop no search.
     """
-    dataset, examples = _load(settings, pickled)
+    dataset, source, examples = _load(settings, pickled)
     info, test = dataset.info, None
     try:
         if opened := _open_test(settings):
@@ -53,6 +54,8 @@ def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
             _test_labels(*opened[:2], info)
     except UsageError as error:
         _log.warning("evolve retrain will not be able to use the test split. %s", error)
+    if isinstance(source.images, Files) and source.valid is None and test is None:
+        warn_of_file_names(source.images.paths, source.classes)
     warn_of_overlap("images", examples, dataset.folds, test)
     return replace(info, test_size=len(test.identities) if test else 0)
 
@@ -65,7 +68,7 @@ def load(settings: Settings, pickled: bytes | None = None) -> Dataset:
     return _load(settings, pickled)[0]
 
 
-def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Examples]:
+def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Source, Examples]:
     options = settings.data
     source = read_source(settings.dataset or "digits", options, pickled=pickled)
     assert source is not None  # only a test split may be missing
@@ -92,7 +95,7 @@ def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Examples]
     )
     side = min(height, width)
     crop = side // 8 if source.crop and side >= 16 else 0
-    return Dataset(info, images, folds, crop, source.flip), examples
+    return Dataset(info, images, folds, crop, source.flip), source, examples
 
 
 def load_test(settings: Settings, info: DataInfo) -> Images | None:

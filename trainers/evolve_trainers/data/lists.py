@@ -25,6 +25,7 @@ from evolve_trainers.data.tree import (
     listing,
     split_in,
     unwrapped,
+    words,
 )
 
 _log = logging.getLogger("evolve")
@@ -107,6 +108,22 @@ def warn_of_leaks(root: Path, listed: Sequence[Split | None]) -> None:
             name = path.stem.lower()
             if "split" in name or HELD_OUT.match(name) or split_in(path.name) in ("valid", "test"):
                 _log.warning("Not using %s, so any image may be trained on. %s", path, _REMEDY)
+
+
+def warn_of_file_names(paths: Sequence[str], classes: Sequence[str]) -> None:
+    """Say if the names of images that nothing sets apart tell splits, as `cat/test_1.png` does."""
+    # A class may be called `test tube`.
+    of_classes = {word.lower() for name in classes for word in words(name)} - {"train"}
+    stems = (words(PurePosixPath(path).stem) for path in paths)
+    splits = [split_in(" ".join(w for w in stem if w.lower() not in of_classes)) for stem in stems]
+    named = [path for path, split in zip(paths, splits, strict=True) if split in ("valid", "test")]
+    if named and len(set(splits)) > 1:
+        _log.warning(
+            "A file's name does not set it apart, so images such as %s may be trained on: %d. "
+            "Move the splits into folders called train, val and test, or give a CSV with the "
+            "columns file, label and split.",
+            *(named[0], len(named)),
+        )
 
 
 def _doubt(cause: str) -> UsageError:

@@ -23,6 +23,11 @@ _OF_SPLITS = re.compile(r"(data|dataset|train(val)?test)?split|partition")
 _MAYBE_OF_SPLITS = re.compile(r".*(set|split)|usage|phase|stage")
 HELD_OUT = re.compile(r"h[oe]ldout|eval(uation)?")
 _MOST_VALUES = 8
+_ABBREVIATIONS: dict[str, Split] = {
+    **dict.fromkeys(("tr", "tra", "trn"), "train"),
+    **dict.fromkeys(("va", "vl", "vld"), "valid"),
+    **dict.fromkeys(("te", "tes", "ts", "tst"), "test"),
+}
 
 
 def is_flag(name: str) -> bool:
@@ -43,7 +48,11 @@ def split_columns(
     bare_flags = marks if labels and all(map(_FLAG.fullmatch, marks)) else []
 
     def gives_splits(name: str) -> bool:
-        plain, named = columns.plain(name), set(map(_split_of, few[name])) - {None}
+        plain, named = columns.plain(name), set(map(_split_of, few[name]))
+        # Among other values, `tr` and `te` may as well be languages.
+        if None in named and not _MAYBE_OF_SPLITS.fullmatch(plain):
+            named = {_split_of(cell) for cell in few[name] if cell.lower() not in _ABBREVIATIONS}
+        named -= {None}
         if is_flag(name) or len(named) > 1:
             return True
         if all(map(is_number, few[name])) and _OF_SPLITS.fullmatch(plain):
@@ -61,7 +70,9 @@ def _is_yes_no(values: set[str]) -> bool:
 
 
 def _split_of(cell: str) -> Split | None:
-    """Also of `PublicTest` and `train_set`, but of no sentence or file name."""
+    """Also of `PublicTest`, `train_set` and `tst`, but of no sentence or file name."""
+    if cell.lower() in _ABBREVIATIONS:
+        return _ABBREVIATIONS[cell.lower()]
     return split_in(cell) if len(words(cell)) <= 2 and "." not in cell else None
 
 
