@@ -69,7 +69,7 @@ def folder(root, test, **data):
     [
         ("x,a\ny,c", "has the class 'c'"),
         ("x,0\ny,1", "class '0'"),
-        ("x,a\ny,", "line 3: the label"),
+        ("x,a\ny,", "line 3: label is empty"),
     ],
 )
 def test_no_test_text_is_dropped(tmp_path, test, message, caplog):
@@ -100,3 +100,19 @@ def test_a_split_column_of_any_name(tmp_path):
     (tmp_path / "a.csv").write_text(f"text,mood,subset\n{rows}")
     info = reading.describe(Settings(dataset=str(tmp_path / "a.csv")))
     assert (info.train_size, info.valid_size, info.test_size) == (6, 2, 2)
+
+
+def test_a_validation_class_that_training_lacks_is_told(tmp_path, caplog):
+    settings = folder(tmp_path, "x,a")
+    (tmp_path / "dev.csv").write_text("text,label\ny,a\nz,c")
+    assert reading.describe(settings).classes == ("a", "b", "c")
+    assert "has the class 'c' for validation but not for training" in caplog.text
+
+
+def test_folds_and_groups_of_texts(tmp_path):
+    rows = "".join(f"text {n},{n % 2 + 0.5},{n // 4}\n" for n in range(12))
+    for column in ("fold", "group"):
+        texts = load(tmp_path / "a.csv", f"text,label,{column}\n{rows}", folds=3)
+        assert texts.info.classes == ("0.5", "1.5")
+        parts = sorted(fold.valid.tolist() for fold in texts.folds)
+        assert parts == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]

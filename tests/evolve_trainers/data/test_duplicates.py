@@ -9,7 +9,7 @@ from pyarrow import parquet
 
 from evolve.settings.data import DataSettings
 from evolve_trainers import data
-from evolve_trainers.data.duplicates import Examples, distinct
+from evolve_trainers.data.duplicates import Examples, Selection
 from evolve_trainers.data.images import Source
 from specimens import (
     LABELS,
@@ -119,7 +119,7 @@ def test_copies_in_a_data_set_from_python(caplog):
 def test_dropping_leaves_one_copy_of_each_in_the_latest_split(listed, tested):
     identities, valid = map(np.array, zip(*listed, strict=True))
     source = Source("toy", np.empty(0), identities, (), valid)
-    test = Examples(np.array(list(tested), int), str)
-    kept = distinct(source, np.arange(len(listed)), Examples(identities, str), test)
+    test = Selection(source, np.arange(len(tested)), Examples(np.array(list(tested), int), str))
+    kept = Selection(source, np.arange(len(listed)), Examples(identities, str)).distinct(test).rows
     assert sorted(identities[kept]) == sorted(set(identities) - tested)
     assert set(identities[kept][valid[kept]]) == set(identities[valid]) - tested

@@ -20,7 +20,7 @@ from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
 from evolve_trainers.data.cache import cached, open_cached
 from evolve_trainers.data.images import Rows, Source, Split
-from evolve_trainers.data.labels import as_labels
+from evolve_trainers.data.labelled import entries_of, source_of
 from evolve_trainers.data.locating import Locator
 from evolve_trainers.data.pictures import Content, Files, StoredPictures, as_content, stamp_files
 from evolve_trainers.data.splits import split_columns, splits_by_columns, splits_by_folders
@@ -110,7 +110,7 @@ def read_shards(
     starts = [0, *itertools.accumulate(map(len, cells))]
     if not (count := starts[len(train)]):
         raise UsageError(f"{where} has no rows. Give the files that hold the images.")
-    own = splits_by_columns(named, texts, fault) if named else None
+    own: list[Split] | None = splits_by_columns(named, texts, fault)
     paths = _paths(root, shards, image, len(train), split)
     if paths and not own and len(splits) == 1:
         own = splits_by_folders(paths, root, fault)
@@ -122,22 +122,14 @@ def read_shards(
         return None
     if not values:
         raise UsageError(f"{where} has only test images. Give the files of training images.")
-    (labels,), classes = as_labels([values], _class_names(schema, label), name)
-    valid = of_rows[rows] == "valid"
 
-    def steering(usual: tuple[str, ...]) -> list[str] | None:
-        for column in columns.matching(set.intersection(*headers), usual):
-            found = [cell for shard in shards for cell in _cells(shard, column)]
-            for row in (row for row in rows if found[row] is None):
-                raise UsageError(f"Row {row} of {name} has no {column}. Fill it in.")
-            return [str(found[row]).removesuffix(".0") for row in rows]
-        return None
+    def filled(column: str) -> list[str]:
+        found = [cell for shard in shards for cell in _cells(shard, column)]
+        for row in (row for row in rows if found[row] is None):
+            raise UsageError(f"Row {row} of {name} has no {column}. Fill it in.")
+        return [str(found[row]).removesuffix(".0") for row in rows]
 
-    folds_and_groups = (
-        (None, None)
-        if test
-        else columns.folds_and_groups(steering(columns.FOLD), steering(columns.GROUP), name)
-    )
+    entries = entries_of(rows, values, of_rows[rows].tolist(), set.intersection(*headers), filled)
     if paths:
         pictures: StoredPictures = Files([paths[row] for row in rows])
     else:
@@ -145,9 +137,7 @@ def read_shards(
         offsets = [start - starts[first] for start in starts[first:]]
         pictures = Cells(shards[first:], offsets, image, rows - starts[first])
         pictures.open()
-    return Source(
-        name, pictures, labels, classes, valid if valid.any() else None, *folds_and_groups
-    )
+    return source_of(name, pictures, entries, name, _class_names(schema, label))
 
 
 def _may_give_splits(field: Any) -> bool:

@@ -1,16 +1,12 @@
-"""Telling a table's columns by their usual names, and reading those that steer validation."""
+"""Telling a table's columns by their usual names."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
 from evolve.errors import UsageError, unknown
 from evolve.settings.data import DataSettings
-from evolve_trainers.data.labels import number_texts
 
 IMAGE = (
     *("image", "img", "pixel_values"),
@@ -68,24 +64,3 @@ def no_column(kind: str, header: Sequence[str], chosen: str | None, where: str) 
         f"Cannot tell which column of {where} holds the {kind}s. Its columns are: {shown}. "
         f"Name one with --set data.{kind}_column=NAME."
     )
-
-
-def folds_and_groups(
-    folds: Sequence[str] | None, groups: Sequence[str] | None, where: str
-) -> tuple[NDArray[np.int64] | None, NDArray[np.int64] | None]:
-    """Number the cells of a fold and a group column. A negative fold never validates."""
-    fold_numbers = group_numbers = None
-    if folds is not None:
-        names, fold_numbers = number_texts(folds)
-        negative = sum(bool(re.fullmatch(r"-\d+", name)) for name in names)
-        fold_numbers = np.maximum(fold_numbers - negative, -1)
-    if groups is not None:
-        names, group_numbers = number_texts(groups)
-        if fold_numbers is not None:
-            pairs = np.unique(np.stack([group_numbers, fold_numbers]), axis=1)[0]
-            for group in pairs[1:][np.diff(pairs) == 0]:
-                raise UsageError(
-                    f"The group {names[group]!r} of {where} is in more than one fold. Keep each "
-                    "group in one fold, or remove one of the two columns."
-                )
-    return fold_numbers, group_numbers

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -16,10 +16,9 @@ from evolve.settings import Settings
 from evolve.settings.data import DataSettings
 from evolve_trainers.data.arrays import central, converted, rescale, with_channels
 from evolve_trainers.data.decoding import LazyPixels, shared
-from evolve_trainers.data.duplicates import Examples, distinct, warn_of_overlap
+from evolve_trainers.data.duplicates import Examples, Selection, compare_splits
 from evolve_trainers.data.folds import Fold, limited, make_folds, shuffled
 from evolve_trainers.data.images import Images, Rows, Source
-from evolve_trainers.data.labels import renumbered
 from evolve_trainers.data.lists import warn_of_file_names
 from evolve_trainers.data.pictures import Files, Form, StoredPictures
 from evolve_trainers.data.sources import read_source
@@ -42,22 +41,18 @@ class Dataset:
 
 
 def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
-    """Read and check the data set that the settings name, downloading it if need be.
-
-    The test split is only counted and compared with the others, so its faults stop no search.
-    """
-    dataset, source, examples = _load(settings, pickled)
-    info, test = dataset.info, None
-    try:
-        if opened := _open_test(settings):
-            test = _examples(*opened, "test image")
-            _test_labels(*opened[:2], info)
-    except UsageError as error:
-        _log.warning("evolve retrain will not be able to use the test split. %s", error)
-    if isinstance(source.images, Files) and source.valid is None and test is None:
-        warn_of_file_names(source.images.paths, source.classes)
-    warn_of_overlap("images", examples, dataset.folds, test)
-    return replace(info, test_size=len(test.identities) if test else 0)
+    """Read and check the data set that the settings name, downloading it if need be."""
+    dataset, used = _load(settings, pickled)
+    info = compare_splits(
+        "images", dataset.info, used.examples, dataset.folds, lambda: _open_test(settings)[0]
+    )
+    if (
+        isinstance(files := used.source.images, Files)
+        and used.source.valid is None
+        and not info.test_size
+    ):
+        warn_of_file_names(files.paths, info.classes)
+    return info
 
 
 def load(settings: Settings, pickled: bytes | None = None) -> Dataset:
@@ -68,17 +63,15 @@ def load(settings: Settings, pickled: bytes | None = None) -> Dataset:
     return _load(settings, pickled)[0]
 
 
-def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Source, Examples]:
+def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Selection]:
     options = settings.data
     source = read_source(settings.dataset or "digits", options, pickled=pickled)
     assert source is not None  # only a test split may be missing
     _check_classes(source)
-    rows, found = _examine(source, limited(source, options.limit), options)
-    examples = _examples(source, rows, found, "image")
+    used, found = _select(source, limited(source, options.limit), options, "image")
     if options.drop_duplicates:
-        test = _open_test(settings)
-        kept = distinct(source, rows, examples, test and _examples(*test, "test image"))
-        rows, examples = rows[kept], examples.take(kept)
+        used = used.distinct(_open_test(settings)[0])
+    rows = used.rows
     folds = make_folds(source, rows, options)
     height, width = found.height, found.width
     if options.image_size or max(height, width) > options.max_size:
@@ -95,29 +88,25 @@ def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Source, E
     )
     side = min(height, width)
     crop = side // 8 if source.crop and side >= 16 else 0
-    return Dataset(info, images, folds, crop, source.flip), source, examples
+    return Dataset(info, images, folds, crop, source.flip), used
 
 
 def load_test(settings: Settings, info: DataInfo) -> Images | None:
     """The test split in the form and class order of `info`; None if there is no labelled one."""
-    if (opened := _open_test(settings)) is None:
+    test, found = _open_test(settings)
+    if test is None or found is None:
         return None
-    source, rows, found = opened
-    labels = _test_labels(source, rows, info)
-    scale = found.levels.scale_for(info.values, f"The test split of {source.name}")
+    labels = test.labels_as_in(info)
+    scale = found.levels.scale_for(info.values, f"The test split of {test.source.name}")
     form = Form(info.height, info.width, info.channels, info.values, scale)
-    return Images(_pixels(source, rows, found, form, settings.data), labels)
+    return Images(_pixels(test.source, test.rows, found, form, settings.data), labels)
 
 
-def _open_test(settings: Settings) -> tuple[Source, Rows, Survey] | None:
+def _open_test(settings: Settings) -> tuple[Selection, Survey] | tuple[None, None]:
     source = read_source(settings.dataset or "digits", settings.data, test=True)
     if source is None:
-        return None
-    return (source, *_examine(source, np.arange(len(source.labels)), settings.data))
-
-
-def _test_labels(source: Source, rows: Rows, info: DataInfo) -> NDArray[np.int64]:
-    return renumbered(source.labels[rows], source.classes, info.classes, source.name)
+        return None, None
+    return _select(source, np.arange(len(source.labels)), settings.data, "test image")
 
 
 def _examples(source: Source, rows: Rows, found: Survey, what: str) -> Examples:
@@ -155,10 +144,13 @@ def _check_classes(source: Source) -> None:
             )
 
 
-def _examine(source: Source, rows: Rows, options: DataSettings) -> tuple[Rows, Survey]:
+def _select(
+    source: Source, rows: Rows, options: DataSettings, what: str
+) -> tuple[Selection, Survey]:
     """Those of the rows that can be read, and what they are like."""
     if isinstance(images := source.images, np.ndarray):
-        return rows, source.survey or Survey.of_array(images, source.name)
+        found = source.survey or Survey.of_array(images, source.name)
+        return Selection(source, rows, _examples(source, rows, found, what)), found
     found = source.survey or survey(cast(StoredPictures, images), rows)
     if found.faults:
         faults = {images.name(rows[place]): reason for place, reason in found.faults}
@@ -166,7 +158,7 @@ def _examine(source: Source, rows: Rows, options: DataSettings) -> tuple[Rows, S
             raise unreadable(faults, ", or leave it out with --set data.skip_unreadable=true")
         _log.warning("%s\nWhat is listed is left out.", name_unreadable(faults))
         rows = np.delete(rows, [place for place, _ in found.faults])
-    return rows, found
+    return Selection(source, rows, _examples(source, rows, found, what)), found
 
 
 def _pixels(

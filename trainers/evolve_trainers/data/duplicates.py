@@ -5,13 +5,16 @@ from __future__ import annotations
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evolve.core import DataInfo
+from evolve.errors import UsageError
 from evolve_trainers.data.folds import Fold
 from evolve_trainers.data.images import Rows, Source
+from evolve_trainers.data.labels import renumbered
 
 _log = logging.getLogger("evolve")
 
@@ -37,19 +40,47 @@ class Examples:
         return Examples(self.identities[places], lambda place: self.name(int(places[place])))
 
 
-def distinct(source: Source, rows: Rows, examples: Examples, test: Examples | None) -> Rows:
-    """The places in `rows` that leave one copy of each example: in test, or else in validation."""
-    order = np.arange(len(rows))
-    if source.valid is not None:
-        order = np.argsort(~source.valid[rows], kind="stable")
-    places = np.sort(order[np.unique(examples.identities[order], return_index=True)[1]])
-    return places[~np.isin(examples.identities[places], test.identities)] if test else places
+@dataclass(frozen=True)
+class Selection:
+    """The rows of a source that are used, and their identities."""
+
+    source: Source
+    rows: Rows
+    examples: Examples
+
+    def distinct(self, test: Selection | None) -> Selection:
+        """With one copy left of each example: in test, or else in validation."""
+        order, identities = np.arange(len(self.rows)), self.examples.identities
+        if self.source.valid is not None:
+            order = np.argsort(~self.source.valid[self.rows], kind="stable")
+        places = np.sort(order[np.unique(identities[order], return_index=True)[1]])
+        places = places[~np.isin(identities[places], test.examples.identities)] if test else places
+        return Selection(self.source, self.rows[places], self.examples.take(places))
+
+    def labels_as_in(self, info: DataInfo) -> NDArray[np.int64]:
+        """A test split's labels, as indices of the training data's classes."""
+        source = self.source
+        return renumbered(source.labels[self.rows], source.classes, info.classes, source.name)
 
 
-def warn_of_overlap(
-    what: str, examples: Examples, folds: Sequence[Fold], test: Examples | None
-) -> None:
-    """Say how many of `what`, images or texts, are scored although they have been seen."""
+def compare_splits(
+    what: str,
+    info: DataInfo,
+    examples: Examples,
+    folds: Sequence[Fold],
+    open_test: Callable[[], Selection | None],
+) -> DataInfo:
+    """Say how many of `what`, images or texts, are scored although they have been seen.
+
+    The test split is only counted into `info` and compared, so its faults stop no search.
+    """
+    test = None
+    try:
+        if opened := open_test():
+            test = opened.examples
+            opened.labels_as_in(info)
+    except UsageError as error:
+        _log.warning("evolve retrain will not be able to use the test split. %s", error)
     pairs = [(examples.take(fold.valid), examples.take(fold.train)) for fold in folds]
     found = [overlap(pairs, f"validation {what}", "training")]
     if test is not None:
@@ -62,6 +93,7 @@ def warn_of_overlap(
             "data.drop_duplicates=true.",
             "\n".join(filter(None, found)),
         )
+    return replace(info, test_size=len(test.identities) if test else 0)
 
 
 def overlap(pairs: Sequence[tuple[Examples, Examples]], what: str, other: str) -> str:

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
 
 from evolve.errors import UsageError
 from evolve.files.numbers import is_missing, is_number
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
 from evolve_trainers.data.images import Source, Split
-from evolve_trainers.data.labels import as_labels
+from evolve_trainers.data.labelled import Entry, entries_of, source_of
+from evolve_trainers.data.labels import whole_number
 from evolve_trainers.data.pictures import Files
 from evolve_trainers.data.sheets import Sheet
 from evolve_trainers.data.splits import YES_NO, splits_by_folders
@@ -25,17 +23,7 @@ from evolve_trainers.data.tree import filled, is_sheet, listing, split_called, s
 
 _log = logging.getLogger("evolve")
 _METADATA = "metadata.csv"  # Hugging Face's image folders have one in each split's folder
-_ZERO_DECIMALS = re.compile(r"(-?\d+)[.,]0{1,2}")
-_EXPONENT = re.compile(r"\d(\.\d+)?E\+\d\d", re.IGNORECASE)
 _NO_VALUE = re.compile(r"nan|null|#n/a|#name\?|#[a-z/0]+!", re.IGNORECASE)
-
-
-class _Entry(NamedTuple):
-    path: str
-    label: str
-    valid: bool
-    fold: str | None
-    group: str | None
 
 
 def find_sheet(folder: Path, options: DataSettings) -> Path | None:
@@ -77,8 +65,8 @@ def read_listed(
             names = ["column 2"] if is_bare else _label_columns(sheet, options)
         except UsageError:  # a README, say
             continue
-        if entries := list(_entries(sheet, names, split == "test")):
-            return [entry.path for entry in entries], [entry.label for entry in entries]
+        if entries := _entries(sheet, names, split == "test"):
+            return [entry.example for entry in entries], [entry.label for entry in entries]
     return None
 
 
@@ -90,7 +78,7 @@ def read_sheets(
     label_columns = _label_columns(sheet, options)
     if not sheet.split_columns:
         sheet = _split_by_folders(sheet, root)
-    entries = list(_entries(sheet, label_columns, test))
+    entries = _entries(sheet, label_columns, test)
     split: Split = "test" if test else "valid"
     for other in _companions(path, root, split)[:1]:
         sheet = Sheet.open(other, split, options)
@@ -105,14 +93,7 @@ def read_sheets(
         if test:
             return None
         raise UsageError(f"{path} lists only test images. Give the table of training images.")
-    paths, texts, valid, folds, groups = zip(*entries, strict=True)
-    (labels,), classes = as_labels([texts], None, str(path))
-    return Source(
-        *(name, Files(paths), labels, classes, np.array(valid) if any(valid) else None),
-        *columns.folds_and_groups(
-            None if None in folds else folds, None if None in groups else groups, str(path)
-        ),
-    )
+    return source_of(name, Files([entry.example for entry in entries]), entries, str(path))
 
 
 def _split_by_folders(sheet: Sheet, root: Path) -> Sheet:
@@ -120,7 +101,7 @@ def _split_by_folders(sheet: Sheet, root: Path) -> Sheet:
     path, paths = sheet.table.path, [sheet.path(row) for row in range(len(sheet.splits))]
     if _split_of(path, root) is None:
         splits = splits_by_folders(paths, path.parent, sheet.table.fault)
-        return replace(sheet, splits=[*splits]) if splits else sheet
+        return replace(sheet, splits=splits) if splits else sheet
     with suppress(UsageError):
         if count := (splits_by_folders(paths, path.parent, sheet.table.fault) or []).count("test"):
             _log.warning("%s lists images of a test folder for training: %d", path, count)
@@ -187,59 +168,37 @@ def _one_hot(sheet: Sheet) -> list[str]:
     """The spare columns, if they hold nothing but 0 and 1."""
     spare = columns.spare_columns(sheet.header, sheet.column)
     cells = (cell for name in spare for cell in set(sheet.table.column(name)))
-    return spare if all(_number(cell).lower() in ("", *YES_NO) for cell in cells) else []
+    return spare if all(whole_number(cell).lower() in ("", *YES_NO) for cell in cells) else []
 
 
 def _is_yes(cell: str) -> bool:
-    return YES_NO.get(_number(cell).lower(), False)
+    return YES_NO.get(whole_number(cell).lower(), False)
 
 
-def _number(cell: str) -> str:
-    """Data frames write 3 as 3.0, and numpy as 3.0e+00."""
-    if _EXPONENT.fullmatch(cell):
-        cell = repr(float(cell))
-    match = _ZERO_DECIMALS.fullmatch(cell)
-    return match[1] if match else cell
-
-
-def _entries(
-    sheet: Sheet, label_columns: list[str], test: bool, hot: bool = False
-) -> Iterator[_Entry]:
-    table = sheet.table
-    rows = [row for row, split in enumerate(sheet.splits) if (split == "test") == test]
-    if test:
-        cells = {
-            _number(column[row]) for column in map(table.column, label_columns) for row in rows
-        }
-        if all(is_missing(cell) or cell == "-1" for cell in cells):
-            return
+def _entries(sheet: Sheet, label_columns: list[str], test: bool, hot: bool = False) -> list[Entry]:
+    """One for each image, since a repeated row could end up on both sides of the cut."""
+    table, rows = sheet.table, sheet.rows(label_columns, test)
     if hot or len(label_columns) > 1:
         labels = [_hot(sheet, label_columns, row) for row in rows]
     else:
-        labels = _categories(sheet, label_columns[0], rows)
-
-    def steering(usual: tuple[str, ...]) -> Sequence[str | None]:
-        names = [] if test else columns.matching(table.header, usual)
-        return _categories(sheet, names[0], rows) if names else [None] * len(rows)
-
-    seen: dict[str, tuple[int, _Entry]] = {}
-    facts = zip(rows, labels, steering(columns.FOLD), steering(columns.GROUP), strict=True)
-    for row, label, fold, group in facts:
-        entry = _Entry(sheet.path(row), label, sheet.splits[row] == "valid", fold, group)
-        first_row, first = seen.setdefault(entry.path, (row, entry))
+        labels = _categories(sheet, rows, label_columns[0])
+    splits, cells = [sheet.splits[row] for row in rows], partial(_categories, sheet, rows)
+    entries = entries_of(map(sheet.path, rows), labels, splits, table.header, cells)
+    seen: dict[str, tuple[int, Entry]] = {}
+    for row, entry in zip(rows, entries, strict=True):
+        first_row, first = seen.setdefault(entry.example, (row, entry))
         if first != entry:
             raise table.fault(
                 row,
                 f"{sheet.cell(row, sheet.column)} is also on line {table.lines[first_row]}, with "
                 "another label, split, fold or group. Keep one row for each image.",
             )
-        if first_row == row:  # a repeated row could end up on both sides of the cut
-            yield entry
+    return [entry for _, entry in seen.values()]
 
 
-def _categories(sheet: Sheet, name: str, rows: list[int]) -> list[str]:
+def _categories(sheet: Sheet, rows: list[int], name: str) -> list[str]:
     """A column's labels, folds or groups."""
-    cells = [_number(sheet.cell(row, name)) for row in rows]
+    cells = [whole_number(sheet.cell(row, name)) for row in rows]
     distinct = set(cells)
     numbers = set(filter(is_number, distinct))
     odd = {cell for cell in distinct if _NO_VALUE.fullmatch(cell)}

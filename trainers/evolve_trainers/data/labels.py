@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 
 from evolve.errors import UsageError
 
+_ZERO_DECIMALS = re.compile(r"(-?\d+)[.,]0{1,2}")
+_EXPONENT = re.compile(r"\d(\.\d+)?E\+\d\d", re.IGNORECASE)
+
 
 def as_labels(
     arrays: Sequence[Any], names: Sequence[Any] | None, where: str
@@ -62,6 +65,14 @@ def number_texts(texts: Sequence[str]) -> tuple[tuple[str, ...], NDArray[np.int6
         distinct.sort(key=int)
     places = {text: place for place, text in enumerate(distinct)}
     return tuple(distinct), np.array([places[text] for text in texts], np.int64)
+
+
+def whole_number(cell: str) -> str:
+    """Data frames write 3 as 3.0, and numpy as 3.0e+00."""
+    if _EXPONENT.fullmatch(cell):
+        cell = repr(float(cell))
+    match = _ZERO_DECIMALS.fullmatch(cell)
+    return match[1] if match else cell
 
 
 def _text(value: Any) -> str:

@@ -16,7 +16,7 @@ from evolve.errors import UsageError
 from evolve.files.tables import MAX_BYTES, read_table
 from evolve.files.text import read_text
 from evolve_trainers.data.images import Split
-from evolve_trainers.data.sheets import splits_of
+from evolve_trainers.data.labelled import SplitTable
 from evolve_trainers.data.splits import HELD_OUT
 from evolve_trainers.data.tree import (
     holds_images,
@@ -171,8 +171,10 @@ def _read_columns(file: Path, images: _Images) -> list[_List]:
         return []
     if not any(images.fitting(cells)[1] for cells in table.rows):
         return []
-    splits, names = splits_of(table, "train", None)
+    parted = SplitTable.of(table, "train", None)
+    if not parted.split_columns:
+        return []
     lines: dict[Split, list[tuple[int, list[str]]]] = {}
-    for split, number, cells in zip(splits, table.lines, table.rows, strict=True):
+    for split, number, cells in zip(parted.splits, table.lines, table.rows, strict=True):
         lines.setdefault(split or "train", []).append((number, cells))
-    return [_List(file, split, images.named(file, lines[split])) for split in lines if names]
+    return [_List(file, split, images.named(file, lines[split])) for split in lines]

@@ -10,22 +10,19 @@ from evolve.files.tables import Table, read_table
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
 from evolve_trainers.data.images import Split
+from evolve_trainers.data.labelled import SplitTable
 from evolve_trainers.data.locating import Locator
-from evolve_trainers.data.splits import split_columns, splits_by_columns
 from evolve_trainers.data.tree import is_image
 
 _TRIED_ROWS = 50
 
 
 @dataclass(frozen=True)
-class Sheet:
-    """A table, the column of it that names images, and each row's split."""
+class Sheet(SplitTable):
+    """A table, and the column of it that names images."""
 
-    table: Table
     column: str
-    splits: list[Split | None]
     locator: Locator
-    split_columns: list[str]
 
     @classmethod
     def open(cls, path: Path, split: Split | None, options: DataSettings) -> Sheet:
@@ -34,7 +31,7 @@ class Sheet:
         if any(map(is_image, table.header)):  # it has no header
             header = [f"column {place}" for place, _ in enumerate(table.header, 1)]
             table = Table(path, header, [table.header, *table.rows], [1, *table.lines])
-        splits, split_names = splits_of(table, split, options.label_column)
+        parted = SplitTable.of(table, split, options.label_column)
         chosen = options.image_column
         heads = dict(zip(table.header, zip(*table.rows[:_TRIED_ROWS], strict=True), strict=True))
         usual = columns.matching(table.header, [chosen] if chosen else columns.IMAGE)
@@ -46,7 +43,7 @@ class Sheet:
         ]
         # File names come before numbers, which may only happen to match some files.
         for name in sorted(usual + others, key=lambda name: not any(map(is_image, heads[name]))):
-            sheet = cls(table, name, splits, locator, split_names)
+            sheet = cls(table, parted.splits, parted.split_columns, name, locator)
             if any(cell and sheet._find(row) for row, cell in enumerate(heads[name])):
                 return sheet
         for name in usual + [name for name in heads if not chosen and is_image(heads[name][0])]:
@@ -55,17 +52,6 @@ class Sheet:
                 "table in a folder above the images, or write their full paths into it."
             )
         raise columns.no_column("image", table.header, chosen, str(path))
-
-    @property
-    def header(self) -> list[str]:
-        """The columns that do not give the split."""
-        return [name for name in self.table.header if name not in self.split_columns]
-
-    def cell(self, row: int, column: str) -> str:
-        """A cell that may not be empty."""
-        if cell := self.table.rows[row][self.table.header.index(column)]:
-            return cell
-        raise self.table.fault(row, f"{column} is empty. Fill it in, or remove the row.")
 
     def path(self, row: int) -> str:
         """A row's file, or the place from which it is missing."""
@@ -77,16 +63,3 @@ class Sheet:
             return self.locator.find(cell, self.splits[row])
         except UsageError as error:
             raise self.table.fault(row, str(error)) from None
-
-
-def splits_of(
-    table: Table, default: Split | None, label: str | None
-) -> tuple[list[Split | None], list[str]]:
-    """Each row's split, and the columns that give it."""
-    names = columns.matching(table.header, columns.SPLIT)[:1]
-    # A table that is named for validation or testing may well note where its rows once were.
-    if not names and default == "train":
-        names = split_columns(table.header, table.column, label)
-    if names:
-        return [*splits_by_columns(names, table.column, table.fault)], names
-    return [default] * len(table.rows), []

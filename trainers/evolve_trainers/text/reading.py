@@ -7,7 +7,7 @@ import json
 import logging
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +16,18 @@ from numpy.typing import NDArray
 
 from evolve.core import DataInfo
 from evolve.errors import UsageError
-from evolve.files.numbers import is_missing
 from evolve.files.tables import MAX_BYTES, Table, read_table
 from evolve.files.text import read_text
 from evolve.settings import Settings
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import Fold, columns
-from evolve_trainers.data.duplicates import Examples, distinct, identity, warn_of_overlap
+from evolve_trainers.data.duplicates import Examples, Selection, compare_splits, identity
 from evolve_trainers.data.folds import limited, make_folds
-from evolve_trainers.data.images import Source, Split
-from evolve_trainers.data.labels import as_labels, renumbered
-from evolve_trainers.data.sheets import splits_of
+from evolve_trainers.data.images import Split
+from evolve_trainers.data.labelled import Entry, SplitTable, entries_of, source_of
 from evolve_trainers.data.tree import is_sheet, split_in
 
 Text = str | tuple[str, str]
-_Lines = dict[str, list[Any]]
 
 _log = logging.getLogger("evolve")
 _SINGLE = ("text", "sentence", "review", "content", "comment", "tweet", "document", "message")
@@ -48,88 +45,69 @@ class Texts:
     texts: list[Text]
     labels: NDArray[np.int64]
     folds: tuple[Fold, ...]
-    places: list[str] = field(default_factory=list)
-    """Each text's file and line."""
 
 
 def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
-    """The test split is only counted and compared with the others, so its faults stop no search."""
-    loaded, test = load(settings), None
-    try:
-        if lines := _test_lines(settings):
-            test = _examples(lines)
-            _test_labels(lines, loaded.info)
-    except UsageError as error:
-        _log.warning("evolve retrain will not be able to use the test split. %s", error)
-    unseen = np.setdiff1d(loaded.labels, loaded.labels[loaded.folds[0].train])
-    if unseen.size:
+    """Read and check the texts that the settings name."""
+    loaded, used = _load(settings)
+    info, labels, folds = loaded.info, loaded.labels, loaded.folds
+    # No error as for images, since runs on such texts must still start and resume.
+    for label in np.setdiff1d(labels, labels[folds[0].train])[:1]:
         _log.warning(
             "%s has the class %r for validation but not for training. Is it misspelled?",
-            *(loaded.info.name, loaded.info.classes[unseen[0]]),
+            *(info.name, info.classes[label]),
         )
-    examples = _examples({"text": loaded.texts, "place": loaded.places})
-    warn_of_overlap("texts", examples, loaded.folds, test)
-    return replace(loaded.info, test_size=len(test.identities) if test else 0)
+    return compare_splits("texts", info, used.examples, folds, lambda: _open(settings, True)[0])
 
 
 def load(settings: Settings) -> Texts:
     """The training and validation texts, split as images are."""
+    return _load(settings)[0]
+
+
+def _load(settings: Settings) -> tuple[Texts, Selection]:
     path, options = _path(settings), settings.data
     if options.class_level:
         raise UsageError("data.class_level is for folders of images. Remove the setting.")
-    lines = _lines(path, options, ("train", "valid"))
-    if not lines["text"]:
+    used, every = _open(settings, False)
+    if used is None:
         raise UsageError(f"{path} has no training texts. Give the file that holds them.")
-    (labels,), classes = as_labels([lines["label"]], None, str(path))
-    if not 2 <= len(classes) <= max(len(labels) // 2, 2):
+    source, classes = used.source, used.source.classes
+    if not 2 <= len(classes) <= max(len(every) // 2, 2):
         raise UsageError(
-            f"{path} has {len(classes)} different labels in {len(labels)} rows, and a classifier "
+            f"{path} has {len(classes)} different labels in {len(every)} rows, and a classifier "
             "needs a few classes. Name their column with --set data.label_column=NAME."
         )
-    valid = np.array(lines["split"]) == "valid"
-    folds, groups = (lines[n] if len(lines[n]) == len(labels) else None for n in ("fold", "group"))
-    source = Source(
-        *(path.name, np.empty(0), labels, classes, valid if valid.any() else None),
-        *columns.folds_and_groups(folds, groups, str(path)),
-    )
-    rows = limited(source, options.limit)
     if options.drop_duplicates:
-        test = _test_lines(settings)
-        examples = _examples(lines).take(rows)
-        rows = rows[distinct(source, rows, examples, _examples(test) if test else None)]
-    texts, parts = [lines["text"][row] for row in rows], make_folds(source, rows, options)
-    content = json.dumps([texts, labels[rows].tolist(), [fold.valid.tolist() for fold in parts]])
+        used = used.distinct(_open(settings, True)[0])
+    texts, labels = [every[row] for row in used.rows], source.labels[used.rows]
+    folds = make_folds(source, used.rows, options)
+    content = json.dumps([texts, labels.tolist(), [fold.valid.tolist() for fold in folds]])
     info = DataInfo(
-        *(path.name, 0, 0, 0, classes, len(parts[0].train), len(parts[0].valid)),
+        *(path.name, 0, 0, 0, classes, len(folds[0].train), len(folds[0].valid)),
         fingerprint=hashlib.sha256(content.encode()).hexdigest()[:32],
     )
-    return Texts(info, texts, labels[rows], parts, [lines["place"][row] for row in rows])
+    return Texts(info, texts, labels, folds), used
 
 
 def load_test(settings: Settings, info: DataInfo) -> Texts | None:
     """The test texts, as one fold's validation rows; None if there are no labelled ones."""
-    if not (lines := _test_lines(settings)):
+    test, texts = _open(settings, True)
+    if test is None:
         return None
-    fold = Fold(np.arange(0), np.arange(len(lines["text"])))
-    return Texts(info, lines["text"], _test_labels(lines, info), (fold,), lines["place"])
+    return Texts(info, texts, test.labels_as_in(info), (Fold(np.arange(0), test.rows),))
 
 
-def _test_lines(settings: Settings) -> _Lines | None:
-    lines = _lines(_path(settings), settings.data, ("test",))
-    return None if all(is_missing(label) or label == "-1" for label in lines["label"]) else lines
-
-
-def _test_labels(lines: _Lines, info: DataInfo) -> NDArray[np.int64]:
-    if "" in lines["label"]:
-        place = lines["place"][lines["label"].index("")]
-        raise UsageError(f"{place}: the label is empty. Label the text, or remove the row.")
-    (labels,), names = as_labels([lines["label"]], None, f"The test split of {info.name}")
-    return renumbered(labels, names, info.classes, info.name)
-
-
-def _examples(lines: _Lines) -> Examples:
-    joined = "".join(identity(ascii(text).encode()) for text in lines["text"])
-    return Examples.of(joined, lines["place"].__getitem__)
+def _open(settings: Settings, test: bool) -> tuple[Selection | None, list[Text]]:
+    """The rows to use, and all texts, for training and validation or else for testing."""
+    path = _path(settings)
+    if not (entries := list(_entries(path, settings.data, test))):
+        return None, []
+    texts, places = zip(*(entry.example for entry in entries), strict=True)
+    source = source_of(path.name, np.empty(0), entries, str(path))
+    rows = limited(source, None if test else settings.data.limit)
+    joined = "".join(identity(ascii(text).encode()) for text in texts)
+    return Selection(source, rows, Examples.of(joined, places.__getitem__).take(rows)), list(texts)
 
 
 def read_texts(path: Path, options: DataSettings) -> list[Text]:
@@ -147,40 +125,36 @@ def _path(settings: Settings) -> Path:
     return Path(settings.dataset)
 
 
-def _lines(path: Path, options: DataSettings, wanted: tuple[Split, ...]) -> _Lines:
-    """The columns of the wanted splits, by meaning. A folder's files are named by their split."""
+def _entries(path: Path, options: DataSettings, test: bool) -> Iterator[Entry]:
+    """A folder's files are named by their split, and one for training may set some rows apart."""
     files: dict[Path, Split | None] = {path: "train"}
     if path.is_dir():
         found = sorted(p for p in path.glob("[!.]*") if is_sheet(p.name) or _is_json(p))
-        # A training file may have a column that sets some rows apart.
-        files = {f: split_in(f.name) for f in found if split_in(f.name) in ("train", *wanted)}
-    lines: _Lines = {name: [] for name in ("text", "label", "split", "place", "fold", "group")}
+        files = {file: split_in(file.name) for file in found}
     for file, default in files.items():
-        table = _read(file)
-        named = _text_columns(table, options)
-        splits, split_names = splits_of(table, default, options.label_column)
-        others = [name for name in table.header if name not in named[1:] + split_names]
-        label = columns.label_column(others, named[0], options.label_column)
-        if label is None and default == "test":
-            continue
-        if label is None:
-            raise columns.no_column("label", table.header, options.label_column, str(file))
-        cells: _Lines = {
-            "text": _texts(table, named),
-            "label": [cell.removesuffix(".0") for cell in table.column(label)],
-            "split": splits,
-            "place": [f"{file}, line {line}" for line in table.lines],
-        }
-        for meaning, usual in (("fold", columns.FOLD), ("group", columns.GROUP)):
-            for name in columns.matching(table.header, usual)[:1]:
-                cells[meaning] = table.column(name)
-        rows = [row for row, split in enumerate(cells["split"]) if split in wanted]
-        for row in rows:
-            if not cells["label"][row] and "test" not in wanted:
-                raise table.fault(row, f"{label} is empty. Label the text, or remove the row.")
-        for meaning, column in cells.items():
-            lines[meaning] += [column[row] for row in rows]
-    return lines
+        if default in ("train", "test" if test else "valid"):
+            yield from _entries_in(_read(file), default, options, test)
+
+
+def _entries_in(
+    table: Table, default: Split | None, options: DataSettings, test: bool
+) -> list[Entry]:
+    """Each entry's example is its text, and where that stands."""
+    named, chosen = _text_columns(table, options), options.label_column
+    parted = SplitTable.of(table, default, chosen)
+    label = columns.label_column([n for n in parted.header if n not in named[1:]], named[0], chosen)
+    if label is None:
+        if default == "test":
+            return []
+        raise columns.no_column("label", table.header, chosen, str(table.path))
+    rows, texts = parted.rows([label], test), _texts(table, named)
+    return entries_of(
+        [(texts[row], f"{table.path}, line {table.lines[row]}") for row in rows],
+        [parted.cell(row, label).removesuffix(".0") for row in rows],
+        [parted.splits[row] for row in rows],
+        table.header,
+        lambda name: [table.rows[row][table.header.index(name)] for row in rows],
+    )
 
 
 def _text_columns(table: Table, options: DataSettings) -> list[str]:
