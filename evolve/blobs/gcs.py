@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import http.client
-import random
 import re
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -175,23 +173,28 @@ class Prefix:
         return self._connection.bucket.blob("/".join([*self.parts, name]), chunk_bytes)
 
     def _retried(self, failure: str, request: Callable[[], _T]) -> _T:
+        import tenacity
+
         # The client's own retries give up on a bad checksum, and count a long transfer's time
-        # against their deadline.
-        deadline, pause = None, 0.1
-        while True:
+        # against their deadline. So does tenacity, which therefore starts after the first failure.
+        def attempt() -> _T:
             try:
                 return request()
             except ImportError:
                 raise missing_extra("gcs", "A bucket") from None
             except Exception as error:
                 cause = self._transient_cause(failure, error)
-            deadline = deadline or time.monotonic() + self.retry_for
-            if (left := deadline - time.monotonic()) <= 0:
-                raise UnreachableError(
-                    f"{failure}: {cause}, after retrying for {self.retry_for:g} s"
-                )
-            time.sleep(min(left, pause * random.SystemRandom().uniform(0.5, 1)))
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            raise UnreachableError(f"{failure}: {cause}, after retrying for {self.retry_for:g} s")
+
+        if self.retry_for:
+            with suppress(UnreachableError):
+                return attempt()
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(UnreachableError),
+            stop=tenacity.stop_before_delay(self.retry_for),
+            wait=tenacity.wait_random_exponential(0.1, _LONGEST_PAUSE_SECONDS, min=0.1),
+            reraise=True,
+        )(attempt)
 
     def _transient_cause(self, failure: str, error: Exception) -> str:
         """What went wrong, if another try may succeed. Otherwise it raises.

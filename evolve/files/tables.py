@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import csv
-import gzip
 import io
 import itertools
 import re
 import statistics
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from evolve.errors import UsageError, unknown
-from evolve.files.text import decode
+from evolve.files.text import read_text
 
 MAX_BYTES = 256 * 2**20
 """The largest table, after unpacking."""
@@ -56,7 +54,7 @@ def read_table(path: Path, max_bytes: int = MAX_BYTES) -> Table:
     Titles above the header and blank rows are skipped. A column without a name, such as a data
     frame's index, is kept under the name "".
     """
-    text = decode(_read_bytes(path, max_bytes))
+    text = read_text(path, max_bytes)
     if "\0" in text:
         raise UsageError(f"{path} is not a text file. Save the table as CSV in UTF-8.")
     if declared := _DECLARED_DELIMITER.match(text):
@@ -91,24 +89,6 @@ def read_table(path: Path, max_bytes: int = MAX_BYTES) -> Table:
 
 def _fault(path: Path, line: int, message: str) -> UsageError:
     return UsageError(f"{path}, line {line}: {message}")
-
-
-def _read_bytes(path: Path, max_bytes: int) -> bytes:
-    """The content, unpacked no further than the limit."""
-    try:
-        with path.open("rb") as file:
-            packed = file.peek(2).startswith(b"\x1f\x8b")
-            raw = (gzip.GzipFile(fileobj=file) if packed else file).read(max_bytes + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UsageError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(raw) > max_bytes:
-        raise UsageError(
-            f"{path} holds more than {max_bytes:,} bytes, the limit for a table. "
-            "Drop the rows or columns that are not needed."
-        )
-    return raw
 
 
 def _split(text: str, delimiter: str, *, quotes: bool = True, strict: bool) -> Iterator[_Row]:

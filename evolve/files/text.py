@@ -1,39 +1,34 @@
-"""Decoding text files from any editor or spreadsheet."""
+"""Reading text files, plain or gzipped, from any editor or spreadsheet."""
 
 from __future__ import annotations
 
-import codecs
+import gzip
+import zlib
 from pathlib import Path
 
 from evolve.errors import UsageError
 
-# UTF-32's mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def decode(raw: bytes) -> str:
-    """Text from UTF-8, marked UTF-16 or UTF-32, or failing those Windows-1252."""
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
-    try:
-        return raw.decode(encoding)
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
+# Given a free choice, a detector reads a short Windows-1252 file as Hebrew or Chinese.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """A file's text. A larger file than `max_bytes` is refused without being read whole."""
+    """A file's text. More than `max_bytes` is refused, and is never read or unpacked."""
+    import chardet
+
     try:
         with path.open("rb") as file:
-            raw = file.read(max_bytes + 1)
+            packed = file.peek(2).startswith(b"\x1f\x8b")
+            raw = (gzip.GzipFile(fileobj=file) if packed else file).read(max_bytes + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UsageError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if len(raw) > max_bytes:
         raise UsageError(
-            f"{path} is larger than the limit of {max_bytes:,} bytes. Is it the right file?"
+            f"{path} is larger than the limit of {max_bytes:,} bytes. Check that it is the right "
+            "file, and drop what is not needed."
         )
-    return decode(raw)
+    # With nothing after it, a last `é` of Windows-1252 would pass for UTF-8 that was cut short.
+    found = chardet.detect(raw + raw[:4], max_bytes=len(raw) + 4, include_encodings=_ENCODINGS)
+    return raw.decode(found["encoding"] or "utf-8", errors="replace")

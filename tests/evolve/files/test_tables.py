@@ -103,7 +103,7 @@ def test_a_gzip_bomb_is_refused_before_it_is_unpacked(read):
     bomb = gzip.compress(b"1,2\n" * 250_000) * 100
     tracemalloc.start()
     try:
-        with pytest.raises(UsageError, match="more than 1,000,000 bytes"):
+        with pytest.raises(UsageError, match="limit of 1,000,000 bytes"):
             read(bomb, max_bytes=1_000_000)
         assert tracemalloc.get_traced_memory()[1] < 10_000_000
     finally:
