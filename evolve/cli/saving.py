@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evolve.cli.output import say
 from evolve.errors import UsageError
-from evolve.files.atomic import write_atomically
+from evolve.files.atomic import output_path
 
 
 def check_target(path: Path, flag: str, *suffixes: str) -> Path:
@@ -20,9 +20,6 @@ def check_target(path: Path, flag: str, *suffixes: str) -> Path:
 
 def save(path: Path, document: str) -> None:
     """Write the file whole or not at all, and say so."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, document.encode(errors="backslashreplace"))
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+    with output_path(path, "path") as temporary:
+        temporary.write_bytes(document.encode(errors="backslashreplace"))
     say(f"Wrote {path}.")

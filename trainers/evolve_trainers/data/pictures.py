@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from evolve.core.data import Values
 from evolve_trainers.data.arrays import central, channels_last, rescale, with_channels
@@ -23,15 +23,6 @@ Content = bytes | NDArray[Any]
 
 # Listed, since Pillow hands some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 class Pictures(Protocol):
@@ -119,12 +110,9 @@ def decode(content: Content, least_side: int) -> tuple[NDArray[Any], tuple[int, 
 
 def pixels_of(image: Image.Image) -> NDArray[Any]:
     """An image upright, as grey or RGB, and on white where it is transparent."""
-    image.load()  # which turns a TIFF upright already
-    turn = None
+    image = image.copy()  # it may be the caller's own
     with suppress(Exception):  # damaged metadata does not spoil a picture
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    if turn is not None:
-        image = image.transpose(turn)
+        ImageOps.exif_transpose(image, in_place=True)
     if image.mode[0] in "IF":
         deep = np.asarray(image)[..., None]
         is_16_bit = image.mode != "F" and deep.min() >= 0 and deep.max() < 2**16

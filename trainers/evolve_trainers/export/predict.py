@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from evolve.errors import UsageError
-from evolve.files.atomic import atomic_path
+from evolve.files.atomic import output_path
 from evolve.reporting.rows import write_csv
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import read_inputs
@@ -83,12 +83,8 @@ def _rows(
 def _write(header: list[str], rows: list[list[Any]], out: Path | None) -> None:
     if out is None:
         return write_csv(header, rows, sys.stdout)
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            atomic_path(out) as temporary,
-            temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-        ):
-            return write_csv(header, rows, file)
-    except OSError as error:
-        raise UsageError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
+    with (
+        output_path(out) as temporary,
+        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        return write_csv(header, rows, file)

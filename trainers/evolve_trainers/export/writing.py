@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import shlex
-import shutil
-import uuid
 from pathlib import Path
 
 import safetensors.torch
@@ -12,7 +10,7 @@ import safetensors.torch
 from evolve.core import NeuralSpace, Trial
 from evolve.core.job import BlobError
 from evolve.errors import UsageError
-from evolve.files.atomic import atomic_path, write_atomically
+from evolve.files.atomic import output_path, write_atomically
 from evolve.runs.run import Run
 from evolve.settings.components import make_space
 from evolve.version import __version__
@@ -51,15 +49,13 @@ def export(run: Run, trial: Trial, format: str, out: Path) -> None:
         blueprint=space.blueprint(trial.genome),
     )
     model = assemble(type(space), card, safetensors.torch.load(content))
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
+    with output_path(out) as temporary:
         if format == "onnx":
-            with atomic_path(out) as temporary:
-                onnx.write_onnx(model, temporary)
+            onnx.write_onnx(model, temporary)
         else:
-            _write_folder(out, {WEIGHTS: content, CARD: card.model_dump_json(indent=1).encode()})
-    except OSError as error:
-        raise UsageError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
+            temporary.mkdir()
+            write_atomically(temporary / WEIGHTS, content)
+            write_atomically(temporary / CARD, card.model_dump_json(indent=1).encode())
 
 
 def _weights(run: Run, trial: Trial) -> bytes:
@@ -73,15 +69,3 @@ def _weights(run: Run, trial: Trial) -> bytes:
         return run.store.get(trial.blobs["weights"])
     except BlobError as error:
         raise UsageError(f"{error}. {retrain}") from None
-
-
-def _write_folder(out: Path, files: dict[str, bytes]) -> None:
-    out = out.absolute()
-    temporary = out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.partial")
-    temporary.mkdir()
-    try:
-        for name, content in files.items():
-            write_atomically(temporary / name, content)
-        temporary.replace(out)
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
