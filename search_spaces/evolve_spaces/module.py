@@ -55,7 +55,7 @@ def transfer_by_name(old: Tensors, new: Tensors, resize: bool = True) -> Transfe
     return Transfer(copies, coverage=copied / max(total, 1))
 
 
-class _Survey(NamedTuple):
+class _Measurement(NamedTuple):
     cost: dict[str, int]
     tensors: Tensors
 
@@ -69,27 +69,27 @@ class ModuleSpace(NeuralSpace):
 
     def __init__(self, settings: Settings, data: DataInfo) -> None:
         super().__init__(settings, data)
-        self._surveys: dict[str, _Survey] = {}
+        self._measured: dict[str, _Measurement] = {}
 
-    def _survey(self, genome: Genome) -> _Survey:
+    def _measurement(self, genome: Genome) -> _Measurement:
         architecture = {n: v for n, v in genome.items() if not n.startswith("train.")}
         key = json.dumps(architecture, sort_keys=True)
-        if key not in self._surveys:
-            if len(self._surveys) >= _REMEMBERED:
-                self._surveys.clear()
+        if key not in self._measured:
+            if len(self._measured) >= _REMEMBERED:
+                self._measured.clear()
             with torch.device("meta"):
                 model = self.build(genome)
-            self._surveys[key] = _Survey(
+            self._measured[key] = _Measurement(
                 count_cost(model, (self.data.channels, self.data.height, self.data.width)),
                 Tensors.of(model),
             )
-        return self._surveys[key]
+        return self._measured[key]
 
     def cost(self, genome: Genome) -> Mapping[str, float]:
-        return self._survey(genome).cost
+        return self._measurement(genome).cost
 
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
-        return transfer_by_name(self._survey(donor).tensors, self._survey(child).tensors)
+        return transfer_by_name(self._measurement(donor).tensors, self._measurement(child).tensors)
 
 
 def _overlap(axis: int, child: int, donor: int) -> tuple[Span, ...]:

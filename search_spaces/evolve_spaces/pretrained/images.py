@@ -121,7 +121,7 @@ class PretrainedSpace(PublishedSpace):
         self._costs: dict[tuple[str, int], dict[str, int]] = {}
         self._normed: set[str] = set()
         for name in self.cards:
-            self._survey(name)
+            self._count_costs(name)
 
     def read(self, name: str) -> Card:
         return with_preprocessing(read_card(name))
@@ -138,7 +138,7 @@ class PretrainedSpace(PublishedSpace):
             backbone = Unwrapped(transformers_model(card, "Image", classes, published, traced))
         return PretrainedNetwork(Preprocessing(card, data, resolution), backbone)
 
-    def _survey(self, name: str) -> None:
+    def _count_costs(self, name: str) -> None:
         """Count a model's cost at each resolution that it can take."""
         faults = []
         for resolution in self._resolutions:

@@ -22,7 +22,7 @@ from evolve_trainers.data.images import Images, Rows, Source
 from evolve_trainers.data.lists import warn_of_file_names
 from evolve_trainers.data.pictures import Files, Form, StoredPictures
 from evolve_trainers.data.sources import read_source
-from evolve_trainers.data.survey import Survey, name_unreadable, survey, unreadable
+from evolve_trainers.data.summary import Summary, name_unreadable, summarize, unreadable
 
 _log = logging.getLogger("evolve")
 
@@ -102,14 +102,14 @@ def load_test(settings: Settings, info: DataInfo) -> Images | None:
     return Images(_pixels(test.source, test.rows, found, form, settings.data), labels)
 
 
-def _open_test(settings: Settings) -> tuple[Selection, Survey] | tuple[None, None]:
+def _open_test(settings: Settings) -> tuple[Selection, Summary] | tuple[None, None]:
     source = read_source(settings.dataset or "digits", settings.data, test=True)
     if source is None:
         return None, None
     return _select(source, np.arange(len(source.labels)), settings.data, "test image")
 
 
-def _examples(source: Source, rows: Rows, found: Survey, what: str) -> Examples:
+def _examples(source: Source, rows: Rows, found: Summary, what: str) -> Examples:
     def name(row: int) -> str:
         if not isinstance(source.images, np.ndarray):
             return source.images.name(row)
@@ -117,8 +117,8 @@ def _examples(source: Source, rows: Rows, found: Survey, what: str) -> Examples:
             return f"validation image {source.valid[:row].sum()}"
         return f"{what} {row}"
 
-    if isinstance(source.images, np.ndarray) or source.survey:  # these are surveyed whole
-        # A run may be resumed from a cache whose survey of its Python object has no identities.
+    if isinstance(source.images, np.ndarray) or source.summary:  # these are checked whole
+        # A run may be resumed from a cache whose summary of its Python object has no identities.
         unlike = Examples(np.arange(len(source.labels), dtype=np.uint64), name)
         return (Examples.of(found.identities, name) if found.identities else unlike).take(rows)
     return Examples.of(found.identities, lambda place: name(int(rows[place])))
@@ -146,12 +146,12 @@ def _check_classes(source: Source) -> None:
 
 def _select(
     source: Source, rows: Rows, options: DataSettings, what: str
-) -> tuple[Selection, Survey]:
+) -> tuple[Selection, Summary]:
     """Those of the rows that can be read, and what they are like."""
     if isinstance(images := source.images, np.ndarray):
-        found = source.survey or Survey.of_array(images, source.name)
+        found = source.summary or Summary.of_array(images, source.name)
         return Selection(source, rows, _examples(source, rows, found, what)), found
-    found = source.survey or survey(cast(StoredPictures, images), rows)
+    found = source.summary or summarize(cast(StoredPictures, images), rows)
     if found.faults:
         faults = {images.name(rows[place]): reason for place, reason in found.faults}
         if not options.skip_unreadable or len(found.faults) == len(rows):
@@ -162,7 +162,7 @@ def _select(
 
 
 def _pixels(
-    source: Source, rows: Rows, found: Survey, form: Form, options: DataSettings
+    source: Source, rows: Rows, found: Summary, form: Form, options: DataSettings
 ) -> NDArray[Any] | LazyPixels:
     digest = found.digest + hashlib.sha256(rows.data).hexdigest()
     if isinstance(images := source.images, np.ndarray):
@@ -191,7 +191,7 @@ def _statistics(images: Images, rows: Rows) -> tuple[tuple[float, ...], tuple[fl
     )
 
 
-def _fingerprint(found: Survey, images: Images, folds: tuple[Fold, ...]) -> str:
+def _fingerprint(found: Summary, images: Images, folds: tuple[Fold, ...]) -> str:
     digest = hashlib.sha256(found.digest.encode())
     for numbers in (images.labels, *(fold.valid for fold in folds)):
         digest.update(numbers.astype("<i8").data)

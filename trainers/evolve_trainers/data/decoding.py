@@ -12,7 +12,7 @@ from evolve_trainers.data.batches import in_batches
 from evolve_trainers.data.cache import shared_array
 from evolve_trainers.data.images import Rows
 from evolve_trainers.data.pictures import Form, Pictures, explain
-from evolve_trainers.data.survey import unreadable
+from evolve_trainers.data.summary import unreadable
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     from evolve_trainers.data.decoding import LazyPixels
     from evolve_trainers.data.pictures import Pictures
-    from evolve_trainers.data.survey import Survey
+    from evolve_trainers.data.summary import Summary
 
 Rows = NDArray[np.int64]
 Split = Literal["train", "valid", "test"]
@@ -47,7 +47,7 @@ class Source:
     """The fold that the files give each image, from 0. Fold -1 never validates."""
     groups: NDArray[np.int64] | None = None
     """Images with the same number are never on both sides of a cut."""
-    survey: Survey | None = None
+    summary: Summary | None = None
     """Where all the pictures have been looked at already."""
     crop: bool = True
     """Whether random shifts suit the images."""

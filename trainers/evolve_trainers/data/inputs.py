@@ -19,7 +19,7 @@ from evolve_trainers.data.images import Rows
 from evolve_trainers.data.npz import read_npz_inputs
 from evolve_trainers.data.pictures import Files, Form, explain
 from evolve_trainers.data.sheets import Sheet
-from evolve_trainers.data.survey import unreadable
+from evolve_trainers.data.summary import unreadable
 from evolve_trainers.data.tree import IMAGE_SUFFIXES, is_sheet, split_in, walk
 
 Batch = tuple[list[str], NDArray[Any]]

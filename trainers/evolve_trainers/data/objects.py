@@ -30,7 +30,7 @@ from evolve_trainers.data.duplicates import Examples, overlap
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.labels import as_labels
 from evolve_trainers.data.pictures import Content, as_content, explain
-from evolve_trainers.data.survey import Glance, Survey, glance, unreadable
+from evolve_trainers.data.summary import PictureSummary, Summary, summarize_picture, unreadable
 from evolve_trainers.data.tree import split_called
 
 PREFIX = "python:"
@@ -118,18 +118,18 @@ def read_object(name: str, pickled: bytes | None) -> Source:
     valid = np.arange(len(labels)) >= facts["train"]
     return Source(
         *(items.title, items, labels, tuple(facts["classes"]), valid if valid.any() else None),
-        survey=Survey.from_json(facts["survey"]),
+        summary=Summary.from_json(facts["survey"]),
     )
 
 
 def _warn_of_test(test: _Bundle, source: Source) -> None:
-    assert source.survey is not None and isinstance(source.images, Items)
+    assert source.summary is not None and isinstance(source.images, Items)
     found = ""
     with suppress(Exception):  # no fault of a split that is not used may stop the search
         test = replace(test, parts=(_indexable(test.parts[0]),))
-        joined = "".join(_each(test, lambda row: glance(test.item(row)[0]).identity))
+        joined = "".join(_each(test, lambda row: summarize_picture(test.item(row)[0]).identity))
         scored = Examples.of(joined, "test item {}".format)
-        seen = Examples.of(source.survey.identities, source.images.name)
+        seen = Examples.of(source.summary.identities, source.images.name)
         found = overlap([(scored, seen)], "test images", "training or validation")
     _log.warning("evolve does not score on the test split of a data set from Python. %s", found)
 
@@ -137,14 +137,14 @@ def _warn_of_test(test: _Bundle, source: Source) -> None:
 def _facts(bundle: _Bundle) -> str:
     """As JSON, all but the pixels."""
 
-    def look(row: int) -> tuple[Glance, Any]:
+    def look(row: int) -> tuple[PictureSummary, Any]:
         content, label = bundle.item(row)
-        return glance(content), label
+        return summarize_picture(content), label
 
-    glances, labels = zip(*_each(bundle, look), strict=True)
+    summaries, labels = zip(*_each(bundle, look), strict=True)
     (numbers,), classes = as_labels([labels], bundle.names, f"the {bundle.title}")
     facts = {"labels": numbers.tolist(), "classes": classes, "train": len(bundle.parts[0])}
-    return json.dumps(facts | {"survey": asdict(Survey.of(glances))})
+    return json.dumps(facts | {"survey": asdict(Summary.of(summaries))})
 
 
 def _each(bundle: _Bundle, work: Callable[[int], T]) -> list[T]:

@@ -18,7 +18,7 @@ from evolve_trainers.data.cache import (
 )
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.pictures import stamp_files
-from evolve_trainers.data.survey import Survey
+from evolve_trainers.data.summary import Summary
 
 
 def unpacked(files: Iterable[Path], test: bool, read: Callable[[], Source | None]) -> Source | None:
@@ -31,7 +31,7 @@ def unpacked(files: Iterable[Path], test: bool, read: Callable[[], Source | None
             assert isinstance(source.images, np.ndarray)
             facts = vars(source) | {
                 "images": None,
-                "survey": asdict(Survey.of_array(source.images, source.name)),
+                "survey": asdict(Summary.of_array(source.images, source.name)),
             }
             np.save(file, source.images)
             file.write(json.dumps(facts, default=np.ndarray.tolist).encode())
@@ -52,6 +52,6 @@ def unpacked(files: Iterable[Path], test: bool, read: Callable[[], Source | None
     return Source(
         *(facts["name"], images, np.array(facts["labels"], np.int64), tuple(facts["classes"])),
         valid=facts["valid"] and np.array(facts["valid"]),
-        survey=Survey.from_json(facts["survey"]),
+        summary=Summary.from_json(facts["survey"]),
         flip=facts["flip"],
     )

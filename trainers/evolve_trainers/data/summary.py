@@ -21,11 +21,11 @@ from evolve_trainers.data.duplicates import identity
 from evolve_trainers.data.images import Rows
 from evolve_trainers.data.pictures import Content, StoredPictures, decode, explain
 
-_GLANCE_SIDE = 64
+_DRAFT_SIDE = 64
 _NAMED = 20
 
 
-class Glance(NamedTuple):
+class PictureSummary(NamedTuple):
     """What one picture is like."""
 
     digest: bytes
@@ -36,7 +36,7 @@ class Glance(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Survey:
+class Summary:
     """What the readable pictures are like, and why the others are not."""
 
     digest: str
@@ -47,14 +47,14 @@ class Survey:
     channels: int
     levels: Levels
     faults: list[tuple[int, str]]
-    """Places among the surveyed rows, each with its reason."""
+    """Places among the checked rows, each with its reason."""
     identities: str = ""
     """Each readable picture's `identity`, joined. Copies have the same, whatever their format."""
 
     @classmethod
-    def of(cls, glances: Sequence[Glance | str]) -> Survey:
-        faults = [(place, one) for place, one in enumerate(glances) if isinstance(one, str)]
-        good = [one for one in glances if isinstance(one, Glance)]
+    def of(cls, summaries: Sequence[PictureSummary | str]) -> Summary:
+        faults = [(place, one) for place, one in enumerate(summaries) if isinstance(one, str)]
+        good = [one for one in summaries if isinstance(one, PictureSummary)]
         if not good:
             return cls("", 0, 0, 0, Levels(), faults)
         height, width = good[0].size
@@ -66,7 +66,7 @@ class Survey:
         return cls(digest, height, width, channels, levels, faults, "".join(identities))
 
     @classmethod
-    def of_array(cls, images: NDArray[Any], where: str) -> Survey:
+    def of_array(cls, images: NDArray[Any], where: str) -> Summary:
         digest, levels = hashlib.sha256(repr(images.shape).encode()), measure(images, where)
         identities: list[str] = []
         for start in range(0, len(images), 256):  # as stored, so that layout and range do not count
@@ -77,13 +77,13 @@ class Survey:
         return cls(digest.hexdigest(), height, width, channels, levels, [], "".join(identities))
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Survey:
+    def from_json(cls, stored: dict[str, Any]) -> Summary:
         return replace(cls(**stored), levels=Levels(**stored["levels"]))
 
 
-def glance(content: Content) -> Glance:
+def summarize_picture(content: Content) -> PictureSummary:
     """Decode a picture to its end, as cheaply as its format allows."""
-    pixels, size = decode(content, _GLANCE_SIDE)
+    pixels, size = decode(content, _DRAFT_SIDE)
     stored = content if isinstance(content, bytes) else repr(size).encode() + content.tobytes()
     is_grey = pixels.shape[2] == 3 and all(
         np.array_equal(pixels[..., 0], pixels[..., other]) for other in (1, 2)
@@ -91,32 +91,34 @@ def glance(content: Content) -> Glance:
     channels = 1 if is_grey else pixels.shape[2]
     levels = measure(pixels, "it")
     identity = _identity(rescale(pixels[..., :channels], levels.scale, levels.values))
-    return Glance(hashlib.sha256(stored).digest(), size, channels, levels, identity)
+    return PictureSummary(hashlib.sha256(stored).digest(), size, channels, levels, identity)
 
 
 def _identity(pixels: NDArray[Any]) -> str:
     return identity(repr(pixels.shape).encode() + pixels.tobytes())
 
 
-def survey(pictures: StoredPictures, rows: Rows) -> Survey:
+def summarize(pictures: StoredPictures, rows: Rows) -> Summary:
     """Look at these pictures, unless this machine has since they last changed."""
 
-    def look(row: int) -> Glance | str:
+    def look(row: int) -> PictureSummary | str:
         try:
-            return glance(pictures.read(row))
+            return summarize_picture(pictures.read(row))
         except Exception as error:  # decoders raise nearly anything on a damaged file
             return explain(error)
 
     def write(path: Path) -> None:
         batches = in_batches(lambda some: list(map(look, some)), pictures, rows, "Checking")
-        found = Survey.of([one for batch in batches for one in batch])
+        found = Summary.of([one for batch in batches for one in batch])
         path.write_text(json.dumps(asdict(found)))
 
-    key: object = pictures.stamp(rows), [field.name for field in fields(Survey)]
+    key: object = pictures.stamp(rows), [field.name for field in fields(Summary)]
     while True:
-        found = Survey.from_json(json.loads(read_cached(cached(key, ".json"), write)))
+        found = Summary.from_json(json.loads(read_cached(cached(key, ".json"), write)))
         # A fault may have been the disk's, or that of an older decoder.
-        mended = [place for place, _ in found.faults if isinstance(look(rows[place]), Glance)]
+        mended = [
+            place for place, _ in found.faults if isinstance(look(rows[place]), PictureSummary)
+        ]
         if not mended:
             return found
         key = key, mended
