@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import signal
 from collections.abc import Iterable
 
 
@@ -37,3 +38,10 @@ def missing_extra(extra: str, feature: str) -> UsageError:
         f"{feature} needs the {extra!r} extra, which is not installed. "
         f'In a clone of evolve, run: pip install ".[{extra}]"'
     )
+
+
+def describe_exit(code: int) -> str:
+    """How a process ended, given `subprocess`'s return code, which for a signal is negative."""
+    if code == -signal.SIGKILL:
+        return "was killed (SIGKILL), perhaps for running out of memory"
+    return f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"

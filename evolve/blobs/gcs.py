@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import http.client
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -15,6 +15,8 @@ from evolve.core.job import BlobError
 from evolve.errors import UsageError, missing_extra
 
 _T = TypeVar("_T")
+_CHECK_SECONDS = 10.0
+"""How long a bucket is given to answer while a user waits and no work is at stake."""
 _SILENCE_SECONDS = 15.0
 _SLOWEST_BYTES_PER_SECOND = 250_000
 _CHUNK_BYTES = 16 * 2**20
@@ -159,15 +161,19 @@ class Prefix:
 
         return self._retried(f"The settings of gs://{self.bucket} cannot be read", asked)
 
-    def explain(self, error: BlobError) -> UsageError:
-        """The error for a bucket that fails before any work has been done."""
-        if isinstance(error, MissingError):
-            return UsageError(
+    @contextmanager
+    def explained(self) -> Iterator[Prefix]:
+        """The same place, for requests that a user waits for. One that fails raises UsageError."""
+        try:
+            yield self.within(_CHECK_SECONDS)
+        except MissingError:
+            raise UsageError(
                 f"The bucket gs://{self.bucket} does not exist. Check its name, or create it with: "
                 f"gcloud storage buckets create gs://{self.bucket} --soft-delete-duration=0"
-            )
-        fix = "" if isinstance(error, DeniedError) else " Check this machine's network."
-        return UsageError(f"{error}.{fix}")
+            ) from None
+        except BlobError as error:
+            fix = "" if isinstance(error, DeniedError) else " Check this machine's network."
+            raise UsageError(f"{error}.{fix}") from None
 
     def _file(self, name: str, chunk_bytes: int | None = None) -> Any:
         return self._connection.bucket.blob("/".join([*self.parts, name]), chunk_bytes)

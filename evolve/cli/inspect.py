@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,25 +18,21 @@ if TYPE_CHECKING:
     from evolve.settings.overrides import Overrides
 
 
+@flags.takes("space", "models", "init_channels", "layers", "dataset", "set")
 def inspect(
     run: Annotated[
         str | None, typer.Argument(metavar="[RUN]", help="A run, to show one of its trials.")
     ] = None,
     trial: Annotated[int | None, flags.flag("ID", "With RUN. By default, the best.")] = None,
-    space: flags.Space = None,
-    models: flags.Models = None,
     genome: Annotated[
         str | None, flags.flag("GENOME", "A name such as nsganet, integers, or a JSON object.")
     ] = None,
-    init_channels: flags.InitChannels = None,
-    layers: flags.Layers = None,
-    dataset: flags.Dataset = None,
-    assignments: flags.Set = None,
     format: Annotated[str, flags.flag("FORMAT", "table (the default) or json.")] = "table",
     svg: Annotated[Path | None, flags.flag("FILE.svg", "Also draw the cells or phases.")] = None,
+    **settings: Any,
 ) -> None:
     """Show a genome's cells, parameters and FLOPs, without training."""
-    given = flags.gather(locals(), "run", "trial", "genome", "format", "svg")
+    given = flags.gather(settings)
     check_format(format, "table", "json")
     if svg is not None:
         svg = check_target(svg, "--svg", ".svg")

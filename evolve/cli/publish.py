@@ -7,13 +7,14 @@ from evolve.cli.output import say
 from evolve.errors import UsageError
 
 
-def publish(run: flags.RunArgument, wandb: flags.Wandb = None) -> None:
+@flags.takes("wandb")
+def publish(run: flags.RunArgument, **settings: str | None) -> None:
     """Send a run to W&B, or the part of it that W&B lacks."""
     from evolve.reporting.wandb import publish as send
     from evolve.runs.run import Run
 
     opened = Run(run)
-    project = opened.settings.wandb if wandb is None else wandb
+    project = opened.settings.wandb if settings["wandb"] is None else settings["wandb"]
     if project is None:
         raise UsageError("This run has no W&B project of its own. Add --wandb [ENTITY/]PROJECT.")
     finished = sum(trial.state != "running" for trial in opened.trials)

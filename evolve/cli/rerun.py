@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,16 +11,14 @@ from evolve.cli.output import say, show
 from evolve.errors import RunError
 
 
+@flags.takes("stream", "cpus_per_trial", "dataset", "set")
 def rerun(
     run: flags.RunArgument,
     trial: Annotated[int, typer.Argument(metavar="ID", help="The trial's id.")],
-    stream: flags.Stream = None,
-    cpus_per_trial: flags.CpusPerTrial = None,
-    dataset: flags.Dataset = None,
-    assignments: flags.Set = None,
+    **settings: Any,
 ) -> None:
     """Run one trial again, alone and with its output shown. The run is not changed."""
-    changes = flags.gather(locals(), "run", "trial")
+    changes = flags.gather(settings)
     from evolve.reporting.table import trial_table
     from evolve.runs.run import Run
     from evolve.workflows import rerun as workflow

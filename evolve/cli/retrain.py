@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from evolve.runs.run import Run
 
 
+@flags.takes(
+    *(*flags.TRAINING, "set", *flags.WORKERS, *flags.DEVICES, "wandb"),
+    out=flags.flag("DIR", "By default, a folder inside the run's."),
+)
 def retrain(
     run: flags.RunArgument,
     trial: Annotated[
@@ -25,29 +29,14 @@ def retrain(
     onward: Annotated[
         bool, typer.Option("--onward", help="Start from the trials' weights, not from scratch.")
     ] = False,
-    epochs: flags.Epochs = None,
-    batch_size: flags.BatchSize = None,
-    init_channels: flags.InitChannels = None,
-    layers: flags.Layers = None,
-    seed: flags.Seed = None,
-    dataset: flags.Dataset = None,
-    assignments: flags.Set = None,
-    stream: flags.Stream = None,
-    workers: flags.Workers = None,
-    parallel: flags.Parallel = None,
-    devices_per_trial: flags.DevicesPerTrial = None,
-    cpus_per_trial: flags.CpusPerTrial = None,
-    executor: flags.Executor = None,
-    ray_address: flags.RayAddress = None,
-    out: Annotated[str | None, flags.flag("DIR", "By default, a folder inside the run's.")] = None,
-    wandb: flags.Wandb = None,
     format: Annotated[str, flags.flag("FORMAT", "table (the default) or json.")] = "table",
+    **settings: Any,
 ) -> None:
     """Train the front again with the final recipe, and score it on the test split.
 
     Repeat the command to continue after an interruption.
     """
-    changes = flags.gather(locals(), "run", "trial", "seeds", "onward", "format")
+    changes = flags.gather(settings)
     check_format(format, "table", "json")
     from evolve.reporting.retrained import summarise
     from evolve.runs.run import Run

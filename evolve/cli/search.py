@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,68 +17,26 @@ if TYPE_CHECKING:
     from evolve.settings.overrides import Overrides
 
 
-def search(
-    config: flags.Config = None,
-    preset: flags.Preset = None,
-    assignments: flags.Set = None,
-    dry_run: flags.DryRun = False,
-    space: flags.Space = None,
-    dataset: flags.Dataset = None,
-    models: flags.Models = None,
-    init_channels: flags.InitChannels = None,
-    layers: flags.Layers = None,
-    objectives: flags.Objectives = None,
-    max_flops: flags.MaxFlops = None,
-    max_params: flags.MaxParams = None,
-    max_latency: flags.MaxLatency = None,
-    strategy: flags.Strategy = None,
-    trials: flags.Trials = None,
-    time: flags.Time = None,
-    epochs: flags.Epochs = None,
-    batch_size: flags.BatchSize = None,
-    seed: flags.Seed = None,
-    weight_init: flags.WeightInit = None,
-    max_weight: flags.MaxWeight = None,
-    start_from: flags.StartFrom = None,
-    confirm: flags.Confirm = None,
-    stream: flags.Stream = None,
-    workers: flags.Workers = None,
-    trials_per_device: flags.TrialsPerDevice = None,
-    parallel: flags.Parallel = None,
-    devices_per_trial: flags.DevicesPerTrial = None,
-    cpus_per_trial: flags.CpusPerTrial = None,
-    executor: flags.Executor = None,
-    ray_address: flags.RayAddress = None,
-    out: flags.Out = None,
-    resume: flags.Resume = False,
-    blobs: flags.Blobs = None,
-    wandb: flags.Wandb = None,
-) -> None:
+@flags.takes(*flags.EVERY)
+def search(dry_run: flags.DryRun = False, resume: flags.Resume = False, **settings: Any) -> None:
     """Search for the networks with the best accuracy at each cost."""
-    given = flags.gather(locals(), "dry_run", "resume")
+    given = flags.gather(settings)
     if dry_run:
         _dry_run(given, resume)
     else:
         run_to_the_end(given, resume)
 
 
+@flags.takes(
+    "trials", "time", *flags.WORKERS, "trials_per_device", "dataset", "wandb", "confirm", "set"
+)
 def resume(
     run: flags.RunArgument,
-    trials: flags.Trials = None,
-    time: flags.Time = None,
-    workers: flags.Workers = None,
-    trials_per_device: flags.TrialsPerDevice = None,
-    stream: flags.Stream = None,
-    executor: flags.Executor = None,
-    ray_address: flags.RayAddress = None,
-    dataset: flags.Dataset = None,
-    wandb: flags.Wandb = None,
-    confirm: flags.Confirm = None,
     out: Annotated[str | None, flags.flag("DIR", "For a run in a bucket: its new folder.")] = None,
-    assignments: flags.Set = None,
+    **settings: Any,
 ) -> None:
     """Continue a run that was stopped, or extend one that finished."""
-    given = flags.gather(locals(), "run", "out")
+    given = flags.gather(settings)
     from evolve.workflows.launch import folder_to_resume
 
     run_to_the_end(given.add({"out": folder_to_resume(run, out)}), resume=True)

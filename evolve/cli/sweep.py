@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,40 +19,22 @@ _SAMPLE = 10
 _WHOLE_GRID = 1000
 
 
+@flags.takes(
+    *("set", "objectives", "strategy", "trials", "time", "start_from", "models", *flags.TRAINING),
+    *(*flags.WORKERS, *flags.DEVICES, "out", "blobs", "wandb"),
+    space=flags.flag("NAME", "Sweep the built-in trainer on it."),
+    genome=flags.flag("GENOME", "That space's fixed architecture."),
+)
 def sweep(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A W&B sweep file.")],
-    assignments: flags.Set = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print each trial's config and command as JSON.")
     ] = False,
-    objectives: flags.Objectives = None,
-    strategy: flags.Strategy = None,
-    trials: flags.Trials = None,
-    time: flags.Time = None,
-    seed: flags.Seed = None,
-    start_from: flags.StartFrom = None,
-    space: Annotated[flags.Text, flags.flag("NAME", "Sweep the built-in trainer on it.")] = None,
-    genome: Annotated[flags.Text, flags.flag("GENOME", "That space's fixed architecture.")] = None,
-    models: flags.Models = None,
-    dataset: flags.Dataset = None,
-    init_channels: flags.InitChannels = None,
-    layers: flags.Layers = None,
-    epochs: flags.Epochs = None,
-    batch_size: flags.BatchSize = None,
-    stream: flags.Stream = None,
-    workers: flags.Workers = None,
-    cpus_per_trial: flags.CpusPerTrial = None,
-    devices_per_trial: flags.DevicesPerTrial = None,
-    parallel: flags.Parallel = None,
-    executor: flags.Executor = None,
-    ray_address: flags.RayAddress = None,
-    out: flags.Out = None,
     resume: flags.Resume = False,
-    blobs: flags.Blobs = None,
-    wandb: flags.Wandb = None,
+    **settings: Any,
 ) -> None:
     """Tune the hyperparameters of a script, or of the built-in trainer."""
-    overrides = flags.gather(locals(), "file", "dry_run", "resume")
+    overrides = flags.gather(settings)
     from evolve.files.yaml import read_yaml
     from evolve.settings.sweeps.file import read_sweep
 

@@ -19,7 +19,7 @@ class BlobCollector:
     def __init__(self, store: BlobStore) -> None:
         self._store = store
         self._thread = ThreadPoolExecutor(1, "evolve-collector")
-        self._when_safe: Callable[[Callable[[], None]], None] = lambda action: action()
+        self._when_safe: Callable[[Callable[[], object]], object] = lambda action: action()
         self._closing = self._failing = False
 
     def wait_for(self, mirror: Mirror) -> None:
@@ -28,12 +28,8 @@ class BlobCollector:
 
     def delete(self, names: Collection[str]) -> None:
         """Delete blobs that the record, as already written, no longer points to."""
-
-        def submit() -> None:
-            self._thread.submit(self._delete, names)
-
         if names:
-            self._when_safe(submit)
+            self._when_safe(lambda: self._thread.submit(self._delete, names))
 
     def sweep(self, referenced: Collection[str]) -> None:
         """Delete all other blobs, such as those of killed attempts. No worker may be running."""

@@ -1,4 +1,4 @@
-"""Genomes as Optuna params, and back.
+"""Genomes as Optuna params and back, and a run's objectives and states as a study's.
 
 Optuna knows numbers and scalar choices. Any other choice is shown as its JSON text, and a gene
 with a prior of its own as a quantile of that prior.
@@ -11,14 +11,26 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import optuna
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
     FloatDistribution,
     IntDistribution,
 )
+from optuna.storages import BaseStorage
+from optuna.study import StudyDirection
+from optuna.trial import TrialState
 
 from evolve.core.genes import Categorical, Gene, Genome, Numeric
+from evolve.core.objectives import Objective
+
+STATES = {
+    "running": TrialState.RUNNING,
+    "complete": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    "failed": TrialState.FAIL,
+}
 
 
 @dataclass(frozen=True)
@@ -78,11 +90,6 @@ def _text(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 
-def distribution_of(gene: Gene) -> BaseDistribution:
-    """The distribution under which the record holds the gene."""
-    return axis_of(gene).distribution
-
-
 def project(
     genes: Sequence[Gene], genome: Genome
 ) -> tuple[dict[str, Any], dict[str, BaseDistribution]]:
@@ -90,3 +97,14 @@ def project(
     axes = {gene.name: axis_of(gene) for gene in genes if gene.name in genome}
     params = {name: axis.to_param(genome[name]) for name, axis in axes.items()}
     return params, {name: axis.distribution for name, axis in axes.items()}
+
+
+def new_study(storage: BaseStorage, name: str, objectives: Sequence[Objective]) -> int:
+    """Create a study without Optuna announcing it, and return its id."""
+    goals = [StudyDirection.MAXIMIZE if o.maximize else StudyDirection.MINIMIZE for o in objectives]
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        return storage.create_new_study(goals, name)
+    finally:
+        optuna.logging.set_verbosity(verbosity)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from evolve.doctor.finding import Finding
 from evolve.doctor.machine import devices, versions
-from evolve.doctor.packages import Packages
+from evolve.doctor.packages import Finding, Packages
 
 __all__ = ["Finding", "examine"]
 

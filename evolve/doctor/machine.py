@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 import platform
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import sysconfig
@@ -16,13 +14,11 @@ from typing import Any
 
 import psutil
 
-from evolve.doctor.finding import Finding
-from evolve.doctor.packages import Packages
-from evolve.executors.devices import tpu_chips, usable_cores, visible_gpus
+from evolve.doctor.packages import Finding, Packages
+from evolve.executors.devices import ProbeError, probe, tpu_chips, usable_cores, visible_gpus
 from evolve.reporting.text import one_line
 from evolve.version import __version__
 
-_PROBE_SECONDS = 300
 _LAST_XLA_PYTHON = (3, 13)
 # Each runs in a process of its own, since a build that does not match can crash on import.
 _TORCH = """
@@ -49,28 +45,6 @@ _REINSTALL = "pip install --force-reinstall torch torchvision"
 _CUDA_BUILD = _REINSTALL + "  # a build for your driver: see pytorch.org/get-started"
 
 
-class _ProbeError(Exception):
-    pass
-
-
-def _probe(code: str) -> Any:
-    try:
-        ran = subprocess.run(
-            [sys.executable, "-P", "-c", code],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PROBE_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise _ProbeError(f"no answer in {_PROBE_SECONDS} s") from None
-    if ran.returncode < 0:
-        raise _ProbeError(f"it died of {signal.Signals(-ran.returncode).name}")
-    if ran.returncode:
-        raise _ProbeError(one_line((ran.stderr.strip().splitlines() or ["it failed"])[-1]))
-    return json.loads(ran.stdout.splitlines()[-1])
-
-
 def versions() -> list[Finding]:
     """What a bug report should start with."""
     python = f"{platform.python_version()} at {sys.executable}"
@@ -82,9 +56,9 @@ def devices(packages: Packages) -> list[Finding]:
     memory = psutil.virtual_memory().total / 2**30
     findings = [Finding("ok", "cpu", f"{usable_cores()} usable core(s), {memory:.0f} GiB")]
     try:
-        torch = _probe(_TORCH)
-    except _ProbeError as error:
-        detail = f"torch and torchvision do not load: {error}"
+        torch = probe(_TORCH)
+    except ProbeError as error:
+        detail = f"torch and torchvision do not load: {one_line(error)}"
         return [*findings, Finding("problem", "torch", detail, _REINSTALL)]
     return [*findings, Finding("ok", "torch", torch["version"]), *_gpus(torch), _tpu(packages)]
 
@@ -129,8 +103,8 @@ def _tpu(packages: Packages) -> Finding:
         return Finding("absent", "tpu", "none found")
     what = "XLA on the CPU (PJRT_DEVICE=CPU)" if on_cpu else f"{len(chips)} × TPU chip"
     try:
-        _probe(_XLA)
-    except _ProbeError as error:
+        probe(_XLA)
+    except ProbeError as error:
         if "in use" in str(error) or "busy" in str(error):
             return Finding("ok", "tpu", f"{what}, in use by another process")
         if "libpython" in str(error):
@@ -143,5 +117,5 @@ def _tpu(packages: Packages) -> Finding:
             fix = "uv venv --python {}.{}  # and install evolve there".format(*_LAST_XLA_PYTHON)
             return Finding("problem", "tpu", detail, fix)
         fix = packages.command("tpu") + ("" if on_cpu else " 'torch_xla[tpu]'")
-        return Finding("problem", "tpu", f"{what}, but torch_xla fails: {error}", fix)
+        return Finding("problem", "tpu", f"{what}, but torch_xla fails: {one_line(error)}", fix)
     return Finding("ok", "tpu", what)

@@ -7,13 +7,24 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
+from typing import Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from evolve.doctor.finding import Finding
-
 _NOT_FEATURES = ("all", "dev")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One line of the doctor's report."""
+
+    state: Literal["ok", "absent", "problem"]
+    """What is `absent` is optional, and no fault."""
+    subject: str
+    detail: str
+    fix: str | None = None
+    """The command that mends or adds it."""
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from evolve.blobs import BlobStore
 from evolve.core.job import Job, Workload
@@ -51,7 +52,7 @@ class Setup:
         return settings
 
 
-class Executor(ABC):
+class Executor(AbstractContextManager["Executor"]):
     """Starts its workers when constructed. Only the controller's thread calls it."""
 
     @classmethod
@@ -101,9 +102,6 @@ class Executor(ABC):
     @abstractmethod
     def close(self) -> None:
         """End every worker, leaving no process behind."""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -18,7 +18,7 @@ from typing import Any
 from evolve.core.job import Blob, BlobError, Job, Placement, Preempted, Workload
 from evolve.executors.base import Setup
 from evolve.executors.events import Checkpointed, Reported
-from evolve.executors.messages import Spent
+from evolve.executors.messages import Notice
 from evolve.executors.pacing import NOTICEABLE_SECONDS, Pace
 
 
@@ -149,7 +149,7 @@ class JobContext:
         self._checkpointed_at = time.monotonic()
 
     def recycle(self) -> None:
-        self._send(Spent())
+        self._send(Notice.SPENT)
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait until all that was saved is in the store."""

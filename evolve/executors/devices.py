@@ -13,10 +13,12 @@ import sys
 import sysconfig
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from evolve.errors import UsageError, missing_extra, unknown
+from evolve.errors import UsageError, describe_exit, missing_extra, unknown
 from evolve.executors.base import Hardware
 
+_PROBE_SECONDS = 300
 _GOOGLE = "0x1ae0"
 _TPU_MODELS = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}
 _PCI = Path("/sys/bus/pci/devices")
@@ -129,13 +131,27 @@ def gpu_names() -> list[str]:
     """The GPUs that torch can use, asked in another process and only if there is a driver."""
     if not (shutil.which("nvidia-smi") or any(map(os.path.exists, _GPU_DRIVERS))):
         return []
-    probe = subprocess.run(
-        [sys.executable, "-P", "-c", _LIST_GPUS], capture_output=True, text=True, check=False
-    )
-    if probe.returncode:
-        reason = (probe.stderr.strip().splitlines() or ["it crashed"])[-1]
+    try:
+        return list(probe(_LIST_GPUS))
+    except ProbeError as error:
         raise UsageError(
-            f"This machine has a GPU driver, but torch cannot use it: {reason}. "
+            f"This machine has a GPU driver, but torch cannot use it: {error}. "
             "Install a torch build that matches the driver, or use --stream cpu."
-        )
-    return list(json.loads(probe.stdout.splitlines()[-1]))
+        ) from None
+
+
+class ProbeError(Exception):
+    """Says in one line why a probe gave no answer."""
+
+
+def probe(code: str) -> Any:
+    """The JSON that Python code prints last, run in a process of its own."""
+    command = [sys.executable, "-P", "-c", code]
+    try:
+        ran = subprocess.run(command, capture_output=True, errors="replace", timeout=_PROBE_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise ProbeError(f"no answer in {_PROBE_SECONDS} s") from None
+    if ran.returncode:
+        said = ran.stderr.strip().splitlines() if ran.returncode > 0 else []
+        raise ProbeError(said[-1] if said else f"it {describe_exit(ran.returncode)}")
+    return json.loads(ran.stdout.splitlines()[-1])

@@ -3,6 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Notice(Enum):
+    """The messages that carry nothing."""
+
+    LEAVE = auto()
+    """To a worker: checkpoint and give up all jobs. From one of its ranks: tell them all so."""
+    ROLL_CALL = auto()
+    """To a worker, whose living ranks each send it back."""
+    READY = auto()
+    """From a worker: it can take jobs."""
+    WANTED = auto()
+    """From a worker: send it one more job."""
+    SPENT = auto()
+    """From a worker: replace it once its jobs have ended."""
 
 
 @dataclass(frozen=True)
@@ -14,16 +30,6 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Leave:
-    """To a worker: checkpoint and give up all jobs. From one of its ranks: tell them all so."""
-
-
-@dataclass(frozen=True)
-class RollCall:
-    """To a worker, whose living ranks each send it back."""
-
-
-@dataclass(frozen=True)
 class Gone:
     """In place of a message, from a rank that has died."""
 
@@ -31,25 +37,10 @@ class Gone:
 
 
 @dataclass(frozen=True)
-class Ready:
-    """From a worker: it can take jobs."""
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """From a worker: send it one more job."""
-
-
-@dataclass(frozen=True)
 class Began:
     """From a worker: a job's turn has come."""
 
     trial: int
-
-
-@dataclass(frozen=True)
-class Spent:
-    """From a worker: replace it once its jobs have ended."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
-"""Sharing a machine's cores and devices among workers."""
+"""Sharing a machine's cores and devices among workers, and where a worker's ranks meet."""
 
 from __future__ import annotations
 
 import logging
 import os
+import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import psutil
 
 from evolve.core.job import Placement
 from evolve.errors import UsageError
@@ -141,3 +144,30 @@ def tpu_environment(group: tuple[str, ...], chips: tuple[str, ...]) -> dict[str,
         "TPU_CHIPS_PER_HOST_BOUNDS": _CHIP_BOUNDS[len(group)],
         "TPU_HOST_BOUNDS": "1,1,1",
     }
+
+
+class Rendezvous:
+    """A port for rank 0 to listen on, kept from all others until closed."""
+
+    def __init__(self, address: str = "127.0.0.1") -> None:
+        # Bound but not listening: the system gives the port to nobody else in the seconds that
+        # torch takes to load, yet torch's store, which also sets SO_REUSEADDR, can listen on it.
+        self._socket = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._socket.bind((address, 0))
+        port = self._socket.getsockname()[1]
+        self.environment = {"MASTER_ADDR": address, "MASTER_PORT": str(port)}
+
+    def close(self) -> None:
+        """Give the port back."""
+        self._socket.close()
+
+
+def interface_towards(address: str) -> str | None:
+    """The network interface by which this machine reaches an address."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((address, 9))  # which picks a route, and sends nothing
+        own = probe.getsockname()[0]
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, held in interfaces if own in {a.address for a in held}), None)

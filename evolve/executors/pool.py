@@ -15,17 +15,7 @@ from evolve.executors.base import Executor, Setup
 from evolve.executors.events import Event, Finished, Lost, Started
 from evolve.executors.handle import Handle
 from evolve.executors.logs import remove_if_empty, tail, trial_log
-from evolve.executors.messages import (
-    Answer,
-    Began,
-    Broken,
-    Gone,
-    Leave,
-    Ready,
-    RollCall,
-    Spent,
-    Wanted,
-)
+from evolve.executors.messages import Answer, Began, Broken, Gone, Notice
 
 _log = logging.getLogger("evolve")
 
@@ -158,10 +148,10 @@ class Pool(Executor, Generic[H]):
     def _receive(self, slot: _Slot[H], rank: int, message: object) -> None:
         given = slot.jobs.get(getattr(message, "trial", -1))
         match message:
-            case Ready():
+            case Notice.READY:
                 slot.ready_ranks += 1
                 self._has_started |= slot.ready
-            case Wanted():
+            case Notice.WANTED:
                 slot.wanting = True
             case Broken(text, True):
                 raise UsageError(text)
@@ -172,13 +162,13 @@ class Pool(Executor, Generic[H]):
                 self._start_again(slot, text)
             case Gone(preempted):
                 self._bury(slot, preempted)
-            case Spent():
+            case Notice.SPENT:
                 slot.spent = True
                 self._retire(slot)
-            case Leave():
+            case Notice.LEAVE:
                 self._dismiss(slot)
                 self._retire(slot)
-            case RollCall():
+            case Notice.ROLL_CALL:
                 slot.present += 1
                 if slot.failure is not None and slot.present == slot.handle.ranks:
                     self._release(slot, slot.failure, whole_worker=True)
@@ -200,7 +190,7 @@ class Pool(Executor, Generic[H]):
             # still spent: the other ranks may be waiting for this one for ever.
             if slot.failure is None:
                 slot.failure, slot.spent = event, True
-                slot.handle.send(RollCall())
+                slot.handle.send(Notice.ROLL_CALL)
         elif len(given.results) == slot.handle.ranks and (
             slot.failure is None or slot.failure.trial != event.trial
         ):
@@ -228,7 +218,7 @@ class Pool(Executor, Generic[H]):
     def _dismiss(self, slot: _Slot[H]) -> None:
         if not slot.leaving:
             slot.spent = slot.leaving = True
-            slot.handle.send(Leave())
+            slot.handle.send(Notice.LEAVE)
 
     def _end_hung(self, slot: _Slot[H]) -> None:
         """A thread cannot be killed. Its neighbours checkpoint, and the process is replaced."""

@@ -18,11 +18,10 @@ from pathlib import Path
 import cloudpickle
 import psutil
 
-from evolve.errors import UsageError
+from evolve.errors import UsageError, describe_exit
 from evolve.executors.base import Setup
 from evolve.executors.handle import Piped
-from evolve.executors.placement import ProcessPlan
-from evolve.executors.rendezvous import Rendezvous
+from evolve.executors.placement import ProcessPlan, Rendezvous
 from evolve.executors.worker import Worker
 
 # A fresh interpreter, not multiprocessing's spawn: that would run a user's script again, and could
@@ -91,10 +90,7 @@ class WorkerProcesses(Piped):
             connection.close()
         if self._rendezvous is not None:
             self._rendezvous.close()
-        code = next((code for code in codes if code != -signal.SIGKILL), -signal.SIGKILL)
-        if code == -signal.SIGKILL:
-            return "was killed (SIGKILL), perhaps for running out of memory"
-        return f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+        return describe_exit(next((c for c in codes if c != -signal.SIGKILL), -signal.SIGKILL))
 
 
 def _feed(process: subprocess.Popen[bytes], greeting: bytes) -> None:

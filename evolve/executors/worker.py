@@ -20,16 +20,7 @@ from evolve.executors.base import Setup
 from evolve.executors.context import JobContext
 from evolve.executors.events import Event, Finished, Lost
 from evolve.executors.logs import output_to, separate_threads_output, trial_log
-from evolve.executors.messages import (
-    Answer,
-    Began,
-    Broken,
-    Leave,
-    Ready,
-    RollCall,
-    Spent,
-    Wanted,
-)
+from evolve.executors.messages import Answer, Began, Broken, Notice
 from evolve.executors.pacing import Concurrency, LookAhead
 from evolve.plugins import resolve
 
@@ -75,7 +66,7 @@ class Worker:
             return self._send(Broken(str(error), isinstance(error, UsageError)))
         except Exception:
             return self._send(Broken(f"A worker could not start:\n{traceback.format_exc()}", False))
-        self._send(Ready())
+        self._send(Notice.READY)
         self._ready = True
         self._review()
         for _ in range(1, self._placement.trials):
@@ -89,7 +80,7 @@ class Worker:
             threading.Thread(target=self._leave, daemon=True).start()
 
     def _leave(self) -> None:
-        self._send(Leave())
+        self._send(Notice.LEAVE)
         with self._state:
             self._admit()
             held = list(self._held.values())
@@ -156,9 +147,9 @@ class Worker:
                 held.context.hear(stop)
                 if stop and held.stage == "waiting":
                     self._end(held, _preempted(held.context.job))
-            case Leave():
+            case Notice.LEAVE:
                 self.leave()
-            case RollCall():
+            case Notice.ROLL_CALL:
                 self._send(message)
 
     def _get_ready(self, held: _Held) -> None:
@@ -210,7 +201,7 @@ class Worker:
             # The second bound keeps a store that is slower than training from filling the memory.
             if count - ending < limit and count < 3 * limit and self._placement.rank == 0:
                 self._asking = True
-                self._send(Wanted())
+                self._send(Notice.WANTED)
 
     def _take_turns(self) -> None:
         while (held := self._turns.get()) is not None:
@@ -227,7 +218,7 @@ class Worker:
         context.pace.ended = time.monotonic()
         if result is not None and spoils_the_process(result):
             self._spoilt = True
-            self._send(Spent())
+            self._send(Notice.SPENT)
         with self._state:
             held.stage = "storing"
         self._review()

@@ -8,10 +8,10 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-_OURS = ("evolve", "evolve_spaces", "evolve_trainers")
-_INSTALLED = {"site-packages", "dist-packages"}
-_SKIPPED = {"__pycache__", "wandb", "node_modules", *_INSTALLED}
-_SKIPPED_IF_HOLDING = ("pyvenv.cfg", "conda-meta", "evolve.json")
+OURS = ("evolve", "evolve_spaces", "evolve_trainers")
+INSTALLED = {"site-packages", "dist-packages"}
+_SKIPPED = {"__pycache__", "wandb", "node_modules", *INSTALLED}
+SKIPPED_IF_HOLDING = ("pyvenv.cfg", "conda-meta", "evolve.json")
 """What marks a Python environment or a run folder."""
 _MOST_ENTRIES = 1000
 """Of one folder. One with more holds data."""
@@ -21,10 +21,10 @@ _MOST_FILES = 2000
 
 def is_users(module: str, file: object) -> bool:
     """Whether a module with this `__file__` is neither installed nor evolve's."""
-    if not isinstance(file, str) or not os.path.isabs(file) or module.partition(".")[0] in _OURS:
+    if not isinstance(file, str) or not os.path.isabs(file) or module.partition(".")[0] in OURS:
         return False
     standard = file.startswith(sysconfig.get_path("stdlib") + os.sep)
-    return not (standard or _INSTALLED.intersection(file.split(os.sep)))
+    return not (standard or INSTALLED.intersection(file.split(os.sep)))
 
 
 def source_files(root: Path) -> list[Path]:
@@ -40,7 +40,7 @@ def _walk(root: Path) -> Iterator[Path]:
                 entries = sorted(itertools.islice(found, _MOST_ENTRIES), key=lambda e: e.name)
         except OSError:
             continue
-        if folder != root and any(entry.name in _SKIPPED_IF_HOLDING for entry in entries):
+        if folder != root and any(entry.name in SKIPPED_IF_HOLDING for entry in entries):
             continue
         for entry in entries:
             if entry.name.startswith(".") or entry.name in _SKIPPED:

@@ -11,6 +11,7 @@ from typing import Any
 
 import cloudpickle
 
+from evolve.control.proposer import Proposer
 from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.objectives import Objective
@@ -19,7 +20,7 @@ from evolve.core.trial import Trial
 from evolve.errors import UsageError, missing_extra
 from evolve.plugins import STRATEGIES, resolve
 from evolve.settings.overrides import Overrides
-from evolve.strategies.base import Proposal, Strategy, proposal_rng
+from evolve.strategies.base import Strategy, proposal_rng
 
 try:
     from ray.tune.result import DEFAULT_METRIC
@@ -214,35 +215,29 @@ class _Search:
         trials: Sequence[Trial],
     ) -> None:
         self.space = space
-        self._problem = problem = Problem(space)
-        self.history = History(problem.objectives, trials)
-        self._strategy = kind(problem)
-        self._points: list[Genome] = [
-            problem.fill(space.values(point), proposal_rng(space.settings.seed, number))
-            for number, point in enumerate(points)
-        ]
+        problem = Problem(space)
+        self.history = history = History(problem.objectives, trials)
+        seeds: dict[str, Genome] = {}
+        for number, point in enumerate(points):
+            genome = problem.fill(space.values(point), proposal_rng(space.settings.seed, number))
+            seeds.setdefault(problem.key(genome), genome)
+        # A seed's place is its trial's id, so those that are still to try follow the trials.
+        tried = [trial.genome for trial in trials]
+        untried = [genome for key, genome in seeds.items() if key not in history.keys]
+        self._proposer = Proposer(kind(problem), tried + untried, inherits=False)
         self._nothing_after = -1
         """The number of finished trials at which the strategy last had nothing to propose."""
 
     def next_trial(self) -> Trial | None:
         """A new running trial, or None if there is nothing to try now."""
-        problem, history = self._problem, self.history
-        if (proposal := self._propose()) is None:
-            self._nothing_after = len(history.finished)
+        finished = len(self.history.finished)
+        if self._nothing_after == finished:  # Tune asks again many times a second
             return None
-        genome = proposal.genome
-        trial = Trial(len(history), genome, problem.key(genome), metrics=problem.cost(genome))
-        history.put(trial := replace(trial, parents=proposal.parents, notes=proposal.notes))
+        if (trial := self._proposer.next_trial(self.history)) is None:
+            self._nothing_after = finished
+        else:
+            self.history.put(trial)
         return trial
-
-    def _propose(self) -> Proposal | None:
-        history = self.history
-        while self._points:
-            if self._problem.key(genome := self._points.pop(0)) not in history.keys:
-                return Proposal(genome)
-        if self._nothing_after == len(history.finished):  # Tune asks again many times a second
-            return None
-        return self._strategy.propose(history, proposal_rng(self.space.settings.seed, len(history)))
 
 
 def _objectives(names: Sequence[str], modes: str | Sequence[str | None]) -> list[Objective]:

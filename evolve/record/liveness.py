@@ -6,7 +6,6 @@ from evolve.blobs.gcs import Prefix
 from evolve.files.lock import is_held
 from evolve.record.folder import RunFolder
 from evolve.record.heartbeat import _claims, _read
-from evolve.record.remote import explained
 
 
 def is_locked(folder: RunFolder) -> bool:
@@ -16,6 +15,6 @@ def is_locked(folder: RunFolder) -> bool:
 
 def has_heartbeat(run: Prefix) -> bool:
     """Whether the last controller of a run in a bucket has yet to be taken for dead."""
-    with explained(run) as run:
+    with run.explained() as run:
         beats = [_read(run, name) for _, name in _claims(run)[-1:]]
     return any(beat and beat.remaining() > 0 for beat in beats)

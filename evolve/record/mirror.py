@@ -14,7 +14,7 @@ from evolve.core.job import BlobError
 from evolve.errors import RunError
 from evolve.record.folder import MARKER, RunFolder
 from evolve.record.heartbeat import Heartbeat, await_silence
-from evolve.record.remote import catch_up, explained
+from evolve.record.remote import catch_up
 from evolve.record.segments import SegmentWriter, list_segments, read_segments
 
 _log = logging.getLogger("evolve")
@@ -33,13 +33,13 @@ class Mirror:
         """Whether entering replaced the journal by a later one, which must be opened anew."""
         self._folder = folder
         self._every = every
-        self._waiting: deque[Callable[[], None]] = deque()
+        self._waiting: deque[Callable[[], object]] = deque()
         self._closing = threading.Event()
         self._superseded = False
 
     def __enter__(self) -> Self:
         """Claim the run and mirror it. Raises UsageError if another controller has it."""
-        with explained(self.run) as run, ExitStack() as stack:
+        with self.run.explained() as run, ExitStack() as stack:
             terms = [segment.term for segment in list_segments(run / "record")]
             last = max([*terms, await_silence(run)])
             self._heartbeat = Heartbeat(run, last + 1, self._every)
@@ -75,7 +75,7 @@ class Mirror:
                     self._folder.path,
                 )
 
-    def after_upload(self, action: Callable[[], None]) -> None:
+    def after_upload(self, action: Callable[[], object]) -> None:
         """Call `action` once the bucket holds all that is in the journal now; perhaps never."""
         self._waiting.append(action)
 

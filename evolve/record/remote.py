@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from evolve.blobs.bucket import CHECK_SECONDS
 from evolve.blobs.gcs import MissingError, Prefix
-from evolve.core.job import BlobError
 from evolve.errors import UsageError
 from evolve.files.atomic import write_atomically
 from evolve.files.cache import cache_folder
@@ -15,18 +10,9 @@ from evolve.record.folder import MARKER, RunFolder, check_format
 from evolve.record.segments import list_segments, read_segments
 
 
-@contextmanager
-def explained(run: Prefix) -> Iterator[Prefix]:
-    """The run, for requests that a user waits for. One that fails raises UsageError."""
-    try:
-        yield run.within(CHECK_SECONDS)
-    except BlobError as error:
-        raise run.explain(error) from None
-
-
 def fetch_journal(run: Prefix) -> bytes:
     """A run's journal, as far as it has been mirrored. Raises UsageError if there is no run."""
-    with explained(run) as run:
+    with run.explained() as run:
         try:
             check_format(run.read(MARKER), run / MARKER, run)
         except MissingError:

@@ -13,21 +13,19 @@ from typing import Any
 import optuna
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
-from optuna.study import StudyDirection
 from optuna.trial import TrialState
 from pydantic import ValidationError
 
 from evolve.core.genes import Gene
 from evolve.core.objectives import Objective
-from evolve.core.projection import project
+from evolve.core.projection import STATES, new_study, project
 from evolve.core.trial import Trial
 from evolve.errors import RunError
 from evolve.files.atomic import atomic_path
 from evolve.record import attributes
-from evolve.record.validation import check_facts, check_trial
+from evolve.record.attributes import check_facts, check_trial
 
 STUDY_NAME = "evolve"
-_STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
 class _NoLock(JournalFileOpenLock):
@@ -113,21 +111,12 @@ class Record:
     @staticmethod
     def create(path: Path, objectives: Sequence[Objective], facts: Mapping[str, Any]) -> None:
         """Write a study with `facts` as its attributes. It appears whole or not at all."""
-        directions = [
-            StudyDirection.MAXIMIZE if o.maximize else StudyDirection.MINIMIZE for o in objectives
-        ]
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        try:
-            with atomic_path(path) as temporary:
-                storage = JournalStorage(_Backend(temporary))
-                study = storage.create_new_study(directions, STUDY_NAME)
-                names = [objective.name for objective in objectives]
-                storage.set_study_system_attr(study, "study:metric_names", names)
-                for name, value in facts.items():
-                    storage.set_study_user_attr(study, name, value)
-        finally:
-            optuna.logging.set_verbosity(verbosity)
+        with atomic_path(path) as temporary:
+            storage = JournalStorage(_Backend(temporary))
+            study = new_study(storage, STUDY_NAME, objectives)
+            storage.set_study_system_attr(study, "study:metric_names", [o.name for o in objectives])
+            for name, value in facts.items():
+                storage.set_study_user_attr(study, name, value)
 
     @classmethod
     def take_over(cls, path: Path) -> Record:
@@ -190,7 +179,7 @@ class Record:
     def _close(self, trial: Trial) -> None:
         complete = trial.state == "complete"
         values = [float(trial.metrics[o.name]) for o in self.objectives] if complete else None
-        self._storage.set_trial_state_values(self._key(trial), _STATES[trial.state], values)
+        self._storage.set_trial_state_values(self._key(trial), STATES[trial.state], values)
 
     def _key(self, trial: Trial) -> int:
         return self._storage.get_trial_id_from_study_id_trial_number(self._id, trial.id)

@@ -53,31 +53,19 @@ class Step:
     hypervolume: float
 
 
-class Growth:
-    """Follows one run, at a cost for each trial that depends only on the front's size."""
-
-    def __init__(self, scale: Scale) -> None:
-        self._scale = scale
-        self._front: Array = np.zeros((0, len(scale.objectives)))
-        self._last = Step(0, 0.0, 0.0)
-
-    def add(self, trial: Trial) -> Step:
-        """Take the next trial in order of finishing."""
-        volume = self._last.hypervolume
-        if trial.state == "complete":
-            point = self._scale.place(trial)
-            if (point < 1).all() and not (self._front <= point).all(axis=1).any():
-                self._front = np.vstack([self._front[(self._front < point).any(axis=1)], point])
-                volume = max(volume, _volume(self._front))  # so that rounding never makes a dip
-        self._last = Step(self._last.trials + 1, trial.finished_at, volume)
-        return self._last
-
-
 def hypervolume_curve(trials: Iterable[Trial], scale: Scale) -> list[Step]:
-    """One step for each of a run's finished trials, in order of finishing."""
-    growth = Growth(scale)
+    """One step for each finished trial in order, at a cost that grows with the front alone."""
     finished = sorted((t for t in trials if t.state != "running"), key=lambda trial: trial.order)
-    return [growth.add(trial) for trial in finished]
+    front: Array = np.zeros((0, len(scale.objectives)))
+    steps, volume = [], 0.0
+    for count, trial in enumerate(finished, 1):
+        if trial.state == "complete":
+            point = scale.place(trial)
+            if (point < 1).all() and not (front <= point).all(axis=1).any():
+                front = np.vstack([front[(front < point).any(axis=1)], point])
+                volume = max(volume, _volume(front))  # so that rounding never makes a dip
+        steps.append(Step(count, trial.finished_at, volume))
+    return steps
 
 
 def _volume(front: Array) -> float:

@@ -10,7 +10,7 @@ from evolve.errors import UsageError
 from evolve.files.atomic import write_atomically
 from evolve.record.folder import RunFolder
 from evolve.record.heartbeat import await_silence
-from evolve.record.remote import catch_up, explained
+from evolve.record.remote import catch_up
 from evolve.runs.run import Run
 
 
@@ -19,7 +19,7 @@ def restore(url: str, out: str | None) -> Path:
     if is_url(out):
         raise UsageError(f"--out must be a folder on this machine, not {out}.")
     prefix = Prefix.parse(url)
-    with explained(prefix) as hurried:
+    with prefix.explained() as hurried:
         await_silence(hurried)
     run = Run(url)
     home = Prefix.parse(run.settings.blobs or url) / run.id

@@ -16,24 +16,17 @@ import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, TPESampler
 from optuna.storages import InMemoryStorage
-from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from evolve.core.genes import Gene, Genome, assemble
 from evolve.core.history import History
 from evolve.core.problem import Problem
-from evolve.core.projection import axis_of
+from evolve.core.projection import STATES, axis_of, new_study
 from evolve.core.trial import Trial
 from evolve.errors import UsageError
 from evolve.strategies import nsga2
 from evolve.strategies.base import Proposal, Strategy
 
-_STATES = {
-    "running": TrialState.RUNNING,
-    "complete": TrialState.COMPLETE,
-    "pruned": TrialState.PRUNED,
-    "failed": TrialState.FAIL,
-}
 _NO_TIME = datetime.fromtimestamp(0, UTC)
 _FIRST_GENERATION = {"NSGAIISampler:generation": 0}
 _ASKS = 10
@@ -62,19 +55,6 @@ class _SamplerStrategy(Strategy):
     def donors(self, history: History) -> Collection[int]:
         return self._elite.donors(history)
 
-    def _new_storage(self) -> tuple[InMemoryStorage, int]:
-        """A storage and the id of its one study."""
-        directions = [
-            StudyDirection.MAXIMIZE if objective.maximize else StudyDirection.MINIMIZE
-            for objective in self.problem.objectives
-        ]
-        storage, verbosity = InMemoryStorage(), optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.WARNING)  # or each new study is announced
-        try:
-            return storage, storage.create_new_study(directions, "mirror")
-        finally:
-            optuna.logging.set_verbosity(verbosity)
-
     def _values(self, trial: Trial) -> list[float] | None:
         if trial.state != "complete":
             return None
@@ -91,7 +71,7 @@ class _SamplerStrategy(Strategy):
         return _Mirrored(
             number=-1,
             trial_id=-1,
-            state=_STATES[trial.state] if values is None else TrialState.COMPLETE,
+            state=STATES[trial.state] if values is None else TrialState.COMPLETE,
             value=None,
             values=values,
             datetime_start=_NO_TIME,
@@ -142,7 +122,7 @@ class OptunaStrategy(_SamplerStrategy):
 
     def __init__(self, problem: Problem, sampler: BaseSampler) -> None:
         super().__init__(problem)
-        storage, _ = self._new_storage()
+        new_study(storage := InMemoryStorage(), "mirror", problem.objectives)
         self.study = optuna.load_study(study_name="mirror", storage=storage, sampler=sampler)
         self._numbers: dict[str, int] = {}
         """By key, the study's number for each trial that it has as running."""
@@ -167,7 +147,7 @@ class OptunaStrategy(_SamplerStrategy):
                 running.state, running.datetime_complete = TrialState.RUNNING, None
                 self.study.add_trial(running)
             if trial.state != "running":
-                self._tell(self._numbers.pop(trial.key), self._values(trial), _STATES[trial.state])
+                self._tell(self._numbers.pop(trial.key), self._values(trial), STATES[trial.state])
         self._told = len(history.finished)
 
     def _tell(self, number: int, values: list[float] | None, state: TrialState) -> None:
@@ -198,7 +178,7 @@ class _Reseeded(_SamplerStrategy):
         # Optuna would sample these at random too, but without the genes' priors.
         if len(history) < self.startup or len(history.complete) < 2:
             return self.explore(history, rng)
-        storage, study_id = self._new_storage()
+        study_id = new_study(storage := InMemoryStorage(), "mirror", self.problem.objectives)
         self._fill(storage, study_id, history)
         sampler = self._new_sampler(int(rng.integers(2**32)))
         study = optuna.load_study(study_name="mirror", storage=storage, sampler=sampler)

@@ -11,11 +11,9 @@ from typing import Any
 
 from evolve.errors import EvolveError
 from evolve.sweeps.metrics import Metrics
-from evolve.sweeps.numbers import printed_texts, printed_values
+from evolve.sweeps.numbers import printed_texts
 from evolve.sweeps.runs import SETTLE, WandbRun, WandbRuns
 from evolve.sweeps.usage import Usage
-
-__all__ = ["Capture", "printed_values"]
 
 _MAX_LINE_BYTES = 1 << 16
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import signal
-from contextlib import suppress
+
+from evolve.errors import describe_exit
 
 TAIL_BYTES = 1 << 16
 _MOST_CHARACTERS = 1000
@@ -23,15 +24,8 @@ def explain(code: int, output: str) -> str:
     cause = (code < 128 and _exception(lines)) or last
     if _TAKES_NO_VALUE.search(" ".join(lines[-5:])):
         cause += ". For an option that takes no value, pass ${args_no_boolean_flags} in `command`."
-    return f"the script {_fate(code)}: {cause}"
-
-
-def _fate(code: int) -> str:
-    if code - 128 == signal.SIGKILL:
-        return "was killed (SIGKILL), perhaps for running out of memory"
-    with suppress(ValueError):
-        return f"died of {signal.Signals(code - 128).name}"
-    return f"exited with code {code}"
+    signalled = code - 128 in set(signal.Signals)
+    return f"the script {describe_exit(128 - code if signalled else code)}: {cause}"
 
 
 def _exception(lines: list[str]) -> str | None:

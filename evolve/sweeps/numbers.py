@@ -39,9 +39,3 @@ def printed_texts(line: str) -> dict[str, str]:
     """Each `name=value` that a terminal would be left showing, if the value starts as a number."""
     shown = _COLOUR.sub("", line.rstrip("\r").rpartition("\r")[2])
     return {name: text.rstrip(".:'\"!") for name, _, text in _ASSIGNMENT.findall(shown)}
-
-
-def printed_values(line: str) -> dict[str, float]:
-    """Those of them that are numbers. A progress bar counts once."""
-    numbers = {name: as_number(text) for name, text in printed_texts(line).items()}
-    return {name: number for name, number in numbers.items() if number is not None}

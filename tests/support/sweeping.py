@@ -6,6 +6,7 @@ from pathlib import Path
 
 import evolve
 from commands import run
+from evolve.sweeps.numbers import as_number, printed_texts
 
 LOSS = "metric: {name: loss, goal: minimize}\n"
 
@@ -60,3 +61,9 @@ def sweep_script(script, sweep, *flags, code=0):
     file = write("project/sweep.yaml", "program: train.py\n" + textwrap.dedent(sweep))
     ran = run("sweep", file, "--out", "run", "--workers", 1, *flags, code=code)
     return evolve.load("run"), ran.err
+
+
+def printed_values(line):
+    """The numbers that a trial would take from a printed line."""
+    numbers = {name: as_number(text) for name, text in printed_texts(line).items()}
+    return {name: number for name, number in numbers.items() if number is not None}

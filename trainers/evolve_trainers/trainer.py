@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -10,17 +11,20 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from evolve.core import Context, Job, Outcome
 from evolve.core.job import Placement, Workload
 from evolve_trainers.attempt import Attempt
+from evolve_trainers.devices import Device
 from evolve_trainers.factory import TrainingFactory
-from evolve_trainers.latency import measure_latency_ms
 from evolve_trainers.training.state import Training
 
 _TIMED_STEPS = 4
 _STEPS_TO_SETTLE = 4
 """Those that may compile, or capture and check."""
+_WARM_UPS = 5
+_REPEATS = 31
 
 
 class NetworkTrainer:
@@ -108,3 +112,19 @@ class NetworkTrainer:
 
         first = min(count, _STEPS_TO_SETTLE)
         return timed(first) + (count - first) * timed(_TIMED_STEPS) / _TIMED_STEPS
+
+
+@torch.no_grad()
+def measure_latency_ms(model: nn.Module, example: Tensor, device: Device, precision: str) -> float:
+    """The median of some forward passes, each waited for, after a few that may compile."""
+    model = device.place(model).eval()
+    device.wait()
+    seconds = []
+    for _ in range(_WARM_UPS + _REPEATS):
+        began = time.perf_counter()
+        with device.autocast(precision):
+            output = model(example)
+        device.end_step([output])
+        device.wait()
+        seconds.append(time.perf_counter() - began)
+    return round(1000 * statistics.median(seconds[_WARM_UPS:]), 4)

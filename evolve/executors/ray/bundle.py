@@ -16,16 +16,13 @@ from pathlib import Path
 
 from evolve.errors import UsageError
 from evolve.executors.base import Setup
+from evolve.files.sources import INSTALLED, OURS, SKIPPED_IF_HOLDING
 
 MAX_BYTES = 100_000_000
 _MAX_PACKAGE_DATA_BYTES = 1_000_000
 _BLOCK_BYTES = 4096
 """The least that a file counts for, so that a folder of countless tiny ones is refused too."""
-_OURS = ("evolve", "evolve_spaces", "evolve_trainers")
-_INSTALLED = {"site-packages", "dist-packages"}
-_SKIPPED = {".git", ".ipynb_checkpoints", "__pycache__", "wandb", *_INSTALLED}
-_SKIPPED_IF_HOLDING = ("pyvenv.cfg", "conda-meta", "evolve.json")
-"""What marks a Python environment or a run folder."""
+_SKIPPED = {".git", ".ipynb_checkpoints", "__pycache__", "wandb", *INSTALLED}
 _FOLDER = "folder"
 
 
@@ -89,7 +86,7 @@ def _own_paths(setup: Setup) -> tuple[list[str], int]:
         type(setup.workload.space).__module__,
         trainer.partition(":")[0] if isinstance(trainer, str) else "__main__",
     ]
-    if not setup.modules and all(module.partition(".")[0] in _OURS for module in modules):
+    if not setup.modules and all(module.partition(".")[0] in OURS for module in modules):
         return [], 0
     first = [setup.modules] if setup.modules else []
     here = os.getcwd()
@@ -107,8 +104,8 @@ def _is_installed(path: Path) -> bool:
     prefixes = {Path(prefix) for prefix in (sys.prefix, sys.base_prefix)}
     return (
         any(path.is_relative_to(prefix / part) for prefix in prefixes for part in ("lib", "bin"))
-        or bool(_INSTALLED.intersection(path.parts))
-        or any((path / package / "py.typed").exists() for package in _OURS)
+        or bool(INSTALLED.intersection(path.parts))
+        or any((path / package / "py.typed").exists() for package in OURS)
     )
 
 
@@ -136,7 +133,7 @@ def _walk(
 
 
 def _is_skipped(folder: Path) -> bool:
-    marked = any(os.path.exists(folder / marker) for marker in _SKIPPED_IF_HOLDING)
+    marked = any(os.path.exists(folder / marker) for marker in SKIPPED_IF_HOLDING)
     return marked or folder.name in _SKIPPED
 
 

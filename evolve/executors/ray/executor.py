@@ -17,7 +17,7 @@ from evolve.executors.base import Hardware, Setup
 from evolve.executors.config import ExecutorSettings
 from evolve.executors.devices import find_hardware, usable_cores
 from evolve.executors.events import Event
-from evolve.executors.messages import Leave
+from evolve.executors.messages import Notice
 from evolve.executors.placement import plan_processes
 from evolve.executors.pool import Pool
 from evolve.executors.process import pack
@@ -113,7 +113,7 @@ class RayExecutor(Pool[RemoteWorker]):
         ending = {node.id for node in nodes if node.draining}
         for slot in self._slots:
             if slot.handle.nodes & ending:
-                slot.handle.send(Leave())
+                slot.handle.send(Notice.LEAVE)
         usable = [node.resources for node in nodes if not node.draining]
         room = {stream: request.room(usable) for stream, request in self._requests.items()}
         self._grow(room)

@@ -14,12 +14,11 @@ import ray
 
 from evolve.executors.events import Finished
 from evolve.executors.logs import LogReader, trial_log
-from evolve.executors.messages import Gone, Leave
-from evolve.executors.placement import ProcessPlan
+from evolve.executors.messages import Gone, Notice
+from evolve.executors.placement import ProcessPlan, Rendezvous
 from evolve.executors.process import WorkerProcesses
 from evolve.executors.ray.bundle import CodeBundle
 from evolve.executors.ray.node import NodeSetup
-from evolve.executors.rendezvous import Rendezvous
 from evolve.version import __version__
 
 _OUTPUT_SECONDS = 1.0
@@ -101,7 +100,7 @@ class Host:
         if self._process is None:
             raise SystemExit(1)
         with self._sending:
-            self._process.send(Leave())
+            self._process.send(Notice.LEAVE)
 
     def receive(self) -> Batch:
         """Wait until the process has said or printed something."""

@@ -17,10 +17,9 @@ from evolve.blobs import is_url
 from evolve.core.objectives import Objective
 from evolve.errors import UsageError
 from evolve.reporting.html.extras import PACK_SIZE, packs
-from evolve.reporting.html.failures import causes
 from evolve.reporting.html.importance import importance
 from evolve.reporting.html.settings import settings_that_apply
-from evolve.reporting.html.trials import Columns, trial_entries
+from evolve.reporting.html.trials import Columns, causes, trial_entries
 from evolve.reporting.html.values import flatten, number, text
 from evolve.reporting.hypervolume import Scale, hypervolume_curve
 from evolve.runs.run import Run

@@ -1,7 +1,8 @@
-"""The trials as the page holds them: the leaderboard's rows, with their curves and times."""
+"""The trials as the page holds them: the leaderboard's rows, curves, times and failures."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ _AS_THEY_ARE = (
     *("id", "generation", "parents", "donor", "inherited", "epochs", "lineage_epochs"),
     *("seconds", "attempts"),
 )
+_NUMBER = re.compile(r"0x[0-9a-f]+|\d+(\.\d+)?(e[-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -86,3 +88,16 @@ def _thin(curve: Sequence[float | None], points: int) -> list[float | None]:
     if length > points:
         curve = [curve[point * (length - 1) // (points - 1)] for point in range(points)]
     return [length, *(value and number(float(f"{value:.5g}")) for value in curve)]
+
+
+def causes(trials: Sequence[Trial]) -> list[list[int]]:
+    """The ids for each cause: failures before trials that were stopped, and the commonest first.
+
+    Errors that differ only in their numbers, such as the memory asked for, have one cause.
+    """
+    groups: dict[tuple[bool, str], list[int]] = {}
+    for trial in trials:
+        if trial.state == "failed" or trial.error:
+            cause = _NUMBER.sub("#", trial.error or "")
+            groups.setdefault((trial.state != "failed", cause), []).append(trial.id)
+    return [groups[key] for key in sorted(groups, key=lambda key: (key[0], -len(groups[key])))]

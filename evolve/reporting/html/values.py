@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evolve.reporting.text import printable
+from evolve.sweeps.inside.evolve_channel import leaves
 
 _MAX_TEXT = 2000
 _EXACT_INTEGERS = 2**53
@@ -34,10 +35,6 @@ def cell(value: object) -> float | str:
     return text(json.dumps(value, ensure_ascii=False)) if exact is None else exact
 
 
-def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float | str]]:
+def flatten(nested: Mapping[str, Any]) -> Iterator[tuple[str, float | str]]:
     """Each leaf under its dotted name."""
-    for name, value in nested.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{name}.")
-        else:
-            yield text(f"{prefix}{name}"), cell(value)
+    return ((text(name), cell(value)) for name, value in leaves(nested))

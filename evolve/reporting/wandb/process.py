@@ -1,4 +1,4 @@
-"""Starting and ending the process that talks to W&B."""
+"""Starting and ending the process that talks to W&B, and the project that it is given."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import importlib.util
 import json
 import logging
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -13,13 +14,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Literal
 
 from evolve.control.observer import Observer, Opening
 from evolve.core.history import History
-from evolve.errors import RunError, missing_extra
+from evolve.errors import RunError, UsageError, missing_extra
 from evolve.executors.process import kill_tree
-from evolve.reporting.wandb.project import Project
 from evolve.runs.run import Run
 
 _log = logging.getLogger("evolve")
@@ -37,6 +38,25 @@ _OF_ANOTHER_RUN = (
     *("RUN_ID", "NAME", "NOTES", "RESUME", "RESUME_FROM", "FORK_FROM", "SERVICE", "LAUNCH"),
     *("SWEEP_ID", "SWEEP_PARAM_PATH", "CONFIG_PATHS"),
 )
+_NAME = r"[^/\\#?%:\x00-\x1f]{1,128}"
+
+
+@dataclass(frozen=True)
+class Project:
+    entity: str | None
+    """None for the account's default."""
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> Project:
+        """Read `[ENTITY/]PROJECT`."""
+        found = re.fullmatch(f"(?:({_NAME})/)?({_NAME})", text.strip())
+        if not found:
+            raise UsageError(
+                f"--wandb cannot be {text!r:.200}. Write PROJECT or ENTITY/PROJECT, each of up to "
+                "128 characters and without any of / \\ # ? % :"
+            )
+        return cls(found[1], found[2])
 
 
 def _check(project: str) -> None:

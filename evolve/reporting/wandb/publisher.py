@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -17,8 +19,7 @@ import wandb
 from evolve.core.trial import Trial
 from evolve.errors import RunError
 from evolve.files.lock import take_lock
-from evolve.reporting.wandb.finishing import finish
-from evolve.reporting.wandb.project import Project
+from evolve.reporting.wandb.process import Project
 from evolve.reporting.wandb.sent import Sent
 from evolve.reporting.wandb.summary import Summary
 from evolve.runs.run import Run
@@ -48,6 +49,7 @@ _SETTINGS: dict[str, Any] = {
     "symlink": False,
     "init_timeout": 45,
 }
+_GAVE_UP = re.compile(r'^.*"ERROR.*(filestream: fatal error|failed to \w+ artifact).*}$', re.M)
 
 
 class Publisher:
@@ -95,19 +97,15 @@ class Publisher:
             future.result()
         return len(unsent) - len(batch)
 
-    def connect(self) -> None:
-        """Start the summary run, which shows whether W&B can be reached at all."""
-        self._open_summary()
-
     def update_summary(self) -> None:
         """Extend the summary's curves, and renew its table if that is due."""
-        summary = self._open_summary()
+        summary = self.open_summary()
         summary.log_curves(settled=False)
         summary.log_table(when_due=True)
 
     def finish_summary(self, settled: bool) -> None:
         """`settled` says that no more trials are expected, so the few there are fix the scale."""
-        summary = self._open_summary()
+        summary = self.open_summary()
         summary.log_curves(settled)
         summary.log_table(when_due=False)
         self._summary = None
@@ -132,7 +130,8 @@ class Publisher:
         self._sent = replace(self._sent, **changes)
         self._sent.save(self._path)
 
-    def _open_summary(self) -> Summary:
+    def open_summary(self) -> Summary:
+        """The summary run. Starting it shows whether W&B can be reached at all."""
         self._claim()
         if self._summary is None:
             config = self._run.settings.model_dump(mode="json", include=_SHOWN)
@@ -202,3 +201,15 @@ def _loggable(metrics: Mapping[str, float | None]) -> dict[str, Any]:
         f"metrics/{name}" if name in _WANDB_OWNS else name: math.nan if value is None else value
         for name, value in metrics.items()
     }
+
+
+def finish(target: wandb.Run, exit_code: int = 0) -> None:
+    """Raises RunError if W&B's client has given up on an upload."""
+    log = Path(target.settings.log_internal)
+    name = target.name
+    # It returns as usual after such a fault, of which only the run's own log tells a program.
+    target.finish(exit_code)
+    if log.exists() and (found := _GAVE_UP.search(log.read_text(errors="replace"))):
+        entry = json.loads(found[0])
+        cause = f"{entry['msg']} {entry.get('error', '')}".strip()
+        raise RunError(f"part of {name} was not uploaded ({cause})")

@@ -16,7 +16,7 @@ import wandb
 
 from evolve.errors import EvolveError
 from evolve.reporting.text import one_line
-from evolve.reporting.wandb.project import Project
+from evolve.reporting.wandb.process import Project
 from evolve.reporting.wandb.publisher import Publisher
 from evolve.runs.run import Run
 
@@ -42,7 +42,7 @@ def describe(error: Exception) -> str:
 def _serve(
     location: str, project: str, order: str, orders: queue.Queue[str], tell: Callable[..., None]
 ) -> None:
-    run = Run(location)
+    run = Run(location if "://" in location else os.path.abspath(location))
     publisher = Publisher(run, Project.parse(project), tell)
     tell(online=publisher.online)
     os.chdir(run.folder)  # W&B would add a config-defaults.yaml from the working folder to genes
@@ -51,7 +51,7 @@ def _serve(
             began = time.monotonic()
             run.refresh()
             pause = max(_LOOK_SECONDS, (time.monotonic() - began) / _LARGEST_SHARE)
-            publisher.connect()
+            publisher.open_summary()
             try:
                 publisher.update_summary()
             finally:  # a table that W&B refuses must not keep the trials from it
@@ -64,7 +64,7 @@ def _serve(
         with suppress(queue.Empty):
             order = orders.get(timeout=pause)
     run.refresh()
-    publisher.connect()
+    publisher.open_summary()
     try:  # the leaderboard first, for time may run out and it holds every trial's result
         publisher.finish_summary(settled=order != "stop")
     finally:
@@ -92,13 +92,7 @@ def main(location: str, project: str, order: str) -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     try:
-        _serve(
-            location if "://" in location else os.path.abspath(location),
-            project,
-            order,
-            orders,
-            tell,
-        )
+        _serve(location, project, order, orders, tell)
     except Exception as error:
         tell(problem=describe(error))
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 import wandb
 
 from evolve.reporting.hypervolume import Scale, hypervolume_curve
-from evolve.reporting.wandb.columns import leaderboard_columns
+from evolve.reporting.rows import Row
 from evolve.reporting.wandb.sent import Sent
 from evolve.runs.run import Run
 
@@ -19,6 +20,8 @@ _SCALE_TRIALS = 10
 _TABLE_SECONDS = 20.0
 _TABLE_SECONDS_PER_ROW = 0.05
 """Each version of the table is uploaded and kept whole, so a long one is renewed less often."""
+_FIRST = ("id", "state", "pareto", "metrics", "confirmed")
+_LAST = ("genome", "details")
 
 
 class Summary:
@@ -99,3 +102,32 @@ def _table(columns: Mapping[str, Sequence[Any]]) -> wandb.Table:
     wandb.Table.MAX_ROWS = wandb.Table.MAX_ARTIFACT_ROWS  # or it shows only the first 10,000
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     return wandb.Table(columns=list(columns), data=rows)
+
+
+def leaderboard_columns(rows: Sequence[Row]) -> dict[str, list[Any]]:
+    """A column for each key, and `key.name` for each entry of a key that holds dicts.
+
+    A metric goes by its bare name, unless another column has it.
+    """
+    keys = dict.fromkeys(key for row in rows for key in row)
+    middle = [key for key in keys if key not in (*_FIRST, *_LAST)]
+    columns = {}
+    for key in (key for key in (*_FIRST, *middle, *_LAST) if key in keys):
+        values = [row.get(key) for row in rows]
+        if not any(isinstance(value, Mapping) for value in values):
+            columns[key] = _of_one_type(values)
+            continue
+        groups = [value or {} for value in values]
+        for name in dict.fromkeys(name for group in groups for name in group):
+            bare = key == "metrics" and name and name.partition(".")[0] not in keys
+            cells = [group.get(name) for group in groups]
+            columns[name if bare else f"{key}.{name}"] = _of_one_type(cells)
+    return columns
+
+
+def _of_one_type(values: list[Any]) -> list[Any]:
+    """The values, or else their JSON: W&B refuses a column that mixes types."""
+    kinds = {type(value) for value in values if value is not None}
+    if kinds <= {int, float} or kinds == {bool}:
+        return values
+    return [v if isinstance(v, str | None) else json.dumps(v, ensure_ascii=False) for v in values]

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from evolve.core import Categorical, DataInfo, Genome, NeuralSpace
 from evolve.core.graph import Branch, Graph, Node
-from evolve.core.transfer import Transfer
+from evolve.core.transfer import Span, Transfer
 from evolve.errors import UsageError
 from evolve.settings import Settings
-from evolve_spaces.macro import inheritance
 from evolve_spaces.macro.layout import OUTPUT, PHASES, Layout, Phase, lay_out
-from evolve_spaces.parts.graphs import canonical_graph
-from evolve_spaces.parts.layers import total_cost
+from evolve_spaces.parts.graphs import align, canonical_graph
+from evolve_spaces.parts.layers import Part, total_cost
+from evolve_spaces.parts.matching import plan_transfer
 from evolve_spaces.parts.notation import parse_indices
 
 
@@ -72,7 +73,7 @@ class MacroSpace(NeuralSpace):
         return MacroNetwork(self.layout(genome))
 
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
-        return inheritance.transfer(self.layout(donor), self.layout(child))
+        return _transfer(self.layout(donor), self.layout(child))
 
     def parse(self, text: str) -> Genome:
         spaced = " ".join(re.findall("[01]", text)) if re.fullmatch(r"[01\s,-]+", text) else text
@@ -109,3 +110,22 @@ def _graph(index: int, phase: Phase) -> Graph:
         else:
             nodes.append(Node(str(node), (Branch(read, "conv_3x3", 1),)))
     return Graph(f"Phase {index}", tuple(nodes))
+
+
+def _transfer(donor: Layout, child: Layout) -> Transfer:
+    """Match nodes by number. A node that gains a second input keeps passing on its first."""
+    pairs: list[tuple[Part, Part | None]] = [(child.classifier, donor.classifier)]
+    labels: dict[Hashable, Hashable] = {}
+    identities = {}
+    for index, (new, old) in enumerate(zip(child.phases, donor.phases, strict=True)):
+        aligned = align(new.genes.graph(), old.genes.graph(), first=1)
+        theirs = {0: 0, OUTPUT: OUTPUT} | {n + 1: other + 1 for n, other in enumerate(aligned)}
+        labels |= {(index, node): (index, other) for node, other in theirs.items()}
+        pairs.append((new.entry, old.entry))
+        pairs += [(part, old.nodes.get(theirs[node])) for node, part in new.nodes.items()]
+        for node, part in new.merges.items():
+            pairs.append((part, old.merges.get(theirs[node])))
+            for place, source in enumerate(new.wiring[node]):
+                if old.wiring.get(theirs[node]) == (theirs[source],):
+                    identities[f"{part.name}.0.weight"] = Span(0, place * new.width, new.width)
+    return replace(plan_transfer(pairs, labels), identities=identities)

@@ -13,7 +13,7 @@ from bucket import bucket, faults  # noqa: F401
 from commands import refused, run
 from evolve.blobs import open_store
 from evolve.blobs.base import UnreachableError, checksum
-from evolve.blobs.cache import BlobCache
+from evolve.blobs.bucket import BlobCache
 from evolve.blobs.config import BucketSettings
 from evolve.core.job import Blob, BlobError
 

@@ -113,7 +113,7 @@ def test_a_torch_that_crashes_on_import(tmp_path, monkeypatch):
     (tmp_path / "torch.py").write_text("import os; os.kill(os.getpid(), 9)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     ran = run("doctor", code=1)
-    assert "do not load: it died of SIGKILL" in ran.out
+    assert "do not load: it was killed (SIGKILL)" in ran.out
     assert "$ pip install --force-reinstall torch torchvision" in ran.out
 
 
@@ -137,7 +137,7 @@ def test_what_the_driver_and_torch_say_of_gpus(
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     answer = {"version": "2.9.1", "toolkit": toolkit, "gpus": gpus}
-    monkeypatch.setattr(machine, "_probe", lambda _: answer)
+    monkeypatch.setattr(machine, "probe", lambda _: answer)
     (gpu,) = (f for f in machine.devices(installed()) if f.subject.startswith("gpu"))
     assert (gpu.state, bool(gpu.fix)) == (state, state != "ok")
     assert detail in gpu.detail

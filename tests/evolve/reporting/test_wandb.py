@@ -21,10 +21,10 @@ from evolve.core import Categorical, Space
 from evolve.reporting.hypervolume import Scale, hypervolume_curve
 from evolve.reporting.terminal import progress_display
 from evolve.reporting.wandb import process
-from evolve.reporting.wandb.columns import leaderboard_columns
-from evolve.reporting.wandb.project import Project
+from evolve.reporting.wandb.process import Project
 from evolve.reporting.wandb.publisher import Publisher
 from evolve.reporting.wandb.sender import describe
+from evolve.reporting.wandb.summary import leaderboard_columns
 from evolve.settings.overrides import Overrides
 from evolve.workflows.launch import launch
 from evolve.workflows.start import make_plan

@@ -6,7 +6,7 @@ import wandb
 import evolve
 from commands import run
 from evolve.reporting.wandb import publisher
-from evolve.reporting.wandb.project import Project
+from evolve.reporting.wandb.process import Project
 from wandb_server import service  # noqa: F401
 
 # ruff: noqa: F811

@@ -14,7 +14,7 @@ from optuna.distributions import distribution_to_json as to_json
 
 from evolve.core import Gene, Numeric
 from evolve.core.history import History
-from evolve.core.projection import axis_of, distribution_of, project
+from evolve.core.projection import axis_of, project
 from evolve.errors import UsageError
 from evolve.strategies.base import proposal_rng
 from evolve.strategies.optuna import Gp, Nsga2, OptunaStrategy, Tpe
@@ -58,7 +58,7 @@ def test_the_record_shows_values_and_only_active_genes():
     trial = optuna.trial.create_trial(value=1, params=params, distributions=distributions)
 
     assert trial.params == {**genome, "head": "[64, 64]"}
-    assert distribution_of(WIDTH) == CategoricalDistribution([8, 16, 32, 64])
+    assert axis_of(WIDTH).distribution == CategoricalDistribution([8, 16, 32, 64])
 
 
 def test_a_prior_of_its_own_is_optimised_through_its_quantiles():

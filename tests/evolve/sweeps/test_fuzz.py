@@ -15,9 +15,9 @@ from evolve.errors import UsageError
 from evolve.files.yaml import parse_yaml
 from evolve.settings.overrides import Overrides, known_keys
 from evolve.settings.sweeps.file import read_sweep
-from evolve.sweeps.numbers import printed_values
 from evolve.workflows.preview import preview
 from evolve.workflows.start import make_plan
+from sweeping import printed_values
 
 pytestmark = pytest.mark.usefixtures("here")
 ROUNDS = 300

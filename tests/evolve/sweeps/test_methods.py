@@ -10,8 +10,8 @@ import evolve
 from evolve.core import Trial
 from evolve.core.history import History
 from evolve.core.objectives import Objective
+from evolve.settings.sweeps.file import read_bands
 from evolve.strategies.hyperband import Hyperband
-from evolve.sweeps.hyperband import read_bands
 from evolve.sweeps.place import Place
 
 

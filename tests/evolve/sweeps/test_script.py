@@ -11,8 +11,7 @@ import pytest
 import evolve
 from cluster import ray_cluster
 from commands import alive, run, started, until
-from evolve.sweeps.capture import printed_values
-from sweeping import LOSS, WANDB_SCRIPT, WANDB_SWEEP, sweep_script, write
+from sweeping import LOSS, WANDB_SCRIPT, WANDB_SWEEP, printed_values, sweep_script, write
 
 pytestmark = pytest.mark.usefixtures("here")
 ONE = "method: grid\nparameters: {lr: {value: 0.1}}\n" + LOSS

@@ -7,7 +7,7 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
-from evolve_trainers.data import npz, unpacking
+from evolve_trainers.data import npz, sources
 from evolve_trainers.data.arrays import resized, resized_batch
 from evolve_trainers.data.cache import cached, read_cached, shared_array
 from specimens import LABELS, PIXELS, assert_clean, load, load_test, png, refusal
@@ -75,7 +75,7 @@ def large(tmp_path):
 def test_large_arrays_are_read_once_and_mapped(large, form, options, monkeypatch):
     path = large(LARGE if form == "bytes" else LARGE.transpose(0, 3, 1, 2) / np.float32(255))
     with monkeypatch.context() as patch:
-        patch.setattr(unpacking, "WORTH_SHARING_BYTES", np.inf)
+        patch.setattr(sources, "WORTH_SHARING_BYTES", np.inf)
         direct = load(path, **options)
     test = load_test(path)
     monkeypatch.delattr(npz, "_opened")

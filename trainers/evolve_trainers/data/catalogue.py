@@ -1,17 +1,23 @@
-"""The data sets known by name."""
+"""The data sets known by name, fetched once for each machine."""
 
 from __future__ import annotations
 
 import importlib.util
+import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
+import filelock
 import numpy as np
 
 from evolve.errors import UsageError
 from evolve.files.cache import cache_folder
-from evolve_trainers.data.download import DownloadError, download
 from evolve_trainers.data.images import Source
+
+_RETRIES = 2
+_TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -69,13 +75,14 @@ def fetch(name: str, mirror: str | None, test: bool) -> Path:
     files = published.train | (published.test if test else {})
     for file, checksum in files.items():
         if not (folder / file).exists():  # asked first, since a prepared cache may be read-only
+            url = f"{(mirror or published.url).rstrip('/')}/{file}"
             try:
-                download(f"{(mirror or published.url).rstrip('/')}/{file}", folder / file, checksum)
-            except DownloadError as error:
+                _download(url, folder / file, checksum)
+            except (OSError, ValueError) as error:
                 raise UsageError(
-                    f"Could not download {name} ({error}). Fetch {' and '.join(files)} from "
-                    f"{published.url} on any machine, and either put the files in {folder} or "
-                    "give their folder as --dataset PATH."
+                    f"Could not download {name} ({url}: {error}). Fetch {' and '.join(files)} "
+                    f"from {published.url} on any machine, and either put the files in {folder} "
+                    "or give their folder as --dataset PATH."
                 ) from None
     return folder
 
@@ -93,3 +100,31 @@ def digits() -> Source:
         table = np.column_stack(load_digits(return_X_y=True))
     pixels = (table[:, :-1].reshape(-1, 8, 8, 1) * (255 / 16)).round().astype(np.uint8)
     return Source("digits", pixels, table[:, -1].astype(np.int64), tuple("0123456789"), crop=False)
+
+
+def _download(url: str, path: Path, md5: str) -> None:
+    """Make sure that `path` exists. It never holds a partial or a wrong download."""
+    import pooch
+    import requests
+
+    name = path.name
+    files = pooch.Pooch(path.parent, "", {name: f"md5:{md5}"}, {name: url}, _RETRIES)
+    over_http = pooch.HTTPDownloader(
+        progressbar=sys.stderr.isatty(),
+        chunk_size=2**18,
+        timeout=_TIMEOUT_SECONDS,
+        headers={"Accept-Encoding": "identity"},
+    )
+    downloaders = {"http": over_http, "https": over_http, "file": _copy}
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(path.with_name(f".{name}.lock")):
+            files.fetch(name, downloader=downloaders.get(urlsplit(url).scheme))
+            path.chmod(path.parent.stat().st_mode & 0o666)  # it was made for its owner alone
+    except requests.exceptions.ChunkedEncodingError:
+        cut = f"the connection was cut before the end of the file, {1 + _RETRIES} times"
+        raise OSError(cut) from None
+
+
+def _copy(url: str, to: str, _: object) -> None:
+    shutil.copyfile(unquote(urlsplit(url).path), to)

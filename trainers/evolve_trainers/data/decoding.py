@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evolve_trainers.data.batches import in_batches
 from evolve_trainers.data.cache import shared_array
 from evolve_trainers.data.images import Rows
-from evolve_trainers.data.pictures import Form, Pictures, explain
+from evolve_trainers.data.pictures import Form, Pictures, explain, in_batches
 from evolve_trainers.data.summary import unreadable
 
 

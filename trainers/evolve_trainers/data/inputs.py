@@ -14,10 +14,9 @@ from evolve.core import DataInfo
 from evolve.errors import UsageError
 from evolve.settings.data import DataSettings
 from evolve_trainers.data.arrays import central, measure, rescale, resized_batch, with_channels
-from evolve_trainers.data.batches import in_batches
 from evolve_trainers.data.images import Rows
 from evolve_trainers.data.npz import read_npz_inputs
-from evolve_trainers.data.pictures import Files, Form, explain
+from evolve_trainers.data.pictures import Files, Form, explain, in_batches
 from evolve_trainers.data.sheets import Sheet
 from evolve_trainers.data.summary import unreadable
 from evolve_trainers.data.tree import IMAGE_SUFFIXES, is_sheet, split_in, walk

@@ -24,12 +24,11 @@ import numpy as np
 from evolve.errors import UsageError
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
-from evolve_trainers.data.batches import in_batches
 from evolve_trainers.data.cache import cached, read_cached
 from evolve_trainers.data.duplicates import Examples, overlap
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.labels import as_labels
-from evolve_trainers.data.pictures import Content, as_content, explain
+from evolve_trainers.data.pictures import Content, as_content, explain, in_batches
 from evolve_trainers.data.summary import PictureSummary, Summary, summarize_picture, unreadable
 from evolve_trainers.data.tree import split_called
 

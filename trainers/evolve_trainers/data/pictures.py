@@ -1,28 +1,36 @@
-"""Images that are read one at a time, and how one is decoded and brought to size."""
+"""Images that are read one at a time on every core, and how one is decoded and brought to size."""
 
 from __future__ import annotations
 
 import hashlib
 import io
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
+import joblib
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
+from rich.console import Console
+from rich.progress import track
 
 from evolve.core.data import Values
 from evolve_trainers.data.arrays import central, channels_last, rescale, with_channels
+from evolve_trainers.data.images import Rows
 
 Content = bytes | NDArray[Any]
 """An image file's bytes, or pixels with their channels last."""
 
 # Listed, since Pillow hands some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+_BATCH = 64
+_WORTH_SHOWING = 1000
+
+T = TypeVar("T")
 
 
 class Pictures(Protocol):
@@ -162,3 +170,22 @@ class Form:
                 [np.asarray(Image.fromarray(p).resize(size, kernel)) for p in planes]
             )
         return with_channels(pixels, self.channels, "it")
+
+
+def in_batches(
+    work: Callable[[Rows], T], pictures: Pictures, rows: Rows, doing: str | None = None
+) -> Iterator[T]:
+    """The results in order, with a progress bar if there is much to be `doing`."""
+    batches = [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
+    # Threads, since decoders release the interpreter's lock and no process can be left behind.
+    threads = min(joblib.cpu_count(), len(batches)) if pictures.thread_safe else 1
+    parallel = joblib.Parallel(threads, backend="threading")
+    # In rounds, so that results never pile up ahead of whoever takes them.
+    rounds = (
+        batches[start : start + 16 * threads] for start in range(0, len(batches), 16 * threads)
+    )
+    results = (one for some in rounds for one in parallel(map(joblib.delayed(work), some)))
+    if doing and len(rows) >= _WORTH_SHOWING:
+        title = f"{doing} {len(rows):,} images"
+        return iter(track(results, title, len(batches), console=Console(stderr=True)))
+    return results

@@ -1,21 +1,34 @@
-"""Recognising what `--dataset` names."""
+"""Recognising what `--dataset` names, and reading it."""
 
 from __future__ import annotations
 
+import json
 import re
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
 from pathlib import Path
+
+import numpy as np
 
 from evolve.errors import UsageError, unknown
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import catalogue, objects, shards
+from evolve_trainers.data.cache import (
+    WORTH_SHARING_BYTES,
+    CacheError,
+    cached,
+    map_array,
+    open_cached,
+)
 from evolve_trainers.data.cifar import find_cifar, read_cifar
 from evolve_trainers.data.folders import read_folders
 from evolve_trainers.data.idx import find_idx, read_idx
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.kaggle import find_sheet, read_sheets
 from evolve_trainers.data.npz import read_npz
+from evolve_trainers.data.pictures import stamp_files
+from evolve_trainers.data.summary import Summary
 from evolve_trainers.data.tree import holds_images, is_sheet, unwrapped
-from evolve_trainers.data.unpacking import unpacked
 
 
 def read_source(
@@ -66,4 +79,43 @@ def read_source(
         f"Cannot tell what data {path} holds. Give a folder of class folders, a CSV of file names "
         "and labels, a .npz, Parquet or Arrow files, or the standard files of CIFAR or MNIST. "
         "Unpack any other archive first."
+    )
+
+
+def unpacked(files: Iterable[Path], test: bool, read: Callable[[], Source | None]) -> Source | None:
+    """What `read` makes of these files, once for each machine, whose workers then map the result.
+
+    It is kept as a `.npy`, with all else behind it as JSON.
+    """
+
+    def write(path: Path) -> None:
+        with path.open("wb") as file:
+            if (source := read()) is None:
+                return
+            assert isinstance(source.images, np.ndarray)
+            facts = vars(source) | {
+                "images": None,
+                "survey": asdict(Summary.of_array(source.images, source.name)),
+            }
+            np.save(file, source.images)
+            file.write(json.dumps(facts, default=np.ndarray.tolist).encode())
+
+    paths = sorted(path for path in files if path.is_file())
+    if sum(path.stat().st_size for path in paths) < WORTH_SHARING_BYTES:
+        return read()
+    try:
+        file = open_cached(cached((stamp_files(map(str, paths)), test), ".npy"), write)
+    except CacheError:  # arrays need no cache
+        return read()
+    if not file.read(1):
+        file.close()
+        return None
+    images = map_array(file)
+    file.seek(images.offset + images.nbytes)
+    facts = json.load(file)
+    return Source(
+        *(facts["name"], images, np.array(facts["labels"], np.int64), tuple(facts["classes"])),
+        valid=facts["valid"] and np.array(facts["valid"]),
+        summary=Summary.from_json(facts["survey"]),
+        flip=facts["flip"],
     )

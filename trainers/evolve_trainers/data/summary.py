@@ -15,11 +15,10 @@ from numpy.typing import NDArray
 
 from evolve.errors import UsageError
 from evolve_trainers.data.arrays import Levels, measure, merge, rescale
-from evolve_trainers.data.batches import in_batches
 from evolve_trainers.data.cache import cached, read_cached
 from evolve_trainers.data.duplicates import identity
 from evolve_trainers.data.images import Rows
-from evolve_trainers.data.pictures import Content, StoredPictures, decode, explain
+from evolve_trainers.data.pictures import Content, StoredPictures, decode, explain, in_batches
 
 _DRAFT_SIDE = 64
 _NAMED = 20

@@ -1,4 +1,4 @@
-// Trials that failed or were stopped, by cause (see failures.py).
+// Trials that failed or were stopped, by cause (see trials.py).
 
 const MOST_CAUSES = 20;
 const MOST_LINKS = 24;
