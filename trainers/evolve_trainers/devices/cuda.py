@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -82,7 +82,7 @@ class Cuda(Device):
         with torch.cuda.stream(self._queue.stream):
             yield
 
-    def end_step(self) -> None:
+    def end_step(self, results: Iterable[Tensor]) -> None:
         steps = self._queue.steps
         steps.append(torch.cuda.current_stream().record_event(torch.cuda.Event(blocking=True)))
         if len(steps) > _STEPS_AHEAD:
