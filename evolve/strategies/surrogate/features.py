@@ -31,7 +31,9 @@ class Features:
         factors = [self._gene(index, column) for index, column in enumerate(codes.T)]
         for family in self._families:
             # How often an op is used says much, wherever it sits, and is learnt from few trials.
-            tallies = sum(factors[index][0] for index in family) / math.sqrt(len(family))
+            places = [factors[index][0] for index in family]
+            shared = min(place.shape[1] for place in places)  # a conditional gene has one more
+            tallies = sum(place[:, :shared] for place in places) / math.sqrt(len(family))
             factors += [(column[:, None],) * 2 for column in np.asarray(tallies).T]
         factors += [(column[:, None],) * 2 for column in extras.T]
         return Inputs.of(factors)
