@@ -14,6 +14,7 @@ from evolve.errors import UsageError, unknown
 SPACES = {
     "micro": "evolve_spaces.micro:MicroSpace",
     "macro": "evolve_spaces.macro:MacroSpace",
+    "stages": "evolve_spaces.stages:StagesSpace",
     "pretrained": "evolve_spaces.pretrained.images:PretrainedSpace",
     "text": "evolve_spaces.pretrained.text:TextSpace",
     "sweep": "evolve.sweeps.space:SweepSpace",

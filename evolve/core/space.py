@@ -33,6 +33,8 @@ class Space:
     """The executor used when the settings name none."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Settings by dotted name that suit the space. They override the preset, and nothing else."""
+    unused: ClassVar[frozenset[str]] = frozenset()
+    """Settings that the space has no use for: no preset sets them, and a user may not."""
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings

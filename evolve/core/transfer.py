@@ -30,6 +30,17 @@ class Copy:
         return math.prod(sum(span.length for span in axis) for axis in self.axes)
 
 
+class Ranking(NamedTuple):
+    """Channels that several of the donor's tensors share, and of which the child has fewer."""
+
+    rows: tuple[str, ...]
+    """The tensors that have them on axis 0."""
+    readers: tuple[str, ...]
+    """The weights that have them on axis 1."""
+    norms: tuple[str, ...]
+    """The batch norms whose outputs add up to them."""
+
+
 @dataclass(frozen=True)
 class Transfer:
     """The plan for starting a child from a donor.
@@ -46,4 +57,10 @@ class Transfer:
     coverage: float = 0.0
     """The share of the child's parameters that is copied."""
     identities: Mapping[str, Span] = field(default_factory=dict)
-    """New 1×1 convolutions that start by passing on their input channels at `source` unchanged."""
+    """New convolutions that start by passing on their input channels at `source` unchanged."""
+    silenced: frozenset[str] = frozenset()
+    """The last BN scales of new branches that start at zero."""
+    passing: Mapping[str, str] = field(default_factory=dict)
+    """New batch norms that start as the identity, each with the one whose ReLU feeds it."""
+    rankings: tuple[Ranking, ...] = ()
+    """The donor's channels that are sorted before any copy, with the most important first."""

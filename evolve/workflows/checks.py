@@ -79,7 +79,8 @@ def check_limits(strategy: Strategy) -> None:
         cost = problem.cost(nearest)
         limits = " and ".join(f"--max-{name} {top:,.0f}" for name, top in problem.limits.items())
         found = " and ".join(f"{cost[name]:,.0f} {name}" for name in problem.limits)
-        shrink = ", or lower --init-channels or --layers" * isinstance(problem.space, NeuralSpace)
+        sized = isinstance(problem.space, NeuralSpace) and not problem.space.unused
+        shrink = ", or lower --init-channels or --layers" * sized
         raise UsageError(
             f"No genome meets {limits}: the smallest found has {found}. Raise the limit{shrink}."
         )

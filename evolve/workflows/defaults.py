@@ -28,6 +28,11 @@ def defaults(
     if images:
         chosen["dataset"] = "cifar10" if hardware.accelerated else "digits"
     chosen |= PRESETS[preset] | dict(kind.defaults) | dict(suited)
+    for name in sorted(kind.unused):
+        chosen.pop(name, None)
+        if name in given.values and not draft.retrain.sources:  # which is given every setting
+            with given.about(name):
+                raise UsageError(f"{name} does nothing in the space {draft.space}. Remove it.")
     if draft.time is not None:
         chosen["trials"] = None  # whoever gives only a time means to use it
     fixed = _from_deepspeed(given, draft)

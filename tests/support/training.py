@@ -31,6 +31,8 @@ TINY = {
 }
 """Four steps an epoch, and an odd number of validation images."""
 TINY_FLAGS = [part for name, value in TINY.items() for part in ("--set", f"{name}={value}")]
+_CELLS = ("init_channels", "layers", "network.blocks")
+STAGES = {name: value for name, value in TINY.items() if name not in _CELLS} | {"space": "stages"}
 
 
 class Block(nn.Module):
@@ -85,8 +87,8 @@ class Interrupted(JobContext):
 class Rig:
     """One worker's trainer, in this process."""
 
-    def __init__(self, folder, placement=None, **settings):
-        self.plan = make_plan(Overrides().add(TINY | settings))
+    def __init__(self, folder, placement=None, base=TINY, **settings):
+        self.plan = make_plan(Overrides().add(base | settings))
         self.placement = placement or Placement(self.plan.settings.stream)
         self.setup = Setup(self.plan.workload, None, FolderStore(folder / "blobs"), folder)
         self.trainer = NetworkTrainer()

@@ -20,7 +20,7 @@ from evolve.runs.run import Run
 from evolve.settings.components import make_space
 
 PACK_SIZE = 100
-_DRAWN = ("micro", "macro")
+_DRAWN = ("micro", "macro", "stages")
 
 
 def packs(run: Run) -> list[str]:

@@ -1,0 +1,96 @@
+"""Networks designed by hand, written so that they fit images of any size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from evolve.core import Categorical, Genome
+
+
+class Design(NamedTuple):
+    """One kind of block throughout, as it would be for images of 32 pixels."""
+
+    block: str
+    width: int
+    depths: tuple[int, ...]
+    downsample: str = "stride"
+    scale: float = 1
+    """The resolution, as a share of the data's."""
+    stem_stride: int = 1
+    widen: tuple[float, ...] = (2, 2, 2, 2)
+    expansion: int = 4
+
+    def genome(self, genes: Sequence[Categorical]) -> Genome:
+        """The nearest genome. Larger images get a longer stride in the stem, and another stage."""
+        levels = {gene.name: gene.values for gene in genes}
+        side = levels["resolution"][-1]
+        wanted: dict[str, Any] = {
+            "resolution": self.scale * side,
+            "stem_stride": self.stem_stride * side / 32,
+            "width": self.width,
+            "stages": len(self.depths) + max(levels["stages"][-1] - 4, 0),
+        }
+        for number in range(1, levels["stages"][-1] + 1):
+            stage = {
+                "depth": self.depths[min(number, len(self.depths)) - 1],
+                "widen": self.widen[number - 2],
+                "downsample": self.downsample,
+                "block": self.block,
+                "kernel": 3,
+                "expansion": self.expansion,
+            }
+            wanted |= {f"stage{number}.{name}": value for name, value in stage.items()}
+        genome: Genome = {}
+        for gene in genes:
+            if gene.active(genome):
+                genome[gene.name] = _nearest(gene, wanted[gene.name])
+        return genome
+
+
+def _nearest(gene: Categorical, value: Any) -> Any:
+    if gene.allows(value):
+        return gene.values[gene.index(value)]
+    return min(gene.values, key=lambda level: abs(math.log(level / value)))
+
+
+NAMED = {
+    "resnet8": Design("residual", 16, (1, 1, 1)),
+    "resnet14": Design("residual", 16, (2, 2, 2)),
+    "resnet20": Design("residual", 16, (3, 3, 3)),
+    "vgg": Design("plain", 24, (0, 2, 2, 2), "pool", widen=(3, 4, 1, 1)),
+    "mobilenet": Design("inverted", 16, (1, 2, 3, 3), widen=(1.5, 2, 2, 2), expansion=6),
+}
+
+_SHALLOW, _DEEP = (0, 1, 1, 1), (1, 2, 2, 2)
+_TAPERED = (1.5, 2, 1.5, 1.5)
+
+# In short training, a stride in the stem beat a lower resolution, pooling beat strides, and a
+# fourth stage beat a second block. So the ladder gives up each of those last.
+LADDER = (
+    Design("plain", 8, _SHALLOW, "stride", 0.375, 2, _TAPERED),
+    Design("plain", 8, _SHALLOW, "stride", 0.625, 2, _TAPERED),
+    Design("plain", 8, _SHALLOW, "stride", 1, 2),
+    Design("plain", 8, _SHALLOW, "pool", 0.75, 2),
+    Design("plain", 8, _SHALLOW, "pool", 1, 2),
+    Design("plain", 16, _SHALLOW, "pool", 1, 2, _TAPERED),
+    Design("plain", 16, _SHALLOW, "pool", 1, 2),
+    Design("plain", 16, _SHALLOW, "pool", 1, 1, _TAPERED),
+    Design("plain", 16, (0, 2, 2, 2), "pool"),
+    Design("plain", 32, (0, 2, 2, 2), "pool"),
+    Design("plain", 64, (0, 2, 2, 2), "pool"),
+    Design("residual", 8, _SHALLOW, "stride", 1, 2),
+    Design("residual", 8, _SHALLOW, "pool", 1, 2),
+    Design("residual", 16, _SHALLOW, "pool", 1, 2),
+    Design("residual", 16, _SHALLOW, "pool", 1, 1, _TAPERED),
+    Design("residual", 16, _DEEP, "pool"),
+    Design("residual", 32, _DEEP, "pool"),
+    Design("residual", 64, (2, 2, 2, 2)),
+    Design("inverted", 8, _SHALLOW, "stride", 0.75, 2, expansion=2),
+    Design("inverted", 8, _SHALLOW, "pool", 1, 2, expansion=3),
+    Design("inverted", 16, _SHALLOW, "pool", 1, 2, expansion=3),
+    Design("inverted", 16, (0, 1, 2, 2), "pool", 1, 1, _TAPERED, expansion=3),
+    NAMED["mobilenet"],
+    NAMED["mobilenet"]._replace(width=32),
+)
