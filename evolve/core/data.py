@@ -28,3 +28,11 @@ class DataInfo:
     """How pixels are stored: 0–255 as bytes or as finer floats, or as floats in their own range."""
     test_size: int = 0
     """0 unless a labelled test split could be read when the run was planned."""
+    tensor_shape: tuple[int, ...] = ()
+    tensor_dtype: str = ""
+    """With `tensor_shape`, one input of a user's own task, which has no channels or classes."""
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one example."""
+        return self.tensor_shape if self.tensor_dtype else (self.channels, self.height, self.width)

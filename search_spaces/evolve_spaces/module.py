@@ -14,6 +14,7 @@ from evolve.core import DataInfo, Genome, NeuralSpace
 from evolve.core.transfer import Copy, Span, Transfer
 from evolve.settings import Settings
 from evolve_spaces.parts.matching import centred
+from evolve_spaces.tracing import Trace, Tracer
 
 _REMEMBERED = 20_000
 
@@ -70,6 +71,16 @@ class ModuleSpace(NeuralSpace):
     def __init__(self, settings: Settings, data: DataInfo) -> None:
         super().__init__(settings, data)
         self._measured: dict[str, _Measurement] = {}
+        self._tracer = Tracer()
+
+    def example(self) -> torch.Tensor:
+        """A batch of one input."""
+        dtype = getattr(torch, self.data.tensor_dtype or "float32")
+        return torch.zeros(1, *self.data.input_shape, dtype=dtype)
+
+    def trace(self, genome: Genome) -> Trace:
+        """The genome's network after a pass over the example."""
+        return self._tracer.trace(lambda: self.build(genome), self.example())
 
     def _measurement(self, genome: Genome) -> _Measurement:
         architecture = {n: v for n, v in genome.items() if not n.startswith("train.")}
@@ -77,12 +88,8 @@ class ModuleSpace(NeuralSpace):
         if key not in self._measured:
             if len(self._measured) >= _REMEMBERED:
                 self._measured.clear()
-            with torch.device("meta"):
-                model = self.build(genome)
-            self._measured[key] = _Measurement(
-                count_cost(model, (self.data.channels, self.data.height, self.data.width)),
-                Tensors.of(model),
-            )
+            traced = self.trace(genome)
+            self._measured[key] = _Measurement(traced.cost(), Tensors.of(traced.model))
         return self._measured[key]
 
     def cost(self, genome: Genome) -> Mapping[str, float]:
