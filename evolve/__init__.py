@@ -9,27 +9,31 @@ from evolve.plugins import LOAD_MODEL, load_reference
 from evolve.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from evolve.api import load, rerun, search, sweep
+    from evolve.api import export, load, rerun, retrain, search, sweep
     from evolve.sweeps.reporting import log
 
 __all__ = [
     "EvolveError",
     "RunError",
     "UsageError",
+    "export",
     "load",
     "load_model",
     "log",
     "rerun",
+    "retrain",
     "search",
     "sweep",
 ]
 
 # Resolved on first use, so that `import evolve` and `evolve --help` stay instant.
 _LAZY = {
+    "export": "evolve.api:export",
     "load": "evolve.api:load",
     "load_model": LOAD_MODEL,
     "log": "evolve.sweeps.reporting:log",
     "rerun": "evolve.api:rerun",
+    "retrain": "evolve.api:retrain",
     "search": "evolve.api:search",
     "sweep": "evolve.api:sweep",
 }

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evolve.core.tensors import FUNCTIONS
 from evolve.core.trial import Trial
 from evolve.errors import UsageError
+from evolve.files.formats import export_format
 from evolve.files.yaml import Document, read_yaml
+from evolve.plugins import EXPORT, load_reference
 from evolve.reporting.terminal import progress_display
 from evolve.reporting.text import printable
 from evolve.runs.run import Run
@@ -19,6 +22,7 @@ from evolve.settings.sweeps.file import KEYS, read_sweep, unwrapped
 from evolve.sweeps import function as functions
 from evolve.sweeps.signature import count_arguments
 from evolve.workflows import rerun as rerunning
+from evolve.workflows import retrain as retraining
 from evolve.workflows.launch import Displays
 from evolve.workflows.start import start
 from evolve.workflows.sweep import runnable
@@ -39,6 +43,9 @@ def search(
     `train={"lr": 0.05}`. `space`, `trainer` and `strategy` also take objects: a Space subclass, a
     trainer or function, and a Strategy subclass or an Optuna sampler. With `resume`, the run in
     `out` is continued if it exists. `quiet` hides the progress.
+
+    `build`, `genes`, `dataset`, `loss` and `metrics` search your own model on your own task, as
+    docs/own-model.md describes.
 
     Raises UsageError for bad settings, RunError if the run fails, and KeyboardInterrupt after
     Ctrl-C or SIGTERM, once the run has been left ready to resume.
@@ -107,14 +114,51 @@ def rerun(
 ) -> Trial:
     """Run one trial again, as `evolve rerun` does, and return it as it ends this time.
 
-    Give the swept `function`, or the `space`, `trainer` or `dataset`, if the run had it as an
-    object. A trial that fails is returned like any other, with its `error`.
+    Give the swept `function`, and each setting that the run had as an object, such as `dataset`.
+    A trial that fails is returned like any other, with its `error`.
     """
-    names = [n for n in ("space", "trainer", "dataset") if n in settings]
+    names = [n for n in ("space", "trainer", "dataset", *FUNCTIONS) if n in settings]
     objects = {n: settings.pop(n) for n in names if not isinstance(settings[n], str | os.PathLike)}
     if function is not None:
         objects["trainer"] = functions.FunctionTrainer(function)
     return rerunning.rerun(load(run), trial, Overrides().add(settings), **objects)
+
+
+def retrain(
+    run: Run | str | os.PathLike[str],
+    trials: Sequence[int] = (),
+    *,
+    seeds: int = 1,
+    onward: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train these trials or else the front again, as `evolve retrain` does, and return that run.
+
+    Give again what the search had as objects and cannot import, such as `build` and `metrics`.
+    """
+    request = retraining.Request(trials, seeds, onward)
+    return retraining.retrain(_opened(run), Overrides().add(settings), request, _displays(quiet))
+
+
+def export(
+    run: Run | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    trial: int | None = None,
+    *,
+    format: str | None = None,
+    build: Callable[..., Any] | str | None = None,
+) -> None:
+    """Write this trial's network or else the best, as `evolve export` does.
+
+    ONNX needs the search's `build` again, if that cannot be imported.
+    """
+    chosen, opened = export_format(Path(out), format), _opened(run)
+    load_reference(EXPORT)(opened, opened.trial(trial), chosen, Path(out), build)
+
+
+def _opened(run: Run | str | os.PathLike[str]) -> Run:
+    return run if isinstance(run, Run) else load(run)
 
 
 def load(run: str | os.PathLike[str]) -> Run:

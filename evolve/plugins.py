@@ -17,6 +17,7 @@ SPACES = {
     "stages": "evolve_spaces.stages:StagesSpace",
     "pretrained": "evolve_spaces.pretrained.images:PretrainedSpace",
     "text": "evolve_spaces.pretrained.text:TextSpace",
+    "own": "evolve_spaces.own:OwnSpace",
     "sweep": "evolve.sweeps.space:SweepSpace",
     "table": "evolve_spaces.table:TableSpace",
 }
@@ -36,10 +37,16 @@ EXECUTORS = {
     "ray": "evolve.executors.ray.executor:RayExecutor",
     "inline": "evolve.executors.inline:InlineExecutor",
 }
-DATA = {"images": "evolve_trainers.data:describe", "text": "evolve_trainers.text.reading:describe"}
+DATA = {
+    "images": "evolve_trainers.data:describe",
+    "text": "evolve_trainers.text.reading:describe",
+    "tensors": "evolve_trainers.data.tensors:describe",
+}
 """Each reads and checks the data set that the settings name, and returns its DataInfo."""
 ADOPT = "evolve_trainers.data:adopt"
 """Reads a data set given from Python, and returns a name for it and `Workload.dataset`."""
+ADOPT_TENSORS = "evolve_trainers.data.tensors:adopt"
+CHECK_TASK = "evolve_trainers.tasks.checks:check_task"
 EXPORT = "evolve_trainers.export.writing:export"
 PREDICT = "evolve_trainers.export.predict:predict"
 LOAD_MODEL = "evolve_trainers.export.model:load_model"

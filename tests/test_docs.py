@@ -80,6 +80,15 @@ def test_a_users_own_space(here, monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_users_own_model_and_task(here):
+    (code,) = (code for language, code in blocks("docs/own-model.md") if language == "python")
+    made = {"__name__": "__main__"}
+    exec(code.replace("trials=12", "trials=2, epochs=1, workers=1, executor='inline'"), made)
+    assert made["model"](made["x"].float()).shape == (442, 1)
+    assert made["final"].best.metrics["valid_mae"] < 0.6  # the mean alone scores 0.66
+
+
+@pytest.mark.slow
 def test_a_users_own_successive_halving(here, monkeypatch):
     (code,) = (code for _, code in blocks("docs/strategies.md") if code.startswith("# thirds"))
     assert len(code.splitlines()) < 60

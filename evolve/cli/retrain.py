@@ -60,7 +60,7 @@ def show_retrained(run: Run) -> None:
         say("")
         show(summary_table(rows, run.objectives[0].name))
         say(agreement_line(summary["agreement"]))
-        if run.settings.retrain.test and "test_acc" not in rows[0]["mean"]:
+        if run.settings.retrain.test and "test_loss" not in rows[0]["mean"]:
             say("The data has no labelled test split, so these are validation scores only.")
     folder = shlex.quote(run.location)
     steps = {f"evolve leaderboard {folder} --all": "every training, by the ids above"}

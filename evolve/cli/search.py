@@ -109,6 +109,9 @@ def _dry_run(given: Overrides, resume: bool) -> None:
     settings = plan.settings
     say(f"Would search {headline(plan.workload, plan.hardware.label)}")
     resolved = settings.model_dump(mode="json")
+    for name in plan.workload.space.unused:  # which a config file may not give
+        section, _, key = name.rpartition(".")
+        del resolved.get(section, resolved)[key]
     resolved["objectives"] = [str(objective) for objective in plan.problem.objectives]
     print(yaml.safe_dump(resolved, sort_keys=False), end="", flush=True)
     # A comment, so that the whole output is a config file.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from evolve.core.data import DataInfo
 from evolve.core.genes import Gene, Genome, assemble, count_genomes, every_genome
 from evolve.core.graph import Graph
+from evolve.core.source import Source
 from evolve.core.transfer import Transfer
 from evolve.errors import unknown
 
@@ -89,8 +90,10 @@ class NeuralSpace(Space, ABC):
     """A space of classifiers, which the built-in trainer can train."""
 
     trainer = "evolve_trainers.trainer:NetworkTrainer"
-    metrics = ("valid_acc", "valid_loss", "balanced_acc", "macro_f1", "train_loss", "latency_ms")
-    inputs: ClassVar[Literal["images", "text"]] = "images"
+    metrics: Sequence[str] = (
+        *("valid_acc", "valid_loss", "balanced_acc", "macro_f1", "train_loss", "latency_ms"),
+    )
+    inputs: ClassVar[Literal["images", "text", "tensors"]] = "images"
 
     def __init__(self, settings: Any, data: DataInfo) -> None:
         super().__init__(settings)
@@ -101,7 +104,8 @@ class NeuralSpace(Space, ABC):
         """A `torch.nn.Module` from standardised NCHW images to logits.
 
         While training it may return `(logits, auxiliary_logits)`. If it has a method
-        `set_progress(share)`, that is told before each epoch how far training has come.
+        `set_progress(share)`, that is told before each epoch how far training has come. Its maps
+        are channels-last unless it has a true attribute `keeps_layout`.
         """
 
     def published(self, genome: Genome) -> Any:
@@ -113,6 +117,10 @@ class NeuralSpace(Space, ABC):
 
     def blueprint(self, genome: Genome) -> Any:
         """JSON that an exported model keeps, if `rebuild` needs more than the genome."""
+        return None
+
+    def source(self, genome: Genome) -> Source | None:
+        """The network as Python with no import of evolve, if the space can write that."""
         return None
 
     @classmethod

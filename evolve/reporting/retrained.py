@@ -72,7 +72,8 @@ def summary_table(rows: list[dict[str, Any]], score: str) -> Text:
         Column(f"search {score}", [text.metric(score, row["search"].get(score)) for row in rows]),
         Column("lineage_epochs", [f"{row['search']['lineage_epochs']:g}" for row in rows]),
     ]
-    for name in dict.fromkeys([score, "test_acc", "epochs", "flops", "params", "latency_ms"]):
+    tested = "test_acc" if "test_acc" in rows[0]["mean"] else f"test_{score.removeprefix('valid_')}"
+    for name in dict.fromkeys([score, tested, "epochs", "flops", "params", "latency_ms"]):
         if name in rows[0]["mean"]:
             title = f"retrained {name}" if name == score else name
             columns.append(Column(title, [spread(row, name) for row in rows]))

@@ -44,6 +44,8 @@ def _data_line(workload: Workload) -> str:
     sizes = f"{data.train_size:,} train, {data.valid_size:,} validation"
     sizes += f" (the first of {folds} folds)" * (folds > 1)
     sizes += f", {data.test_size:,} test" * bool(data.test_size)
+    if data.tensor_dtype:
+        return f"Data: {sizes}; inputs of shape {list(data.input_shape)}"
     return f"Data: {sizes}; {len(data.classes):,} classes: {', '.join(names)}"
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
+from evolve.core.tensors import importable
 from evolve.core.trial import Trial
 from evolve.record.folder import RunFolder
 from evolve.settings import Settings
@@ -23,15 +24,14 @@ def python_objects(settings: Settings) -> list[str]:
     """The keywords of `evolve.rerun` for what the run was given from Python and cannot import."""
     needed = {
         "function": settings.trainer == _FUNCTION_TRAINER and settings.sweep.function is None,
-        "space": not _importable(settings.space),
-        "trainer": not _importable(settings.trainer or ""),
+        "space": not importable(settings.space),
+        "trainer": not importable(settings.trainer or ""),
         "dataset": (settings.dataset or "").startswith("python:"),
+        "build": not importable(settings.build or ""),
+        "loss": not importable(settings.loss or ""),
+        "metrics": not all(map(importable, settings.metrics.values())),
     }
     return [name for name in needed if needed[name]]
-
-
-def _importable(reference: str) -> bool:
-    return not reference.startswith(("__main__:", "functools:")) and "<" not in reference
 
 
 def rerun_command(location: str, settings: Settings, trial: int) -> str:

@@ -178,7 +178,7 @@ class Run:
     def _standard_error(self, trial: Trial) -> float | None:
         """Of an accuracy in percent, from the number of validation examples alone."""
         accuracy = trial.metrics.get("valid_acc", -1)
-        if self.data is None or not 0 <= accuracy <= 100:
+        if self.data is None or not self.data.classes or not 0 <= accuracy <= 100:
             return None
         examples = self.data.valid_size * len(trial.details.get("folds", [0]))
         return round(math.sqrt(accuracy * (100 - accuracy) / examples), 4)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from evolve.core.data import DataInfo
 from evolve.core.space import NeuralSpace, Space
+from evolve.core.tensors import TensorSpace
 from evolve.errors import UsageError
-from evolve.plugins import DATA, SPACES, STRATEGIES, load_reference, resolve
+from evolve.plugins import ADOPT, ADOPT_TENSORS, DATA, SPACES, STRATEGIES, load_reference, resolve
 from evolve.settings import Settings
+from evolve.settings.overrides import flat
 from evolve.strategies import Strategy
 
 
@@ -25,12 +28,32 @@ def make_space(
     data: DataInfo | None = None,
     given: Any = None,
     pickled: bytes | None = None,
+    functions: Mapping[str, Any] = {},
 ) -> Space:
     """The space. A neural one reads and checks the data set, unless `data` describes it."""
     kind = space_class(settings.space, given)
-    if issubclass(kind, NeuralSpace):
-        return kind(settings, data or load_reference(DATA[kind.inputs])(settings, pickled))
-    return kind(settings)
+    if kind.unused:
+        _check_unused(kind, settings)
+    if not issubclass(kind, NeuralSpace):
+        return kind(settings)
+    data = data or load_reference(DATA[kind.inputs])(settings, pickled)
+    return (
+        kind(settings, data, functions) if issubclass(kind, TensorSpace) else kind(settings, data)
+    )
+
+
+def adopt_dataset(settings: Settings, kind: type[Space], dataset: Any) -> tuple[Settings, bytes]:
+    """The settings with a name for a data set from Python, and `Workload.dataset`."""
+    adopt = load_reference(ADOPT_TENSORS if issubclass(kind, TensorSpace) else ADOPT)
+    name, content = adopt(dataset, settings.data)
+    return settings.model_copy(update={"dataset": name}), content
+
+
+def _check_unused(kind: type[Space], settings: Settings) -> None:
+    values, defaults = flat(settings.model_dump()), flat(Settings().model_dump())
+    for name in sorted(kind.unused):
+        if name in settings.genes or values[name] != defaults[name]:
+            raise UsageError(f"{name} does nothing in the space {settings.space}. Remove it.")
 
 
 def strategy_class(choice: Any) -> type[Strategy]:

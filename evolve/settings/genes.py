@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from pydantic import Field, model_validator
 
 from evolve.core.genes import Gene, Numeric, When
 from evolve.core.section import Section
+from evolve.errors import UsageError
 from evolve.files.yaml import Document
 from evolve.sweeps.distributions import read_gene
 from evolve.sweeps.place import Place
@@ -18,8 +20,8 @@ class GeneSettings(Section):
     """One entry of the `genes` section: `values`, or `min` and `max`."""
 
     values: tuple[Any, ...] | None = Field(None, min_length=1)
-    min: float | None = None
-    max: float | None = None
+    min: int | float | None = None
+    max: int | float | None = None
     log: bool = False
     when: dict[str, Any] | None = Field(None, min_length=1, max_length=1)
 
@@ -45,6 +47,21 @@ class GeneSettings(Section):
         spec = {"values": list(dict.fromkeys(map(checked, self.values or ())))}
         if self.values is None:
             spec = {"min": checked(self.min), "max": checked(self.max)}
+        return self._read(name, spec)
+
+    def declare_own(self, name: str) -> Gene:
+        """The gene that a user's `build` reads. Between two integers it takes integers."""
+        if self.values is None:
+            return self._read(name, {"min": self.min, "max": self.max})
+        try:  # as the record will give them back
+            return self._read(name, {"values": json.loads(json.dumps(self.values))})
+        except TypeError as error:
+            raise UsageError(
+                f"The gene {name} cannot be recorded: {error}. List numbers, texts or lists, "
+                "and look up anything else by its name in build."
+            ) from None
+
+    def _read(self, name: str, spec: dict[str, Any]) -> Gene:
         gene = read_gene(name, spec, Place(Document("The gene"), (name,)), grid=False)
         for other, wanted in (self.when or {}).items():
             gene = replace(gene, when=When(other, wanted if isinstance(wanted, list) else [wanted]))

@@ -42,6 +42,9 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
     trainer: str | None = None
     dataset: str | None = None
     models: Names | None = Field(None, min_length=1)
+    build: str | None = None
+    loss: str | None = None
+    metrics: dict[str, str] = Field(default_factory=dict)
     genes: dict[str, GeneSettings] = Field(default_factory=dict)
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     pretrained: PretrainedSettings = Field(default_factory=PretrainedSettings)
@@ -72,11 +75,20 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
             **{f"network.{name}": self.network for name in SEARCHABLE},
         }
 
+    def own_genes(self) -> tuple[Gene, ...]:
+        """The entries of the `genes` section that `build` reads."""
+        return tuple(g.declare_own(name) for name, g in self.genes.items() if self._is_own(name))
+
+    def _is_own(self, gene: str) -> bool:
+        return self.build is not None and not gene.startswith(("train.", "network."))
+
     def declared_genes(self) -> tuple[Gene, ...]:
         """A sweep's parameters, and the settings that the `genes` section searches over."""
         sections = self.searchable()
         genes = [parameter.gene for parameter in self.sweep.declared(self.strategy in GRID)]
         for name, declaration in self.genes.items():
+            if self._is_own(name):
+                continue
             if name not in sections:
                 raise unknown("gene", name, sections)
             try:

@@ -9,6 +9,7 @@ import numpy as np
 
 from evolve.core.problem import Problem
 from evolve.core.space import NeuralSpace, Space
+from evolve.core.tensors import FUNCTIONS, TensorSpace
 from evolve.core.trial import Trial
 from evolve.errors import UsageError, unknown
 from evolve.settings import Settings
@@ -29,6 +30,20 @@ def check_unchanged(settings: Settings, stored: Settings) -> None:
             f"A resumed run must keep its settings, and {'; '.join(changes)}. Leave that as it "
             "was, or start a new run with another --out (--start-from carries the front over)."
         )
+
+
+def check_functions(settings: Settings, kind: type[Space]) -> None:
+    """A task of the user's own needs `build` and `loss`, and no other has a use for them."""
+    if not issubclass(kind, TensorSpace):
+        for name in (name for name in FUNCTIONS if getattr(settings, name)):
+            fix = "Remove one of the two" if settings.build else "Give build too, or remove it"
+            raise UsageError(f"{name} does nothing in the space {settings.space}. {fix}.")
+    elif settings.build is None:
+        raise UsageError("The space own needs build, a function from a genome to a module.")
+    elif settings.loss is None:
+        raise UsageError("build needs a loss, such as torch.nn.functional:mse_loss. Give one.")
+    elif "loss" in settings.metrics:
+        raise UsageError("valid_loss is always scored. Give the metric `loss` another name.")
 
 
 def check_bands(given: Collection[str]) -> None:

@@ -10,18 +10,12 @@ from evolve.core.genes import Genome
 from evolve.core.job import Workload
 from evolve.core.problem import Problem
 from evolve.core.space import NeuralSpace
+from evolve.core.tensors import FUNCTIONS, TensorSpace, name_of
 from evolve.errors import UsageError, unknown
 from evolve.executors import Executor, Hardware, Setup
-from evolve.plugins import (
-    ADOPT,
-    EXECUTORS,
-    STRATEGIES,
-    load_reference,
-    reference_to,
-    resolve,
-)
+from evolve.plugins import CHECK_TASK, EXECUTORS, STRATEGIES, load_reference, reference_to, resolve
 from evolve.settings import Settings
-from evolve.settings.components import make_space, space_class, strategy_class
+from evolve.settings.components import adopt_dataset, make_space, space_class, strategy_class
 from evolve.settings.overrides import STREAMS, Overrides
 from evolve.strategies import Strategy
 from evolve.strategies.halving import Halving
@@ -29,6 +23,7 @@ from evolve.strategies.hyperband import Hyperband
 from evolve.strategies.stopping import Stopper
 from evolve.workflows.checks import (
     check_bands,
+    check_functions,
     check_limits,
     check_metrics,
     check_training,
@@ -75,10 +70,10 @@ def assemble_plan(
     # From Python, these may be objects. The settings name them, and the plan holds them.
     objects = {
         name: value
-        for name in ("space", "trainer", "strategy", "dataset")
+        for name in ("space", "trainer", "strategy", "dataset", *FUNCTIONS)
         if not isinstance(value := given.values.get(name), str | None)
     }
-    named = {name: reference_to(value) for name, value in objects.items()}
+    named = {n: name_of(v) if n in FUNCTIONS else reference_to(v) for n, v in objects.items()}
     given = Overrides(given.values | named, given.origins)
     base = stored.model_dump(mode="json") if stored else {}
     draft = given.settings(base)
@@ -87,6 +82,7 @@ def assemble_plan(
 
     with given.about("space"):
         kind = space_class(draft.space, objects.get("space"))
+    check_functions(draft, kind)
     where = _executor_name(given, draft) or kind.executor
     with given.about("executor"):
         executor = resolve("executor", where, EXECUTORS)
@@ -101,8 +97,7 @@ def assemble_plan(
     settings = given.settings(base).model_copy(update={"stream": hardware.stream})
     pickled = None
     if "dataset" in objects:
-        name, pickled = load_reference(ADOPT)(objects["dataset"], settings.data)
-        settings = settings.model_copy(update={"dataset": name})
+        settings, pickled = adopt_dataset(settings, kind, objects["dataset"])
 
     trainer = objects.get("trainer") or settings.trainer or kind.trainer
     if trainer is None:
@@ -111,8 +106,10 @@ def assemble_plan(
             "--set trainer=module:function, or from Python as trainer=function."
         )
     check_training(settings, built_in=issubclass(kind, NeuralSpace) and trainer == kind.trainer)
-    space = make_space(settings, given=kind, pickled=pickled)
+    space = make_space(settings, given=kind, pickled=pickled, functions=objects)
     problem = Problem(space)
+    if isinstance(space, TensorSpace):
+        load_reference(CHECK_TASK)(space, pickled)
     check_metrics(problem, own_trainer=trainer == kind.trainer)
     with given.about("strategy"):
         strategy = _strategy(objects.get("strategy") or settings.strategy, problem)

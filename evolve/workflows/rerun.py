@@ -21,11 +21,11 @@ from evolve.errors import UsageError, unknown
 from evolve.executors import Executor
 from evolve.executors.events import Event, Finished, Reported, Started
 from evolve.executors.logs import trial_log
-from evolve.plugins import ADOPT, EXECUTORS, load_reference, resolve
+from evolve.plugins import EXECUTORS, resolve
 from evolve.runs.failures import python_objects, rerun_command
 from evolve.runs.run import Run
 from evolve.settings import Settings
-from evolve.settings.components import make_space, space_class
+from evolve.settings.components import adopt_dataset, make_space, space_class
 from evolve.settings.overrides import Overrides
 from evolve.settings.released import with_job_spec
 
@@ -41,7 +41,7 @@ _CHANGEABLE = (
 def rerun(run: Run, number: int, changes: Overrides, **objects: Any) -> Trial:
     """The trial as it ends this time. Its output goes to standard error as it comes.
 
-    `objects` are the `space`, `trainer` and `dataset`, if the run had them from Python.
+    `objects` are the `space`, `dataset` and so on, if the run had them from Python.
     """
     before = run.trial(number)
     settings = _settings(run, before, changes)
@@ -83,9 +83,9 @@ def _settings(run: Run, trial: Trial, changes: Overrides) -> Settings:
 def _workload(run: Run, settings: Settings, objects: dict[str, Any]) -> Workload:
     pickled = None
     if "dataset" in objects:
-        name, pickled = load_reference(ADOPT)(objects["dataset"], settings.data)
-        settings = settings.model_copy(update={"dataset": name})
-    space = make_space(settings, given=objects.get("space"), pickled=pickled)
+        kind = space_class(settings.space, objects.get("space"))
+        settings, pickled = adopt_dataset(settings, kind, objects["dataset"])
+    space = make_space(settings, given=objects.get("space"), pickled=pickled, functions=objects)
     if not isinstance(space, NeuralSpace):
         return Workload(settings, space, None)
     if run.data and run.data.fingerprint != space.data.fingerprint:

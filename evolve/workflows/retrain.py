@@ -13,6 +13,7 @@ from typing import Any
 
 from evolve.blobs import BucketStore, is_url
 from evolve.core.job import IMPORTED, BlobError, Start
+from evolve.core.tensors import FUNCTIONS, name_of
 from evolve.core.trial import Trial
 from evolve.errors import RunError, UsageError
 from evolve.plugins import reference_to
@@ -64,10 +65,9 @@ def confirm(run: Run, given: Overrides, displays: Displays) -> Run:
     scores = [row["confirmed"] or {} for row in run.leaderboard() if row["pareto"]]
     if all(score.get("epochs") == epochs for score in scores):
         return run
-    # A space or data set that came from Python cannot be had from its name.
-    objects = {
-        n: v for n in ("space", "dataset") if not isinstance(v := given.values.get(n, ""), str)
-    }
+    # What came from Python cannot be had from its name.
+    names = ("space", "dataset", *FUNCTIONS)
+    objects = {n: v for n in names if not isinstance(v := given.values.get(n, ""), str)}
     changes = Overrides(objects).add({"epochs": epochs})
     child = retrain(run, changes, Request(final=False), displays)
     _note(run, "confirmed", {row["trial"]: row["mean"] for row in summarise(child)["trials"]})
@@ -97,8 +97,10 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
     if "executor" in changes.values:
         del values["ray_address"]
     kind = space_class(settings.space, changes.values.get("space"))
-    final = FINAL_RECIPES[settings.preset] if request.final and not kind.defaults else {}
-    fixed = {*changes.values, *final.keys() & {"train.epochs"}}
+    fine_tunes = kind.defaults and not settings.build
+    recipe = FINAL_RECIPES[settings.preset] if request.final and not fine_tunes else {}
+    final = {name: value for name, value in recipe.items() if name not in kind.unused}
+    fixed = {*changes.values.keys() & settings.searchable(), *final.keys() & {"train.epochs"}}
     for name in fixed:
         values.pop(f"genes.{name}", None)
     values |= final | {
@@ -145,9 +147,10 @@ def _source(run: Run, trial: Trial, fixed: set[str], onward: bool) -> dict[str, 
 def _folder(run: Run, given: Overrides, request: Request) -> Path:
     """Named after what is trained, so that repeating a command continues its work."""
     decisive = {
-        name: value
+        name: name_of(value) if name in FUNCTIONS else value
         for name, value in given.values.items()
         if not {name, name.partition(".")[0]} & {*CHANGEABLE, "space"}
+        if value or name not in FUNCTIONS
     }
     digest = hashlib.sha256(json.dumps(decisive, sort_keys=True, default=str).encode()).hexdigest()
     name = f"{'retrain' if request.final else 'confirm'}-{digest[:6]}"

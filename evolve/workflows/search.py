@@ -10,6 +10,8 @@ from evolve.workflows.plan import Plan, assemble_plan
 
 
 def plan_search(given: Overrides, stored: Settings | None = None) -> Plan:
+    if given.values.get("build") is not None:
+        given = Overrides({"space": "own", **given.values}, given.origins)
     plan = assemble_plan(given, stored)
     openers = () if plan.settings.genome else plan.workload.space.openers()
     return replace(plan, openers=openers, inherits=True)

@@ -84,14 +84,14 @@ def _front(source: str, problem: Problem) -> list[Genome]:
         raise UsageError(f"--start-from {source} has no complete trial yet. Resume it first.")
     # The earlier run may have searched settings that this one fixes, or over other ranges.
     added = {gene.name: gene for gene in problem.settings.declared_genes()}
+    searched = run.settings.genes.keys() & run.settings.searchable()
     try:
         return [
             problem.checked(
                 {
                     name: value
                     for name, value in trial.genome.items()
-                    if name not in run.settings.genes
-                    or (name in added and added[name].allows(value))
+                    if name not in searched or (name in added and added[name].allows(value))
                 }
             )
             for trial in run.front

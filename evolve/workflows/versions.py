@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from evolve.core.tensors import TensorSpace
 from evolve.files.sources import is_users, source_files
 from evolve.record.study import Record
 from evolve.reporting.text import printable
@@ -99,8 +100,10 @@ def _files(plan: Plan) -> Iterator[tuple[str, Path]]:
 
 
 def _modules(plan: Plan) -> Iterator[tuple[str, str]]:
-    """The name and file of the modules that hold the space and the trainer."""
-    for part in (type(plan.workload.space), _code_of(plan.trainer)):
+    """The name and file of the modules that hold the space, trainer, build and loss."""
+    space = plan.workload.space
+    own = [space.builder, space.loss] if isinstance(space, TensorSpace) else []
+    for part in (type(space), *map(_code_of, [plan.trainer, *own])):
         name = part.partition(":")[0] if isinstance(part, str) else inspect.getmodule(part)
         if isinstance(name, str):  # only workers import it
             stem = name.replace(".", os.sep)

@@ -14,21 +14,26 @@ from torch import nn
 
 from evolve.core import Budget, Genome, NeuralSpace
 from evolve.core.job import Placement, Workload
+from evolve.core.tensors import TensorSpace
 from evolve.errors import UsageError, missing_extra
 from evolve.settings import Settings
 from evolve.settings.training import TrainSettings
 from evolve_trainers import data
+from evolve_trainers.data import tensors
 from evolve_trainers.devices import open_device
 from evolve_trainers.devices.group import Group
 from evolve_trainers.parallel.ddp import DdpEngine
 from evolve_trainers.parallel.norm import synchronise
 from evolve_trainers.tasks.images import ImageTask
 from evolve_trainers.tasks.task import Task
+from evolve_trainers.tasks.tensors import TensorTask
 from evolve_trainers.tasks.text import TextTask
 from evolve_trainers.text import reading
 from evolve_trainers.training.engine import Engine
 from evolve_trainers.training.state import Progress, Training
 from evolve_trainers.weights import initialise
+
+_Loaded = data.Dataset | reading.Texts | tensors.Pairs
 
 
 class TrainingFactory:
@@ -46,7 +51,8 @@ class TrainingFactory:
         self._engine = self._engine_for(parallel, placement)
         self._building = threading.Lock()
         """Libraries that load models and tokenise change process-wide state while they work."""
-        self.task = self._load_task(workload.dataset)
+        self._dataset = workload.dataset
+        self.task = self._load_task()
         torch.optim.SGD([torch.zeros(1)])  # its slow first import belongs to no trial's time
 
     def _engine_for(self, parallel: str | None, placement: Placement) -> Callable[..., Engine]:
@@ -61,9 +67,14 @@ class TrainingFactory:
 
         return partial(DeepSpeedEngine, options=self.settings.deepspeed)
 
-    def _load_task(self, pickled: bytes | None) -> Task:
-        text = self.space.inputs == "text"
-        loaded = reading.load(self.settings) if text else data.load(self.settings, pickled)
+    def _load_task(self) -> Task:
+        loaded: _Loaded
+        if self.space.inputs == "text":
+            loaded = reading.load(self.settings)
+        elif self.space.inputs == "tensors":
+            loaded = tensors.load(self.settings, self._dataset)
+        else:
+            loaded = data.load(self.settings, self._dataset)
         if loaded.info.fingerprint != self.space.data.fingerprint:
             raise UsageError(
                 f"The data at {self.settings.dataset} is not what the run started on. "
@@ -77,16 +88,25 @@ class TrainingFactory:
         if self.space.inputs == "text":
             texts = reading.load_test(self.settings, info)
             return None if texts is None else self._task_of(texts)
+        if self.space.inputs == "tensors":
+            pairs = tensors.load_test(self.settings, info, self._dataset)
+            return None if pairs is None else self._task_of(pairs)
         if (images := data.load_test(self.settings, info)) is None:
             return None
         everything = data.Fold(np.arange(0), np.arange(len(images)))
         return self._task_of(data.Dataset(info, images, (everything,), crop=0, flip=False))
 
-    def _task_of(self, loaded: data.Dataset | reading.Texts) -> Task:
+    def _task_of(self, loaded: _Loaded) -> Task:
         device = self.device
         with device.trial():
-            text = isinstance(loaded, reading.Texts)
-            task: Task = (TextTask if text else ImageTask)(loaded, device)  # type: ignore[arg-type]
+            task: Task
+            if isinstance(loaded, tensors.Pairs):
+                assert isinstance(self.space, TensorSpace)
+                task = TensorTask(loaded, self.space, device)
+            elif isinstance(loaded, reading.Texts):
+                task = TextTask(loaded, device)
+            else:
+                task = ImageTask(loaded, device)
             device.wait()  # every trial's stream will read it
         return task
 

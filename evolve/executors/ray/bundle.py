@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 
+from evolve.core.tensors import TensorSpace
 from evolve.errors import UsageError
 from evolve.executors.base import Setup
 from evolve.files.sources import INSTALLED, OURS, SKIPPED_IF_HOLDING
@@ -86,7 +87,8 @@ def _own_paths(setup: Setup) -> tuple[list[str], int]:
         type(setup.workload.space).__module__,
         trainer.partition(":")[0] if isinstance(trainer, str) else "__main__",
     ]
-    if not setup.modules and all(module.partition(".")[0] in OURS for module in modules):
+    ours = all(module.partition(".")[0] in OURS for module in modules)
+    if ours and not setup.modules and not isinstance(setup.workload.space, TensorSpace):
         return [], 0
     first = [setup.modules] if setup.modules else []
     here = os.getcwd()

@@ -103,12 +103,13 @@ def _facts(run: Run) -> dict[str, Any]:
         what += f" on {data.name}" if data and data.name else ""
     described: dict[str, Any] = {"run id": run.id}
     if data:
-        more = len(data.classes) - _MAX_CLASSES
+        more, shape = len(data.classes) - _MAX_CLASSES, "×".join(map(str, data.input_shape))
         described |= {
-            "input": f"{data.channels}×{data.height}×{data.width}" if data.channels else "text",
+            "input": shape if data.channels or data.tensor_dtype else "text",
             "examples": f"{data.train_size:,} to train, {data.valid_size:,} to validate",
-            "classes": ", ".join(data.classes[:_MAX_CLASSES]) + f" and {more} more" * (more > 0),
         }
+        if listed := ", ".join(data.classes[:_MAX_CLASSES]):
+            described["classes"] = listed + f" and {more} more" * (more > 0)
     exportable = data is not None and not settings.trainer
     chosen = settings.model_dump(mode="json", exclude_defaults=True)
     return {

@@ -47,7 +47,7 @@ def _ignored(settings: Settings, network: bool) -> Iterator[str]:
     used = {
         "sweep": settings.sweep.parameters is not None,
         "retrain": settings.retrain.of is not None,
-        "pretrained": settings.space not in ("micro", "macro"),
+        "pretrained": settings.space not in ("micro", "macro", "own"),
         "evolution": settings.strategy not in ("random", "grid"),
         "deepspeed": settings.parallel == "deepspeed",
         "ray": settings.executor == "ray",

@@ -9,6 +9,7 @@ from typing import Any
 
 from evolve.core import Categorical, DataInfo, Genome, NeuralSpace
 from evolve.core.graph import Branch, Graph, Node
+from evolve.core.source import Call, Source
 from evolve.core.transfer import Span, Transfer
 from evolve.errors import UsageError
 from evolve.settings import Settings
@@ -71,6 +72,12 @@ class MacroSpace(NeuralSpace):
         from evolve_spaces.macro.network import MacroNetwork  # only workers need torch
 
         return MacroNetwork(self.layout(genome))
+
+    def source(self, genome: Genome) -> Source:
+        phases = self.layout(genome).phases
+        arguments = {"phases": [phase.wiring for phase in phases], "width": phases[0].width}
+        arguments |= {"colours": self.data.channels, "classes": len(self.data.classes)}
+        return Source("evolve_spaces.macro.standalone", Call("Network", keywords=arguments))
 
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
         return _transfer(self.layout(donor), self.layout(child))

@@ -8,6 +8,7 @@ from typing import Any
 
 from evolve.core import Categorical, DataInfo, Genome, NeuralSpace
 from evolve.core.graph import Branch, Graph, Node
+from evolve.core.source import Call, Source
 from evolve.core.transfer import Transfer
 from evolve.errors import unknown
 from evolve.settings import Settings
@@ -91,6 +92,17 @@ class MicroSpace(NeuralSpace):
 
         drop_path = self.settings.train.with_genes("train", genome).drop_path
         return MicroNetwork(self.layout(genome), drop_path)
+
+    def source(self, genome: Genome) -> Source:
+        network = self.settings.network.with_genes("network", genome)
+        arguments: dict[str, Any] = {
+            kind: [tuple((OPS[op], source) for op, source in block) for block in cell]
+            for kind, cell in self.cells(genome).items()
+        }
+        arguments |= {"width": network.init_channels, "layers": network.layers}
+        arguments |= {"colours": self.data.channels, "classes": len(self.data.classes)}
+        call = Call("Network", keywords=arguments)
+        return Source("evolve_spaces.micro.standalone", call, omitted=("auxiliary.",))
 
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
         return inheritance.transfer(self.layout(donor), self.layout(child))

@@ -16,10 +16,9 @@ from evolve_spaces.pretrained.cards import Card, cannot_fetch
 _LOAD_ERRORS = (OSError, RuntimeError, ValueError, SafetensorError)
 
 
-def timm_model(card: Card, classes: int, resolution: int, published: bool) -> nn.Module:
+def timm_options(card: Card, resolution: int) -> dict[str, Any]:
+    """The keywords of `timm.create_model`, but for the classes."""
     config = card.config
-    if not timm.is_model(config["architecture"]):
-        raise UsageError(f"This timm does not know {config['architecture']}. Upgrade timm.")
     # A card may come from an exported model, so it must not be able to name a file to load.
     options = {
         name: value
@@ -28,6 +27,13 @@ def timm_model(card: Card, classes: int, resolution: int, published: bool) -> nn
     }
     if config.get("pretrained_cfg", config).get("fixed_input_size"):
         options["img_size"] = resolution
+    return options
+
+
+def timm_model(card: Card, classes: int, resolution: int, published: bool) -> nn.Module:
+    config, options = card.config, timm_options(card, resolution)
+    if not timm.is_model(config["architecture"]):
+        raise UsageError(f"This timm does not know {config['architecture']}. Upgrade timm.")
     if not published:
         options["num_classes"] = classes
         return timm.create_model(config["architecture"], **options)

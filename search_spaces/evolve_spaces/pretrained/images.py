@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from evolve.core import DataInfo, Genome, Ordered
+from evolve.core.source import Call, Source
 from evolve.errors import UsageError
 from evolve.settings import Settings
 from evolve_spaces.module import count_cost
-from evolve_spaces.pretrained.backbones import head_of, timm_model, transformers_model
+from evolve_spaces.pretrained.backbones import head_of, timm_model, timm_options, transformers_model
 from evolve_spaces.pretrained.base import FINE_TUNING, PublishedSpace
 from evolve_spaces.pretrained.cards import Card, read_card, with_preprocessing
 
@@ -156,6 +157,21 @@ class PretrainedSpace(PublishedSpace):
                 f"{name} takes none of the resolutions {self._resolutions} ({faults[-1]}). Add its "
                 f"own, with --set pretrained.resolutions={self.cards[name].size}."
             )
+
+    def source(self, genome: Genome) -> Source | None:
+        card, resolution = self.cards[genome["model"]], genome["resolution"]
+        if card.library != "timm":
+            return None
+        preprocessing = Preprocessing(card, self.data, resolution)
+        arguments = {
+            "architecture": card.config["architecture"],
+            "options": timm_options(card, resolution) | {"num_classes": len(self.data.classes)},
+            "resolution": resolution,
+            "interpolation": card.interpolation,
+            "scale": preprocessing.scale.flatten().tolist(),
+            "shift": preprocessing.shift.flatten().tolist(),
+        }
+        return Source("evolve_spaces.pretrained.standalone", Call("Network", keywords=arguments))
 
     def valid(self, genome: Genome) -> bool:
         return (genome["model"], genome["resolution"]) in self._costs

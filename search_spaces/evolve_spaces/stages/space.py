@@ -7,17 +7,19 @@ from typing import Any, ClassVar
 
 from evolve.core import Categorical, DataInfo, Genome, NeuralSpace
 from evolve.core.graph import Branch, Graph, Node
+from evolve.core.source import Source
 from evolve.core.transfer import Transfer
-from evolve.errors import UsageError, unknown
+from evolve.errors import unknown
 from evolve.settings import Settings
-from evolve.settings.overrides import flat
 from evolve.settings.network import NetworkSettings
+from evolve.settings.overrides import flat
 from evolve_spaces.stages import designs, inheritance
 from evolve_spaces.stages.genes import BLOCKS, EXPANDING, Architecture, Stage, declare, express
 from evolve_spaces.stages.layout import Layout, lay_out
+from evolve_spaces.stages.source import network_call
 
 _UNUSED = flat({"network": NetworkSettings().model_dump(), "train.drop_path": 0.0})
-"""The settings of cell networks, with their defaults."""
+"""The settings of cell networks."""
 
 
 class StagesSpace(NeuralSpace):
@@ -28,12 +30,6 @@ class StagesSpace(NeuralSpace):
 
     def __init__(self, settings: Settings, data: DataInfo) -> None:
         super().__init__(settings, data)
-        values = flat(settings.model_dump(include={"network", "train"}))
-        for name, default in _UNUSED.items():
-            if name in settings.genes or values[name] != default:
-                raise UsageError(
-                    f"{name} does nothing in the space stages. Remove it, or use --space micro."
-                )
         self.genes = declare(data)
 
     def architecture(self, genome: Genome) -> Architecture:
@@ -54,6 +50,9 @@ class StagesSpace(NeuralSpace):
         from evolve_spaces.stages.network import StagesNetwork  # only workers need torch
 
         return StagesNetwork(self.layout(genome))
+
+    def source(self, genome: Genome) -> Source:
+        return Source("evolve_spaces.stages.standalone", network_call(self.layout(genome)))
 
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
         return inheritance.transfer(self.layout(donor), self.layout(child))

@@ -50,7 +50,7 @@ class _Bundle:
 
     def item(self, row: int, seed: int = 0) -> tuple[Content, Any]:
         first = len(self.parts[0])
-        with _seeded(int(row) + seed):
+        with seeded(int(row) + seed):
             item = self.parts[0][int(row)] if row < first else self.parts[1][int(row) - first]
         if isinstance(item, Mapping):
             keys = columns.image_and_label(list(item), self.options, "the item")
@@ -94,7 +94,7 @@ def adopt(dataset: Any, options: DataSettings) -> tuple[str, bytes]:
     """Read and check a data set. Returns its name for the settings, and `Workload.dataset`."""
     parts = _parts(dataset)
     title, names = type(parts[0]).__name__, _class_names(parts[0], options)
-    bundle = _Bundle(title, tuple(map(_indexable, parts)), names, options)
+    bundle = _Bundle(title, tuple(map(indexable, parts)), names, options)
     if not all(map(len, bundle.parts)):
         raise UsageError(f"The {title} given as dataset is empty. Give one with images.")
     bundle, pickled = _pickle(bundle)
@@ -125,7 +125,7 @@ def _warn_of_test(test: _Bundle, source: Source) -> None:
     assert source.summary is not None and isinstance(source.images, Items)
     found = ""
     with suppress(Exception):  # no fault of a split that is not used may stop the search
-        test = replace(test, parts=(_indexable(test.parts[0]),))
+        test = replace(test, parts=(indexable(test.parts[0]),))
         joined = "".join(_each(test, lambda row: summarize_picture(test.item(row)[0]).identity))
         scored = Examples.of(joined, "test item {}".format)
         seen = Examples.of(source.summary.identities, source.images.name)
@@ -183,13 +183,13 @@ def _parts(dataset: Any) -> list[Any]:
     return parts
 
 
-def _indexable(part: Any) -> Any:
+def indexable(part: Any) -> Any:
     from torch.utils.data import IterableDataset
 
     has_rows = hasattr(part, "__len__") and hasattr(part, "__getitem__")
     if has_rows and not isinstance(part, IterableDataset):
         return part
-    with _seeded(0):
+    with seeded(0):
         return list(iter(part))
 
 
@@ -226,7 +226,7 @@ def _pickle(bundle: _Bundle) -> tuple[_Bundle, bytes]:
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int) -> Iterator[None]:
     """Random transforms give the same on every machine, and the caller's generators are kept."""
     from torch import default_generator
 

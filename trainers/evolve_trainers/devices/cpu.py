@@ -64,7 +64,8 @@ class Device:
     def place(self, model: nn.Module) -> nn.Module:
         """Move a model to the device, in the layout that is fastest there."""
         model = model.to(self.torch)
-        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if not getattr(model, "keeps_layout", False):
+            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return model
 
     def send(self, tensor: Tensor) -> Tensor:

@@ -33,6 +33,14 @@ class Group:
             distributed.all_reduce(tensor, group=self._host)
         return tensor
 
+    def gather(self, tensor: Tensor) -> Tensor:
+        """The ranks' host tensors, which have one shape, concatenated."""
+        if self.ranks == 1:
+            return tensor
+        parts = [torch.empty_like(tensor) for _ in range(self.ranks)]
+        distributed.all_gather(parts, tensor.contiguous(), group=self._host)
+        return torch.cat(parts)
+
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether any rank has it set."""
         if self.ranks == 1:

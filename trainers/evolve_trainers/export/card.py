@@ -27,7 +27,7 @@ class ModelCard(BaseModel):
     run: str
     trial: int
     metrics: dict[str, float]
-    inputs: Literal["images", "text"]
+    inputs: Literal["images", "text", "tensors"]
     data: DataInfo
     text_column: str | None = None
     space: str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from evolve.core import NeuralSpace
+from evolve.core.tensors import Function, load_function, users_fault
 from evolve.errors import UsageError
 from evolve.files.text import read_text
 from evolve.plugins import SPACES
@@ -43,11 +44,14 @@ class Classifier(nn.Module):
         return self.network((inputs - self.mean) / self.std if len(self.mean) else inputs)
 
 
-def load_model(path: str | os.PathLike[str], space: Any = None) -> Classifier:
+def load_model(
+    path: str | os.PathLike[str], space: Any = None, *, build: Function | str | None = None
+) -> Any:
     """The model in a folder from `evolve export`, on the CPU and ready to evaluate.
 
     A model file never makes evolve import code. So for a model from your own space, give that
-    `space`: its class, or its `module:attribute`.
+    `space`: its class, or its `module:attribute`. For one from `evolve.search(build=...)`, give
+    that `build`, and get its module back. Any other model is a `Classifier`.
     """
     folder = Path(path).expanduser()
     if folder.name in (CARD, WEIGHTS):
@@ -58,17 +62,38 @@ def load_model(path: str | os.PathLike[str], space: Any = None) -> Classifier:
             "safetensors format."
         )
     card = ModelCard.parse(read_text(folder / CARD, MAX_BYTES), folder / CARD)
+    if (card.inputs == "tensors") != (build is not None):
+        raise UsageError(
+            "The model does not come from a build function. Remove build."
+            if build
+            else "The model comes from your own build function, which evolve imports only when "
+            "told to. Give it: load_model(path, build=...)."
+        )
     if space is None and card.space not in SPACES:
         raise UsageError(
             f"The model comes from the space {card.space!r}, which evolve imports only when told "
             "to. If you trust that code, name it: load_model(path, space=...) or --space."
         )
-    kind = space_class(space) if isinstance(space, str) else space_class(card.space, space)
     try:
         weights = safetensors.torch.load_file(folder / WEIGHTS)
     except (OSError, SafetensorError) as error:
         raise UsageError(f"Cannot read {folder / WEIGHTS}: {error}. Copy it again.") from None
+    if build is not None:
+        return rebuild(load_function("build", build), card, weights)
+    kind = space_class(space) if isinstance(space, str) else space_class(card.space, space)
     return assemble(kind, card, weights)
+
+
+def rebuild(
+    build: Callable[..., nn.Module], card: ModelCard, weights: Mapping[str, Tensor]
+) -> nn.Module:
+    """The user's own module for the card's genome, with the weights."""
+    genome = {name: value for name, value in card.genome.items() if not name.startswith("train.")}
+    doing = f"Building {genome} and loading its weights"
+    with users_fault(doing, build), torch.random.fork_rng(devices=[]):
+        model = build(genome)
+        model.load_state_dict(weights)
+    return model.eval()
 
 
 def assemble(kind: type, card: ModelCard, weights: Mapping[str, Tensor]) -> Classifier:

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from evolve.errors import UsageError, missing_extra
 from evolve_trainers.export.card import ModelCard
-from evolve_trainers.export.model import Classifier
 
 _CARD_KEY = "evolve"
 
@@ -27,11 +26,12 @@ def need(module: str) -> Any:
         raise missing_extra("onnx", "ONNX") from None
 
 
-def write_onnx(model: Classifier, path: Path) -> None:
-    """The graph has the input `inputs`, of any batch size, and the output `logits`."""
-    example = torch.rand(2, *model.input_shape)
-    if model.card.inputs == "text":
-        example = model.network.encode(["a", "a b c"])  # type: ignore[operator]
+def write_onnx(model: nn.Module, card: ModelCard, path: Path) -> None:
+    """The graph has the input `inputs`, of any batch size, and gives `logits` or `outputs`."""
+    dtype = getattr(torch, card.data.tensor_dtype or "float32")
+    example = torch.zeros(2, *card.data.input_shape, dtype=dtype)
+    if card.inputs == "text":
+        example = model.network.encode(["a", "a b c"])  # type: ignore[operator, union-attr]
     chatty = logging.getLogger("torch.onnx")
     level = chatty.level
     chatty.setLevel(logging.ERROR)
@@ -41,7 +41,7 @@ def write_onnx(model: Classifier, path: Path) -> None:
                 model,
                 (example,),
                 input_names=["inputs"],
-                output_names=["logits"],
+                output_names=["outputs" if card.inputs == "tensors" else "logits"],
                 dynamic_shapes=({0: "batch"},),
                 dynamo=True,
                 verbose=False,
@@ -56,7 +56,7 @@ def write_onnx(model: Classifier, path: Path) -> None:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.model.metadata_props[_CARD_KEY] = model.card.model_dump_json()
+    program.model.metadata_props[_CARD_KEY] = card.model_dump_json()
     path.write_bytes(program.model_proto.SerializeToString())
 
 

@@ -33,6 +33,8 @@ def predict(model: Path, inputs: Path, out: Path | None, space: str | None = Non
         raise UsageError(f"--out {out} would overwrite what is being read. Choose another.")
     if model.is_file() and model.suffix.lower() not in (".json", ".safetensors"):
         card, run = read_onnx(model)
+        if card.inputs == "tensors":
+            raise UsageError("This model takes your own tensors, not files. Use onnxruntime.")
         if card.inputs == "text":
             raise UsageError("For texts, give the model as a folder: --format safetensors.")
         batches = _images(inputs, card)

@@ -6,9 +6,11 @@ import shlex
 from pathlib import Path
 
 import safetensors.torch
+from torch import nn
 
 from evolve.core import NeuralSpace, Trial
 from evolve.core.job import BlobError
+from evolve.core.tensors import Function, load_function
 from evolve.errors import UsageError
 from evolve.files.atomic import output_path, write_atomically
 from evolve.runs.run import Run
@@ -16,10 +18,13 @@ from evolve.settings.components import make_space
 from evolve.version import __version__
 from evolve_trainers.export import onnx
 from evolve_trainers.export.card import CARD, WEIGHTS, ModelCard
-from evolve_trainers.export.model import assemble
+from evolve_trainers.export.model import assemble, rebuild
+from evolve_trainers.export.python import python_files
 
 
-def export(run: Run, trial: Trial, format: str, out: Path) -> None:
+def export(
+    run: Run, trial: Trial, format: str, out: Path, build: Function | str | None = None
+) -> None:
     """Write a folder or an ONNX file, whole or not at all, and never over anything."""
     if out.exists() and (format == "onnx" or not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} exists already. Remove it, or choose another --out.")
@@ -30,6 +35,8 @@ def export(run: Run, trial: Trial, format: str, out: Path) -> None:
             f"{run.location} was not trained by the built-in trainer, so evolve does not know its "
             "models. Its trials' files are listed by: evolve leaderboard --format json"
         )
+    if build is not None and run.settings.build is None:
+        raise UsageError(f"{run.location} did not search a build function. Remove build.")
     content = _weights(run, trial)
     space = make_space(run.settings, run.data)
     assert isinstance(space, NeuralSpace)
@@ -48,14 +55,26 @@ def export(run: Run, trial: Trial, format: str, out: Path) -> None:
         pretrained=run.settings.pretrained,
         blueprint=space.blueprint(trial.genome),
     )
-    model = assemble(type(space), card, safetensors.torch.load(content))
+    weights = safetensors.torch.load(content)
+    files = {WEIGHTS: content, CARD: card.model_dump_json(indent=1).encode()}
+    if format == "python":
+        if (source := space.source(trial.genome)) is None:
+            raise UsageError(
+                "--format python writes the networks of micro, macro and stages, and timm's "
+                "models. For this one, use --format safetensors or onnx."
+            )
+        files = python_files(source, assemble(type(space), card, weights))
+    elif run.settings.build is None:
+        model: nn.Module = assemble(type(space), card, weights)
+    elif format == "onnx" or build:  # weights alone need none of the user's code
+        model = rebuild(load_function("build", build or run.settings.build), card, weights)
     with output_path(out) as temporary:
         if format == "onnx":
-            onnx.write_onnx(model, temporary)
+            onnx.write_onnx(model, card, temporary)
         else:
             temporary.mkdir()
-            write_atomically(temporary / WEIGHTS, content)
-            write_atomically(temporary / CARD, card.model_dump_json(indent=1).encode())
+            for name, file in files.items():
+                write_atomically(temporary / name, file)
 
 
 def _weights(run: Run, trial: Trial) -> bytes:

@@ -1,67 +1,32 @@
-"""What classifying images and classifying text have in common: folds, the loss and the metrics."""
+"""What classifying images and classifying text have in common: the loss and the metrics."""
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
-from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from evolve.settings.training import TrainSettings
 from evolve_trainers.data import Fold
 from evolve_trainers.devices import Device
+from evolve_trainers.devices.group import Group
+from evolve_trainers.tasks.draws import PADDING, Draws
 from evolve_trainers.tasks.task import Batch
 
-PADDING = -1
-"""The row number that fills up the last validation batch."""
 
-
-class Classification:
+class Classification(Draws):
     """A `Task`, but for its inputs. It lives as long as its worker."""
 
     def __init__(
         self, labels: NDArray[np.int64], classes: int, folds: Sequence[Fold], device: Device
     ) -> None:
-        self.size = len(labels)
+        super().__init__(len(labels), folds)
         self._device = device
         self._labels = torch.from_numpy(labels).to(device.torch)
         self._classes = torch.arange(classes).to(device.torch)
-        self._folds = folds
-        self._fold = folds[0]
-
-    def bound(self, model: nn.Module, fold: int) -> Self:
-        task = copy.copy(self)
-        task._fold = self._folds[fold]
-        return task
-
-    @property
-    def folds(self) -> int:
-        return len(self._folds)
-
-    def steps_per_epoch(self, recipe: TrainSettings) -> int:
-        # A last, smaller batch is dropped: its examples come up in other epochs.
-        return max(len(self._fold.train) // recipe.batch_size, 1)
-
-    def train_draws(self, recipe: TrainSettings, seed: int) -> Sequence[Tensor]:
-        rng = np.random.default_rng(seed)
-        table = torch.from_numpy(self._draw(rng.permutation(self._fold.train), recipe, rng))
-        return list(table.split(recipe.batch_size)[: self.steps_per_epoch(recipe)])
-
-    def _draw(
-        self, rows: NDArray[np.int64], recipe: TrainSettings, rng: np.random.Generator
-    ) -> NDArray[np.int64]:
-        """A line for each of the shuffled rows: the row, and then how to augment it."""
-        return rows[:, None]
-
-    def valid_draws(self, batch_size: int) -> Sequence[Tensor]:
-        rows = self._fold.valid
-        steps = -(-len(rows) // batch_size)
-        padded = np.pad(rows, (0, -len(rows) % steps), constant_values=PADDING)
-        return torch.from_numpy(padded).view(steps, -1, 1).unbind()
 
     def _targets(self, rows: Tensor) -> Tensor:
         labels = self._labels.index_select(0, rows.clamp(min=0))
@@ -89,6 +54,11 @@ class Classification:
         logs, actual = output.float().log_softmax(dim=1), batch.targets
         predicted = (logs.argmax(dim=1)[:, None] == self._classes) * actual.sum(dim=1, keepdim=True)
         return torch.stack([actual, predicted, actual * predicted, -actual * logs]).sum(dim=1)
+
+    def score(
+        self, tallies: Sequence[Tensor], draws: Sequence[Tensor], group: Group
+    ) -> dict[str, float]:
+        return self.metrics(group.sum(torch.stack([t.cpu().double() for t in tallies]).sum(0)))
 
     def metrics(self, tally: Tensor) -> dict[str, float]:
         actual, predicted, right, loss = tally

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol, Self
 from torch import Tensor, nn
 
 from evolve.settings.training import TrainSettings
+from evolve_trainers.devices.group import Group
 
 
 class Batch(NamedTuple):
@@ -15,7 +16,7 @@ class Batch(NamedTuple):
 
     inputs: Tensor
     targets: Tensor
-    """Each example's share of each class. A row of zeros is padding."""
+    """For a classifier, each example's share of each class. A row of zeros is padding."""
     rows: Tensor
     """Where the examples are in the data set."""
 
@@ -63,7 +64,9 @@ class Task(Protocol):
         """The batch's mean loss."""
 
     def tally(self, output: Tensor, batch: Batch) -> Tensor:
-        """Sums over one validation batch, to be added up over batches and ranks."""
+        """What the metrics need of one validation batch. It stays on the device."""
 
-    def metrics(self, tally: Tensor) -> dict[str, float]:
-        """The validation metrics, from the sum of all tallies."""
+    def score(
+        self, tallies: Sequence[Tensor], draws: Sequence[Tensor], group: Group
+    ) -> dict[str, float]:
+        """The validation metrics of all ranks, each of which has a tally for each of its draws."""

@@ -106,15 +106,15 @@ class Training:
         task, tallies, model = other or self.task, [], self.engine.model
         modes = [(module, module.training) for module in model.modules()]
         model.eval()
-        for number, batch in enumerate(self._batches(task, self.valid_draws(task)[:steps])):
+        draws = self.valid_draws(task)[:steps]
+        for number, batch in enumerate(self._batches(task, draws)):
             cache = nullcontext() if other else self._cache.serving(batch.rows)
             with cache, self._seeded(mix(self._seed, number)):
                 tallies.append(task.tally(self.engine.forward(batch.inputs), batch))
             self.device.end_step(tallies[-1:])
         for module, training in modes:
             module.training = training
-        total = torch.stack([tally.cpu().double() for tally in tallies]).sum(0)
-        return task.metrics(self.group.sum(total))
+        return task.score(tallies, draws, self.group)
 
     def valid_draws(self, task: Task) -> list[Tensor]:
         """This rank's part of each validation batch."""

@@ -1,0 +1,134 @@
+"""A space whose model, loss and metrics are the user's own functions of tensors."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import reduce
+from typing import Any
+
+from evolve.core.data import DataInfo
+from evolve.core.genes import Genome
+from evolve.core.space import NeuralSpace
+from evolve.errors import UsageError
+from evolve.files.sources import is_users
+from evolve.plugins import reference_to, resolve
+
+FUNCTIONS = ("build", "loss", "metrics")
+"""The settings that name the user's functions, and that from Python may be the functions."""
+
+Function = Callable[..., Any]
+
+
+class TensorSpace(NeuralSpace):
+    """Its inputs and targets are tensors of any shape. It imports no function before its use."""
+
+    inputs = "tensors"
+
+    def __init__(self, settings: Any, data: DataInfo, given: Mapping[str, Any] = {}) -> None:
+        """`given` has those of the FUNCTIONS that came from Python, in the place of their names."""
+        super().__init__(settings, data)
+        self._given = {name: given.get(name) or getattr(settings, name) for name in FUNCTIONS}
+
+    @property
+    def builder(self) -> Function:
+        return load_function("build", self._given["build"])
+
+    @property
+    def loss(self) -> Function:
+        return _instance(load_function("loss", self._given["loss"]))
+
+    @property
+    def scorers(self) -> dict[str, Function]:
+        """The metrics' functions, by the user's names for them."""
+        given = self._given["metrics"]
+        return {name: _instance(load_function("metric", given[name])) for name in given}
+
+    def probes(self) -> list[Genome]:
+        """Build a spread of genomes, raise a UsageError for any fault, and give a few that work."""
+        raise NotImplementedError
+
+
+def name_of(given: Any) -> Any:
+    """What the settings hold for a function, or for a mapping of them.
+
+    The name has a `<` unless it leads back to the very same object.
+    """
+    if isinstance(given, Mapping):
+        return {name: name_of(function) for name, function in given.items()}
+    if not callable(given):
+        return given
+    module, _, path = reference_to(given).partition(":")
+    with suppress(AttributeError):
+        if reduce(getattr, path.split("."), sys.modules.get(module)) is given:
+            return f"{module}:{path}"
+    return f"{module}:{path}" if "<" in path else f"{module}:<{path}>"
+
+
+def importable(reference: str) -> bool:
+    """Whether another process can find what has this name."""
+    return not reference.startswith(("__main__:", "functools:")) and "<" not in reference
+
+
+def load_function(what: str, given: str | Function) -> Function:
+    """The function itself, or the one that it names."""
+    if not isinstance(given, str):
+        return given
+    if not importable(given):
+        key = "metrics" if what == "metric" else what
+        raise UsageError(
+            f"The {what} {given} was given from Python, and cannot be imported by name. Give it "
+            f"again as {key}=... to evolve.search, evolve.retrain or evolve.export, or name it "
+            f"as module:attribute: evolve retrain --set {key}=..., evolve export --build."
+        )
+    with users_fault(f"Importing {given}"):
+        function: Function = resolve(what, given, {})
+    if not callable(function):
+        raise UsageError(f"The {what} {given} is a {type(function).__name__}. Name a function.")
+    return function
+
+
+@contextmanager
+def users_fault(doing: str, function: object = None) -> Iterator[None]:
+    """Turn an error into a UsageError with the user's last line, or else that of `function`."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        lines = [
+            _line(frame.f_code.co_filename, number)
+            for frame, number in traceback.walk_tb(error.__traceback__)
+            if _is_own(frame.f_globals.get("__name__", ""), frame.f_code.co_filename)
+        ]
+        where = lines[-1] if lines else definition(function)
+        raise UsageError(f"{doing} raised {type(error).__name__}: {error}{where}") from error
+
+
+def definition(function: object) -> str:
+    """Where the user defined a function or class, to end a message with. It may be empty."""
+    function = getattr(function, "func", function)
+    named: Any = function if hasattr(function, "__qualname__") else type(function)
+    with suppress(OSError, TypeError):
+        if _is_own(named.__module__, file := inspect.getfile(named)):
+            return _line(file, inspect.getsourcelines(named)[1])
+    return ""
+
+
+def _is_own(module: str | None, file: str) -> bool:
+    return not file.startswith("<frozen") and is_users(module or "", os.path.abspath(file))
+
+
+def _line(file: str, number: int) -> str:
+    source = traceback.FrameSummary(file, number, "").line
+    return f"\n  {file}, line {number}" + f": {source}" * bool(source)
+
+
+def _instance(function: Function) -> Function:
+    """A config file can name only the class of a loss such as torch.nn:L1Loss."""
+    with users_fault(f"Creating {reference_to(function)}", function):
+        return function() if isinstance(function, type) else function

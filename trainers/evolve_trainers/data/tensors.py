@@ -1,0 +1,183 @@
+"""A user's data set of (input, target) tensors of any shape, read once and held in memory."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+from torch.utils.data import TensorDataset
+
+from evolve.core import DataInfo
+from evolve.core.tensors import users_fault
+from evolve.errors import UsageError
+from evolve.plugins import resolve
+from evolve.settings import Settings
+from evolve.settings.data import DataSettings
+from evolve_trainers.data.cache import cached, read_cached
+from evolve_trainers.data.folds import Fold, limited, make_folds
+from evolve_trainers.data.images import Source
+from evolve_trainers.data.objects import PREFIX, indexable, seeded
+from evolve_trainers.data.tree import split_called
+
+_log = logging.getLogger("evolve")
+
+_SIDES = ("input", "target")
+_WANTED = "a torch Dataset of (input, target) pairs, such as TensorDataset(inputs, targets)"
+
+Splits = dict[str, Tensor]
+"""By names such as `train.input`."""
+
+
+@dataclass(frozen=True)
+class Pairs:
+    info: DataInfo
+    inputs: Tensor
+    targets: Tensor
+    folds: tuple[Fold, ...]
+
+
+def adopt(dataset: Any, options: DataSettings) -> tuple[str, bytes]:
+    """Read and check a data set. Returns its name for the settings, and `Workload.dataset`."""
+    content = safetensors.torch.save(_read(dataset))
+    name = f"{PREFIX}tensors:{hashlib.sha256(content).hexdigest()[:16]}"
+    read_cached(cached(name, ".safetensors"), lambda path: path.write_bytes(content))
+    return name, content
+
+
+def describe(settings: Settings, content: bytes | None = None) -> DataInfo:
+    return load(settings, content).info
+
+
+def load(settings: Settings, content: bytes | None = None) -> Pairs:
+    """The examples for training and validation, split alike on every machine."""
+    splits, options = _splits(settings, content), settings.data
+    name = "tensors" if str(settings.dataset).startswith(PREFIX) else str(settings.dataset)
+    inputs, targets = (
+        torch.cat([splits[key] for key in (f"train.{side}", f"valid.{side}") if key in splits])
+        for side in _SIDES
+    )
+    apart = np.arange(len(inputs)) >= len(splits["train.input"])
+    labels = np.zeros(len(inputs), np.int64)  # as one class, which leaves nothing to stratify by
+    source = Source(name, labels, labels, ("",), apart if apart.any() else None)
+    rows = limited(source, options.limit)
+    if (~apart).sum() < 3 or len(rows) < 2 * options.folds:
+        raise UsageError(f"The dataset has too few examples for {options.folds} fold(s). Add more.")
+    folds = make_folds(source, rows, options)
+    if len(rows) < len(inputs):
+        inputs, targets = inputs[rows], targets[rows]
+    digest = hashlib.sha256()
+    for tensor in (inputs, targets, *(torch.from_numpy(fold.valid) for fold in folds)):
+        digest.update(tensor.flatten().view(torch.uint8).numpy().data)
+    info = DataInfo(
+        *(name, 0, 0, 0, (), len(folds[0].train), len(folds[0].valid)),
+        fingerprint=digest.hexdigest()[:32],
+        values="raw",
+        test_size=len(splits.get("test.input", ())),
+        tensor_shape=tuple(inputs.shape[1:]),
+        tensor_dtype=str(inputs.dtype).removeprefix("torch."),
+    )
+    return Pairs(info, inputs, targets, folds)
+
+
+def load_test(settings: Settings, info: DataInfo, content: bytes | None) -> Pairs | None:
+    """The test split, all of it for scoring. None if there is none."""
+    splits = _splits(settings, content)
+    if "test.input" not in splits:
+        return None
+    everything = Fold(np.arange(0), np.arange(len(splits["test.input"])))
+    return Pairs(info, splits["test.input"], splits["test.target"], (everything,))
+
+
+def _splits(settings: Settings, content: bytes | None) -> Splits:
+    def missing(path: Path) -> None:
+        raise UsageError(
+            "This run's data was given from Python and is not in this machine's cache. Give it "
+            "again as dataset=... to evolve.search or evolve.retrain."
+        )
+
+    name = settings.dataset or ""
+    if name.startswith(PREFIX):
+        return safetensors.torch.load(content or read_cached(cached(name, ".safetensors"), missing))
+    if name.count(":") != 1:
+        raise UsageError(
+            f"With build, dataset cannot be {name or 'left out'}. Give {_WANTED}, a mapping of "
+            "train, val and test to such, or the module:attribute of either or of its function."
+        )
+    with users_fault(f"The dataset {name}"), seeded(0):  # a random split must come out the same
+        found = resolve("dataset", name, {})
+        return _read(found() if callable(found) else found)
+
+
+def _read(dataset: Any) -> Splits:
+    splits: Splits = {}
+    for called, part in (dataset if isinstance(dataset, Mapping) else {"train": dataset}).items():
+        split = split_called(str(called))
+        if split is None or f"{split}.input" in splits:
+            raise UsageError(f"The dataset has a split {called!r}. Give one train, val and test.")
+        with users_fault(f"Reading the {called} split", part):
+            splits |= zip(
+                (f"{split}.{side}" for side in _SIDES), _stacked(part, split), strict=True
+            )
+    if "train.input" not in splits:
+        raise UsageError(f"The dataset has the splits {list(dataset)}. Call one train.")
+    for key, tensor in splits.items():
+        name, side = key.split(".")
+        _check_alike(f"The {name} split's {side}s", tensor[0], splits[f"train.{side}"][0])
+    return splits
+
+
+def _stacked(part: Any, split: str) -> list[Tensor]:
+    if hasattr(part, "batch_sampler"):
+        raise UsageError(f"The {split} split is a DataLoader. Give the loader's .dataset.")
+    if type(part) is TensorDataset and len(part.tensors) == 2 and len(part):
+        return [_tensor(side).clone(memory_format=torch.contiguous_format) for side in part.tensors]
+    items = indexable(part)
+    if not len(items):
+        raise UsageError(f"The {split} split is empty. Give it examples, or leave it out.")
+    pairs = [_item(items, split, row, seed=row) for row in range(len(items))]
+    if _bytes(pairs[0][0]) != _bytes(_item(items, split, 0, seed=1)[0]):
+        _log.warning("The %s split is transformed at random, and only one draw is used.", split)
+    for row, pair in enumerate(pairs):
+        for side, tensor, first in zip(_SIDES, pair, pairs[0], strict=True):
+            _check_alike(f"The {side} of item {row} of the {split} split", tensor, first)
+    return [torch.stack(side).contiguous() for side in zip(*pairs, strict=True)]
+
+
+def _item(items: Any, split: str, row: int, seed: int) -> list[Tensor]:
+    with seeded(seed):
+        item = items[row]
+    if not isinstance(item, tuple | list) or len(item) != 2:
+        raise UsageError(f"Item {row} of the {split} split is not a pair. Give {_WANTED}.")
+    try:
+        return [_tensor(side) for side in item]
+    except (TypeError, ValueError, RuntimeError):
+        kinds = " and ".join(type(side).__name__ for side in item)
+        raise UsageError(
+            f"Item {row} of the {split} split has the types {kinds}. Make each a tensor."
+        ) from None
+
+
+def _tensor(value: Any) -> Tensor:
+    """numpy's doubles become the floats that a module's weights are."""
+    tensor = value.detach().cpu() if isinstance(value, Tensor) else torch.tensor(value)
+    return tensor.float() if tensor.dtype == torch.float64 else tensor
+
+
+def _bytes(tensor: Tensor) -> bytes:
+    return tensor.flatten().contiguous().view(torch.uint8).numpy().tobytes()
+
+
+def _check_alike(what: str, tensor: Tensor, first: Tensor) -> None:
+    if (tensor.shape, tensor.dtype) != (first.shape, first.dtype):
+        raise UsageError(
+            f"{what}: {list(tensor.shape)} of {tensor.dtype}, where the first example has "
+            f"{list(first.shape)} of {first.dtype}. Pad, crop or convert them all alike."
+        )
