@@ -10,12 +10,15 @@ from evolve.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from evolve.api import export, load, rerun, retrain, search, sweep
+    from evolve.runs.status import status
     from evolve.sweeps.reporting import log
+    from evolve.workflows.steering import enqueue, stop
 
 __all__ = [
     "EvolveError",
     "RunError",
     "UsageError",
+    "enqueue",
     "export",
     "load",
     "load_model",
@@ -23,11 +26,14 @@ __all__ = [
     "rerun",
     "retrain",
     "search",
+    "status",
+    "stop",
     "sweep",
 ]
 
 # Resolved on first use, so that `import evolve` and `evolve --help` stay instant.
 _LAZY = {
+    "enqueue": "evolve.workflows.steering:enqueue",
     "export": "evolve.api:export",
     "load": "evolve.api:load",
     "load_model": LOAD_MODEL,
@@ -35,6 +41,8 @@ _LAZY = {
     "rerun": "evolve.api:rerun",
     "retrain": "evolve.api:retrain",
     "search": "evolve.api:search",
+    "status": "evolve.runs.status:status",
+    "stop": "evolve.workflows.steering:stop",
     "sweep": "evolve.api:sweep",
 }
 

@@ -23,6 +23,13 @@ class UsageError(EvolveError):
     exit_code = 2
 
 
+class ChangedError(UsageError):
+    """A run cannot be resumed with what has changed, though a new one can start from it."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} Put that back as it was, or start a new run with --from.")
+
+
 def unknown(what: str, value: object, allowed: Iterable[str], also: str = "") -> UsageError:
     """The error for a name that is not among `allowed`, with the nearest one suggested."""
     names = list(allowed)

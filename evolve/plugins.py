@@ -26,6 +26,7 @@ STRATEGIES = {
     "nsga2": "evolve.strategies.nsga2:Nsga2",
     "aging": "evolve.strategies.aging:Aging",
     "random": "evolve.strategies.random:Random",
+    "random:inherit": "evolve.strategies.random:InheritingRandom",
     "grid": "evolve.strategies.grid:Grid",
     "pbt": "evolve.strategies.pbt:Pbt",
     "optuna:tpe": "evolve.strategies.optuna:Tpe",

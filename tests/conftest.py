@@ -9,7 +9,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-pytest.register_assert_rewrite("commands", "executor_contract")
+pytest.register_assert_rewrite("commands", "executor_contract", "steered")
 
 
 def _stay_on_loopback():

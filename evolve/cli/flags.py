@@ -27,6 +27,9 @@ RunArgument = Annotated[
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the settings and a time estimate.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in --out, if any.")]
+Seeds = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="Repeat the run, into OUT/seed-S.")
+]
 
 _FLAGS = {
     "config": flag("FILE", "A YAML file of settings. Flags override it."),
@@ -52,6 +55,7 @@ _FLAGS = {
     "weight_init": flag("HOW", "lamarckian, or from scratch: xavier or kaiming."),
     "max_weight": flag("X", "Clip weights to [-X, X] after each step."),
     "start_from": flag("GENOME|RUN", "Try this genome or this run's front first. Repeatable."),
+    "from_run": flag("RUN|OPTUNA_STORAGE", "Start with its trials and kept weights.", "--from"),
     "confirm": typer.Option("--confirm", help="At the end, retrain the front from scratch."),
     "stream": flag("KIND", "auto, cpu, gpu or tpu; on Ray also gpu,tpu."),
     "workers": flag("W", "Trials at once. By default, one for each core or device."),

@@ -1,14 +1,16 @@
-"""`evolve report`."""
+"""`evolve report` and `evolve watch`."""
 
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from evolve.cli import flags
+from evolve.cli.output import say
 from evolve.cli.saving import check_target, save
 from evolve.errors import UsageError
 
@@ -27,8 +29,22 @@ def report(
     """Write one HTML file that shows a run, or compares several. It needs no network."""
     target = check_target(out or _DEFAULT, "--out", ".html", ".htm")
     from evolve.reporting.html import is_report, render
-    from evolve.runs.run import Run
+    from evolve.runs.groups import open_groups
 
     if out is None and os.path.exists(target) and not is_report(target):
         raise UsageError(f"{target} exists, and evolve did not write it. Name a file with --out.")
-    save(target, render([Run(run) for run in runs]))
+    save(target, render([run for group in open_groups(runs) for run in group.runs]))
+
+
+def watch(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")],
+    port: Annotated[
+        int, typer.Option(metavar="P", min=0, max=65535, help="With 0, any that is free.")
+    ] = 8642,
+) -> None:
+    """Serve the report on this machine's loopback, updating as trials report."""
+    from evolve.reporting.html.server import ReportServer
+
+    with ReportServer(run, port) as server, suppress(KeyboardInterrupt):
+        say(f"Watching {run} at {server.url} until Ctrl-C.")
+        server.serve_forever()

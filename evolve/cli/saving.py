@@ -18,8 +18,9 @@ def check_target(path: Path, flag: str, *suffixes: str) -> Path:
     return path
 
 
-def save(path: Path, document: str) -> None:
+def save(path: Path, document: str | bytes) -> None:
     """Write the file whole or not at all, and say so."""
+    content = document.encode(errors="backslashreplace") if isinstance(document, str) else document
     with output_path(path, "path") as temporary:
-        temporary.write_bytes(document.encode(errors="backslashreplace"))
+        temporary.write_bytes(content)
     say(f"Wrote {path}.")

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,18 +15,29 @@ import typer
 from evolve.cli import flags
 from evolve.cli.output import say, say_next, show, shown_progress
 from evolve.cli.retrain import show_retrained
+from evolve.errors import ChangedError, UsageError
 
 if TYPE_CHECKING:
     from evolve.runs.run import Run
     from evolve.settings.overrides import Overrides
+    from evolve.workflows.beginning import Begin
+
+_SWITCHES = ("--resume", "--confirm")
 
 
 @flags.takes(*flags.EVERY)
-def search(dry_run: flags.DryRun = False, resume: flags.Resume = False, **settings: Any) -> None:
+def search(
+    dry_run: flags.DryRun = False,
+    resume: flags.Resume = False,
+    seeds: flags.Seeds = None,
+    **settings: Any,
+) -> None:
     """Search for the networks with the best accuracy at each cost."""
     given = flags.gather(settings)
     if dry_run:
         _dry_run(given, resume)
+    elif seeds:
+        run_seeds(given, resume, seeds)
     else:
         run_to_the_end(given, resume)
 
@@ -42,14 +57,17 @@ def resume(
     run_to_the_end(given.add({"out": folder_to_resume(run, out)}), resume=True)
 
 
-def run_to_the_end(given: Overrides, resume: bool) -> None:
+def run_to_the_end(given: Overrides, resume: bool, begin: Begin | None = None) -> None:
     """Run with progress shown, then print the front and what to type next."""
     from evolve.reporting.retrained import agreement, agreement_line
     from evolve.reporting.table import trial_table
+    from evolve.workflows import beginning
     from evolve.workflows.start import start
 
-    with shown_progress() as displays:
-        run = start(given, resume, displays)
+    with shown_progress() as displays, _offering_from(given):
+        run = start(given, resume, displays, begin or beginning.begin)
+    if run.stopped:
+        return say(f"No trial is lost. Continue with: evolve resume {shlex.quote(run.location)}")
     if not run.front and not _only_lacks_time(run):
         raise typer.Exit(1)  # the search has said why
     if run.settings.retrain.sources:
@@ -66,6 +84,41 @@ def run_to_the_end(given: Overrides, resume: bool) -> None:
     elif run.best is not None and run.settings.space == "sweep":
         say(f"\nThe best trial's parameters: {json.dumps(run.best.genome)}")
     return say_next(_next_steps(run))
+
+
+def run_seeds(given: Overrides, resume: bool, count: int) -> None:
+    """Run once for each seed, then print the medians and what to type next."""
+    from evolve.cli.leaderboard import show_comparison
+    from evolve.runs.groups import open_groups
+    from evolve.workflows.repeating import start_seeds
+
+    with shown_progress() as displays:
+        runs = start_seeds(given, resume, count, displays)
+    folder = str(runs[0].folder.parent)
+    if runs[-1].stopped:
+        return say(f"To continue, repeat the command with --out {shlex.quote(folder)} --resume")
+    if not any(run.front for run in runs):
+        raise typer.Exit(1)
+    show_comparison(open_groups([folder]), "table")
+    return say_next({f"evolve plot {shlex.quote(folder)} --out progress.pdf": "median and band"})
+
+
+@contextmanager
+def _offering_from(given: Overrides) -> Iterator[None]:
+    """Add to a refused resume the command that was typed, as one that starts from the run."""
+    try:
+        yield
+    except ChangedError as error:
+        command, *typed = sys.argv[1:]
+        words, rest = ["evolve", "sweep" if command == "sweep" else "search"], iter(typed)
+        for word in rest:
+            takes_value = word.startswith("--") and "=" not in word and word not in _SWITCHES
+            option = [word, *itertools.islice(rest, takes_value)]
+            is_run = command == "resume" and not word.startswith("--")
+            if not is_run and word.partition("=")[0] not in ("--out", "--resume", "--from"):
+                words += option
+        offer = shlex.join([*words, "--from", str(given.values["out"])])
+        raise UsageError(f"{error} This takes over its trials and weights:\n  {offer}") from None
 
 
 def _only_lacks_time(run: Run) -> bool:
@@ -99,13 +152,13 @@ def _dry_run(given: Overrides, resume: bool) -> None:
 
     from evolve.reporting.terminal import headline
     from evolve.reporting.text import duration
+    from evolve.workflows.beginning import begin
     from evolve.workflows.launch import plan_for
     from evolve.workflows.rehearsal import rehearse
-    from evolve.workflows.seeds import seed_genomes
     from evolve.workflows.start import make_plan
 
     plan, _ = plan_for(make_plan, given, resume)
-    seed_genomes(plan)
+    begin(plan, given)
     settings = plan.settings
     say(f"Would search {headline(plan.workload, plan.hardware.label)}")
     resolved = settings.model_dump(mode="json")

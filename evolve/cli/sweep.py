@@ -10,7 +10,7 @@ import typer
 
 from evolve.cli import flags
 from evolve.cli.output import say
-from evolve.cli.search import run_to_the_end
+from evolve.cli.search import run_seeds, run_to_the_end
 
 if TYPE_CHECKING:
     from evolve.settings.overrides import Overrides
@@ -20,7 +20,17 @@ _WHOLE_GRID = 1000
 
 
 @flags.takes(
-    *("set", "objectives", "strategy", "trials", "time", "start_from", "models", *flags.TRAINING),
+    *(
+        "set",
+        "objectives",
+        "strategy",
+        "trials",
+        "time",
+        "start_from",
+        "from_run",
+        "models",
+        *flags.TRAINING,
+    ),
     *(*flags.WORKERS, *flags.DEVICES, "out", "blobs", "wandb"),
     space=flags.flag("NAME", "Sweep the built-in trainer on it."),
     genome=flags.flag("GENOME", "That space's fixed architecture."),
@@ -31,12 +41,14 @@ def sweep(
         bool, typer.Option("--dry-run", help="Print each trial's config and command as JSON.")
     ] = False,
     resume: flags.Resume = False,
+    seeds: flags.Seeds = None,
     **settings: Any,
 ) -> None:
     """Tune the hyperparameters of a script, or of the built-in trainer."""
     overrides = flags.gather(settings)
     from evolve.files.yaml import read_yaml
     from evolve.settings.sweeps.file import read_sweep
+    from evolve.workflows.sweep import runnable
 
     read = read_sweep(read_yaml(file), file.parent, overrides)
     for warning in read.warnings:
@@ -44,9 +56,9 @@ def sweep(
     if dry_run:
         read.check_settings()
         _dry_run(read.given)
+    elif seeds:
+        run_seeds(runnable(read, resume), resume, seeds)
     else:
-        from evolve.workflows.sweep import runnable
-
         run_to_the_end(runnable(read, resume), resume)
 
 
@@ -68,5 +80,5 @@ def _dry_run(given: Overrides) -> None:
     elif count is None:
         count = _SAMPLE
         say(f"These are the first {count} trials. Give --trials for more.")
-    for trial in preview(plan, count):
+    for trial in preview(plan, count, given):
         print(json.dumps(trial))

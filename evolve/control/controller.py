@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import logging
+import math
 import signal
 import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
+from evolve.control.inbox import Inbox
 from evolve.control.ledger import Ledger
 from evolve.control.observer import Observer, Status
 from evolve.core.job import Result
@@ -16,6 +18,8 @@ from evolve.core.trial import Trial
 from evolve.errors import RunError
 from evolve.executors import Executor
 from evolve.executors.events import Checkpointed, Event, Finished, Lost, Reported, Started
+from evolve.record.requests import Requests
+from evolve.record.snapshot import STOPPED
 from evolve.strategies.stopping import Stopper
 
 _log = logging.getLogger("evolve")
@@ -24,6 +28,7 @@ _TICK_SECONDS = 0.2
 _NOTE_TIME_SECONDS = 30.0
 _CTRL_C_GRACE_SECONDS = 5.0
 _OUT_OF_TIME = "stopped when the run's time was up"
+_ON_REQUEST = "stopped on request"
 
 
 class AllFailedError(RunError):
@@ -41,6 +46,7 @@ class Controller:
         self,
         ledger: Ledger,
         executor: Executor,
+        requests: Requests,
         stopper: Stopper | None = None,
         observers: Sequence[Observer] = (),
         signals: Sequence[int] = (),
@@ -56,7 +62,9 @@ class Controller:
         self._observers = observers
         self._signals = signals
         self._queued = deque(ledger.retry(t).id for t in list(self._history.pending.values()))
-        self._out_of_time: set[int] = set()
+        self._inbox = Inbox(requests, ledger)
+        self._stopping: dict[int, tuple[str, float]] = {}
+        """Why and when each running trial was told to stop."""
         self._warned: set[str] = set()
         self._nothing_after = -1
         """The number of finished trials at which the strategy last had nothing to propose."""
@@ -66,26 +74,35 @@ class Controller:
     def run(self) -> str:
         """Search, and return why the search ended. Raises KeyboardInterrupt after a signal."""
         while not self._signals:
-            if ending := self._ending():
+            self._inbox.read()
+            self._stop_trials()
+            if self._inbox.stop:
+                self._wind_down(self._settings.grace)
+            if ending := STOPPED if self._inbox.stop else self._ending():
+                self._inbox.close()
+                self._show()
                 return ending
             dispatched = self._dispatch()
             for event in self._executor.wait(0 if dispatched else _TICK_SECONDS):
                 self._handle(event)
             self._watch_the_clock()
             self._show()
-        self._wind_down()
+        hurried = self._signals[0] == signal.SIGINT
+        self._wind_down(min(self._settings.grace, _CTRL_C_GRACE_SECONDS if hurried else math.inf))
+        self._show()
         raise KeyboardInterrupt
 
     def _ending(self) -> str | None:
         history = self._history
+        idle, own = not (history.pending or self._inbox.enqueued), len(history) - history.imported
         if self._overtime() >= 0 and len(history.pending) == len(self._queued):
             reason = "the time is up"
-        elif not history.pending and self._target_reached():
+        elif idle and self._target_reached():
             reason = f"the target of {self._target:g} is reached"
-        elif not history.pending and self._all_proposed():
-            reason = f"{len(history)} trials are done"
-        elif not history.pending and self._nothing_after == len(history.finished):
-            reason = f"the space is used up after {len(history)} trials"
+        elif idle and self._all_proposed():
+            reason = f"{own} trials are done"
+        elif idle and self._nothing_after == len(history.finished):
+            reason = f"the space is used up after {own} trials"
         else:
             reason = None
         self._check_failures(self._settings.give_up_after if reason is None else 1)
@@ -93,15 +110,15 @@ class Controller:
 
     def _check_failures(self, limit: int) -> None:
         """Stop a run in which nothing has ever worked."""
-        finished = self._history.finished
-        if self._history.complete or len(finished) - self._finished_before < limit:
+        finished, first = self._history.finished, self._history.imported
+        if len(finished) - self._finished_before < limit:
             return
-        if all(trial.state == "failed" for trial in finished):
-            raise AllFailedError(finished)
+        if all(finished[place].state == "failed" for place in range(first, len(finished))):
+            raise AllFailedError(finished[first:])
 
     def _all_proposed(self) -> bool:
-        trials = self._settings.trials
-        return (trials is not None and len(self._history) >= trials) or self._target_reached()
+        trials, own = self._settings.trials, len(self._history) - self._history.imported
+        return (trials is not None and own >= trials) or self._target_reached()
 
     def _target_reached(self) -> bool:
         target, first = self._target, self._history.objectives[0]
@@ -119,6 +136,9 @@ class Controller:
             return False
         if self._queued:
             trial: Trial | None = self._history.pending[self._queued.popleft()]
+        elif self._inbox.enqueued:
+            if (trial := self._inbox.next_trial()) is None:
+                return True
         elif self._all_proposed() or self._nothing_after == len(self._history.finished):
             return False
         else:
@@ -149,13 +169,17 @@ class Controller:
                 error = f"{event.cause}, in each of {trial.losses + 1} attempt(s)"
                 self._finish(trial, Result("failed", error=error, log=event.log))
             case Lost():
-                if not self._signals and (trial.worker or not event.preempted):
+                expected = (
+                    self._signals or self._inbox.stop or trial.id in self._inbox.trials_to_stop
+                )
+                if not expected and (trial.worker or not event.preempted):
                     _log.warning("Trial %d will be retried: %s.", trial.id, event.cause)
+                self._stopping.pop(trial.id, None)
                 self._queued.append(self._ledger.retry(trial, lost=not event.preempted).id)
 
     def _finish(self, trial: Trial, result: Result) -> None:
-        if trial.id in self._out_of_time and result.state == "pruned":
-            result = replace(result, error=_OUT_OF_TIME)
+        if (told := self._stopping.pop(trial.id, None)) and result.state == "pruned":
+            result = replace(result, error=told[0])
         done = self._ledger.finish(trial, result)
         for problem in done.details.get("blob_errors", ()):
             _log.warning("Trial %d went on without a blob: %s.", trial.id, problem)
@@ -166,6 +190,24 @@ class Controller:
         for observer in self._observers:
             observer.finished(done, self._status())
 
+    def _stop_trials(self) -> None:
+        for number in self._inbox.trials_to_stop:
+            trial = self._history.pending[number]
+            if number in self._queued:
+                self._queued.remove(number)
+                self._finish(trial, Result("pruned", error=_ON_REQUEST))
+            else:
+                self._stop(trial, _ON_REQUEST)
+
+    def _stop(self, trial: Trial, reason: str) -> None:
+        """Tell a trial to stop, and end it if it has not done so within the grace."""
+        if trial.id not in self._stopping:
+            self._stopping[trial.id] = reason, time.monotonic()
+            self._executor.answer(trial.id, stop=True)
+        elif time.monotonic() - self._stopping[trial.id][1] > self._settings.grace:
+            self._executor.kill(trial.id)
+            self._finish(trial, Result("pruned"))
+
     def _watch_the_clock(self) -> None:
         limit, overtime = self._settings.trial_timeout, self._overtime()
         for trial in [t for t in self._history.pending.values() if t.id not in self._queued]:
@@ -175,12 +217,8 @@ class Controller:
                 self._finish(
                     trial, Result("failed", error=error, log=self._executor.kill(trial.id))
                 )
-            elif overtime > self._settings.grace:
-                self._executor.kill(trial.id)
-                self._finish(trial, Result("pruned", error=_OUT_OF_TIME))
-            elif overtime >= 0 and trial.id not in self._out_of_time:
-                self._out_of_time.add(trial.id)
-                self._executor.answer(trial.id, stop=True)
+            elif overtime >= 0:
+                self._stop(trial, _OUT_OF_TIME)
         if self._ledger.seconds - self._noted_at > _NOTE_TIME_SECONDS:
             self._ledger.note_time()
             self._noted_at = self._ledger.seconds
@@ -192,11 +230,8 @@ class Controller:
         for observer in self._observers:
             observer.tick(self._status())
 
-    def _wind_down(self) -> None:
+    def _wind_down(self, grace: float) -> None:
         """Give running trials a moment to checkpoint. A second signal cuts it short."""
-        grace = self._settings.grace
-        if self._signals[0] == signal.SIGINT:
-            grace = min(grace, _CTRL_C_GRACE_SECONDS)
         deadline = time.monotonic() + grace
         self._executor.preempt()
         while len(self._history.pending) > len(self._queued):

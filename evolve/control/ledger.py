@@ -12,10 +12,12 @@ import numpy as np
 from evolve.control.collector import BlobCollector
 from evolve.control.config import ControlSettings
 from evolve.control.proposer import Proposer
+from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.job import Blob, Job, Result, Start
 from evolve.core.problem import Problem
 from evolve.core.trial import Curves, Trial
+from evolve.errors import UsageError
 from evolve.record.study import Record
 
 
@@ -66,9 +68,20 @@ class Ledger:
             self.history.put(trial)
         return trial
 
+    def enqueue(self, request: str, genome: Genome) -> Trial:
+        """Record a user's genome as the next trial. Raises UsageError if it does not fit."""
+        if not self._problem.space.valid(self._problem.checked(genome)):
+            raise UsageError("The space does not admit that genome.")
+        trial = self._proposer.next_trial(self.history, genome)
+        assert trial is not None
+        trial = replace(trial, request=request)
+        self._record.add(trial, self._problem.genes)
+        self.history.put(trial)
+        return trial
+
     def spared(self, trial: Trial) -> bool:
-        """Whether the trial is one of the seeds, which are never stopped early."""
-        return self._proposer.is_seed(trial)
+        """Whether the trial is a seed or was enqueued, and so is never stopped early."""
+        return trial.request is not None or self._proposer.is_seed(trial, self.history)
 
     def job(self, trial: Trial, stoppable: bool) -> Job:
         self._problem.observe(self.history.finished)
@@ -135,7 +148,8 @@ def job_for(trial: Trial, trials: Mapping[int, Trial], run_seed: int) -> Job:
     start = trial.start
     if trial.donor is not None:
         donor = trials[trial.donor]
-        start = Start(donor.id, donor.genome, donor.blobs, trial.start_mode, donor.lineage_epochs)
+        genome, mode = donor.trained_as, trial.start_mode
+        start = Start(donor.id, genome, donor.blobs, mode, donor.lineage_epochs)
     seed = int(np.random.SeedSequence([run_seed, trial.id, 1]).generate_state(1)[0])
     return Job(trial.id, trial.attempt, trial.genome, seed, start, trial.checkpoint, **trial.spec())
 

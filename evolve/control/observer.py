@@ -23,6 +23,8 @@ class Opening:
     store: BlobStore
     mirror: str | None = None
     """The run's URL, if it has a bucket."""
+    seconds: float = 0.0
+    """Its running time before this controller."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Observer:
         """A trial's result has been recorded."""
 
     def ended(self, reason: str) -> None:
-        """The search has reached its end, as opposed to failing or being interrupted."""
+        """The search has ended or was asked to stop, as opposed to failing or getting a signal."""
 
     def close(self) -> None:
         """Last, however the controller stopped."""

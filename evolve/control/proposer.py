@@ -25,12 +25,14 @@ class Proposer:
         self._strategy, self._seeds = strategy, seeds
         self._inherits = inherits and strategy.settings.weight_init == "lamarckian"
 
-    def next_trial(self, history: History) -> Trial | None:
+    def next_trial(self, history: History, enqueued: Genome | None = None) -> Trial | None:
         """A running trial with the next id, or None if there is nothing to try now."""
         problem, number = self.problem, len(history)
         problem.observe(history.finished)
-        if number < len(self._seeds):
-            proposal: Proposal | None = Proposal(self._seeds[number])
+        if enqueued is not None:
+            proposal: Proposal | None = Proposal(enqueued, borrow=True)
+        elif (place := _place(number, history)) < len(self._seeds):
+            proposal = Proposal(self._seeds[place])
         else:
             proposal = self._strategy.propose(
                 history, proposal_rng(self._strategy.settings.seed, number)
@@ -57,8 +59,8 @@ class Proposer:
             **proposal.spec(),
         )
 
-    def is_seed(self, trial: Trial) -> bool:
-        return trial.id < len(self._seeds)
+    def is_seed(self, trial: Trial, history: History) -> bool:
+        return _place(trial.id, history) < len(self._seeds)
 
     def needed(self, history: History) -> set[int]:
         """The trials whose blobs must be kept."""
@@ -85,7 +87,12 @@ class Proposer:
                 key=lambda trial: distance(self.problem.genes, trial.genome, proposal.genome),
             )[:_CLOSEST]
         space = self.problem.space
-        coverages = [space.coverage(trial.genome, proposal.genome) for trial in candidates]
+        coverages = [space.coverage(trial.trained_as, proposal.genome) for trial in candidates]
         if not any(coverages):
             return None, 0.0
         return candidates[coverages.index(max(coverages))], max(coverages)
+
+
+def _place(number: int, history: History) -> int:
+    """How many trials before this one were neither imported nor enqueued."""
+    return number - history.imported - sum(other < number for other in history.enqueued.values())

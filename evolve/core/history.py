@@ -23,6 +23,10 @@ class History:
         """The complete ones among `finished`."""
         self.stored: set[int] = set()
         """The ids of the finished trials whose blobs exist."""
+        self.imported = 0
+        """How many of the first trials came from another run."""
+        self.enqueued: dict[str, int] = {}
+        """By request, the id of each trial that the user enqueued."""
         self._front: list[Trial] = []
         self._ranked = 0
 
@@ -37,7 +41,11 @@ class History:
     def put(self, trial: Trial) -> None:
         """Add a trial, or replace a running one by its newer state."""
         self.trials[trial.id] = trial
-        self.keys.add(trial.key)
+        if not trial.guide:
+            self.keys.add(trial.key)
+        if trial.request is not None:
+            self.enqueued[trial.request] = trial.id
+        self.imported += trial.imported is not None
         if trial.state == "running":
             self.pending[trial.id] = trial
             return

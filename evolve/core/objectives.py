@@ -95,6 +95,6 @@ def best_first(points: Array) -> list[int]:
 
 def front_of(trials: Sequence[Trial], objectives: Sequence[Objective]) -> list[Trial]:
     """The complete trials that no other dominates, in the order given."""
-    complete = [trial for trial in trials if trial.state == "complete"]
+    complete = [trial for trial in trials if trial.ranked]
     ranks = pareto_ranks(losses(complete, objectives))
     return [trial for trial, rank in zip(complete, ranks, strict=True) if rank == 0]

@@ -57,6 +57,10 @@ class Space:
         """The share of the child that can start from the donor's blobs; 0 for no inheritance."""
         return 0.0
 
+    def contradicts(self, genome: Genome, metrics: Mapping[str, float]) -> bool:
+        """Whether another run's result is known not to hold here, as that of another table."""
+        return False
+
     def sample(self, rng: Generator) -> Genome:
         """A random genome of the space's own genes, valid or not."""
         return assemble(self.genes, lambda gene: gene.from_unit(rng.random()))

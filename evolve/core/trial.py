@@ -14,6 +14,18 @@ Curves = dict[str, list[float | None]]
 """Each metric's reported values in order, with None for one that was not finite."""
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where an imported trial ran."""
+
+    run: str
+    trial: int
+    genome: Genome
+    """What its weights were trained as, which the importing run's genes may not be able to say."""
+    guide: bool = False
+    """Whether its score does not hold in the importing run, where it only guides proposals."""
+
+
 @dataclass(frozen=True, slots=True)
 class Trial(JobSpec):
     """All that is known of a trial. While it runs, `metrics` holds only its cost."""
@@ -51,6 +63,10 @@ class Trial(JobSpec):
     details: Mapping[str, Any] = field(default_factory=dict)
     error: str | None = None
     log: str = ""
+
+    imported: Origin | None = None
+    request: str | None = None
+    """The id of the user's request that enqueued it."""
     code: str | None = None
     """The version of the user's code that its last attempt ran, if it ran any."""
     start: Start | None = None
@@ -60,3 +76,18 @@ class Trial(JobSpec):
     def lineage_epochs(self) -> float:
         """All the training behind the trial's weights, its own included."""
         return self.prior_epochs + self.epochs
+
+    @property
+    def guide(self) -> bool:
+        """Whether it was imported only to guide proposals, and may be tried again."""
+        return self.imported is not None and self.imported.guide
+
+    @property
+    def ranked(self) -> bool:
+        """Whether it competes for the front."""
+        return self.state == "complete" and not self.guide
+
+    @property
+    def trained_as(self) -> Genome:
+        """The genome that describes its weights."""
+        return self.imported.genome if self.imported else self.genome

@@ -16,7 +16,7 @@ from evolve.core.data import DataInfo
 from evolve.core.genes import Genome
 from evolve.core.job import Blob, JobSpec, Start
 from evolve.core.objectives import Objective
-from evolve.core.trial import Trial
+from evolve.core.trial import Origin, Trial
 
 _PROPOSAL = (
     *("genome", "key", "parents", "generation", "donor", "start_mode", "inherited"),
@@ -37,7 +37,9 @@ def proposal(trial: Trial) -> dict[str, Any]:
     stored = {name: getattr(trial, name) for name in _PROPOSAL} | {"cost": dict(trial.metrics)}
     spec = _SPEC.dump_python(JobSpec(**trial.spec()), mode="json", exclude_defaults=True)
     start = trial.start and _START.dump_python(trial.start, mode="json")
-    return stored | {name: value for name, value in (("spec", spec), ("start", start)) if value}
+    imported = trial.imported and asdict(trial.imported)
+    rare = {"spec": spec, "start": start, "imported": imported, "request": trial.request}
+    return stored | {name: value for name, value in rare.items() if value}
 
 
 def progress(trial: Trial) -> dict[str, Any]:
@@ -75,6 +77,8 @@ def to_trial(number: int, attributes: Mapping[str, Any], freed: bool) -> Trial:
         known |= _SPEC.validate_python(attributes["spec"]).spec()
     if "start" in attributes:
         known["start"] = _START.validate_python(attributes["start"])
+    if "imported" in attributes:
+        known["imported"] = Origin(**attributes["imported"])
     return Trial(id=number, **known)
 
 

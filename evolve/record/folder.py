@@ -11,7 +11,7 @@ import filelock
 
 from evolve.errors import RunError, UsageError
 from evolve.files.atomic import write_atomically
-from evolve.files.lock import is_lost, take_lock
+from evolve.files.lock import is_held, is_lost, take_lock
 
 FORMAT = 1
 MARKER = "evolve.json"
@@ -41,10 +41,16 @@ class RunFolder:
         self.marker = self.path / MARKER
         self.journal = self.path / "study.journal"
         self.logs = self.path / "logs"
+        self.requests = self.path / "requests"
+        self.status = self.path / "status.json"
 
     def holds_run(self) -> bool:
         """Whether a run was created here. The journal is the last thing that creation writes."""
         return self.journal.is_file()
+
+    def is_locked(self) -> bool:
+        """Whether a controller holds the folder. It writes nothing, and readers never conflict."""
+        return is_held(self.path / ".lock")
 
     def check_readable(self) -> None:
         """Raise UsageError unless there is a run here, in a format that this version reads."""
@@ -86,8 +92,8 @@ class RunFolder:
             self._lock = take_lock(self.path / ".lock")
         except filelock.Timeout:
             raise UsageError(
-                f"Another controller is running the search in {self.path}. Stop it first, or "
-                f"watch it with: evolve leaderboard {self.path}"
+                f"Another controller is running the search in {self.path}. Stop it first with "
+                f"evolve stop, or see how it is doing with: evolve status {self.path}"
             ) from None
         except OSError as error:
             raise UsageError(

@@ -1,16 +1,9 @@
-"""Whether a controller is running a search now."""
+"""Whether a controller is running a search in a bucket now."""
 
 from __future__ import annotations
 
 from evolve.blobs.gcs import Prefix
-from evolve.files.lock import is_held
-from evolve.record.folder import RunFolder
 from evolve.record.heartbeat import _claims, _read
-
-
-def is_locked(folder: RunFolder) -> bool:
-    """Whether a controller holds the folder. It writes nothing, and readers never conflict."""
-    return is_held(folder.path / ".lock")
 
 
 def has_heartbeat(run: Prefix) -> bool:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import gc
 import json
 import os
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +110,13 @@ class Record:
             ) from error
 
     @staticmethod
-    def create(path: Path, objectives: Sequence[Objective], facts: Mapping[str, Any]) -> None:
+    def create(
+        path: Path,
+        objectives: Sequence[Objective],
+        facts: Mapping[str, Any],
+        finished: Iterable[Trial] = (),
+        genes: Sequence[Gene] = (),
+    ) -> None:
         """Write a study with `facts` as its attributes. It appears whole or not at all."""
         with atomic_path(path) as temporary:
             storage = JournalStorage(_Backend(temporary))
@@ -117,6 +124,8 @@ class Record:
             storage.set_study_system_attr(study, "study:metric_names", [o.name for o in objectives])
             for name, value in facts.items():
                 storage.set_study_user_attr(study, name, value)
+            for trial in finished:
+                storage.create_new_trial(study, _frozen(trial, genes, objectives))
 
     @classmethod
     def take_over(cls, path: Path) -> Record:
@@ -157,14 +166,7 @@ class Record:
 
     def add(self, trial: Trial, genes: Sequence[Gene]) -> None:
         """Record a proposal."""
-        params, distributions = project(genes, trial.genome)
-        frozen = optuna.trial.create_trial(
-            state=TrialState.RUNNING,
-            params=params,
-            distributions=distributions,
-            user_attrs=attributes.proposal(trial),
-        )
-        self.study.add_trial(frozen)
+        self.study.add_trial(_frozen(replace(trial, state="running"), genes, self.objectives))
 
     def progress(self, trial: Trial) -> None:
         """Record a running trial's attempt and checkpoint."""
@@ -177,12 +179,31 @@ class Record:
         self._close(trial)
 
     def _close(self, trial: Trial) -> None:
-        complete = trial.state == "complete"
-        values = [float(trial.metrics[o.name]) for o in self.objectives] if complete else None
+        values = _values(trial, self.objectives)
         self._storage.set_trial_state_values(self._key(trial), STATES[trial.state], values)
 
     def _key(self, trial: Trial) -> int:
         return self._storage.get_trial_id_from_study_id_trial_number(self._id, trial.id)
+
+
+def _frozen(
+    trial: Trial, genes: Sequence[Gene], objectives: Sequence[Objective]
+) -> optuna.trial.FrozenTrial:
+    params, distributions = project(genes, trial.genome)
+    result = {} if trial.state == "running" else {"result": attributes.result(trial, ())}
+    # Optuna's own tools must not rank a guide either.
+    state = "pruned" if trial.guide and trial.state == "complete" else trial.state
+    return optuna.trial.create_trial(
+        state=STATES[state],
+        values=_values(trial, objectives),
+        params=params,
+        distributions=distributions,
+        user_attrs=attributes.proposal(trial) | result,
+    )
+
+
+def _values(trial: Trial, objectives: Sequence[Objective]) -> list[float] | None:
+    return [float(trial.metrics[o.name]) for o in objectives] if trial.ranked else None
 
 
 def _cut_torn_line(path: Path) -> None:

@@ -31,7 +31,7 @@ class Scale:
         They may come from several runs, and at least one must be complete. Their hypervolume is
         at most 1; later trials that beat them can take it higher.
         """
-        points = losses([trial for trial in trials if trial.state == "complete"], objectives)
+        points = losses([trial for trial in trials if trial.ranked], objectives)
         best, worst = points.min(axis=0), points.max(axis=0)
         span = np.where(worst > best, worst - best, np.where(worst, np.abs(worst), 1.0))
         reference = worst + _MARGIN * span
@@ -48,7 +48,7 @@ class Step:
     """Where a search stood when a trial finished."""
 
     trials: int
-    """How many had finished, whatever their state."""
+    """How many had finished, whatever their state. Imported ones do not count."""
     seconds: float
     hypervolume: float
 
@@ -57,9 +57,10 @@ def hypervolume_curve(trials: Iterable[Trial], scale: Scale) -> list[Step]:
     """One step for each finished trial in order, at a cost that grows with the front alone."""
     finished = sorted((t for t in trials if t.state != "running"), key=lambda trial: trial.order)
     front: Array = np.zeros((0, len(scale.objectives)))
-    steps, volume = [], 0.0
-    for count, trial in enumerate(finished, 1):
-        if trial.state == "complete":
+    steps, volume, count = [], 0.0, 0
+    for trial in finished:
+        count += not trial.imported
+        if trial.ranked:
             point = scale.place(trial)
             if (point < 1).all() and not (front <= point).all(axis=1).any():
                 front = np.vstack([front[(front < point).any(axis=1)], point])

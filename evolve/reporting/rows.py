@@ -17,7 +17,7 @@ _CSV_LATER = (
     *("epochs", "lineage_epochs", "generation", "parents", "donor", "inherited", "seconds"),
     *("valid_acc_se", "key", "error"),
 )
-_CSV_LAST = ("interrupted", "log_path", "rerun")
+_CSV_LAST = ("interrupted", "log_path", "rerun", "imported", "guide", "enqueued")
 
 
 def csv_cell(value: Any) -> Any:

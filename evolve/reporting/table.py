@@ -67,6 +67,7 @@ def trial_table(
     add("id", lambda trial: trial.id)
     if any(trial.state != "complete" for trial in trials):
         add("state", lambda trial: _state(trial, rows), left=True)
+    add("origin", origin, left=True)
     for name in dict.fromkeys([*(objective.name for objective in objectives), "flops", "params"]):
         add(name, lambda trial, name=name: text.metric(name, trial.metrics.get(name)))  # type: ignore[misc]
         if rows and name == "valid_acc":
@@ -78,10 +79,17 @@ def trial_table(
     add("parents", lambda trial: ",".join(map(str, trial.parents)))
     add("inherited", lambda trial: f"{trial.inherited:.0%}" if trial.inherited else "")
     add("time", lambda trial: text.duration(trial.seconds) if trial.seconds >= 0.05 else "")
-    for name in _shown_genes(trials):
+    for name in shown_genes(trials):
         add(name, lambda trial, name=name: _gene(trial.genome.get(name, "")))  # type: ignore[misc]
     add("error", lambda trial: text.one_line(trial.error or "", 100), left=True)
     return render(columns, {row for row, trial in enumerate(trials) if trial.id in front})
+
+
+def origin(trial: Trial) -> str:
+    """What marks a trial that the run's strategy did not propose."""
+    if trial.imported:
+        return "guide" if trial.guide else "imported"
+    return "enqueued" if trial.request else ""
 
 
 def _state(trial: Trial, rows: Sequence[Row]) -> str:
@@ -92,7 +100,7 @@ def _confirmed(row: Row, name: str) -> str:
     return text.metric(name, (row["confirmed"] or {}).get(name))
 
 
-def _shown_genes(trials: Sequence[Trial]) -> list[str]:
+def shown_genes(trials: Sequence[Trial]) -> list[str]:
     """The genes that vary or, if those are many, only the searched settings among them."""
     names = dict.fromkeys(name for trial in trials for name in trial.genome)
     if len(names) > _MAX_GENE_COLUMNS:

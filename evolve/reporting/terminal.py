@@ -82,11 +82,12 @@ class PlainLines(Observer):
 
     def open(self, opening: Opening, history: History) -> None:
         self.opening, self._settings = opening, opening.workload.settings
-        verb = "Resuming" if len(history) else "Searching"
+        resuming = len(history) > history.imported
+        verb = "Resuming" if resuming else "Searching"
         if self._settings.retrain.sources and not len(history):
             verb = "Training"
         self.say(f"{verb} {headline(opening.workload, opening.hardware)}", "bold")
-        so_far = f", with {len(history.finished)} trials finished" if len(history) else ""
+        so_far = f", with {_done(history)} trials finished" if resuming else ""
         self.say(f"The run is in {opening.folder}{so_far}.")
         if opening.mirror:
             self.say(f"It is mirrored to {opening.mirror}")
@@ -95,7 +96,7 @@ class PlainLines(Observer):
     def finished(self, trial: Trial, status: Status) -> None:
         history = status.history
         total = f"/{self._settings.trials}" if self._settings.trials else ""
-        line = f"[{len(history.finished)}{total} {text.duration(status.seconds)}] trial {trial.id}"
+        line = f"[{_done(history)}{total} {text.duration(status.seconds)}] trial {trial.id}"
         if trial.state == "failed":
             return self.say(f"{line} failed: {self._cause(trial)} {self._next(trial)}", "red")
         names = [o.name for o in history.objectives if o.name in trial.metrics]
@@ -143,7 +144,7 @@ class LiveView(PlainLines):
         super().open(opening, history)
         self._drawn_at = 0.0
         self._first_with: dict[str | None, int] = {}
-        self._finished_before = len(history.finished)
+        self._finished_before = _done(history)
         self._began: float | None = None
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._live.start()
@@ -187,7 +188,7 @@ class LiveView(PlainLines):
 
     def _progress(self, status: Status) -> RenderableType:
         trials, limit = self._settings.trials, self._settings.time
-        done = len(status.history.finished)
+        done = _done(status.history)
         shares, lefts = [], []
         if trials:
             shares.append(done / trials)
@@ -205,6 +206,10 @@ class LiveView(PlainLines):
         return row
 
 
+def _done(history: History) -> int:
+    return len(history.finished) - history.imported
+
+
 def _workers(status: Status, room: int) -> Text:
     busy: dict[str | None, list[Trial | None]] = {}
     for trial in status.history.pending.values():
@@ -218,7 +223,7 @@ def _workers(status: Status, room: int) -> Text:
         origin = "" if trial.donor is None else f" from {trial.donor}'s weights"
         curve = trial.curves.get(name)
         latest = f": {name} {text.metric(name, curve[-1])} at report {len(curve)}" if curve else ""
-        return f"trial {trial.id}{origin}{latest}"
+        return f"trial {trial.id}{origin}{latest} {text.sparkline(curve or ())}"
 
     names, activities = [w for w, _ in rows[:room]], [doing(t) for _, t in rows[:room]]
     table = render([Column("worker", names, left=True), Column("", activities, left=True)])

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 CUT = "..."
@@ -36,6 +38,17 @@ def metric(name: str, value: Any) -> str:
     if name in ("flops", "params"):
         return count(value)
     return f"{value:.2f}" if 10 <= abs(value) < 1e5 and isinstance(value, float) else f"{value:.4g}"
+
+
+def sparkline(curve: Sequence[float | None], width: int = 20) -> str:
+    """A curve's shape in one line, or nothing if it is too short to have one."""
+    encoding = (getattr(sys.stdout, "encoding", None) or "utf-8").lower()
+    bars = "▁▂▃▄▅▆▇█" if encoding.startswith("utf") else "_.-^"
+    values = [value for value in curve[:: -1 - len(curve) // width][::-1] if value is not None]
+    if len(values) < 2:
+        return ""
+    low, span = min(values) / 2, max(values) / 2 - min(values) / 2  # halves cannot overflow
+    return "".join(bars[round((v / 2 - low) / (span or 1) * (len(bars) - 1))] for v in values)
 
 
 def duration(seconds: float) -> str:

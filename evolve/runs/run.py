@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,9 @@ from evolve.core.objectives import Objective, front_of
 from evolve.core.trial import Trial
 from evolve.errors import UsageError
 from evolve.record.folder import RunFolder
-from evolve.record.liveness import has_heartbeat, is_locked
+from evolve.record.liveness import has_heartbeat
 from evolve.record.remote import cached_copy
+from evolve.record.snapshot import STOPPED, read_snapshot
 from evolve.record.study import Record
 from evolve.runs.failures import log_path, rerun_command
 from evolve.settings import Settings
@@ -46,14 +48,25 @@ class Run:
         """For a run in a bucket, a copy of its record in this machine's cache."""
         self.id: str = self._record.header["id"]
         self.objectives: tuple[Objective, ...] = self._record.objectives
-        self.trials: list[Trial] = self._record.trials()
+        self.trials: list[Trial] = self._read_trials()
         """Every trial; a trial's id is its index."""
 
     def refresh(self) -> None:
         """Take in what has been added to the folder since, reading only that."""
-        self.trials = self._record.trials()
+        self.trials = self._read_trials()
         for derived in ("settings", "front", "interrupted"):
             self.__dict__.pop(derived, None)
+
+    def _read_trials(self) -> list[Trial]:
+        """Those of the record, with what running ones have reported since their checkpoints."""
+        trials, folder = self._record.trials(), RunFolder(self.folder)
+        running = {(trial.id, trial.attempt) for trial in trials if trial.state == "running"}
+        for live in read_snapshot(folder).get("running", ()) if folder.is_locked() else ():
+            if (number := live["id"], live["attempt"]) in running:
+                trials[number] = replace(
+                    trials[number], curves=live["curves"], worker=live["worker"]
+                )
+        return trials
 
     def __repr__(self) -> str:
         return f"<Run {self.location}: {len(self.trials)} trials, {len(self.front)} on the front>"
@@ -93,13 +106,36 @@ class Run:
         """The complete trials that no other dominates, best in the first objective first."""
         return self._ranked(front_of(self.trials, self.objectives))
 
+    @property
+    def live(self) -> bool:
+        """Whether a controller is running it now."""
+        return has_heartbeat(self._prefix) if self._prefix else RunFolder(self.folder).is_locked()
+
+    @property
+    def stopped(self) -> bool:
+        """Whether its last controller left because of `evolve stop`."""
+        return read_snapshot(RunFolder(self.folder)).get("ending") == STOPPED
+
+    @property
+    def provenance(self) -> list[dict[str, Any]]:
+        """The command, git state, hardware and versions: at the start, and after each change."""
+        return self._record.fact("provenance") or []
+
+    @property
+    def code(self) -> dict[str, str]:
+        """A digest of each of the user's files, as of the last trial."""
+        return self._record.fact("code") or {}
+
+    @property
+    def first_genomes(self) -> list[dict[str, Any]]:
+        """Those that were to be tried before any that the strategy proposed."""
+        return list(self._record.header["seeds"])
+
     @cached_property
     def interrupted(self) -> frozenset[int]:
         """The ids of the trials that the record has as running, while no controller runs them."""
         running = {trial.id for trial in self.trials if trial.state == "running"}
-        if not running or (
-            has_heartbeat(self._prefix) if self._prefix else is_locked(RunFolder(self.folder))
-        ):
+        if not running or self.live:
             return frozenset()
         # Read again, for the controller may have finished them since, and left.
         return frozenset(running & {t.id for t in self._record.trials() if t.state == "running"})
@@ -152,7 +188,7 @@ class Run:
         The complete trials, best in the first objective first; with `all`, every trial by id.
         """
         on_front = {trial.id for trial in self.front}
-        complete = [trial for trial in self.trials if trial.state == "complete"]
+        complete = [trial for trial in self.trials if trial.ranked]
         trials = self.trials if all else self._ranked(complete)
         confirmed = self._record.fact("confirmed") or {}
         return [
@@ -208,6 +244,9 @@ def trial_row(trial: Trial, on_front: bool, store: BlobStore) -> dict[str, Any]:
         "attempts": trial.attempt + 1,
         "worker": trial.worker,
         "code": trial.code,
+        "imported": trial.imported and {"run": trial.imported.run, "trial": trial.imported.trial},
+        "guide": trial.guide,
+        "enqueued": trial.request is not None,
         "details": dict(trial.details),
     }
 

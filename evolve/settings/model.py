@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from evolve.blobs.config import BucketSettings
 from evolve.control.config import ControlSettings
@@ -14,6 +14,7 @@ from evolve.core.section import Section
 from evolve.core.units import Names
 from evolve.errors import UsageError, unknown
 from evolve.executors.config import ExecutorSettings
+from evolve.files.secrets import without_passwords
 from evolve.plugins import STRATEGIES
 from evolve.settings.data import DataSettings
 from evolve.settings.deepspeed import DeepSpeedSettings
@@ -54,6 +55,8 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
     strategy: str = "surrogate"
     max_weight: float | None = Field(None, gt=0)
     start_from: Annotated[tuple[str, ...], BeforeValidator(_genome_texts)] = ()
+    from_run: Annotated[str, AfterValidator(without_passwords)] | None = None
+    guide_only: bool = False
     train: TrainSettings = Field(default_factory=TrainSettings)
     deepspeed: DeepSpeedSettings = Field(default_factory=DeepSpeedSettings)
     confirm: bool = False

@@ -26,6 +26,7 @@ SHORTHANDS = {
     "init_channels": "network.init_channels",
     "layers": "network.layers",
     "early_stopping": "early_stopping.enabled",
+    "from": "from_run",
 }
 """So that a config key or a keyword can be spelled like its flag."""
 STREAMS = ("auto", "cpu", "gpu", "tpu")
@@ -75,6 +76,8 @@ class Overrides:
 
     values: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
+    carried: dict[str, Any] = field(default_factory=dict)
+    """Another run's settings, which stand in for a new run's defaults."""
 
     def add(self, nested: Mapping[str, Any]) -> Overrides:
         """Take values whose keys are nested, dotted or both."""
@@ -176,6 +179,8 @@ def _anchored(name: str, value: Any, folder: Path) -> Any:
         return "table:" + _anchored("dataset", value.removeprefix("table:"), folder)
     if name in ("blobs", "sweep.folder"):
         return os.path.abspath(os.path.expanduser(value))
+    if name == "from_run":
+        return os.path.abspath(folder / os.path.expanduser(value))
     if name == "models":
         return ",".join(_anchored("dataset", model, folder) for model in as_list(value))
     if name in ("dataset", "deepspeed.config") and value:

@@ -44,6 +44,8 @@ class Strategy(ABC):
 
     continues = False
     """Whether its proposals continue other trials, which therefore all keep their whole state."""
+    takes_imports: ClassVar[bool] = True
+    """Whether it can go on from a history that it did not propose, as `--from` gives."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Settings by dotted name that suit the strategy. The user's override them."""
 

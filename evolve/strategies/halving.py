@@ -98,6 +98,7 @@ class Halving:
             ]
             for trial in trials
             if trial.state != "failed"
+            and not trial.guide
             # One that completed before the rung stands there with its final score.
             and self._reports(trial, is_cost) >= (1 if trial.state == "complete" else rung)
         ]

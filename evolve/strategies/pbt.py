@@ -37,6 +37,7 @@ class Pbt(Strategy):
     """
 
     continues = True
+    takes_imports = False  # each trial would be taken for a member
     # The trials are shared among the members as rounds, and the population finds the schedule.
     defaults: ClassVar = {"evolution.population": 8, "train.schedule": "constant"}
 

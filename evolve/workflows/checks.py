@@ -11,7 +11,7 @@ from evolve.core.problem import Problem
 from evolve.core.space import NeuralSpace, Space
 from evolve.core.tensors import FUNCTIONS, TensorSpace
 from evolve.core.trial import Trial
-from evolve.errors import UsageError, unknown
+from evolve.errors import ChangedError, UsageError, unknown
 from evolve.settings import Settings
 from evolve.settings.model import CHANGEABLE
 from evolve.settings.overrides import flat
@@ -26,10 +26,7 @@ def check_unchanged(settings: Settings, stored: Settings) -> None:
         if new.get(name) != old.get(name) and name.partition(".")[0] not in CHANGEABLE
     ]
     if changes:
-        raise UsageError(
-            f"A resumed run must keep its settings, and {'; '.join(changes)}. Leave that as it "
-            "was, or start a new run with another --out (--start-from carries the front over)."
-        )
+        raise ChangedError(f"A resumed run must keep its settings, and {'; '.join(changes)}.")
 
 
 def check_functions(settings: Settings, kind: type[Space]) -> None:
@@ -58,9 +55,9 @@ def check_same_space(space: Space, trials: Sequence[Trial]) -> None:
         if gene.active(trial.genome) and not (
             gene.name in trial.genome and gene.allows(trial.genome[gene.name])
         ):
-            raise UsageError(
+            raise ChangedError(
                 f"The space {space.settings.space} has changed: its gene {gene.name!r} does not "
-                f"fit trial {trial.id}. Put it back as it was, or start a new run."
+                f"fit trial {trial.id}."
             )
 
 

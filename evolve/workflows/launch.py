@@ -20,13 +20,15 @@ from evolve.control.ledger import Ledger
 from evolve.control.observer import Observer, Opening, Status
 from evolve.control.proposer import Proposer
 from evolve.control.signals import caught_signals, warn_of_short_notice
-from evolve.core.genes import Genome
+from evolve.control.snapshots import Snapshots
 from evolve.core.job import IMPORTED, Blob
 from evolve.core.space import NeuralSpace
-from evolve.errors import RunError, UsageError
+from evolve.errors import ChangedError, RunError, UsageError
 from evolve.executors import Setup
 from evolve.record.folder import FORMAT, RunFolder
 from evolve.record.mirror import Mirror
+from evolve.record.requests import Requests
+from evolve.record.snapshot import STOPPED
 from evolve.record.study import Record
 from evolve.runs.failures import explain_failure
 from evolve.runs.restore import restore
@@ -35,10 +37,11 @@ from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
 from evolve.settings.released import with_job_spec
 from evolve.version import __version__
+from evolve.workflows.beginning import Begin, Beginning, begin
 from evolve.workflows.checks import check_same_space
 from evolve.workflows.incomplete import explain_incomplete
 from evolve.workflows.plan import Plan
-from evolve.workflows.seeds import seed_genomes
+from evolve.workflows.provenance import note_provenance
 from evolve.workflows.versions import CodeVersions
 
 _log = logging.getLogger("evolve")
@@ -67,9 +70,9 @@ def plan_for(planner: Planner, given: Overrides, resume: bool) -> tuple[Plan, Ru
     run = Run(folder.path)
     plan = planner(given, run.settings)
     if run.data and plan.workload.data and run.data.fingerprint != plan.workload.data.fingerprint:
-        raise UsageError(
+        raise ChangedError(
             f"The data at {plan.settings.dataset} is not what the run in {folder.path} was started "
-            "on. Point --dataset at the original data, or start a new run."
+            "on. If that has moved, point --dataset at it."
         )
     check_same_space(plan.workload.space, run.trials)
     return plan, folder
@@ -92,6 +95,7 @@ def launch(
     resume: bool = False,
     observers: Sequence[Observer] = (),
     imports: Imports = (),
+    begin: Begin = begin,
 ) -> Run:
     """Run a plan to its end. A new run copies the blobs in `imports` from other runs' stores."""
     plan, folder = plan_for(planner, given, resume)
@@ -103,17 +107,17 @@ def launch(
     if isinstance(plan.workload.space, NeuralSpace) and plan.settings.executor != "ray":
         plan.workload.space.fetch()
     creating = folder is None or not folder.holds_run()
-    seeds = seed_genomes(plan) if creating else []
+    beginning = begin(plan, given) if creating else Beginning()
     run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
     if creating and plan.settings.blobs is not None:  # so that a refusal leaves no folder behind
         store = open_store(plan.settings.blobs, Path(), run_id, plan.settings.bucket)
         store.check()
         if isinstance(store, BucketStore):
             store.warn_of_soft_delete()
-    folder = folder or _fresh_folder(plan.settings)
+    folder = folder or fresh_folder(plan.settings)
     with _resumable(folder), folder.locked():
         if creating:
-            _create(folder, run_id, plan, seeds, imports)
+            _create(folder, run_id, plan, beginning, imports)
         try:
             _run(folder, plan, observers)
         except AllFailedError as error:
@@ -135,7 +139,7 @@ def _resumable(folder: RunFolder, url: str | None = None) -> Iterator[None]:
         ) from error
 
 
-def _fresh_folder(settings: Settings) -> RunFolder:
+def fresh_folder(settings: Settings) -> RunFolder:
     space = re.sub(r"\W+", "-", settings.space.partition(":")[0])
     name = f"{space}-{time.strftime('%Y%m%d-%H%M%S')}"
     for number in itertools.count(1):
@@ -155,7 +159,7 @@ def _stored(settings: Settings) -> dict[str, object]:
 
 
 def _create(
-    folder: RunFolder, run_id: str, plan: Plan, seeds: list[Genome], imports: Imports
+    folder: RunFolder, run_id: str, plan: Plan, beginning: Beginning, imports: Imports
 ) -> None:
     folder.stamp()
     store = open_store(plan.settings.blobs, folder.path, run_id, plan.settings.bucket)
@@ -168,9 +172,10 @@ def _create(
         "evolve": __version__,
         "objectives": [str(objective) for objective in objectives],
         "data": data and asdict(data),
-        "seeds": seeds,
+        "seeds": beginning.seeds,
     }
-    Record.create(folder.journal, objectives, {"run": header, "settings": _stored(plan.settings)})
+    facts = {"run": header, "settings": _stored(plan.settings), **beginning.facts}
+    Record.create(folder.journal, objectives, facts, beginning.copied_to(store), plan.problem.genes)
 
 
 def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
@@ -184,7 +189,7 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
     # On the way out the mirror comes before the displays, for the machine may be about to go, and
     # both come after the signals are given back, so that Ctrl-C ends a wait for the network.
     with ExitStack() as displays, closing(BlobCollector(store)) as collector, ExitStack() as stack:
-        url, observers = None, [*observers, _Fence(folder.check_held)]
+        url, observers = None, [*observers, _Fence(folder.check_held), Snapshots()]
         if isinstance(store, BucketStore):
             mirror = stack.enter_context(Mirror(folder, store.run, settings.bucket.mirror_every))
             collector.wait_for(mirror)
@@ -194,6 +199,7 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
                 record = Record.take_over(folder.journal)
         if record.fact("settings") != _stored(settings):
             record.set_fact("settings", _stored(settings))
+        note_provenance(record, plan)
         signals = stack.enter_context(caught_signals())
         proposer = Proposer(plan.strategy, record.header["seeds"], plan.inherits)
         code = CodeVersions(plan, record)
@@ -201,9 +207,8 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
         ledger = Ledger(record, trials, settings, proposer, collector, code.current)
         collector.sweep(ledger.referenced_blobs())
         stack.callback(ledger.note_time)
-        opening = Opening(
-            record.header["id"], folder.path, plan.workload, plan.hardware.label, store, url
-        )
+        run_id, label = record.header["id"], plan.hardware.label
+        opening = Opening(run_id, folder.path, plan.workload, label, store, url, ledger.seconds)
         for observer in observers:
             observer.open(opening, ledger.history)
             displays.callback(observer.close)
@@ -211,13 +216,14 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
         code.update()
         with plan.executor(plan.placed(setup), plan.hardware) as executor:
             ending = Controller(
-                ledger, executor, plan.stopper, observers, signals, plan.target
+                ledger, executor, Requests(folder), plan.stopper, observers, signals, plan.target
             ).run()
         collector.sweep(ledger.referenced_blobs())
         for observer in observers:
             observer.ended(ending)
-        if not ledger.history.complete:
-            _log.warning("%s", explain_incomplete(ledger.history.finished, settings, ending))
+        if not ledger.history.front and ending != STOPPED:
+            own = ledger.history.finished[ledger.history.imported :]
+            _log.warning("%s", explain_incomplete(own, settings, ending))
 
 
 class _Fence(Observer):

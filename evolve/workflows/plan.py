@@ -74,8 +74,8 @@ def assemble_plan(
         if not isinstance(value := given.values.get(name), str | None)
     }
     named = {n: name_of(v) if n in FUNCTIONS else reference_to(v) for n, v in objects.items()}
-    given = Overrides(given.values | named, given.origins)
-    base = stored.model_dump(mode="json") if stored else {}
+    given = replace(given, values=given.values | named)
+    base = stored.model_dump(mode="json") if stored else given.carried
     draft = given.settings(base)
     if stored:
         check_unchanged(draft, stored)
@@ -94,6 +94,8 @@ def assemble_plan(
         with given.about("strategy"):
             suited = strategy_class(objects.get("strategy") or draft.strategy).defaults
         base = adjust(defaults(given, draft, hardware, kind, suited))
+        if given.carried:  # whose genes are all that there are
+            base = {n: v for n, v in base.items() if not n.startswith("genes.")} | given.carried
     settings = given.settings(base).model_copy(update={"stream": hardware.stream})
     pickled = None
     if "dataset" in objects:

@@ -8,20 +8,22 @@ from typing import Any
 
 from evolve.control.proposer import Proposer
 from evolve.core.history import History
+from evolve.settings.overrides import Overrides
 from evolve.sweeps.command import Workspace, expand
 from evolve.sweeps.parameters import config_of
 from evolve.sweeps.space import SweepSpace
+from evolve.workflows.beginning import begin
 from evolve.workflows.plan import Plan
-from evolve.workflows.seeds import seed_genomes
 
 
-def preview(plan: Plan, trials: int) -> Iterator[dict[str, Any]]:
+def preview(plan: Plan, trials: int, given: Overrides | None = None) -> Iterator[dict[str, Any]]:
     """Each trial's `config` and `command`. Without results, `bayes` can only draw at random."""
     settings, space = plan.settings, plan.workload.space
     sweep, parameters = settings.sweep, settings.sweep.declared()
-    proposer = Proposer(plan.strategy, seed_genomes(plan), plan.inherits)
-    history = History(plan.problem.objectives)
-    while len(history) < trials:
+    beginning = begin(plan, given or Overrides())
+    proposer = Proposer(plan.strategy, beginning.seeds, plan.inherits)
+    history = History(plan.problem.objectives, beginning.trials)
+    while len(history) - history.imported < trials:
         trial = proposer.next_trial(history)
         if trial is None:
             return

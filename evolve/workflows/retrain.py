@@ -37,6 +37,7 @@ _LONGEST_CONFIRMATION = 4
 _SEARCH_ONLY = (
     *("trials", "time", "trial_timeout", "start_from", "genome", "sweep", "early_stopping"),
     *("max_flops", "max_params", "max_latency", "confirm", "confirm_epochs", "wandb", "out"),
+    *("from_run", "guide_only"),
 )
 
 

@@ -11,7 +11,7 @@ from evolve.workflows.plan import Plan, assemble_plan
 
 def plan_search(given: Overrides, stored: Settings | None = None) -> Plan:
     if given.values.get("build") is not None:
-        given = Overrides({"space": "own", **given.values}, given.origins)
+        given = replace(given, values={"space": "own", **given.values})
     plan = assemble_plan(given, stored)
     openers = () if plan.settings.genome else plan.workload.space.openers()
     return replace(plan, openers=openers, inherits=True)

@@ -71,6 +71,11 @@ def _opening_value(opener: Genome, settings: Settings, gene: Gene) -> Any:
     if gene.name not in opener:
         section, _, name = gene.name.partition(".")
         wanted = getattr(getattr(settings, section, None), name, None)
+    return nearest_value(gene, wanted)
+
+
+def nearest_value(gene: Gene, wanted: Any) -> Any:
+    """The value itself, or the nearest that the gene allows, or else the middle of its prior."""
     if gene.allows(wanted):
         return wanted
     if gene.ordered and isinstance(wanted, int | float):

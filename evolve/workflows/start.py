@@ -5,6 +5,8 @@ from __future__ import annotations
 from evolve.runs.run import Run
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
+from evolve.workflows.beginning import Begin, begin
+from evolve.workflows.carrying import with_carried_settings
 from evolve.workflows.launch import Displays, launch
 from evolve.workflows.plan import Plan
 from evolve.workflows.retrain import confirm, plan_retraining
@@ -14,14 +16,18 @@ from evolve.workflows.sweep import plan_sweep
 
 def make_plan(given: Overrides, stored: Settings | None = None) -> Plan:
     """Plan a new run, or the continuation of one that has these `stored` settings."""
-    if given.values.get("sweep.parameters", stored and stored.sweep.parameters):
+    if stored is None and not given.carried:
+        given = with_carried_settings(given)
+    swept = stored.sweep.parameters if stored else given.carried.get("sweep.parameters")
+    if given.values.get("sweep.parameters", swept):
         return plan_sweep(given, stored)
     if given.values.get("retrain.sources", stored and stored.retrain.sources):
         return plan_retraining(given, stored)
     return plan_search(given, stored)
 
 
-def start(given: Overrides, resume: bool, displays: Displays) -> Run:
+def start(given: Overrides, resume: bool, displays: Displays, begin: Begin = begin) -> Run:
     """Run to the end, and then confirm the front if the settings say so."""
-    run = launch(make_plan, given, resume, displays())
-    return confirm(run, given, displays) if run.settings.confirm and run.front else run
+    run = launch(make_plan, given, resume, displays(), begin=begin)
+    due = run.settings.confirm and run.front and not run.stopped
+    return confirm(run, given, displays) if due else run

@@ -101,6 +101,9 @@ class TableSpace(Space):
         cells = {name: column[row] for name, column in self._columns.items()}
         return {name: value for name, value in cells.items() if math.isfinite(value)}
 
+    def contradicts(self, genome: Genome, metrics: Mapping[str, float]) -> bool:
+        return any(metrics.get(name, value) != value for name, value in self.row(genome).items())
+
     def sample(self, rng: Generator) -> Genome:
         return self._genome(self._combinations[rng.integers(len(self._combinations))])
 

@@ -10,7 +10,7 @@ from evolve.core.graph import Graph, Node
 from evolve.reporting.drawing.layout import ROW, Box, Placed, Point, place, shows_ops, text_width
 from evolve.reporting.text import printable
 
-_FAMILIES = ("#8b93a1", "#3b6fe0", "#12a08a", "#e39a1c", "#9a5bd6", "#dd5577")
+FAMILIES = ("#8b93a1", "#3b6fe0", "#12a08a", "#e39a1c", "#9a5bd6", "#dd5577")
 _FONT = 'font-family="Menlo, Consolas, \'Liberation Mono\', monospace" font-size="10"'
 _MARGIN = 20
 _TITLE = 28
@@ -68,7 +68,7 @@ def _node(node: Node, box: Box) -> str:
     ops = box.width - text_width(node.name) if shows_ops(node) else 0
     parts = [f'<g transform="translate({box.x:.0f} {box.y:.0f})">']
     for row, branch in enumerate(node.branches if ops else ()):
-        colour = _FAMILIES[branch.family % len(_FAMILIES)]
+        colour = FAMILIES[branch.family % len(FAMILIES)]
         parts.append(
             f'<rect x="1.5" y="{ROW * row + 1.5}" width="{ops - 1.5:.0f}" height="{ROW - 3}" '
             f'rx="3" fill="{colour}" fill-opacity=".2"/>'

@@ -9,33 +9,34 @@ from __future__ import annotations
 import shlex
 import socket
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
 from evolve.blobs import is_url
 from evolve.core.objectives import Objective
-from evolve.errors import UsageError
+from evolve.reporting.comparison import CLOCKS, band, listed, progress, shared_objectives
 from evolve.reporting.html.extras import PACK_SIZE, packs
 from evolve.reporting.html.importance import importance
 from evolve.reporting.html.settings import settings_that_apply
 from evolve.reporting.html.trials import Columns, causes, trial_entries
 from evolve.reporting.html.values import flatten, number, text
 from evolve.reporting.hypervolume import Scale, hypervolume_curve
+from evolve.runs.groups import Group, grouped, short_names
 from evolve.runs.run import Run
 
 _MAX_CLASSES = 100
 
 
-def contents(runs: Sequence[Run]) -> dict[str, Any]:
+def contents(runs: Sequence[Run], importance: Callable[..., Any] = importance) -> dict[str, Any]:
     """The page's data. Raises UsageError for runs that cannot be compared."""
     runs = list({run.folder.resolve(): run for run in runs}.values())
-    objectives = _shared_objectives(runs)
+    objectives = shared_objectives(runs)
     trials = [trial for run in runs for trial in run.trials]
     columns = Columns.of(trials, objectives)
-    any_complete = any(trial.state == "complete" for trial in trials)
+    any_complete = any(trial.ranked for trial in trials)
     scale = Scale.of(trials, objectives) if any_complete else None
-    names = _names(runs)
+    names = list(map(text, short_names([run.full_location for run in runs])))
     return {
         "title": names[0] if len(runs) == 1 else f"{len(runs)} runs compared",
         "written": time.strftime("%Y-%m-%d %H:%M %Z"),
@@ -45,6 +46,7 @@ def contents(runs: Sequence[Run]) -> dict[str, Any]:
         "genes": list(map(text, columns.genes)),
         "curves": list(map(text, columns.curves)),
         "packSize": PACK_SIZE,
+        "groups": [_group(group, runs, scale) for group in grouped(runs)],
         "runs": [
             {
                 "name": name,
@@ -60,38 +62,26 @@ def contents(runs: Sequence[Run]) -> dict[str, Any]:
     }
 
 
-def _shared_objectives(runs: Sequence[Run]) -> list[Objective]:
-    shared = [o for o in runs[0].objectives if all(o in run.objectives for run in runs)]
-    if not shared:
-        each = "; ".join(f"{run.location} has {_listed(run.objectives)}" for run in runs)
-        raise UsageError(f"These runs have no objective in common: {each}. Report each by itself.")
-    return shared
-
-
-def _listed(objectives: Iterable[Objective]) -> str:
-    return ", ".join(map(str, objectives))
-
-
 def _cautions(runs: Sequence[Run], shared: Sequence[Objective]) -> list[str]:
     cautions = []
     if any(len(run.objectives) > len(shared) for run in runs):
         cautions.append(
             "The runs have different objectives. Fronts and progress here use only those that "
-            f"all have: {text(_listed(shared))}."
+            f"all have: {text(listed(shared))}."
         )
     if len({run.data.fingerprint for run in runs if run.data}) > 1:
         cautions.append("The runs trained on different data, so their scores may not compare.")
     return cautions
 
 
-def _names(runs: Sequence[Run]) -> list[str]:
-    """The shortest ends of the runs' paths that tell them apart."""
-    paths = [run.full_location.split("/") for run in runs]
-    for length in range(1, max(map(len, paths)) + 1):
-        names = ["/".join(path[-length:]) for path in paths]
-        if len(set(names)) == len(names):
-            break
-    return list(map(text, names))
+def _group(group: Group, runs: Sequence[Run], scale: Scale | None) -> dict[str, Any]:
+    """Its runs by position and, if it has several seeds, their progress by each clock."""
+    scored = [run for run in group.runs if run.front]
+    bands = None
+    if scale and len(scored) > 1:
+        found = {clock: band([progress(run, scale, clock) for run in scored]) for clock in CLOCKS}
+        bands = {clock: [part.tolist() for part in found[clock]] for clock in CLOCKS}
+    return {"name": text(group.name), "runs": list(map(runs.index, group.runs)), "bands": bands}
 
 
 def _facts(run: Run) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from html import escape
 from importlib.resources import files
 from pathlib import Path
 from string import Template
+from typing import Any
 
 from evolve.errors import missing_extra
 from evolve.reporting.html.contents import contents
@@ -20,23 +21,32 @@ _GENERATOR = b'<meta name="generator" content="evolve '
 _SCRIPTS = (
     *("data", "elements", "format", "charts", "outliers", "summary", "front", "changes"),
     *("commands", "trial", "columns", "filter", "leaderboard", "progress", "family", "curves"),
-    *("genes", "failures", "timeline", "address", "main"),
+    *("genes", "failures", "timeline", "address", "main", "live"),
 )
 """Joined into one module in this order, since a page without requests cannot import."""
 
 
 def render(runs: Sequence[Run]) -> str:
     """The report on one run, or the comparison of several."""
+    return page(contents(runs))
+
+
+def as_json(data: dict[str, Any]) -> str:
+    # Without a "<", no text can end the element or open a comment in it.
+    return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+
+
+def page(data: dict[str, Any]) -> str:
+    """The page for these contents. Only a `live` one may ask its server for more."""
     plotly = _plotly()
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
-    data = contents(runs)
     return Template(_asset("page.html")).substitute(
         version=__version__,
         title=escape(data["title"]),
         hashes=f"{_hash(plotly)} {_hash(script)}",
         style=_asset("page.css"),
-        # Without a "<", no text can end the element or open a comment in it.
-        data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+        connect="'self'" if "live" in data else "'none'",
+        data=as_json(data),
         plotly=plotly,
         script=script,
     )

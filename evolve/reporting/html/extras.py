@@ -21,16 +21,17 @@ from evolve.settings.components import make_space
 
 PACK_SIZE = 100
 _DRAWN = ("micro", "macro", "stages")
+_draw = lru_cache(maxsize=4096)(drawing)
 
 
 def packs(run: Run) -> list[str]:
     """Gzipped JSON lists in base 64, each for the next PACK_SIZE trials."""
-    space, draw = _drawable_space(run), lru_cache(maxsize=1024)(drawing)
+    space = _drawable_space(run)
     packed = []
     for start in range(0, len(run.trials), PACK_SIZE):
         extras = [
             {
-                "drawings": [(g.title, draw(g)) for g in space.graphs(t.genome)] if space else [],
+                "drawings": [(g.title, _draw(g)) for g in space.graphs(t.genome)] if space else [],
                 "details": list(flatten({"key": t.key, **t.details})),
                 "log": printable(t.log),
             }

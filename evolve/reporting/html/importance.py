@@ -31,7 +31,7 @@ def importance(trials: Sequence[Trial], metric: str, genes: Sequence[str]) -> di
     where weights were inherited. None if too few trials are complete, or if nothing varies.
     """
     rng = np.random.default_rng(0)
-    complete = [trial for trial in trials if trial.state == "complete"]
+    complete = [trial for trial in trials if trial.ranked]
     sample = [complete[n] for n in rng.permutation(len(complete))[:_MOST_TRIALS]]
     if len(sample) < _FEWEST_TRIALS:
         return None

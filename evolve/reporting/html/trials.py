@@ -11,6 +11,7 @@ from typing import Any
 from evolve.core.objectives import Objective, front_of
 from evolve.core.trial import Trial
 from evolve.reporting.html.values import cell, number, text
+from evolve.reporting.table import origin
 from evolve.runs.run import Run
 
 _MAX_CURVES = 12
@@ -58,7 +59,8 @@ def trial_entries(
     return [
         {name: row[name] for name in _AS_THEY_ARE}
         | {
-            "state": run.state(trial),
+            "state": "guide" if trial.guide else run.state(trial),
+            "origin": origin(trial) or None,
             "pareto": trial.id in front,
             "metrics": metrics(row["metrics"]),
             "se": number(row.get("valid_acc_se")),

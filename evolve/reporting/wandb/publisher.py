@@ -80,7 +80,8 @@ class Publisher:
         unsent = [
             (name, trial)
             for trial in self._run.trials
-            if trial.state != "running" and (name := f"{trial.id}-{trial.key[:8]}") not in sent
+            if trial.state != "running" and not trial.imported
+            if (name := f"{trial.id}-{trial.key[:8]}") not in sent
         ]
         batch = unsent[:_AT_ONCE]
         # Finishing is the slow part: it waits for the upload.
@@ -102,6 +103,7 @@ class Publisher:
         summary = self.open_summary()
         summary.log_curves(settled=False)
         summary.log_table(when_due=True)
+        summary.log_running()
 
     def finish_summary(self, settled: bool) -> None:
         """`settled` says that no more trials are expected, so the few there are fix the scale."""

@@ -17,6 +17,7 @@ from evolve.reporting.wandb.sent import Sent
 from evolve.runs.run import Run
 
 _SCALE_TRIALS = 10
+_POINTS = 100
 _TABLE_SECONDS = 20.0
 _TABLE_SECONDS_PER_ROW = 0.05
 """Each version of the table is uploaded and kept whole, so a long one is renewed less often."""
@@ -37,7 +38,8 @@ class Summary:
             self.scale_trials = remembered.get("hypervolume_scale_trials", 0)
         self.step = sent.step
         self._shown: list[dict[str, Any]] = []
-        self._due = 0.0
+        self._curves: dict[str, list[float | None]] = {}
+        self._due = self._curves_due = 0.0
         target.define_metric("trials", hidden=True)
         target.define_metric("seconds", hidden=True)
         target.define_metric("hypervolume", step_metric="seconds")
@@ -50,16 +52,17 @@ class Summary:
         """
         run = self._run
         finished = sorted((t for t in run.trials if t.state != "running"), key=lambda t: t.order)
-        complete = [trial for trial in finished if trial.state == "complete"]
+        complete = [trial for trial in finished if trial.ranked]
         if not self.scale_trials and complete and (settled or len(complete) >= _SCALE_TRIALS):
             self.scale_trials = min(len(complete), _SCALE_TRIALS)
             self.target.summary["hypervolume_scale_trials"] = self.scale_trials
-        if not (self.scale_trials and complete) or len(finished) <= self.points:
+        own = sum(not trial.imported for trial in finished)
+        if not (self.scale_trials and complete) or own <= self.points:
             return
         curve = hypervolume_curve(finished, Scale.of(complete[: self.scale_trials], run.objectives))
         best: dict[str, float] = {}
         for trial, step in zip(finished, curve, strict=True):
-            for objective in run.objectives if trial.state == "complete" else ():
+            for objective in run.objectives if trial.ranked else ():
                 name, value = f"best/{objective.name}", trial.metrics[objective.name]
                 best[name] = min(value, best.get(name, value), key=objective.loss)
             if step.trials > self.points:
@@ -75,6 +78,22 @@ class Summary:
             self._log({"leaderboard": _table(leaderboard_columns(rows)), **self._front_plots()})
             self._shown = rows
             self._due = time.monotonic() + max(_TABLE_SECONDS, len(rows) * _TABLE_SECONDS_PER_ROW)
+
+    def log_running(self) -> None:
+        """Log the running trials' curves of the first objective, if they have changed."""
+        name = self._run.objectives[0].name
+        running = (trial for trial in self._run.trials if trial.state == "running")
+        curves = {f"trial-{t.id}": t.curves[name] for t in running if name in t.curves}
+        if not curves or curves == self._curves or time.monotonic() < self._curves_due:
+            return
+        # Counted from the end, so that the latest report is among them.
+        reports = [range(len(c), 0, -1 - len(c) // _POINTS)[::-1] for c in curves.values()]
+        values = [[c[n - 1] for n in ns] for c, ns in zip(curves.values(), reports, strict=True)]
+        plot = wandb.plot.line_series(
+            list(map(list, reports)), values, list(curves), f"Running trials: {name}", "report"
+        )
+        self._log({"running": plot})
+        self._curves, self._curves_due = curves, time.monotonic() + _TABLE_SECONDS
 
     def _front_plots(self) -> dict[str, Any]:
         """The first objective against each other one or, if it is alone, against the trial's id."""

@@ -27,6 +27,7 @@ from evolve.executors.ray.executor import RayExecutor
 from evolve.settings.overrides import Overrides
 from evolve.workflows.start import make_plan
 from executor_contract import TWO_RANKS, Driver, ProcessContract
+from steered import steer
 
 pytestmark = pytest.mark.slow
 
@@ -268,3 +269,7 @@ def test_a_ray_of_our_own_lets_trials_checkpoint_on_sigterm_and_leaves_nothing_r
         assert search.wait() == 130, (here / "log").read_text()
     assert evolve.load("run").trials[0].checkpoint is not None
     until(lambda: not alive(processes))
+
+
+def test_a_live_sweep_is_steered(cluster, here):
+    steer("--ray-address", cluster.address, "--stream", "cpu")

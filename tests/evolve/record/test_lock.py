@@ -13,7 +13,6 @@ import toy
 from commands import refused, run, until
 from evolve.files import lock
 from evolve.record.folder import RunFolder
-from evolve.record.liveness import is_locked
 
 SEARCH = ("search", "--space", "toy:Toy", "--executor", "inline", "--strategy", "random")
 SEARCH += ("--out", "r", "--resume", "--trials")
@@ -49,8 +48,8 @@ def test_a_living_controller_keeps_it():
 def test_a_reader_sees_whether_it_is_held(monkeypatch):
     monkeypatch.setattr(lock, "_LEASE_SECONDS", 600.0)
     with RunFolder("r").locked():
-        assert is_locked(RunFolder("r"))
-    assert not is_locked(RunFolder("r"))
+        assert RunFolder("r").is_locked()
+    assert not RunFolder("r").is_locked()
 
 
 def test_a_controller_whose_lock_is_taken_stops(monkeypatch):

@@ -5,6 +5,7 @@ import json
 import math
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr
 from pathlib import Path
 
@@ -233,3 +234,24 @@ def test_a_bad_project_is_refused_before_the_run_is_made(here, project):
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
     assert 'pip install ".[wandb]"' in refused("search", *TOY, "--wandb", "nas")
+
+
+def test_running_trials_curves_are_on_the_summary():
+    looping = {"space": "toy:Acts", "start_from": [{"act": "loop"}], "executor": "inline"}
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(evolve.search, **looping, trials=1, out="run", quiet=True)
+        until(
+            lambda: (
+                Path("run/status.json").exists() and "2, 3" in Path("run/status.json").read_text()
+            )
+        )
+        live = evolve.load("run")
+        evolve.stop("run")
+    publisher = Publisher(live, Project.parse("p"), lambda **news: None)
+    publisher.update_summary()
+    publisher.finish_summary(settled=False)
+    wandb.teardown()
+    (summary,) = offline_runs("run").values()
+    latest = len(live.trials[0].curves["valid_acc"])
+    assert latest >= 3
+    assert list(summary.table("running_table")[-1].values()) == [latest, "trial-0", latest]

@@ -30,7 +30,7 @@ NAMES = [
 ADAPTIVE = [
     pytest.param(name, marks=[pytest.mark.slow] if name.startswith("optuna:") else [])
     for name in STRATEGIES
-    if name not in ("random", "grid", "pbt")  # which finds schedules, as its own tests show
+    if name not in ("random", "random:inherit", "grid", "pbt")  # pbt has its own tests
 ]
 
 

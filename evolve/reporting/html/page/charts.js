@@ -8,7 +8,10 @@ function readColours() {
     colours[name] = css(name);
   }
   const palette = css("runs").split(" ");
-  runs.forEach((run, index) => (run.colour = palette[index % palette.length]));
+  report.groups.forEach((group, index) => {
+    group.colour = palette[index % palette.length];
+    for (const place of group.runs) runs[place].colour = group.colour;
+  });
 }
 
 /** Plotly reads tags in its labels, so all of users' text that it is given passes through here. */

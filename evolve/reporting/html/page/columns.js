@@ -39,6 +39,7 @@ function makeColumns() {
       cell: (trial) => [dot(trial.run.colour), trial.run.name],
     },
     { title: "state", left: true, value: (trial) => trial.state, cell: stateCell },
+    { title: "origin", left: true, value: (trial) => trial.origin },
     objectives.filter((metric) => !isCost(report.metrics[metric])).map(confirmedColumn),
     countsEpochs && { title: "lineage_epochs", value: (trial) => trial.lineage_epochs },
     report.metrics.map((_, metric) => metricColumn(metric)).slice(objectives.length),

@@ -22,7 +22,9 @@ function curvesFigure({ curve, alongLineage, wide }) {
   const { run } = shown;
   const path = (trial) => curveOf(trial, curve, alongLineage);
   const reported = (trial) => isKept(trial) && trial.curves[curve][0] > 0;
-  const rest = thinned(wide.keep(run.trials.filter(reported), 0).filter((trial) => !trial.pareto));
+  const running = run.trials.filter((trial) => trial.state === "running" && reported(trial));
+  const others = run.trials.filter((trial) => trial.state !== "running" && reported(trial));
+  const rest = thinned(wide.keep(others, 0).filter((trial) => !trial.pareto));
   const front = thinned(run.front.filter(reported));
   const line = shown.trial ? lineage(shown.trial).slice(0, alongLineage ? undefined : 1) : [];
   const group = (trials, name, color, width, opacity) => {
@@ -34,13 +36,14 @@ function curvesFigure({ curve, alongLineage, wide }) {
     ];
   };
   const chosen = `trial ${shown.trial?.id}${line.length > 1 ? " and its donors" : ""}`;
-  const values = [...rest, ...front].flatMap(path).map(([, y]) => y).filter((y) => y !== null);
+  const values = [...rest, ...front, ...running].flatMap(path).map(([, y]) => y).filter((y) => y !== null);
   const name = report.curves[curve];
   const across = alongLineage ? "lineage_epochs" : countsEpochs ? "epoch" : "report";
   return [
     [
       ...group(rest, "others", colours.faint, 1, rest.length > 60 ? 0.4 : 0.7),
       ...group(front, FRONT, run.colour, 1.5, 0.9),
+      ...(running.length ? group(running, "running", colours.ink, 1.5, 0.9) : []),
       ...group(line.filter(reported), chosen, colours.chosen, 2.5, 1),
     ],
     {

@@ -23,10 +23,12 @@ function bestFirst(a, b) {
   return 0;
 }
 
-for (const run of runs) {
+function derive(run) {
   run.front = run.trials.filter((trial) => trial.pareto).sort(bestFirst);
   run.compute = run.trials.reduce((sum, trial) => sum + trial.seconds, 0);
 }
+
+runs.forEach(derive);
 
 const shown = { run: runs[0], trial: null, previous: null };
 const filter = { query: "", front: false, remarks: [], kept: new Set(everyTrial) };

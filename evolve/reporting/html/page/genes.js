@@ -60,6 +60,7 @@ function sliceFigure({ metric, gene, wide }) {
 
 function drawGenes(metric = 0) {
   const section = byId("genes");
+  section.metric = metric;
   const found = shown.run.importance[metric];
   const metrics = menu("for", objectives.map((m) => report.metrics[m]), metric, drawGenes);
   const title = ofRun("Gene importance");

@@ -97,9 +97,9 @@ function drawLeaderboard() {
   }
 
   function list(wanted = 0) {
-    listed = ranked.filter(isKept);
+    listed = everyTrial.filter(isKept).sort(bestFirst);
     if (board.by) listed.sort(byColumn(board.by, board.descending));
-    turnTo(wanted);
+    turnTo(wanted * PAGE_ROWS < listed.length ? wanted : 0);
   }
 
   function arrange(changes, wanted) {
@@ -115,7 +115,12 @@ function drawLeaderboard() {
   fill(pager, count, previous, next);
   fill(section, head("Leaderboard", null, controls, search), remarks, table, pager);
   drawHeader();
-  follow("filter", list);
+  let asked = null;
+  follow("filter", () => {
+    const before = asked;
+    asked = `${filter.front} ${filter.query}`;
+    list(asked === before ? page : 0); // new trials do not turn the page
+  });
   turnTo(Math.floor(listed.indexOf(shown.trial) / PAGE_ROWS));
   onChange("trial", markChosen);
 }

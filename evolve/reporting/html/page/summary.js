@@ -9,7 +9,9 @@ function tally(run) {
 }
 
 function trialCount({ trials, budget }) {
-  return whole(trials.length) + (budget > trials.length ? ` of ${whole(budget)}` : "");
+  const own = trials.filter(({ origin }) => !["imported", "guide"].includes(origin)).length;
+  const imported = own < trials.length ? ` + ${whole(trials.length - own)} imported` : "";
+  return whole(own) + (budget > own ? ` of ${whole(budget)}` : "") + imported;
 }
 
 function runFigures(run) {

@@ -29,6 +29,7 @@ function descent(trial) {
     isFinished(trial) && ["time", duration(trial.seconds)],
     trial.attempts > 1 && ["attempts", trial.attempts],
     ["worker", trial.worker],
+    ["origin", trial.origin],
   ]);
 }
 

@@ -1,0 +1,51 @@
+"""Users' requests, as the controller takes them."""
+
+from __future__ import annotations
+
+import logging
+
+from evolve.control.ledger import Ledger
+from evolve.core.trial import Trial
+from evolve.errors import UsageError
+from evolve.record.requests import Enqueue, Requests, StopRun, StopTrial
+
+
+class Inbox:
+    """A request goes only once the record shows it done, so no crash loses or repeats one."""
+
+    def __init__(self, requests: Requests, ledger: Ledger) -> None:
+        self._requests, self._ledger = requests, ledger
+        self.enqueued: dict[str, Enqueue] = {}
+        self.trials_to_stop: set[int] = set()
+        self.stop = False
+
+    def read(self) -> None:
+        history = self._ledger.history
+        self.enqueued, self.trials_to_stop = {}, set()
+        for name, request in self._requests.waiting().items():
+            match request:
+                case Enqueue() if name not in history.enqueued:
+                    self.enqueued[name] = request
+                case StopTrial(trial=trial) if trial in history.pending:
+                    self.trials_to_stop.add(trial)
+                case StopRun():
+                    self.stop = True
+                case _:
+                    self._requests.remove(name)
+
+    def next_trial(self) -> Trial | None:
+        """Record the oldest enqueued genome as a trial. None if it no longer fits the space."""
+        name, trial = next(iter(self.enqueued)), None
+        try:
+            trial = self._ledger.enqueue(name, self.enqueued.pop(name).genome)
+        except UsageError as error:
+            logging.getLogger("evolve").warning("An enqueued trial is dropped. %s", error)
+        self._requests.remove(name)
+        return trial
+
+    def close(self) -> None:
+        """The run has ended, which meets every request to stop it."""
+        self.read()
+        for name, request in self._requests.waiting().items():
+            if isinstance(request, StopRun):
+                self._requests.remove(name)

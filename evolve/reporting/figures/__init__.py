@@ -1,0 +1,1 @@
+"""`evolve plot`: figures for a paper, drawn by Matplotlib."""

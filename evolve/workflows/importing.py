@@ -1,0 +1,169 @@
+"""Another run's trials, in the terms of a new run's genes and objectives."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from evolve.core.data import DataInfo
+from evolve.core.genes import Genome, same_value
+from evolve.core.trial import Origin, Trial
+from evolve.errors import UsageError
+from evolve.reporting.text import printable
+from evolve.settings import Settings
+from evolve.settings.network import SEARCHABLE
+from evolve.workflows.plan import Plan
+from evolve.workflows.seeds import nearest_value
+
+_SIZES = tuple(f"network.{name}" for name in SEARCHABLE)
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    trials: Sequence[Trial]
+    settings: Settings | None = None
+    """None for an Optuna study."""
+    data: DataInfo | None = None
+
+
+class _Unfit(Exception):
+    """Why a trial is left out."""
+
+
+def imported_trials(source: Source, plan: Plan) -> list[Trial]:
+    """The trials that fit, numbered from 0. It says what it took and what it could not."""
+    fitting: list[tuple[Trial, Genome, str | None]] = []
+    unfit: Counter[str] = Counter()
+    for trial in source.trials:
+        try:
+            fitting.append((trial, *_translate(trial, source, plan)))
+        except _Unfit as error:
+            unfit[str(error)] += 1
+    if not fitting:
+        raise UsageError(
+            f"No trial of {source.name} fits this run: {_listed(unfit) or 'it has none'}. "
+            "Change that, or leave out --from."
+        )
+    foreign = _difference(source, plan)
+    if any(plan.problem.space.contradicts(genome, t.metrics) for t, genome, _ in fitting):
+        foreign = "the data differs"
+
+    ids = {trial.id: number for number, (trial, *_) in enumerate(fitting)}
+    orders = {order: n for n, order in enumerate(sorted((t.order, t.id) for t, *_ in fitting))}
+    # A strategy's notes mean nothing to another, and may name trials by their ids.
+    noted = source.settings and source.settings.strategy == plan.settings.strategy and not unfit
+    trials = [
+        replace(
+            trial,
+            id=ids[trial.id],
+            order=orders[trial.order, trial.id],
+            genome=genome,
+            key=plan.problem.key(genome),
+            metrics={**trial.metrics, **plan.problem.cost(genome)},
+            parents=tuple(ids[parent] for parent in trial.parents if parent in ids),
+            donor=None if trial.donor is None else ids.get(trial.donor),
+            notes=trial.notes if noted else {},
+            blobs={} if foreign else trial.blobs,
+            imported=Origin(
+                source.name,
+                trial.id,
+                _other_sizes(source, plan) | trial.trained_as,
+                guide=bool(foreign or inexact),
+            ),
+            start=None,
+            request=None,
+            worker=None,
+            seconds=0.0,  # this run paid nothing for it
+            finished_at=0.0,
+        )
+        for trial, genome, inexact in fitting
+    ]
+    guides = Counter(filter(None, (foreign or inexact for *_, inexact in fitting)))
+    said = f"Took {len(trials)} of the {len(source.trials)} trials of {source.name}"
+    said += f", {sum(bool(trial.blobs) for trial in trials)} with weights."
+    said += f" Only as guides, which never enter the front: {_listed(guides)}." * bool(guides)
+    said += f" Left out: {_listed(unfit)}." * bool(unfit)
+    logging.getLogger("evolve").warning("%s", printable(said))
+    return trials
+
+
+def _listed(reasons: Counter[str]) -> str:
+    return "; ".join(f"{count} because {reason}" for reason, count in reasons.most_common())
+
+
+def _translate(trial: Trial, source: Source, plan: Plan) -> tuple[Genome, str | None]:
+    """The trial's genome here and, if its score does not hold for that, why not."""
+    problem = plan.problem
+    if trial.state == "running":
+        raise _Unfit("they have not finished")
+    if trial.genome and not any(gene.name in trial.genome for gene in problem.genes):
+        raise _Unfit("they have none of its genes")
+    had = _fixed(source.settings) | trial.genome
+    genome: Genome = {}
+    inexact = "they were guides already" if trial.guide else None
+    for gene in problem.genes:
+        if not gene.active(genome):
+            continue
+        if gene.name in had and gene.allows(had[gene.name]):
+            genome[gene.name] = had[gene.name]
+        elif gene.name in trial.genome:
+            raise _Unfit(f"{gene.name} is out of range")
+        else:
+            genome[gene.name] = nearest_value(gene, had.get(gene.name))
+            inexact = f"{gene.name} is new"
+    fixed = _fixed(plan.settings)
+    for name in sorted({*trial.genome, *(had.keys() & _SIZES)} - genome.keys()):
+        if name not in fixed or not same_value(fixed[name], had[name]):
+            inexact = f"{name} {'differs' if name in fixed else 'is gone'}"
+    if not problem.admits(genome):
+        raise _Unfit("they are invalid here or over the limits")
+    if trial.metrics.get("latency_ms", 0) > (plan.settings.max_latency or float("inf")):
+        raise _Unfit("they are over the limit on latency")
+    for objective in problem.objectives if trial.state == "complete" else ():
+        if objective.name not in trial.metrics and objective.name not in problem.cost(genome):
+            raise _Unfit(f"they have no {objective.name}")
+    return genome, inexact
+
+
+def _fixed(settings: Settings | None) -> dict[str, Any]:
+    """The value of each setting that can be a gene, which holds where it is none."""
+    sections = settings.searchable() if settings else {}
+    return {name: getattr(part, name.partition(".")[2]) for name, part in sections.items()}
+
+
+def _other_sizes(source: Source, plan: Plan) -> Genome:
+    """The network's width and depth, where the new run's settings would give others."""
+    old, new = _fixed(source.settings), _fixed(plan.settings)
+    return {name: old[name] for name in _SIZES if name in old and old[name] != new[name]}
+
+
+def _difference(source: Source, plan: Plan) -> str | None:
+    """Why none of the source's scores and weights hold in the new run, if they do not."""
+    old, new, data = source.settings, plan.settings, plan.workload.data
+    if new.guide_only:
+        return "guide_only is set"
+    if old is None:
+        return None
+    if (source.data and source.data.fingerprint) != (data and data.fingerprint):
+        return "the data differs"
+    if _code(old) != _code(new):
+        return "the space, trainer, loss or program differs"
+    for section, free in (
+        ("data", {"mirror", "cache_gb"}),
+        ("network", {*SEARCHABLE, "ops"}),
+        ("pretrained", set()),
+    ):
+        was, now = (getattr(s, section).model_dump(exclude=free) for s in (old, new))
+        if changed := [name for name in now if now[name] != was[name]]:
+            return f"{section}.{changed[0]} differs"
+    return None
+
+
+def _code(settings: Settings) -> tuple[str | None, ...]:
+    space = "table" if settings.space.startswith("table:") else settings.space
+    sweep = settings.sweep
+    return space, settings.trainer, settings.build, settings.loss, sweep.program, sweep.function

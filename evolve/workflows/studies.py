@@ -1,0 +1,85 @@
+"""The trials of an Optuna study that evolve did not write."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+
+import optuna
+from optuna.storages import BaseStorage, JournalStorage, RDBStorage
+from optuna.storages.journal import JournalFileBackend
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial
+
+from evolve.core.objectives import Objective
+from evolve.core.trial import State, Trial
+from evolve.errors import UsageError, unknown
+from evolve.files.secrets import without_passwords
+from evolve.reporting.text import one_line
+
+_STATES: dict[str, State] = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed"}
+_SQLITE = "sqlite:///"
+
+
+def read_study(source: str, objectives: Sequence[Objective]) -> list[Trial]:
+    """`source` is a database's URL, an SQLite file or a journal, and may end in #STUDY."""
+    place, _, name = (source, "", "") if os.path.isfile(source) else source.partition("#")
+    try:
+        storage = _open(place)
+        names = optuna.get_all_study_names(storage)
+        if name not in names and (name or len(names) != 1):
+            raise unknown("study", name, names, f", as in {without_passwords(place)}#NAME")
+        study = optuna.load_study(study_name=name or names[0], storage=storage)
+        frozen = study.get_trials(deepcopy=False)
+    except UsageError:
+        raise
+    except Exception as error:  # each database's driver has errors of its own
+        raise UsageError(
+            without_passwords(
+                f"Cannot read {place} as an Optuna storage ({one_line(error)}). Give a run "
+                "folder, a database's URL, an SQLite file or a journal file."
+            )
+        ) from None
+    metrics = _metric_names(study, objectives)
+    return [_trial(trial, metrics) for trial in frozen]
+
+
+def _open(place: str) -> BaseStorage:
+    if "://" not in place or place.startswith(_SQLITE):
+        path = place.removeprefix(_SQLITE)
+        with open(path, "rb") as file:  # Optuna would create one that is missing
+            if not file.read(6).startswith(b"SQLite"):
+                return JournalStorage(JournalFileBackend(path))
+        place = _SQLITE + path
+    return RDBStorage(place, skip_table_creation=True)
+
+
+def _metric_names(study: optuna.Study, objectives: Sequence[Objective]) -> list[str]:
+    """A study's values without names are taken for the run's first objectives, in order."""
+    if study.metric_names:
+        return study.metric_names
+    rises = [direction == StudyDirection.MAXIMIZE for direction in study.directions]
+    if rises != [objective.maximize for objective in objectives[: len(rises)]]:
+        raise UsageError(
+            f"The study's values ({', '.join('max' if up else 'min' for up in rises)}) do not "
+            f"match the objectives {', '.join(map(str, objectives))}. Give objectives in that "
+            "order, or name the values with study.set_metric_names."
+        )
+    return [objective.name for objective in objectives[: len(rises)]]
+
+
+def _trial(frozen: FrozenTrial, names: Sequence[str]) -> Trial:
+    given = frozen.user_attrs | dict(zip(names, frozen.values or (), strict=False))
+    curve = [v if math.isfinite(v) else None for _, v in sorted(frozen.intermediate_values.items())]
+    return Trial(
+        id=frozen.number,
+        order=frozen.number,
+        genome=frozen.params,
+        key="",
+        state=_STATES.get(frozen.state.name, "running"),
+        metrics={n: v for n, v in given.items() if type(v) in (int, float) and math.isfinite(v)},
+        curves={names[0]: curve} if curve else {},
+        epochs=len(curve),
+        error="it failed in Optuna" if frozen.state.name == "FAIL" else None,
+    )
