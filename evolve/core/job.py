@@ -51,7 +51,11 @@ class Start:
 class Budget:
     """How much to train in one trial, whatever it starts from."""
 
-    epochs: int
+    epochs: float
+    seconds: float | None = None
+    """If these run out first, the trial ends then, with its schedule squeezed to fit."""
+    hold: float = 0.0
+    """The share of the trial for which the rate stays at its peak, as suits one that will go on."""
 
 
 @dataclass(frozen=True)
@@ -186,6 +190,10 @@ class Context(Protocol):
     @property
     def should_stop(self) -> bool:
         """Whether to return now. The trial is then recorded as pruned. Cheap to ask."""
+
+    @property
+    def seconds_left(self) -> float:
+        """Of the job's budget, counted from when the worker got it. Infinite without one."""
 
     @property
     def checkpoint_due(self) -> bool:

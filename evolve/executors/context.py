@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import queue
 import re
 import tempfile
@@ -64,6 +65,8 @@ class JobContext:
         self._reported: Counter[str] = Counter()
         self._reporting = threading.Lock()
         self._checkpointed_at = time.monotonic()
+        seconds = job.budget.seconds if job.budget else None
+        self._deadline = time.monotonic() + (math.inf if seconds is None else seconds)
         self._written = 0
         self._incomplete = False
 
@@ -76,6 +79,10 @@ class JobContext:
             folder = Path(tempfile.mkdtemp(prefix="evolve-"), folder.name)
             folder.mkdir()
         return folder
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
 
     @property
     def checkpoint_due(self) -> bool:

@@ -16,7 +16,7 @@ class TrainSettings(Section):
     batch_size: int = Field(128, ge=2)
     """Examples for each update, however many devices and passes share them."""
     accumulate: int = Field(1, ge=1)
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     lr: float = Field(0.025, gt=0)
     head_lr_scale: float = Field(1.0, gt=0)
     momentum: float = Field(0.9, ge=0, lt=1)

@@ -75,7 +75,7 @@ class Halving:
         pairs = zip(self.problem.objectives, is_cost, strict=True)
         return min((len(trial.curves.get(o.name, ())) for o, cost in pairs if not cost), default=0)
 
-    def _schedule(self, trial: Trial) -> int:
+    def _schedule(self, trial: Trial) -> float:
         """The epochs planned. A short schedule anneals early, and so looks better at a rung."""
         usual = trial.genome.get("train.epochs", self._epochs or 1)
         return trial.budget.epochs if trial.budget else int(usual)

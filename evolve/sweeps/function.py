@@ -42,7 +42,7 @@ class SweepTrial:
         """The same for every attempt at this trial."""
         self.device: str = context.device
         """For `.to(...)`: `cpu`, `cuda` or `xla`."""
-        self.epochs: int | None = job.budget.epochs if job.budget else None
+        self.epochs: float | None = job.budget.epochs if job.budget else None
         """How long to train, if the strategy gives budgets."""
         self._job, self._context, self._capture = job, context, capture
         self._saved: bytes | None = None

@@ -48,7 +48,7 @@ def unchecked(monkeypatch):
     monkeypatch.setattr(capture.Stepper, "review", lambda self: None)
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
 @pytest.mark.parametrize("schedule", ["cosine", "linear", "step", "plateau", "constant"])
 def test_replays_give_eager_trainings_weights(tmp_path, unchecked, optimizer, schedule):
     recipe = AUGMENTED | {"optimizer": optimizer, "schedule": schedule, "warmup": 0.4}

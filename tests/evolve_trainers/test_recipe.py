@@ -117,7 +117,7 @@ def test_schedules():
     assert rates("continue", schedule="constant", warmup=0.5) == [1] * 6
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
 @pytest.mark.parametrize("decay_norms", [False, True])
 def test_norms_and_biases_decay_only_if_asked(optimizer, decay_norms):
     block = Block(3)

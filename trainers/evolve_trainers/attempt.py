@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import statistics
 from contextlib import closing
 from dataclasses import asdict
@@ -19,6 +20,7 @@ from evolve_trainers.factory import TrainingFactory
 from evolve_trainers.tasks.task import Task
 from evolve_trainers.training.loop import fit
 from evolve_trainers.training.state import Progress, Training, diverged, mix
+from evolve_trainers.training.timer import Timer
 from evolve_trainers.weights import files, inherit
 
 
@@ -46,9 +48,9 @@ class Attempt:
             with closing(self._start(fold)) as training:
                 finished = self._fit(training)
                 self.details |= training.facts()
+                epochs = training.epochs
                 if not finished:
-                    done = round(training.progress.step / training.steps_per_epoch, 2)
-                    epochs = self.recipe.epochs if fold else done
+                    epochs = self.recipe.epochs if fold else round(epochs, 2)
                     return Outcome({}, epochs, self.folds[0].inherited, self.details)
                 self._finish(training, fold)
         for name, tensors in self._files.items():
@@ -57,7 +59,7 @@ class Attempt:
         if len(scores) > 1:
             self.details["folds"] = scores
         metrics = {name: statistics.fmean(s[name] for s in scores) for name in scores[0]}
-        return Outcome(metrics, len(self.folds[-1].epochs), self.folds[0].inherited, self.details)
+        return Outcome(metrics, epochs, self.folds[0].inherited, self.details)
 
     def _start(self, fold: int) -> Training:
         """The fold's training: as the checkpoint left it, or from the donor's same fold."""
@@ -76,7 +78,9 @@ class Attempt:
             inherit(model, donor, transfer)
             progress.inherited = transfer.coverage
         mode = start.mode if start and progress.inherited else None
-        training = self.factory.start(model, self.recipe, seed, fold, progress, mode)
+        training = self.factory.start(
+            model, self.recipe, seed, fold, progress, mode, self.job.budget
+        )
         if self._saved:
             training.restore(self._saved)
             self._saved = None
@@ -86,10 +90,15 @@ class Attempt:
 
     def _fit(self, training: Training) -> bool:
         checkpoint = partial(self._checkpoint, training)
-        steps, folds = training.schedule.steps, self.factory.task.folds
+        folds, done, timer = self.factory.task.folds, len(self.folds) - 1, None
+        if (seconds := self.context.seconds_left) < math.inf:
+            later_folds = max(seconds, 0) * (1 - 1 / (folds - done))
+            timer = Timer(training, lambda: self.context.seconds_left - later_folds)
 
         def after_step() -> None:
-            self.context.advance((len(self.folds) - 1 + training.progress.step / steps) / folds)
+            if timer is not None:
+                timer.review()
+            self.context.advance((done + training.progress.step / training.steps) / folds)
 
         def after_epoch(metrics: dict[str, float]) -> None:
             if len(self.folds) == 1:  # the curves are the first fold's, so that rungs compare

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import math
 import os
 import threading
 from collections.abc import Callable
@@ -112,7 +113,7 @@ class TrainingFactory:
 
     def recipe(self, genome: Genome, budget: Budget | None = None) -> TrainSettings:
         recipe = self.settings.train.with_genes("train", genome)
-        return recipe.model_copy(update={"epochs": budget.epochs}) if budget else recipe
+        return recipe.model_copy(update={"epochs": math.ceil(budget.epochs)}) if budget else recipe
 
     def network(self, genome: Genome, seed: int) -> nn.Module:
         """A network as it starts without a donor: on the host, and so the same on every stream."""
@@ -135,10 +136,11 @@ class TrainingFactory:
         fold: int = 0,
         progress: Progress | None = None,
         mode: str | None = None,
+        budget: Budget | None = None,
     ) -> Training:
         """A training of the model. `mode` is that of the start from which its weights came."""
         task = self.bound(self.task, model, fold)
         if self.group.ranks > 1 and recipe.sync_norm:
             synchronise(model, self.device.torch)
         engine = self._engine(model, recipe, self.device, self.group, self.settings.max_weight)
-        return Training(engine, task, seed, progress, mode)
+        return Training(engine, task, seed, progress, mode, budget)

@@ -10,8 +10,13 @@ from torch import Tensor, nn
 
 from evolve.settings.training import TrainSettings
 from evolve_trainers.devices import Device
+from evolve_trainers.training.muon import Muon
 
-MOMENTS = {"sgd": ("momentum_buffer",), "adamw": ("exp_avg", "exp_avg_sq")}
+MOMENTS = {
+    "sgd": ("momentum_buffer",),
+    "muon": ("momentum_buffer",),
+    "adamw": ("exp_avg", "exp_avg_sq"),
+}
 """What each optimiser keeps for a parameter, in the parameter's shape."""
 
 # The first steps are eager on purpose, and for a fused optimiser `capturable` costs nothing.
@@ -25,16 +30,21 @@ def make_optimizer(model: nn.Module, recipe: TrainSettings, fused: bool) -> torc
     what the model's `get_classifier` gives, as in timm.
     """
     head = set(getattr(model, "get_classifier", nn.Identity)().parameters())
-    kinds: dict[tuple[float, float], list[nn.Parameter]] = {}
+    kinds: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
     for parameter in model.parameters():
         if parameter.requires_grad:
             decay = recipe.weight_decay * (recipe.decay_norms or parameter.dim() > 1)
             scale = recipe.head_lr_scale if parameter in head else 1.0
-            kinds.setdefault((decay, scale), []).append(parameter)
+            # A depthwise convolution's rows are separate filters, and not one linear map.
+            hidden = parameter.dim() > 1 and parameter.shape[1] > 1 and parameter not in head
+            orthogonal = hidden and recipe.optimizer == "muon"
+            kinds.setdefault((decay, scale, orthogonal), []).append(parameter)
     groups: list[dict[str, Any]] = [
-        {"params": parameters, "weight_decay": decay, "lr_scale": scale}
-        for (decay, scale), parameters in kinds.items()
+        {"params": parameters, "weight_decay": decay, "lr_scale": scale, "orthogonal": orthogonal}
+        for (decay, scale, orthogonal), parameters in kinds.items()
     ]
+    if recipe.optimizer == "muon":
+        return Muon(groups, recipe.lr, recipe.momentum)
     options: dict[str, Any] = {"fused": True} if fused else {"foreach": False}
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, recipe.lr, recipe.momentum, **options)

@@ -17,23 +17,30 @@ class Schedule:
     peak: float
     steps: int
     warmup_steps: int
+    hold: float = 0.0
+    """The share of the steps after the warm-up that stay at the peak."""
 
     @classmethod
-    def of(cls, recipe: TrainSettings, steps: int, start: str | None = None) -> Schedule:
+    def of(
+        cls, recipe: TrainSettings, steps: int, start: str | None = None, hold: float = 0.0
+    ) -> Schedule:
         """The schedule for a trial that starts from scratch, or else to `inherit` or `continue`.
 
         A child gets its own full schedule, with a warm-up that protects what it inherited.
         """
         if start == "inherit":
             warmup = max(recipe.warmup, recipe.child_warmup)
-            return cls(recipe, recipe.lr * recipe.child_lr_scale, steps, round(warmup * steps))
-        return cls(recipe, recipe.lr, steps, 0 if start else round(recipe.warmup * steps))
+            return cls(
+                recipe, recipe.lr * recipe.child_lr_scale, steps, round(warmup * steps), hold
+            )
+        return cls(recipe, recipe.lr, steps, 0 if start else round(recipe.warmup * steps), hold)
 
-    def lr(self, step: int, valid_losses: Sequence[float] = ()) -> float:
+    def lr(self, step: float, valid_losses: Sequence[float] = ()) -> float:
         """The rate for a step counted from 0, after epochs with these validation losses."""
         if step < self.warmup_steps:
-            return self.peak * (step + 1) / self.warmup_steps
+            return self.peak * min(step + 1, self.warmup_steps) / self.warmup_steps
         recipe, done = self.recipe, (step - self.warmup_steps) / (self.steps - self.warmup_steps)
+        done = max(done - self.hold, 0) / (1 - self.hold or 1)
         match recipe.schedule:
             case "cosine":
                 return self.peak * (1 + math.cos(math.pi * done)) / 2

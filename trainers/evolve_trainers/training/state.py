@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from evolve.core import Budget
 from evolve.errors import RunError
 from evolve_trainers.freezing import OutputCache
 from evolve_trainers.tasks.task import Batch, Task
@@ -27,7 +28,11 @@ class Progress:
     inherited: float = 0.0
     step: int = 0
     epochs: list[dict[str, float]] = field(default_factory=list)
-    """Each finished epoch's metrics."""
+    """Each finished epoch's metrics. The last may be a part of an epoch."""
+    steps: int | None = None
+    """How many there will be, if there is no time for all of the schedule's."""
+    skipped: float = 0.0
+    """How far that has put the schedule ahead of `step`."""
 
 
 class Training:
@@ -44,12 +49,15 @@ class Training:
         seed: int,
         progress: Progress | None = None,
         start: str | None = None,
+        budget: Budget | None = None,
     ) -> None:
         """`start` is `inherit` or `continue` if the weights come from a donor."""
         self.engine, self.task, self.progress = engine, task, progress or Progress()
         self.recipe, self.device, self.group = engine.recipe, engine.device, engine.group
         self.steps_per_epoch = task.steps_per_epoch(self.recipe)
-        self.schedule = Schedule.of(self.recipe, self.steps_per_epoch * self.recipe.epochs, start)
+        budget = budget or Budget(self.recipe.epochs)
+        steps = max(round(self.steps_per_epoch * budget.epochs), 1)
+        self.schedule = Schedule.of(self.recipe, steps, start, budget.hold)
         self._seed = seed
         self._cache = OutputCache(engine.model, task.size, self.device.can_hold)
         # Made on the host and not a scalar, or XLA would fold it into a graph of its own.
@@ -59,8 +67,24 @@ class Training:
         self._epoch: Iterator[Inputs] = iter(())
 
     @property
+    def steps(self) -> int:
+        return self.progress.steps or self.schedule.steps
+
+    @property
     def finished(self) -> bool:
-        return len(self.progress.epochs) >= self.recipe.epochs
+        return self.progress.step >= self.steps
+
+    @property
+    def epochs(self) -> float:
+        """How many have been trained."""
+        whole, rest = divmod(self.progress.step, self.steps_per_epoch)
+        return whole + round(rest / self.steps_per_epoch, 3) if rest else whole
+
+    def end_within(self, steps: int) -> None:
+        """Go through what is left of the schedule in at most this many more steps."""
+        progress = self.progress
+        left = self.schedule.steps - progress.step - progress.skipped
+        progress.steps = progress.step + min(steps, max(int(left), 1))
 
     def step(self, lr: float | None = None) -> None:
         """One update, by default at the schedule's rate. It does not wait for the device."""
@@ -69,10 +93,15 @@ class Training:
             inputs = next(self._epoch)
         step, past = self.progress.step, self.progress.epochs
         if lr is None:
-            lr = self.schedule.lr(step, [metrics["valid_loss"] for metrics in past])
+            lr = self.schedule.lr(
+                step + self.progress.skipped, [metrics["valid_loss"] for metrics in past]
+            )
         self.engine.set_rate(lr)
         self._stepper(inputs, mix(self._seed, step) + self.group.rank)
         self.device.end_step(self._changed())
+        if self.progress.steps is not None:
+            left = self.schedule.steps - step - self.progress.skipped
+            self.progress.skipped += left / (self.steps - step) - 1
         self.progress.step += 1
 
     def _update(self, inputs: Inputs) -> None:
@@ -92,7 +121,8 @@ class Training:
         """After an epoch's last step: evaluate, note the metrics, and freeze what has settled."""
         total = float(self.group.sum(on_host(self._loss_sum))) / self.group.ranks
         self._loss_sum.copy_(torch.zeros(1))
-        epochs, loss = self.progress.epochs, total / self.steps_per_epoch
+        steps = self.progress.step % self.steps_per_epoch or self.steps_per_epoch
+        epochs, loss = self.progress.epochs, total / steps
         if not math.isfinite(loss):
             raise diverged(f"the training loss is {loss} in epoch {len(epochs) + 1}")
         epochs.append(self.evaluate() | {"train_loss": loss})
@@ -188,7 +218,8 @@ class Training:
         engine.model.train()
         engine.freezer.hold()
         if callable(set_progress := getattr(engine.model, "set_progress", None)):
-            set_progress(min(epoch / max(recipe.epochs - 1, 1), 1))
+            ahead = self.progress.skipped / self.steps_per_epoch
+            set_progress(min((epoch + ahead) / max(recipe.epochs - 1, 1), 1))
         self._stepper.review()
 
         rank, ranks, passes = self.group.rank, self.group.ranks, recipe.accumulate
