@@ -23,6 +23,7 @@ SPACES = {
 }
 STRATEGIES = {
     "surrogate": "evolve.strategies.surrogate:Surrogate",
+    "timed": "evolve.strategies.timed:Timed",
     "nsga2": "evolve.strategies.nsga2:Nsga2",
     "aging": "evolve.strategies.aging:Aging",
     "random": "evolve.strategies.random:Random",

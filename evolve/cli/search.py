@@ -168,6 +168,9 @@ def _dry_run(given: Overrides, resume: bool) -> None:
     resolved["objectives"] = [str(objective) for objective in plan.problem.objectives]
     print(yaml.safe_dump(resolved, sort_keys=False), end="", flush=True)
     # A comment, so that the whole output is a config file.
+    if settings.time and "train.epochs" in plan.strategy.unused:
+        print(f"# The strategy fits its trials into {duration(settings.time)}.")
+        return
     if (estimate := rehearse(plan)) is None:
         print("# No time estimate: this trainer cannot time a few steps.")
         return

@@ -102,7 +102,7 @@ class Controller:
         elif idle and self._all_proposed():
             reason = f"{own} trials are done"
         elif idle and self._nothing_after == len(history.finished):
-            reason = f"the space is used up after {own} trials"
+            reason = f"{self._ledger.ending} after {own} trials"
         else:
             reason = None
         self._check_failures(self._settings.give_up_after if reason is None else 1)
@@ -142,7 +142,7 @@ class Controller:
         elif self._all_proposed() or self._nothing_after == len(self._history.finished):
             return False
         else:
-            trial = self._ledger.propose()
+            trial = self._ledger.propose(self._executor.slots)
         if trial is None:
             self._nothing_after = len(self._history.finished)
         else:
@@ -217,7 +217,7 @@ class Controller:
                 self._finish(
                     trial, Result("failed", error=error, log=self._executor.kill(trial.id))
                 )
-            elif overtime >= 0:
+            elif overtime >= self._settings.grace * _is_timed(trial):
                 self._stop(trial, _OUT_OF_TIME)
         if self._ledger.seconds - self._noted_at > _NOTE_TIME_SECONDS:
             self._ledger.note_time()
@@ -239,3 +239,8 @@ class Controller:
                 break
             for event in self._executor.wait(_TICK_SECONDS):
                 self._handle(event)
+
+
+def _is_timed(trial: Trial) -> bool:
+    """Such a trial ends by itself, and a stop in its last steps would throw its result away."""
+    return trial.budget is not None and trial.budget.seconds is not None

@@ -37,6 +37,7 @@ class Ledger:
         self._record = record
         self._problem = proposer.problem
         self._proposer = proposer
+        self.ending = proposer.ending
         self._collector = collector
         self._code_version = code_version
         self.history = History(self._problem.objectives, trials)
@@ -60,8 +61,9 @@ class Ledger:
         stored = [blob for n in history.stored for blob in history.trials[n].blobs.values()]
         return _names([*stored, *(trial.checkpoint for trial in history.pending.values())])
 
-    def propose(self) -> Trial | None:
+    def propose(self, workers: int) -> Trial | None:
         """Record the next trial, if there is one."""
+        self.history.seconds, self.history.workers = self.seconds, workers
         trial = self._proposer.next_trial(self.history)
         if trial is not None:
             self._record.add(trial, self._problem.genes)
@@ -86,6 +88,10 @@ class Ledger:
     def job(self, trial: Trial, stoppable: bool) -> Job:
         self._problem.observe(self.history.finished)
         job = job_for(trial, self.history.trials, self.settings.seed)
+        if job.budget and job.budget.seconds is not None:  # a retry has what is left of them
+            left = (self.settings.time or math.inf) - self.seconds
+            seconds = min(job.budget.seconds - trial.seconds, left)
+            job = replace(job, budget=replace(job.budget, seconds=seconds))
         return replace(job, stoppable=stoppable, latency_ms=self._problem.latency_ms(trial.genome))
 
     def started(self, trial: Trial, worker: str) -> None:

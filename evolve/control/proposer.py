@@ -21,7 +21,7 @@ class Proposer:
     def __init__(
         self, strategy: Strategy, seeds: Sequence[Genome] = (), inherits: bool = True
     ) -> None:
-        self.problem = strategy.problem
+        self.problem, self.ending = strategy.problem, strategy.ending
         self._strategy, self._seeds = strategy, seeds
         self._inherits = inherits and strategy.settings.weight_init == "lamarckian"
 
@@ -30,9 +30,9 @@ class Proposer:
         problem, number = self.problem, len(history)
         problem.observe(history.finished)
         if enqueued is not None:
-            proposal: Proposal | None = Proposal(enqueued, borrow=True)
+            proposal: Proposal | None = self._strategy.adopt(Proposal(enqueued, borrow=True))
         elif (place := _place(number, history)) < len(self._seeds):
-            proposal = Proposal(self._seeds[place])
+            proposal = self._strategy.adopt(Proposal(self._seeds[place]))
         else:
             proposal = self._strategy.propose(
                 history, proposal_rng(self._strategy.settings.seed, number)

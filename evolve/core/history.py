@@ -27,6 +27,8 @@ class History:
         """How many of the first trials came from another run."""
         self.enqueued: dict[str, int] = {}
         """By request, the id of each trial that the user enqueued."""
+        self.seconds, self.workers = 0.0, 1
+        """The run's running time, and how many trials it runs at once, as of this proposal."""
         self._front: list[Trial] = []
         self._ranked = 0
 

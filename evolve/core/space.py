@@ -112,6 +112,13 @@ class NeuralSpace(Space, ABC):
         are channels-last unless it has a true attribute `keeps_layout`.
         """
 
+    def ladders(self) -> Sequence[Sequence[Genome]]:
+        """Families of sound networks, each by rising cost, for a search that has a deadline.
+
+        The family that learns most in a second comes first.
+        """
+        return ()
+
     def published(self, genome: Genome) -> Any:
         """The network with its pretrained weights, or None to start from fresh ones."""
         return None

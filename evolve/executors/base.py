@@ -69,6 +69,11 @@ class Executor(AbstractContextManager["Executor"]):
         """The names of the workers, whether starting, idle or busy."""
 
     @property
+    def slots(self) -> int:
+        """How many jobs can run at once."""
+        return max(len(self.workers), 1)
+
+    @property
     @abstractmethod
     def capacity(self) -> int:
         """How many jobs the workers have asked for. One may wait there for its turn."""

@@ -93,6 +93,12 @@ class Pool(Executor, Generic[H]):
         return [slot.name for slot in self._slots]
 
     @property
+    def slots(self) -> int:
+        sharing = self._setup.settings.trials_per_device
+        held = (len(slot.jobs) + slot.open for slot in self._slots)
+        return max(sum(max(n, 1) if sharing == "auto" else sharing for n in held), 1)
+
+    @property
     def capacity(self) -> int:
         return sum(slot.open for slot in self._slots)
 

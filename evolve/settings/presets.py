@@ -36,6 +36,25 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
+SHORT_RECIPE: dict[str, Any] = {
+    "train.optimizer": "muon",
+    "train.lr": 0.2,
+    "train.weight_decay": 1e-3,
+    "train.schedule": "linear",
+    "train.warmup": 0.03,
+    "train.child_warmup": 0.03,
+    "train.label_smoothing": 0.1,
+    "train.grad_clip": 0,
+}
+"""For a search with a deadline."""
+_WIDTHS = [2, 4, 6, 8, 12, 16, 24, 32, 48, 64]
+SIZE_GENES: dict[str, dict[str, list[int]]] = {
+    "micro": {"network.init_channels": _WIDTHS, "network.layers": [2, 3, 5, 8, 11, 14]},
+    "macro": {"network.init_channels": _WIDTHS},
+    "stages": {},
+}
+"""What such a search evolves beside each space's own genes, unless the user fixes it."""
+
 FINAL_RECIPES: dict[str, dict[str, Any]] = {
     "quick": {"train.epochs": 15},
     "standard": {"train.epochs": 100, "train.warmup": 0.02, "train.label_smoothing": 0.1},

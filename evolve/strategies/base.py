@@ -48,6 +48,10 @@ class Strategy(ABC):
     """Whether it can go on from a history that it did not propose, as `--from` gives."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Settings by dotted name that suit the strategy. The user's override them."""
+    unused: ClassVar[frozenset[str]] = frozenset()
+    """Settings that the strategy decides for itself, and which a user may therefore not give."""
+    ending = "the space is used up"
+    """Why the run ends, when there is nothing to propose and no trial is running."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -64,6 +68,10 @@ class Strategy(ABC):
     def donors(self, history: History) -> Collection[int]:
         """The bounded set of trials whose blobs are worth keeping, beside the front's."""
         return ()
+
+    def adopt(self, proposal: Proposal) -> Proposal:
+        """How to train a genome that the user or the space chose."""
+        return proposal
 
     def explore(self, history: History, rng: np.random.Generator) -> Proposal | None:
         """A random unseen genome to train from scratch, or None if the space is used up."""

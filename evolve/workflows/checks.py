@@ -126,6 +126,12 @@ def check_training(settings: Settings, built_in: bool) -> None:
             "A latency that is measured beside other trials would be theirs too. Use "
             "--trials-per-device 1."
         )
+    optimizers = settings.genes.get("train.optimizer")
+    if parallel == "deepspeed" and "muon" in (
+        recipe.optimizer,
+        *((optimizers and optimizers.values) or ()),
+    ):
+        raise UsageError("DeepSpeed cuts up the matrices that muon needs whole. Use sgd or adamw.")
     if devices > 1 and parallel is None:
         raise UsageError(
             f"--devices-per-trial {devices} needs a way to share the work. Add --parallel ddp or "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from evolve.core.space import NeuralSpace, Space
@@ -11,6 +10,7 @@ from evolve.executors import Hardware
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
 from evolve.settings.presets import PRESETS
+from evolve.strategies import Strategy
 
 
 def defaults(
@@ -18,7 +18,7 @@ def defaults(
     draft: Settings,
     hardware: Hardware,
     kind: type[Space],
-    suited: Mapping[str, Any],
+    strategy: type[Strategy],
 ) -> dict[str, Any]:
     """The data set that suits the hardware, the preset, and what suits the space and strategy."""
     images = issubclass(kind, NeuralSpace) and kind.inputs == "images"
@@ -27,12 +27,15 @@ def defaults(
     chosen: dict[str, Any] = {"preset": preset}
     if images:
         chosen["dataset"] = "cifar10" if hardware.accelerated else "digits"
-    chosen |= PRESETS[preset] | dict(kind.defaults) | dict(suited)
+    chosen |= PRESETS[preset] | dict(kind.defaults) | dict(strategy.defaults)
     for name in sorted(kind.unused):
         chosen.pop(name, None)
         if name in given.values and not draft.retrain.sources:  # which is given every setting
             with given.about(name):
                 raise UsageError(f"{name} does nothing in the space {draft.space}. Remove it.")
+    for name in sorted(strategy.unused):
+        if {name, f"genes.{name}"} & given.values.keys():
+            raise UsageError(f"The strategy {draft.strategy} decides {name} itself. Remove one.")
     if draft.time is not None:
         chosen["trials"] = None  # whoever gives only a time means to use it
     fixed = _from_deepspeed(given, draft)

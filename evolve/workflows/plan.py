@@ -92,8 +92,8 @@ def assemble_plan(
         hardware = executor.survey(draft)
     if not stored:
         with given.about("strategy"):
-            suited = strategy_class(objects.get("strategy") or draft.strategy).defaults
-        base = adjust(defaults(given, draft, hardware, kind, suited))
+            chooser = strategy_class(objects.get("strategy") or draft.strategy)
+        base = adjust(defaults(given, draft, hardware, kind, chooser))
         if given.carried:  # whose genes are all that there are
             base = {n: v for n, v in base.items() if not n.startswith("genes.")} | given.carried
     settings = given.settings(base).model_copy(update={"stream": hardware.stream})

@@ -69,14 +69,16 @@ def test_cost_equals_torchs_count(seed, data):
 @pytest.mark.parametrize("size", SIZES, ids=str)
 def test_every_size_has_three_decades_of_networks_whose_maps_stay_useful(size):
     space = space_for(*size)
-    ladder, problem = space.ladder(), Problem(space)
+    problem = Problem(space)
+    distinct = {problem.key(genome): genome for family in space.ladders() for genome in family}
+    ladder = sorted(distinct.values(), key=lambda genome: space.cost(genome)["flops"])
     flops = [space.cost(problem.checked(genome))["flops"] for genome in ladder]
-    assert flops == sorted(flops)
+    for family in space.ladders():
+        assert family == sorted(family, key=lambda genome: space.cost(genome)["flops"])
     widest = problem.checked(ladder[-1] | {"stage2.widen": 4, "stage3.widen": 4})
     assert flops[-1] > 100 * flops[0]
     assert space.cost(widest)["flops"] > 1000 * flops[0]
     assert max(np.diff(np.log2(flops))) < 2
-    assert len(set(map(problem.key, ladder))) == len(ladder)
     assert {genome["stage2.block"] for genome in ladder} >= {"plain", "residual", "inverted"}
     drawn = [draw(space, seed) for seed in range(200)]
     assert flops[0] < statistics.median(space.cost(g)["flops"] for g in drawn) < flops[-1]

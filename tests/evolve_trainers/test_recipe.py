@@ -125,6 +125,8 @@ def test_norms_and_biases_decay_only_if_asked(optimizer, decay_norms):
     for parameter in block.parameters():
         parameter.grad = torch.zeros_like(parameter)
     recipe = TrainSettings(optimizer=optimizer, lr=1, weight_decay=0.5, decay_norms=decay_norms)
+    if optimizer == "muon":  # which decays at once as much as SGD's momentum does in the end
+        recipe = recipe.model_copy(update={"weight_decay": 0.5 * (1 - recipe.momentum)})
     make_optimizer(block, recipe, fused=True).step()
     torch.testing.assert_close(block.linear.weight, before / 2)
     assert block.norm.weight.tolist() == [0.5 if decay_norms else 1] * 3

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -15,6 +15,8 @@ from evolve.strategies.surrogate.lineage import LineageBonus
 from evolve.strategies.surrogate.model import Model
 
 Parents = tuple[int, ...]
+Effort = Callable[[Sequence[Genome]], Array]
+"""How long each genome takes to try, in any unit."""
 
 _REACH = 0.04
 """Prices within about this share of their range count as the same."""
@@ -28,9 +30,14 @@ class Candidates:
     """
 
     def __init__(
-        self, encoding: Encoding, model: Model, any_price: bool, inheriting: bool = False
+        self,
+        encoding: Encoding,
+        model: Model,
+        any_price: bool,
+        inheriting: bool = False,
+        effort: Effort | None = None,
     ) -> None:
-        self._encoding, self._model = encoding, model
+        self._encoding, self._model, self._effort = encoding, model, effort
         self._bonus = LineageBonus(model.evidence) if inheriting else None
         self._met = set(fingerprints(model.evidence.codes))
         ignored, self._prices = (model.prices, []) if any_price else ([], model.prices)
@@ -74,6 +81,8 @@ class Candidates:
         gain *= forecast.success / np.sqrt(1 + self._crowd(medians))
         if self._bonus:
             gain *= self._bonus.factors(codes, parents)
+        if self._effort:
+            gain /= np.sqrt(self._effort(genomes))  # in full, it would only ever try the cheapest
         # Where nothing is to be gained, as with exact costs alone, the nearest miss is best.
         miss = (medians[:, None] - self._front).min(axis=2).max(axis=1)
         return np.where(gain > 0, gain, -np.abs(miss))

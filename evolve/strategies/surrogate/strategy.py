@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -13,7 +13,7 @@ from evolve.core.problem import Problem
 from evolve.core.space import NeuralSpace
 from evolve.strategies.base import Proposal, Strategy
 from evolve.strategies.surrogate.breeding import Breeder
-from evolve.strategies.surrogate.candidates import Candidates, Parents
+from evolve.strategies.surrogate.candidates import Candidates, Effort, Parents
 from evolve.strategies.surrogate.encoding import Encoding
 from evolve.strategies.surrogate.model import Learner, Model
 from evolve.strategies.surrogate.opening import Opening
@@ -46,20 +46,27 @@ class Surrogate(Strategy):
         self._threads = ThreadpoolController()
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        return next(self.proposals(history, rng), None)
+
+    def proposals(
+        self, history: History, rng: np.random.Generator, effort: Effort | None = None
+    ) -> Iterator[Proposal]:
+        """The most promising first: by their gain, or by that for their `effort`."""
         if len(history) < self._opening.size or len(history.complete) < 2 or not self.problem.genes:
             opener = self._opening.genome(history, rng)
-            return None if opener is None else Proposal(opener)
+            yield from [] if opener is None else [Proposal(opener)]
+            return
         # The cores belong to the workers, and sums split over threads would round differently.
         with self._threads.limit(limits=1, user_api="blas"):
             model = self._learner.model(history)
             any_price = self._overdue(history, model.prices)
-            candidates = Candidates(self._encoding, model, any_price, self._inheriting)
+            candidates = Candidates(self._encoding, model, any_price, self._inheriting, effort)
             self._breed(candidates, model, rng)
         for genome, parents in candidates.best_first():
             if self.problem.key(genome) not in history.keys:
-                return Proposal(genome, parents, borrow=not parents)
-        stranger = self.sampler.unseen(history.keys, rng)
-        return None if stranger is None else Proposal(stranger, borrow=True)
+                yield Proposal(genome, parents, borrow=not parents)
+        if (stranger := self.sampler.unseen(history.keys, rng)) is not None:
+            yield Proposal(stranger, borrow=True)
 
     def donors(self, history: History) -> Collection[int]:
         if len(history.complete) <= self._evolution.population or not self.problem.genes:

@@ -58,6 +58,14 @@ class MacroSpace(NeuralSpace):
         channels = self.settings.network.with_genes("network", genome).init_channels
         return lay_out(self.phases(genome), channels, self.data)
 
+    def ladders(self) -> list[list[Genome]]:
+        def chain(nodes: int) -> Genome:
+            bits = {"join", *(f"edge_{node}_{node - 1}" for node in range(2, nodes + 1))}
+            return {gene.name: int(gene.name.partition(".")[2] in bits) for gene in self.genes}
+
+        widths = (2, 4, 8, 16, 24, 32, 48, 64)
+        return [[chain(n) | {"network.init_channels": w} for w in widths] for n in (2, 4)]
+
     def canonical(self, genome: Genome) -> Any:
         # Without edges the input is the output anyway, so the join bit means nothing.
         return [

@@ -12,7 +12,7 @@ from evolve.core.source import Call, Source
 from evolve.core.transfer import Transfer
 from evolve.errors import unknown
 from evolve.settings import Settings
-from evolve_spaces.micro import inheritance
+from evolve_spaces.micro import designs, inheritance
 from evolve_spaces.micro.cost import CostTable
 from evolve_spaces.micro.layout import KINDS, Cell, Layout, lay_out, output_blocks
 from evolve_spaces.micro.ops import OPS
@@ -72,6 +72,16 @@ class MicroSpace(NeuralSpace):
         return lay_out(
             self.cells(genome), network.init_channels, network.layers, self.data, network.auxiliary
         )
+
+    def ladders(self) -> list[list[Genome]]:
+        genes = _genes(5, OPS)
+        light, paper = (
+            parse_indices(text, genes) or {} for text in (designs.LIGHT, NAMED["nsganet"])
+        )
+        return [
+            designs.sized(light, designs.LIGHT_SIZES),
+            designs.sized(paper, designs.PAPER_SIZES),
+        ]
 
     def _used_cells(self, genome: Genome) -> dict[str, Cell]:
         cells = self.cells(genome)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -61,11 +62,10 @@ class StagesSpace(NeuralSpace):
         """Whether the child only grew, and so starts with the donor's logits."""
         return inheritance.only_grew(self.architecture(donor), self.architecture(child))
 
-    def ladder(self) -> list[Genome]:
-        """Well-proportioned networks of several families, in order of rising FLOPs."""
-        genomes = [design.genome(self.genes) for design in designs.LADDER]
-        distinct = {self.architecture(genome): genome for genome in genomes}
-        return sorted(distinct.values(), key=lambda genome: self.cost(genome)["flops"])
+    def ladders(self) -> list[list[Genome]]:
+        families = itertools.groupby(designs.LADDER, key=lambda design: design.block)
+        ladders = [[design.genome(self.genes) for design in family] for _, family in families]
+        return [sorted(ladder, key=lambda g: self.cost(g)["flops"]) for ladder in ladders]
 
     def parse(self, text: str) -> Genome:
         if text.lower() not in designs.NAMED:

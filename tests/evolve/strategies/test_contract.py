@@ -22,14 +22,16 @@ from replay import (
     write_table,
 )
 
+# `timed` needs networks and a clock, and its own tests hold it to the same promises.
+GENERAL = [name for name in STRATEGIES if name != "timed"]
 # Optuna's GP loads torch, and takes a good part of a second for each proposal.
 NAMES = [
     pytest.param(name, marks=[pytest.mark.slow] if name == "optuna:gp" else [], id=name)
-    for name in STRATEGIES
+    for name in GENERAL
 ]
 ADAPTIVE = [
     pytest.param(name, marks=[pytest.mark.slow] if name.startswith("optuna:") else [])
-    for name in STRATEGIES
+    for name in GENERAL
     if name not in ("random", "random:inherit", "grid", "pbt")  # pbt has its own tests
 ]
 

@@ -1,0 +1,163 @@
+"""The timed strategy, on a simulated machine with its own clock, and then on this one."""
+
+import math
+from dataclasses import replace
+
+import pytest
+
+import evolve
+from commands import run
+from evolve.control.proposer import Proposer
+from evolve.core import Blob, DataInfo
+from evolve.core.history import History
+from evolve.core.problem import Problem
+from evolve.settings import Settings
+from evolve.settings.overrides import Overrides
+from evolve.strategies.timed import Timed
+from evolve.workflows.start import make_plan
+from evolve_spaces.stages import StagesSpace
+
+DATA = DataInfo(train_size=8000, valid_size=2000)
+
+
+def proposer(time, **settings):
+    space = StagesSpace(Settings(time=time, stream="cpu", **settings), DATA)
+    return Proposer(Timed(Problem(space)))
+
+
+def trained(trial, slowness):
+    """Time grows with FLOPs, and error falls with both FLOPs and training."""
+    flops, budget = trial.metrics["flops"], trial.budget
+    epoch = slowness * (1 + flops / 1.5e6)
+    epochs = min(budget.epochs, budget.seconds / epoch)
+    behind = epochs + trial.inherited * trial.prior_epochs
+    error = 22 * (flops / 1e6) ** -0.15 + 30 * (1 + behind) ** -0.5
+    return replace(
+        trial,
+        state="complete",
+        metrics={**trial.metrics, "valid_acc": 100 - error},
+        epochs=epochs,
+        seconds=epochs * epoch,
+        blobs={"weights": Blob(str(trial.id), "", 0)},
+    )
+
+
+def simulate(time, workers=2, slowness=1.0, history=None, afresh=False, **settings):
+    source, ends = proposer(time, **settings), {}
+    history = history or History(source.problem.objectives)
+    history.workers = workers
+    while True:
+        source = proposer(time, **settings) if afresh else source
+        if len(history.pending) < workers and (trial := source.next_trial(history)):
+            history.put(trial)
+            ends[trial.id] = history.seconds + trained(trial, slowness).seconds
+        elif not history.pending:
+            return history
+        else:
+            number = min(history.pending, key=ends.get)
+            history.seconds = ends[number]
+            done = trained(history.pending[number], slowness)
+            history.put(replace(done, order=len(history.finished), finished_at=ends[number]))
+            history.stored &= source.needed(history)
+
+
+def best(history):
+    return max(history.complete, key=lambda trial: trial.metrics["valid_acc"])
+
+
+def finals(history):
+    return [trial for trial in history.complete if "until" in trial.notes]
+
+
+@pytest.mark.parametrize("workers", [1, 2, 4])
+def test_the_time_is_used_and_kept_to_and_the_front_ends_well_trained(workers):
+    history = simulate(100, workers)
+    assert 95 < history.seconds <= 100
+    assert sum(trial.seconds for trial in history.complete) > 0.85 * 100 * workers
+    assert len(finals(history)) >= 3
+    assert best(history) in finals(history)
+    for final in finals(history):
+        donor = history.trials[final.donor]
+        assert (final.genome, final.inherited) == (donor.genome, 1)
+        assert final.epochs > donor.epochs
+    assert best(history).seconds > 35
+
+
+def test_networks_are_sized_to_the_machine():
+    slow, quick = (best(simulate(100, slowness=s)).metrics["flops"] for s in (4, 0.25))
+    assert quick > 4 * slow
+
+
+def test_more_time_goes_on_from_the_best_so_far():
+    history = simulate(100)
+    before, count = best(history), len(history)
+    simulate(200, history=history)
+    assert 190 < history.seconds <= 200
+    assert best(history).metrics["valid_acc"] > before.metrics["valid_acc"]
+    assert any(
+        trial.donor in {t.id for t in finals(history)[:4]} for trial in history.complete[count:]
+    )
+
+
+def test_a_fresh_instance_proposes_the_same():
+    unbroken, resumed = simulate(60), simulate(60, afresh=True)
+    assert resumed.finished == unbroken.finished
+
+
+def test_a_users_own_genome_is_probed_like_any_other():
+    source = proposer(100)
+    genome = source.problem.parse("resnet20")
+    trial = source.next_trial(History(source.problem.objectives), enqueued=genome)
+    assert (trial.genome, trial.budget.seconds) == (genome, pytest.approx(7))
+
+
+def test_limits_hold_and_one_objective_has_a_finalist_for_each_worker():
+    history = simulate(100, max_flops="600k", objectives="valid_acc")
+    assert max(trial.metrics["flops"] for trial in history.complete) <= 600e3
+    assert len(finals(history)) == 2
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, ("timed", "stages", "muon")),
+        ({"space": "macro"}, ("timed", "macro", "muon")),
+        ({"layers": 3}, ("timed", "micro", "muon")),
+        ({"train.lr": 0.01}, ("timed", "stages", "sgd")),
+        ({"epochs": 3}, ("surrogate", "micro", "sgd")),
+        ({"trials": 9}, ("surrogate", "micro", "sgd")),
+        ({"preset": "nsganet"}, ("nsga2", "micro", "sgd")),
+        ({"time": None}, ("surrogate", "micro", "sgd")),
+    ],
+)
+def test_it_is_the_default_for_data_and_a_time_alone(given, expected):
+    settings = make_plan(Overrides().add({"dataset": "digits", "time": "1m"} | given)).settings
+    assert (settings.strategy, settings.space, settings.train.optimizer) == expected
+    if given == {"layers": 3}:
+        assert list(settings.genes) == ["network.init_channels"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [("", "Give --time"), ("--time 1m --epochs 3", "decides train.epochs itself")],
+)
+def test_what_it_cannot_use_is_refused(here, flags, said):
+    assert said in run("search", "--strategy", "timed", *flags.split(), code=2).err
+
+
+@pytest.mark.parametrize("space", ["micro", "macro", "stages"])
+def test_each_spaces_designs_are_genomes_of_its_search(space):
+    plan = make_plan(Overrides().add({"space": space, "dataset": "digits", "time": 9}))
+    for ladder in plan.workload.space.ladders():
+        flops = [plan.problem.cost(plan.problem.checked(genome))["flops"] for genome in ladder]
+        assert flops == sorted(flops)
+
+
+@pytest.mark.slow
+def test_a_real_search_throws_no_trial_away(here):
+    found = evolve.search(dataset="digits", time="6s", executor="inline", out="r")
+    assert {trial.state for trial in found.trials} == {"complete"}
+    assert all(0 < trial.budget.seconds < 6 for trial in found.trials)
+    assert math.isfinite(found.best.metrics["valid_loss"])
+    run("export", "r", "--out", "model")
+    assert len(evolve.load_model("model").classes) == 10
