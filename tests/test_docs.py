@@ -77,6 +77,7 @@ def test_a_users_own_space(here, monkeypatch):
     trials = evolve.load("r").trials
     assert {trial.state for trial in trials} == {"complete"}
     assert all(trial.inherited for trial in trials[2:])
+    assert {trial.details["transfer"] for trial in trials[2:]} == {"traced"}
 
 
 @pytest.mark.slow

@@ -143,5 +143,9 @@ class NeuralSpace(Space, ABC):
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
         """Which slices of the donor's tensors the child starts from."""
 
+    def traced_on(self) -> Any:
+        """An input on which to trace child and donor. `transfer` then only estimates coverage."""
+        return None
+
     def coverage(self, donor: Genome, child: Genome) -> float:
         return self.transfer(donor, child).coverage

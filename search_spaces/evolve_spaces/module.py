@@ -62,10 +62,9 @@ class _Measurement(NamedTuple):
 
 
 class ModuleSpace(NeuralSpace):
-    """Counts cost by a pass on the meta device, and inherits tensors by name.
+    """Counts cost by a pass on the meta device, and inherits by tracing child and donor.
 
-    A tensor that changed shape gives its leading channels and the centre of its kernel. Where a
-    tensor can keep its name and change its meaning, override `transfer`.
+    To say yourself which slices a child takes, override `transfer`.
     """
 
     def __init__(self, settings: Settings, data: DataInfo) -> None:
@@ -94,6 +93,12 @@ class ModuleSpace(NeuralSpace):
 
     def cost(self, genome: Genome) -> Mapping[str, float]:
         return self._measurement(genome).cost
+
+    def traced_on(self) -> torch.Tensor | None:
+        if type(self).transfer is not ModuleSpace.transfer:
+            return None
+        shape = (8, self.data.channels, self.data.height, self.data.width)
+        return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
         return transfer_by_name(self._measurement(donor).tensors, self._measurement(child).tensors)

@@ -12,7 +12,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from evolve.core import Blob, Context, Genome, Job, Outcome
 from evolve.core.job import BlobError
@@ -22,6 +22,8 @@ from evolve_trainers.training.loop import fit
 from evolve_trainers.training.state import Progress, Training, diverged, mix
 from evolve_trainers.training.timer import Timer
 from evolve_trainers.weights import files, inherit
+from evolve_trainers.weights.tracing import trace
+from evolve_trainers.weights.transfer import transfer
 
 
 class Attempt:
@@ -74,9 +76,7 @@ class Attempt:
             model.load_state_dict(donor)
             progress.inherited = 1.0
         elif donor and start:
-            transfer = self.factory.space.transfer(start.genome, genome)
-            inherit(model, donor, transfer)
-            progress.inherited = transfer.coverage
+            progress.inherited = self._inherit(model, donor, start.genome)
         mode = start.mode if start and progress.inherited else None
         training = self.factory.start(
             model, self.recipe, seed, fold, progress, mode, self.job.budget
@@ -87,6 +87,18 @@ class Attempt:
         elif donor and start and same and mode == "continue":
             training.load(donor, self._fetch(start.blobs.get(_blob_name("optimizer", fold))) or {})
         return training
+
+    def _inherit(self, model: nn.Module, weights: dict[str, Tensor], genome: Genome) -> float:
+        """Start the model from the weights of another genome's, and give the share taken."""
+        space = self.factory.space
+        if (example := space.traced_on()) is None:
+            plan = space.transfer(genome, self.job.genome)
+            inherit(model, weights, plan)
+            return plan.coverage
+        donor = trace(self.factory.network(genome, self.job.seed), example)
+        inherited = transfer(model, trace(model, example), weights, donor, example)
+        self.details |= inherited.facts()
+        return inherited.share
 
     def _fit(self, training: Training) -> bool:
         checkpoint = partial(self._checkpoint, training)
