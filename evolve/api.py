@@ -20,6 +20,8 @@ from evolve.runs.run import Run
 from evolve.settings.overrides import Overrides
 from evolve.settings.sweeps.file import KEYS, read_sweep, unwrapped
 from evolve.sweeps import function as functions
+from evolve.sweeps.caller import importing
+from evolve.sweeps.example import describe
 from evolve.sweeps.signature import count_arguments
 from evolve.workflows import rerun as rerunning
 from evolve.workflows import retrain as retraining
@@ -76,8 +78,11 @@ def sweep(
     (`parameters`, `metric`, `method`, which is `bayes` by default) or settings (`trials=50`,
     `workers=4`, `out="runs/a"`). `resume` and `quiet` are as for `evolve.search`, and so are the
     errors.
+
+    With `build`, a function from a config to its module, and `example`, a batch of its inputs, each
+    config's `flops` and `params` are known before training.
     """
-    if functions.importing.get():
+    if importing.get():
         raise UsageError(
             "The swept function's file starts a sweep when it is imported. Put that call under "
             f'if __name__ == "__main__". {functions.CALL_AGAIN}'
@@ -92,6 +97,8 @@ def sweep(
     if isinstance(document.content, dict):
         keys = {key: settings.pop(key) for key in KEYS if key in settings}
         document.content = {"method": "bayes", **document.content, **keys}
+    if (example := settings.pop("example", None)) is not None:
+        settings["sweep.example"] = describe(example)
     overrides = Overrides().add(settings)
     if callable(function):
         count_arguments(function)
@@ -135,8 +142,11 @@ def retrain(
 ) -> Run:
     """Train these trials or else the front again, as `evolve retrain` does, and return that run.
 
-    Give again what the search had as objects and cannot import, such as `build` and `metrics`.
+    Give again what the search had as objects and cannot import, such as `build`, `metrics` or a
+    swept `function`.
     """
+    if (function := settings.pop("function", None)) is not None:
+        settings["trainer"] = functions.FunctionTrainer(function)
     request = retraining.Request(trials, seeds, onward)
     return retraining.retrain(_opened(run), Overrides().add(settings), request, _displays(quiet))
 

@@ -102,6 +102,9 @@ def _from_run(path: str, trial: int | None, given: Overrides) -> tuple[Problem, 
     if chosen.state == "failed":
         where = pointers(run.folder, run.settings, chosen.id, run.location)
         say(f"Trial {chosen.id} failed: {chosen.error}\n{where}\n")
-    settings = given.settings(run.settings.model_dump(mode="json"))
+    stored = run.settings.model_dump(mode="json")
+    if run.settings.sweep.example:  # a sweep's config is shown without importing the user's code
+        stored["build"] = stored["sweep"]["example"] = None
+    settings = given.settings(stored)
     problem = Problem(make_space(settings, None if "dataset" in given.values else run.data))
     return problem, chosen.genome

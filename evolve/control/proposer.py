@@ -66,9 +66,13 @@ class Proposer:
         """The trials whose blobs must be kept."""
         needed = {trial.id for trial in history.front}
         needed.update(trial.donor for trial in history.pending.values() if trial.donor is not None)
-        if self._inherits or self._strategy.continues:
+        gives = self._inherits and any(self._gives(history.trials[n]) for n in history.stored)
+        if gives or self._strategy.continues:
             needed.update(self._strategy.donors(history))
         return needed
+
+    def _gives(self, trial: Trial) -> bool:
+        return self.problem.space.hands_on(trial.blobs)
 
     def _donor(self, proposal: Proposal, history: History) -> tuple[Trial | None, float]:
         if proposal.start is not None:
@@ -79,7 +83,8 @@ class Proposer:
         if not self._inherits or not history.stored:
             return None, 0.0
         # Only what is needed anyway may give, so that keeping all blobs changes no result.
-        available = history.stored & self.needed(history)
+        kept_anyway = history.stored & self.needed(history)
+        available = {number for number in kept_anyway if self._gives(history.trials[number])}
         candidates = [history.trials[p] for p in proposal.parents if p in available]
         if not candidates and (proposal.parents or proposal.borrow):
             candidates = sorted(

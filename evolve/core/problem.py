@@ -58,7 +58,8 @@ class Problem:
 
     def key(self, genome: Genome) -> str:
         """A hash that is equal for genomes that mean the same experiment."""
-        added = {gene.name: genome[gene.name] for gene in self._added if gene.name in genome}
+        names = {gene.name for gene in self._added}.difference(self.space.accounts_for())
+        added = {name: genome[name] for name in names if name in genome}
         text = json.dumps([self.space.canonical(genome), added], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:24]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from evolve.core.data import DataInfo
@@ -49,6 +49,10 @@ class Space:
         """A JSON value that is equal for exactly those genomes that mean the same thing."""
         return {gene.name: genome[gene.name] for gene in self.genes if gene.name in genome}
 
+    def accounts_for(self) -> Collection[str]:
+        """The genes declared by the settings whose whole effect `canonical` shows."""
+        return ()
+
     def cost(self, genome: Genome) -> Mapping[str, float]:
         """The metrics known without training. Called hundreds of times per proposal."""
         return {}
@@ -60,6 +64,10 @@ class Space:
     def contradicts(self, genome: Genome, metrics: Mapping[str, float]) -> bool:
         """Whether another run's result is known not to hold here, as that of another table."""
         return False
+
+    def hands_on(self, blobs: Collection[str]) -> bool:
+        """Whether a trial that left the blobs of these names can be a donor."""
+        return True
 
     def sample(self, rng: Generator) -> Genome:
         """A random genome of the space's own genes, valid or not."""

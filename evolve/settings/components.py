@@ -13,6 +13,7 @@ from evolve.plugins import ADOPT, ADOPT_TENSORS, DATA, SPACES, STRATEGIES, load_
 from evolve.settings import Settings
 from evolve.settings.overrides import flat
 from evolve.strategies import Strategy
+from evolve.sweeps.space import SweepSpace
 
 
 def space_class(name: str, given: Any = None) -> type[Space]:
@@ -34,6 +35,8 @@ def make_space(
     kind = space_class(settings.space, given)
     if kind.unused:
         _check_unused(kind, settings)
+    if kind is SweepSpace:
+        return SweepSpace(settings, functions.get("build"))
     if not issubclass(kind, NeuralSpace):
         return kind(settings)
     data = data or load_reference(DATA[kind.inputs])(settings, pickled)

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from evolve.core.history import History
-from evolve.core.job import Start
+from evolve.core.job import Budget, Start
 from evolve.core.section import Section
 from evolve.strategies.base import Proposal, Strategy
 
@@ -33,6 +33,8 @@ class RetrainSettings(Section):
     sources: tuple[Source, ...] = ()
     seeds: int = Field(1, ge=1, le=1000)
     test: bool = False
+    epochs: int | None = Field(None, ge=1)
+    """For a swept script or function, which has no `train.epochs`."""
 
     def proposal(self, trial: int) -> Proposal | None:
         """Each source has `seeds` trials in a row."""
@@ -45,6 +47,7 @@ class RetrainSettings(Section):
             start=source.start and replace(source.start, lineage_epochs=source.lineage_epochs),
             split="test" if self.test else "valid",
             checkpoint_epochs=True,
+            budget=Budget(self.epochs) if self.epochs else None,
         )
 
 

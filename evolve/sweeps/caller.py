@@ -11,6 +11,7 @@ import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 import cloudpickle
@@ -18,6 +19,8 @@ import psutil
 
 from evolve.sweeps import variables
 
+importing: ContextVar[bool] = ContextVar("importing", default=False)
+"""Whether the user's module is being imported for its functions, and must not start a sweep."""
 _TORCH = {
     "default_dtype": ("get_default_dtype", "set_default_dtype", "torch.float32"),
     "matmul": ("get_float32_matmul_precision", "set_float32_matmul_precision", "highest"),

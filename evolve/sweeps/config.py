@@ -26,6 +26,8 @@ class SweepSettings(Section):
     cwd: str | None = None
     variables: dict[str, str] | None = None
     """Of the process that swept `function`. For its module's variables, only digests are kept."""
+    example: str | None = None
+    """The shapes and types of the input that `build`'s networks take, as JSON text."""
     project: str | None = None
     entity: str | None = None
     """These two are passed on to the code's W&B client."""

@@ -7,15 +7,15 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from evolve.core.job import BlobError, Context, Job, Outcome, Placement, Workload
 from evolve.errors import EvolveError, UsageError
 from evolve.plugins import load_reference
-from evolve.sweeps import orphans, state
-from evolve.sweeps.caller import Caller, lost_on_import, recorded_variables
+from evolve.sweeps import inheritance, orphans, state
+from evolve.sweeps.caller import Caller, importing, lost_on_import, recorded_variables
 from evolve.sweeps.capture import Capture
 from evolve.sweeps.command import Workspace
 from evolve.sweeps.config import SweepSettings
@@ -23,13 +23,11 @@ from evolve.sweeps.inside.evolve_channel import scalars
 from evolve.sweeps.metrics import Metrics
 from evolve.sweeps.numbers import as_number
 from evolve.sweeps.parameters import config_of, varied
-from evolve.sweeps.reporting import logging_to
+from evolve.sweeps.reporting import running
 from evolve.sweeps.signature import count_arguments, suits_wandb
-from evolve.sweeps.space import CHECKPOINT
+from evolve.sweeps.space import CHECKPOINT, continued, donor_weights
 from evolve.sweeps.usage import Usage
 
-importing: ContextVar[bool] = ContextVar("importing", default=False)
-"""Whether a worker is importing the function's module, which must not start a sweep again."""
 CALL_AGAIN = "To continue, call evolve.sweep again as before, with out=RUN and resume=True."
 
 
@@ -47,6 +45,7 @@ class SweepTrial:
         self._job, self._context, self._capture = job, context, capture
         self._saved: bytes | None = None
         self._asked = False
+        self._models = inheritance.Models(partial(donor_weights, job, context))
 
     @property
     def folder(self) -> Path:
@@ -62,6 +61,12 @@ class SweepTrial:
         """Add a point to the trial's curves, and return `should_stop`. Tensors are welcome."""
         return self._capture.log(scalars({**(metrics or {}), **more}))
 
+    def inherit(self, model: Any, example: Any) -> float:
+        """Start a fresh model from a donor's weights, as `evolve.inherit` does."""
+        share = self._models.inherit(model, example)
+        self._capture.metrics.note_inheritance(self._models.summary)
+        return share
+
     def save(self, checkpoint: Any) -> None:
         """Keep nested dicts, lists, numbers, text, bytes, arrays and tensors, for `load`."""
         self._saved = state.pack(checkpoint)
@@ -73,7 +78,7 @@ class SweepTrial:
     def load(self) -> Any:
         """What this trial last saved, in any attempt, or else what its parent did. Or None."""
         self._asked = True
-        inherited = self._job.start.blobs.get(CHECKPOINT) if self._job.start else None
+        inherited = start.blobs.get(CHECKPOINT) if (start := continued(self._job)) else None
         for blob in (self._job.checkpoint, inherited):
             if self._saved is None and blob is not None:
                 with suppress(BlobError):  # the record notes it
@@ -81,12 +86,14 @@ class SweepTrial:
         return None if self._saved is None else state.unpack(self._saved)
 
     def _finish(self) -> None:
-        if self._job.start is not None and not self._asked:
+        if continued(self._job) and not (self._asked or self._models.summary):
             self._capture.metrics.warnings.append(
                 "The function never calls trial.load, so children start from scratch."
             )
         if self._saved is not None and not self.should_stop:
             self._context.save_blob(CHECKPOINT, self._saved, state.SUFFIX)
+        for name, content in () if self.should_stop else self._models.blobs():
+            self._context.save_blob(name, content, inheritance.SUFFIX)
 
 
 class FunctionTrainer:
@@ -143,7 +150,7 @@ class FunctionTrainer:
         config = config_of(self._parameters, job.genome)
         if "${" in str(config):
             config = Workspace.at(context.folder).fill(config)
-        metrics = Metrics(context, config, resumed=job.checkpoint is not None)
+        metrics = Metrics(context, config, job)
         metrics.warnings += self._warnings
         usage = Usage(config, varied(self._parameters))
         capture = Capture(metrics, usage, context.folder.parent if self._for_wandb else None)
@@ -157,7 +164,7 @@ class FunctionTrainer:
 
             surroundings = as_agent(job, context, config, capture)
         try:
-            with logging_to(trial.report), surroundings, _keeping_streams():
+            with running(trial), surroundings, _keeping_streams():
                 returned = self._call(*(config, trial)[: self._arguments])
         except Exception as error:
             for warning in self._warnings:  # they may be the cause
@@ -176,7 +183,7 @@ class FunctionTrainer:
                 raise
         capture.check_exit_code()
         if has_result:
-            metrics.summarise(_final_metrics(returned, metrics.objectives))
+            metrics.summarise(_final_metrics(returned, metrics.objectives, metrics.counted))
         if not context.should_stop:
             metrics.warnings += usage.warnings()
         trial._finish()
@@ -197,10 +204,12 @@ def _keeping_streams() -> Iterator[None]:
                 setattr(sys, name, stream)
 
 
-def _final_metrics(returned: Any, objectives: list[str]) -> dict[str, Any]:
+def _final_metrics(returned: Any, objectives: list[str], counted: set[str]) -> dict[str, Any]:
     if isinstance(returned, Mapping):
         return scalars(returned)
     values = returned if isinstance(returned, tuple | list) else [returned]
+    if len(values) < len(objectives):
+        objectives = [name for name in objectives if name not in counted]
     final = scalars(dict(zip(objectives, values, strict=False)))
     numbers = [value for value in final.values() if as_number(value) is not None]
     if not len(values) == len(numbers) == len(objectives):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from evolve.core.history import History
 from evolve.core.trial import Trial
 from evolve.strategies.base import Proposal, Strategy
 from evolve.strategies.random import Random
+from evolve.sweeps.inheritance import TRANSFER
 
 METHODS = {"grid": "grid", "random": "random", "bayes": "surrogate"}
 
@@ -23,8 +25,29 @@ def as_method(strategy: Strategy) -> Strategy:
         return Independent(problem)
     if type(strategy) is Surrogate:
         strategy = Surrogate(problem, spread=False)
-        return ByBestValue(strategy) if len(problem.objectives) == 1 else strategy
+        plain = ByBestValue(strategy) if len(problem.objectives) == 1 else strategy
+        return OnceInheriting(plain, Surrogate(problem, spread=False, inherits=True))
     return strategy
+
+
+class OnceInheriting(Strategy):
+    """One strategy until the user's code is seen to call `inherit`, and from then on another."""
+
+    def __init__(self, before: Strategy, after: Strategy) -> None:
+        super().__init__(before.problem)
+        self._before, self._after = before, after
+        self._read, self._seen = 0, False
+
+    def _current(self, history: History) -> Strategy:
+        self._seen |= any(TRANSFER in trial.details for trial in history.complete[self._read :])
+        self._read = len(history.complete)
+        return self._after if self._seen else self._before
+
+    def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        return self._current(history).propose(history, rng)
+
+    def donors(self, history: History) -> Collection[int]:
+        return self._current(history).donors(history)
 
 
 class Independent(Strategy):

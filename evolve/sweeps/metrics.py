@@ -9,12 +9,13 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from evolve.core.job import Context, Outcome
+from evolve.core.job import Context, Job, Outcome
 from evolve.core.objectives import Objective
 from evolve.errors import EvolveError
+from evolve.sweeps.inheritance import COSTS, Summary
 from evolve.sweeps.inside.evolve_channel import leaves
 from evolve.sweeps.numbers import as_number
-from evolve.sweeps.space import SECONDS
+from evolve.sweeps.space import SECONDS, continued
 
 MAX_NAMES = 1000
 _POINTS_PER_DOUBLING = 256
@@ -24,9 +25,11 @@ _VARIES = object()
 class Metrics:
     """One attempt's metrics. Every value of an objective is reported, and others' are thinned."""
 
-    def __init__(self, context: Context, config: Mapping[str, Any], resumed: bool = False) -> None:
-        self._context = context
-        self._resumed = resumed
+    def __init__(self, context: Context, config: Mapping[str, Any], job: Job) -> None:
+        self._context, self._job = context, job
+        self._inheritance: Summary | None = None
+        self.counted = set(COSTS if context.workload.settings.build else ())
+        """The metrics that evolve supplies."""
         named = context.workload.settings.objectives or context.workload.space.objectives
         self.objectives = [Objective.parse(text).name for text in named]
         self._swept = dict(leaves(config))
@@ -82,6 +85,13 @@ class Metrics:
         self._final.update(numbers)
         return numbers
 
+    def note_inheritance(self, summary: Summary | None) -> None:
+        """What the code itself gives as `flops` or `params` comes first."""
+        if summary is not None:
+            self._inheritance = summary
+            self._final = summary.cost | self._final
+            self.counted.update(summary.cost)
+
     def note_logged_settings(self, values: Mapping[str, Any], printed: bool = False) -> None:
         """A parameter that is logged with changing values has a schedule, which is no fault."""
         for name in values.keys() & self._swept.keys():
@@ -109,10 +119,23 @@ class Metrics:
             for name, value in {**(unread or {}), **self._stated}.items()
             if name in self._swept and _contradicts(value, self._swept[name])
         ]
+        epochs, details = max(self._counts[name] for name in self.objectives), dict(facts or {})
+        budget, share = self._job.budget, None if continued(self._job) else 0.0
+        if self._inheritance is not None:
+            # Code that only returns its score has trained all the same, and so aged its lineage.
+            epochs, share = max(epochs, 1), self._inheritance.share or share
+            details |= self._inheritance.details
+            warnings += self._inheritance.warnings
         # After a checkpoint there are earlier points too, which only the controller can count.
-        epochs = None if self._resumed else max(self._counts[name] for name in self.objectives)
-        details = {**(facts or {}), **({"warnings": warnings} if warnings else {})}
-        return Outcome(final, epochs, details=details)
+        resumed = self._job.checkpoint is not None
+        retraining = self._context.workload.settings.retrain.sources
+        if retraining and budget and not resumed and epochs != budget.epochs:
+            warnings.append(
+                f"The code was asked for {budget.epochs:g} epochs, and reported {epochs} time(s). "
+                "Have it train for trial.epochs, or a script for EVOLVE_EPOCHS, when that is set."
+            )
+        details |= {"warnings": warnings} if warnings else {}
+        return Outcome(final, None if resumed else epochs, share, details)
 
 
 def _keep(count: int) -> bool:

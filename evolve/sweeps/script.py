@@ -20,7 +20,7 @@ from typing import Any
 from evolve.core.job import BlobError, Context, Job, Outcome, Placement, Workload
 from evolve.errors import EvolveError, UsageError
 from evolve.executors.placement import thread_environment
-from evolve.sweeps import failure, offline, orphans
+from evolve.sweeps import failure, inheritance, offline, orphans
 from evolve.sweeps.capture import Capture
 from evolve.sweeps.command import BIN, Workspace, expand, variables_in
 from evolve.sweeps.config import SweepSettings
@@ -28,7 +28,7 @@ from evolve.sweeps.folder import words_of
 from evolve.sweeps.inside.evolve_channel import DEPTH, RANKS, VARIABLE
 from evolve.sweeps.metrics import Metrics
 from evolve.sweeps.parameters import config_of, varied
-from evolve.sweeps.space import CHECKPOINT, SweepSpace
+from evolve.sweeps.space import CHECKPOINT, SweepSpace, continued, donor_weights
 from evolve.sweeps.usage import Usage
 
 _HERE = Path(__file__).parent
@@ -70,16 +70,23 @@ class ScriptTrainer:
 
     def train(self, job: Job, context: Context) -> Outcome:
         workspace = Workspace.at(context.folder)
-        if job.keep == "state" or job.start is not None:
+        if job.keep == "state" or continued(job):
             _restore(job, context)
         config = workspace.fill(config_of(self._parameters, job.genome))
-        metrics, usage = Metrics(context, config), Usage(config, varied(self._parameters))
+        metrics, usage = Metrics(context, config, job), Usage(config, varied(self._parameters))
         capture = Capture(metrics, usage, workspace.folder.parent)
         shutil.rmtree(workspace.scratch, ignore_errors=True)
         workspace.scratch.mkdir()
         offline.discard(workspace.folder)  # an earlier attempt's
+        exchange = inheritance.Exchange(workspace.scratch)
         try:
+            for name in job.start.blobs if job.start else ():
+                if name != CHECKPOINT and (content := donor_weights(job, context, name)):
+                    exchange.offer(name, content)
             code, output = self._run(job, context, workspace, config, capture)
+            metrics.note_inheritance(exchange.summary())
+            for name, content in () if code or context.should_stop else exchange.blobs():
+                context.save_blob(name, content, inheritance.SUFFIX)
             if not capture.heard:
                 _read_offline_runs(workspace.folder, job.trial, capture)
         finally:
@@ -163,6 +170,7 @@ def _environment(
         **{n: os.pathsep.join(filter(None, [v, os.environ.get(n)])) for n, v in leading.items()},
         "PYTHONUNBUFFERED": "1",
         DEPTH: "-1",  # the supervisor does not count
+        inheritance.VARIABLE: str(workspace.scratch),
         "EVOLVE_TRIAL": str(job.trial),
         "EVOLVE_TRIAL_DIR": str(workspace.folder),
         **({"EVOLVE_EPOCHS": str(job.budget.epochs)} if job.budget else {}),

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from evolve.core.genes import Genome, same_value
+from evolve.core.job import BlobError, Context, Job, Start
 from evolve.core.space import Space
 from evolve.errors import UsageError
 from evolve.sweeps.command import variables_in
 from evolve.sweeps.config import SweepSettings
+from evolve.sweeps.inheritance import COSTS, WEIGHTS
+from evolve.sweeps.networks import Networks, load_build
 
 NAME = "sweep"
 CHECKPOINT = "checkpoint"
@@ -24,12 +31,19 @@ class SweepSpace(Space):
     objectives = (SECONDS,)
     trainer = "evolve.sweeps.script:ScriptTrainer"
 
-    def __init__(self, settings: Any) -> None:
+    def __init__(self, settings: Any, build: Any = None) -> None:
+        """`build` is the function itself, if it came from Python."""
         super().__init__(settings)
+        self._build = build or settings.build
         sweep: SweepSettings = settings.sweep
         self.sweep = sweep
         if sweep.parameters is None:
             raise UsageError("A sweep starts from a sweep file. Run: evolve sweep FILE")
+        if (settings.build is None) != (sweep.example is None):
+            raise UsageError(
+                "A config's cost comes from its network and an input. Give evolve.sweep both "
+                "build= and example=, or neither."
+            )
         self.folder = Path(sweep.folder) if sweep.folder and sweep.command else None
         """Executors whose workers are elsewhere copy it to them, and set EVOLVE_FOLDER."""
         names = variables_in(sweep.command or ())
@@ -39,3 +53,60 @@ class SweepSpace(Space):
     def local_folder(self) -> Path | None:
         """The folder, or this worker's copy of it."""
         return self.folder and Path(os.environ.get("EVOLVE_FOLDER") or self.folder)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker has no use for `build`, and must not import its module before its time."""
+        return vars(self) | {"_build": None, "_networks": None}
+
+    @cached_property
+    def _networks(self) -> Networks | None:
+        if self._build is None or self.settings.retrain.sources:
+            return None
+        genes = self.settings.declared_genes()
+        return Networks(load_build(self._build, self.sweep), self.sweep, genes)
+
+    def valid(self, genome: Genome) -> bool:
+        return self._networks is None or self._networks.of(genome) is not None
+
+    def canonical(self, genome: Genome) -> Any:
+        if self._networks is None:
+            return {}
+        return network.signature if (network := self._networks.of(genome)) else genome
+
+    def accounts_for(self) -> Collection[str]:
+        return self._networks.structural if self._networks else ()
+
+    def cost(self, genome: Genome) -> Mapping[str, float]:
+        # A retraining is told, so that it needs no `build`, which it may be unable to import.
+        for source in self.settings.retrain.sources if self.settings.build else ():
+            if source.genome == genome:
+                return {name: source.metrics[name] for name in COSTS}
+        network = self._networks and self._networks.of(genome)
+        return network.cost if network else {}
+
+    def hands_on(self, blobs: Collection[str]) -> bool:
+        return WEIGHTS in blobs
+
+    def coverage(self, donor: Genome, child: Genome) -> float:
+        """A guess, since only the trial sees both models: the share of values that are the same."""
+        names = self.accounts_for() or [*child]
+        same = sum(same_value(donor.get(name), child.get(name)) for name in names)
+        return (same + 1) / (len(names) + 1)
+
+
+def runs_own_code(settings: Any) -> bool:
+    """Whether a run's trials are those of a swept script or function."""
+    trainers = (None, SweepSpace.trainer, "evolve.sweeps.function:FunctionTrainer")
+    return settings.space == NAME and settings.trainer in trainers
+
+
+def continued(job: Job) -> Start | None:
+    """The trial whose checkpoint the job takes up. That of a mere donor would not fit its model."""
+    return job.start if job.start and job.start.mode == "continue" else None
+
+
+def donor_weights(job: Job, context: Context, name: str) -> bytes | None:
+    with suppress(BlobError):  # the record notes it, and the trial starts afresh
+        if job.start and name in job.start.blobs:
+            return context.load_blob(job.start.blobs[name])
+    return None

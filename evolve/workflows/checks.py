@@ -16,6 +16,7 @@ from evolve.settings import Settings
 from evolve.settings.model import CHANGEABLE
 from evolve.settings.overrides import flat
 from evolve.strategies import Strategy
+from evolve.sweeps.space import SweepSpace, runs_own_code
 
 
 def check_unchanged(settings: Settings, stored: Settings) -> None:
@@ -32,7 +33,8 @@ def check_unchanged(settings: Settings, stored: Settings) -> None:
 def check_functions(settings: Settings, kind: type[Space]) -> None:
     """A task of the user's own needs `build` and `loss`, and no other has a use for them."""
     if not issubclass(kind, TensorSpace):
-        for name in (name for name in FUNCTIONS if getattr(settings, name)):
+        idle = [name for name in FUNCTIONS if (name, kind) != ("build", SweepSpace)]
+        for name in (name for name in idle if getattr(settings, name)):
             fix = "Remove one of the two" if settings.build else "Give build too, or remove it"
             raise UsageError(f"{name} does nothing in the space {settings.space}. {fix}.")
     elif settings.build is None:
@@ -109,7 +111,7 @@ def check_training(settings: Settings, built_in: bool) -> None:
     if not built_in:
         if settings.max_latency is not None:
             raise UsageError("Only the built-in trainer measures latency. Remove --max-latency.")
-        if settings.confirm:
+        if settings.confirm and not runs_own_code(settings):
             raise UsageError("Only the built-in trainer can retrain a front. Remove --confirm.")
         return
     recipe, shared = settings.train, settings.trials_per_device != 1

@@ -28,9 +28,12 @@ from evolve.settings.model import CHANGEABLE
 from evolve.settings.network import SEARCHABLE
 from evolve.settings.overrides import Overrides, flat
 from evolve.settings.presets import FINAL_RECIPES
+from evolve.settings.sweeps.applicable import idle_settings
 from evolve.strategies.retraining import Retraining, Source
-from evolve.workflows.launch import Displays, launch
+from evolve.sweeps.space import runs_own_code
+from evolve.workflows.launch import Displays, Planner, launch
 from evolve.workflows.plan import Plan, assemble_plan
+from evolve.workflows.sweep import plan_sweep
 
 _LONGEST_CONFIRMATION = 4
 """By default, in multiples of a trial's epochs."""
@@ -60,14 +63,16 @@ def plan_retraining(given: Overrides, stored: Settings | None = None) -> Plan:
 def confirm(run: Run, given: Overrides, displays: Displays) -> Run:
     """Train a finished run's front from scratch, and note the scores in its record."""
     lineage = statistics.fmean(trial.lineage_epochs for trial in run.front)
-    longest = _LONGEST_CONFIRMATION * run.settings.train.epochs
+    own = runs_own_code(run.settings)
+    usual = round(max(trial.epochs for trial in run.front)) if own else run.settings.train.epochs
+    longest = _LONGEST_CONFIRMATION * usual
     epochs = run.settings.confirm_epochs or max(min(round(lineage), longest), 1)
     # A search resumed from a bucket has its scores, but not the folder of the run that gave them.
     scores = [row["confirmed"] or {} for row in run.leaderboard() if row["pareto"]]
     if all(score.get("epochs") == epochs for score in scores):
         return run
     # What came from Python cannot be had from its name.
-    names = ("space", "dataset", *FUNCTIONS)
+    names = ("space", "trainer", "dataset", *FUNCTIONS)
     objects = {n: v for n in names if not isinstance(v := given.values.get(n, ""), str)}
     changes = Overrides(objects).add({"epochs": epochs})
     child = retrain(run, changes, Request(final=False), displays)
@@ -83,7 +88,9 @@ def confirm(run: Run, given: Overrides, displays: Displays) -> Run:
 def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) -> Run:
     """Retrain with the run's settings and these `changes`, or go on with the same retraining."""
     settings = run.settings
-    if run.data is None or settings.trainer is not None:
+    if runs_own_code(settings):
+        changes = _for_own_code(changes)
+    elif run.data is None or settings.trainer is not None:
         raise UsageError(
             f"{run.location} was not trained by the built-in trainer, so evolve cannot retrain it. "
             "Run your own trainer with the best trial's genome."
@@ -95,10 +102,14 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
         for name, value in flat(settings.model_dump(mode="json")).items()
         if name.partition(".")[0] not in _SEARCH_ONLY
     }
+    planner: Planner = plan_retraining
+    if runs_own_code(settings):
+        sweep = settings.sweep.model_copy(update={"target": None, "bands": ()})
+        values, planner = values | flat({"sweep": sweep.model_dump(mode="json")}), plan_sweep
     if "executor" in changes.values:
         del values["ray_address"]
     kind = space_class(settings.space, changes.values.get("space"))
-    fine_tunes = kind.defaults and not settings.build
+    fine_tunes = (kind.defaults and not settings.build) or runs_own_code(settings)
     recipe = FINAL_RECIPES[settings.preset] if request.final and not fine_tunes else {}
     final = {name: value for name, value in recipe.items() if name not in kind.unused}
     fixed = {*changes.values.keys() & settings.searchable(), *final.keys() & {"train.epochs"}}
@@ -112,15 +123,25 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
         "retrain.of": run.id,
         "retrain.sources": [_source(run, trial, fixed, request.onward) for trial in trials],
         "retrain.seeds": request.seeds,
-        "retrain.test": request.final,
+        "retrain.test": request.final and not runs_own_code(settings),
     }
     given = Overrides(values | changes.values, changes.origins)
     given.values.setdefault("out", str(_folder(run, given, request)))
     imports = [(run.store, blob) for t in trials if request.onward for blob in t.blobs.values()]
     try:
-        return launch(plan_retraining, given, True, displays(), imports)
+        return launch(planner, given, True, displays(), imports)
     except BlobError as error:
         raise RunError(f"{error}. Retrain from scratch, without --onward.") from None
+
+
+def _for_own_code(changes: Overrides) -> Overrides:
+    """The epochs become the trials' budget. The built-in trainer's other settings cannot act."""
+    values = dict(changes.values)
+    epochs = values.pop("train.epochs", None)
+    given = Overrides({"space": "sweep", **values}, dict.fromkeys(values, ""))
+    for fault in idle_settings(given, []):
+        raise UsageError(fault)
+    return Overrides(values | {"retrain.epochs": epochs}, changes.origins)
 
 
 def _source(run: Run, trial: Trial, fixed: set[str], onward: bool) -> dict[str, Any]:
@@ -151,6 +172,7 @@ def _folder(run: Run, given: Overrides, request: Request) -> Path:
         name: name_of(value) if name in FUNCTIONS else value
         for name, value in given.values.items()
         if not {name, name.partition(".")[0]} & {*CHANGEABLE, "space"}
+        if name != "trainer" or value is None
         if value or name not in FUNCTIONS
     }
     digest = hashlib.sha256(json.dumps(decisive, sort_keys=True, default=str).encode()).hexdigest()

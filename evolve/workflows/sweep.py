@@ -1,4 +1,4 @@
-"""A sweep: the values that its file gives, each tried from scratch."""
+"""A sweep: the values that its file gives, each from scratch unless the code inherits."""
 
 from __future__ import annotations
 
@@ -13,16 +13,17 @@ from evolve.settings.overrides import Overrides
 from evolve.settings.sweeps.file import Sweep
 from evolve.sweeps.methods import as_method
 from evolve.sweeps.script import check_runnable
-from evolve.sweeps.space import NAME, SweepSpace
+from evolve.sweeps.space import NAME, SweepSpace, runs_own_code
 from evolve.workflows.plan import Plan, assemble_plan
 
 
 def plan_sweep(given: Overrides, stored: Settings | None = None) -> Plan:
-    """No trial has a head start, which would confound the values that a sweep compares."""
+    """A head start would confound the values that a sweep compares, so the code must ask for it."""
     plan = assemble_plan(given, stored, _defaults)
     sweep = plan.settings.sweep
     modules = sweep.folder if sweep.function else None
-    return replace(plan, strategy=as_method(plan.strategy), target=sweep.target, modules=modules)
+    plan = replace(plan, strategy=as_method(plan.strategy), target=sweep.target, modules=modules)
+    return replace(plan, inherits=runs_own_code(plan.settings))
 
 
 def _defaults(preset: dict[str, Any]) -> dict[str, Any]:
@@ -40,8 +41,7 @@ def runnable(read: Sweep, resume: bool) -> Overrides:
     else:
         read.check_settings()
     if values["space"] == NAME and "trainer" not in values:
-        own = Overrides(
-            {name: value for name, value in values.items() if name.startswith("sweep.")}
-        )
+        names = {name for name in values if name.startswith("sweep.")} - {"sweep.example"}
+        own = Overrides({name: values[name] for name in names})
         check_runnable(SweepSpace(own.settings({})))
     return read.given

@@ -97,8 +97,8 @@ class ModuleSpace(NeuralSpace):
     def traced_on(self) -> torch.Tensor | None:
         if type(self).transfer is not ModuleSpace.transfer:
             return None
-        shape = (8, self.data.channels, self.data.height, self.data.width)
-        return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+        batch, generator = torch.cat([self.example()] * 8), torch.Generator().manual_seed(0)
+        return batch.normal_(generator=generator) if batch.is_floating_point() else batch
 
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
         return transfer_by_name(self._measurement(donor).tensors, self._measurement(child).tensors)

@@ -12,7 +12,7 @@ from evolve.sweeps.space import NAME
 
 _BUILT_IN_ONLY = (
     *("dataset", "genome", "models", "train", "network", "data", "pretrained", "deepspeed"),
-    *("preset", "weight_init", "max_weight", "max_latency", "confirm", "confirm_epochs"),
+    *("preset", "weight_init", "max_weight", "max_latency", "loss", "metrics"),
 )
 _EVOLUTION = {
     "surrogate": ("population", "crossover", "mutations"),
@@ -85,6 +85,8 @@ def _in_any_sweep(name: str, given: Overrides) -> str | None:
         )
     if name == "confirm_epochs" and not values.get("confirm"):
         return "needs confirm. Set that too, or remove it."
+    if name == "sweep.example" and values["space"] != NAME:
+        return "is for a sweep of your own code. Remove example."
     if section == "retrain":
         return "is written by evolve retrain. Remove it."
     if section == "early_stopping" and values.get("sweep.bands"):

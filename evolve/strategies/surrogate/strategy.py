@@ -29,10 +29,13 @@ class Surrogate(Strategy):
     """Steady-state evolution in which Gaussian processes choose among the children.
 
     With `lineage=False`, inherited scores are taken at face value. With `spread=False`, the first
-    trials of new networks are plain draws, and are not spread over costs.
+    trials of new networks are plain draws, and are not spread over costs. `inherits` says that
+    children do, where the space cannot tell.
     """
 
-    def __init__(self, problem: Problem, *, lineage: bool = True, spread: bool = True) -> None:
+    def __init__(
+        self, problem: Problem, *, lineage: bool = True, spread: bool = True, inherits: bool = False
+    ) -> None:
         super().__init__(problem)
         self._evolution = self.settings.evolution
         self._lineage = lineage
@@ -41,7 +44,9 @@ class Surrogate(Strategy):
         self._learner = Learner(self._encoding, lineage)
         space, fixed = problem.space, problem.settings.genome is not None
         cells = spread and isinstance(space, NeuralSpace) and not (fixed or space.openers())
-        self._inheriting = lineage and cells and self.settings.weight_init == "lamarckian"
+        self._inheriting = (
+            lineage and (cells or inherits) and self.settings.weight_init == "lamarckian"
+        )
         self._opening = Opening(problem, spreads=cells, short=self._inheriting)
         self._threads = ThreadpoolController()
 

@@ -25,16 +25,16 @@ def send(kind: str, values: Any = None, run: str | None = None) -> None:
     path = os.environ.get(VARIABLE)
     if not path:
         return
-    message = {"kind": kind, "values": values, "run": run, "rank": _rank(), "pid": os.getpid()}
+    message = {"kind": kind, "values": values, "run": run, "rank": rank(), "pid": os.getpid()}
     with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:
         file.write(json.dumps(message).encode() + b"\n")
 
 
-def _rank() -> int:
+def rank() -> int:
     with contextlib.suppress(Exception):  # torch is not loaded, or has no process group
         return int(sys.modules["torch.distributed"].get_rank())
     given = (os.environ.get(name, "") for name in RANKS)
-    return next((int(rank) for rank in given if rank.isdecimal()), 0)
+    return next((int(text) for text in given if text.isdecimal()), 0)
 
 
 def depth() -> int:

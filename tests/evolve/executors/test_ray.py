@@ -273,3 +273,29 @@ def test_a_ray_of_our_own_lets_trials_checkpoint_on_sigterm_and_leaves_nothing_r
 
 def test_a_live_sweep_is_steered(cluster, here):
     steer("--ray-address", cluster.address, "--stream", "cpu")
+
+
+def test_a_swept_function_inherits_through_the_bucket(cluster, bucket, here):
+    def train(config, trial):
+        import torch
+
+        model = torch.nn.Linear(1, config["width"])
+        torch.nn.init.zeros_(model.bias)
+        trial.inherit(model, torch.ones(1, 1))
+        model.bias.data += 1
+        return model.bias.max().item()
+
+    run = evolve.sweep(
+        train,
+        parameters={"width": {"values": [2, 3, 4]}},
+        method="grid",
+        objectives="rounds:max",
+        ray_address=cluster.address,
+        blobs=bucket.url,
+        stream="cpu",
+        workers=1,
+        look_ahead="never",
+        quiet=True,
+    )
+    assert [trial.metrics["rounds"] for trial in run.trials] == [1, 2, 3]
+    assert run.leaderboard()[0]["blobs"]["weights"].startswith("gs://")

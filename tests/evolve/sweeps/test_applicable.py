@@ -15,6 +15,7 @@ ACTING = {
     *("devices_per_trial", "ray_address", "ray", "out", "blobs", "bucket", "wandb", "keep_blobs"),
     *("trial_timeout", "retries", "give_up_after", "recycle_after", "grace", "look_ahead"),
     *("from_run", "guide_only"),
+    *("build", "confirm"),
 }
 REFUSED_BY_THE_PLAN = {"max_flops", "max_params", "trials_per_device"}
 
@@ -35,7 +36,7 @@ def test_no_setting_is_left_undecided():
     ("settings", "fault"),
     [
         ({"weight_init": "lamarckian"}, "weight_init is a setting of the built-in trainer"),
-        ({"confirm": True}, "confirm is a setting of the built-in trainer"),
+        ({"confirm_epochs": 2}, "needs confirm"),
         ({"trials_per_device": 2}, "one trial at a time"),
         ({"max_flops": "5M"}, "cannot be applied"),
         ({"genes": {"train.lr": [0.1, 0.2]}}, "would not reach your code"),

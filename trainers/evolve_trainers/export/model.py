@@ -20,6 +20,7 @@ from evolve.plugins import SPACES
 from evolve.settings import Settings
 from evolve.settings.components import space_class
 from evolve_trainers.export.card import CARD, MAX_BYTES, WEIGHTS, ModelCard
+from evolve_trainers.export.swept import SweptCard
 
 
 class Classifier(nn.Module):
@@ -61,15 +62,16 @@ def load_model(
             f"There is no {CARD} in {folder}. Give a folder that `evolve export` wrote in the "
             "safetensors format."
         )
-    card = ModelCard.parse(read_text(folder / CARD, MAX_BYTES), folder / CARD)
-    if (card.inputs == "tensors") != (build is not None):
+    text = read_text(folder / CARD, MAX_BYTES)
+    card = SweptCard.read(text) or ModelCard.parse(text, folder / CARD)
+    if (isinstance(card, SweptCard) or card.inputs == "tensors") != (build is not None):
         raise UsageError(
             "The model does not come from a build function. Remove build."
             if build
             else "The model comes from your own build function, which evolve imports only when "
             "told to. Give it: load_model(path, build=...)."
         )
-    if space is None and card.space not in SPACES:
+    if isinstance(card, ModelCard) and space is None and card.space not in SPACES:
         raise UsageError(
             f"The model comes from the space {card.space!r}, which evolve imports only when told "
             "to. If you trust that code, name it: load_model(path, space=...) or --space."
@@ -78,6 +80,9 @@ def load_model(
         weights = safetensors.torch.load_file(folder / WEIGHTS)
     except (OSError, SafetensorError) as error:
         raise UsageError(f"Cannot read {folder / WEIGHTS}: {error}. Copy it again.") from None
+    if isinstance(card, SweptCard):
+        assert build is not None
+        return card.rebuild(load_function("build", build), weights)
     if build is not None:
         return rebuild(load_function("build", build), card, weights)
     kind = space_class(space) if isinstance(space, str) else space_class(card.space, space)

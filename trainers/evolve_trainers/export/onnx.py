@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import BaseModel
 from torch import Tensor, nn
 
 from evolve.errors import UsageError, missing_extra
@@ -32,20 +33,21 @@ def write_onnx(model: nn.Module, card: ModelCard, path: Path) -> None:
     example = torch.zeros(2, *card.data.input_shape, dtype=dtype)
     if card.inputs == "text":
         example = model.network.encode(["a", "a b c"])  # type: ignore[operator, union-attr]
+    names = {"input_names": ["inputs"]}
+    names["output_names"] = ["outputs" if card.inputs == "tensors" else "logits"]
+    convert(model, (example,), card, path, dynamic_shapes=({0: "batch"},), **names)
+
+
+def convert(
+    model: nn.Module, inputs: tuple[Any, ...], card: BaseModel, path: Path, **options: Any
+) -> None:
+    """`options` are those of `torch.onnx.export`."""
     chatty = logging.getLogger("torch.onnx")
     level = chatty.level
     chatty.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
-                model,
-                (example,),
-                input_names=["inputs"],
-                output_names=["outputs" if card.inputs == "tensors" else "logits"],
-                dynamic_shapes=({0: "batch"},),
-                dynamo=True,
-                verbose=False,
-            )
+            program = torch.onnx.export(model, inputs, dynamo=True, verbose=False, **options)
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise UsageError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from torch import nn
@@ -15,8 +16,9 @@ from evolve.errors import UsageError
 from evolve.files.atomic import output_path, write_atomically
 from evolve.runs.run import Run
 from evolve.settings.components import make_space
+from evolve.sweeps.space import runs_own_code
 from evolve.version import __version__
-from evolve_trainers.export import onnx
+from evolve_trainers.export import onnx, swept
 from evolve_trainers.export.card import CARD, WEIGHTS, ModelCard
 from evolve_trainers.export.model import assemble, rebuild
 from evolve_trainers.export.python import python_files
@@ -30,6 +32,9 @@ def export(
         raise UsageError(f"{out} exists already. Remove it, or choose another --out.")
     if format == "onnx":
         onnx.need("onnxscript")
+    if runs_own_code(run.settings):
+        _export_swept(run, trial, format, out, build)
+        return
     if run.data is None or run.settings.trainer is not None:
         raise UsageError(
             f"{run.location} was not trained by the built-in trainer, so evolve does not know its "
@@ -72,9 +77,25 @@ def export(
         if format == "onnx":
             onnx.write_onnx(model, card, temporary)
         else:
-            temporary.mkdir()
-            for name, file in files.items():
-                write_atomically(temporary / name, file)
+            _write_folder(temporary, files)
+
+
+def _export_swept(run: Run, trial: Trial, format: str, out: Path, build: Any) -> None:
+    if format == "python":
+        raise UsageError("This model's code is your own. Use --format safetensors or onnx.")
+    card, content = swept.SweptCard.of(run, trial), _weights(run, trial)
+    with output_path(out) as temporary:
+        if format == "onnx":
+            swept.write_onnx(run, card, safetensors.torch.load(content), build, temporary)
+        else:
+            described = card.model_dump_json(indent=1).encode()
+            _write_folder(temporary, {WEIGHTS: content, CARD: described})
+
+
+def _write_folder(folder: Path, files: dict[str, bytes]) -> None:
+    folder.mkdir()
+    for name, content in files.items():
+        write_atomically(folder / name, content)
 
 
 def _weights(run: Run, trial: Trial) -> bytes:

@@ -1,0 +1,137 @@
+"""The networks that a sweep's `build` gives, known without training."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evolve.core.genes import Gene, Genome, assemble
+from evolve.core.tensors import load_function, users_fault
+from evolve.errors import UsageError
+from evolve.plugins import SURVEYOR, load_reference
+from evolve.sweeps.caller import importing
+from evolve.sweeps.config import SweepSettings
+from evolve.sweeps.parameters import config_of
+
+_PROBES = 6
+_MOST_DRAWS = 300
+_REMEMBERED = 50_000
+_ALL = "*"
+
+
+class Network(NamedTuple):
+    cost: Mapping[str, float]
+    signature: str
+    """Equal for configs that build the same network."""
+
+
+def load_build(given: Any, sweep: SweepSettings) -> Callable[..., Any]:
+    """The function. One that a script defined beside its swept function is imported with that."""
+    if isinstance(given, str) and sweep.folder:
+        if given.startswith("__main__:") and sweep.function and "<" not in given:
+            given = given.replace("__main__", sweep.function.partition(":")[0], 1)
+        if sweep.folder not in sys.path:
+            sys.path.append(sweep.folder)
+    token = importing.set(True)
+    try:
+        return load_function("build", given)
+    finally:
+        importing.reset(token)
+
+
+class Networks:
+    """Builds a network only once for each set of the values that `build` reads."""
+
+    def __init__(
+        self, build: Callable[..., Any], sweep: SweepSettings, genes: Sequence[Gene]
+    ) -> None:
+        self._build, self._parameters, self._genes = build, sweep.declared(), genes
+        self._survey = load_reference(SURVEYOR)(build, sweep.example)
+        self._known: dict[tuple[str, ...], dict[str, Network | None]] = {}
+        self._warned = False
+
+    def of(self, genome: Genome) -> Network | None:
+        """None if `build` returns None for the genome, or fails where the probes did not."""
+        _ = self.structural  # what the probes find is an error
+        try:
+            return self._network(genome)
+        except UsageError as fault:
+            if not self._warned:
+                logging.getLogger("evolve").warning("%s\nSuch configs are left out.", fault)
+            self._warned = True
+            self._known.setdefault((_ALL,), {})[repr(config_of(self._parameters, genome))] = None
+            return None
+
+    @cached_property
+    def structural(self) -> frozenset[str]:
+        """The parameters that are seen to change the network. Raises UsageError for any fault."""
+        genes, rng = self._genes, np.random.default_rng(0)
+        ends = [assemble(genes, partial(_at, {}, unit)) for unit in (0.0, 1.0)]
+        drawn = (assemble(genes, lambda g: g.from_unit(rng.random())) for _ in range(_MOST_DRAWS))
+        bases = [*itertools.islice(filter(self._network, itertools.chain(ends, drawn)), _PROBES)]
+        if not bases:
+            raise UsageError("build returned None for every config that was tried. Return a model.")
+
+        def signatures(base: Genome, gene: Gene) -> set[str]:
+            known = (base | {gene.name: gene.from_unit(unit)} for unit in (0.0, 0.5, 1.0))
+            networks = (self._network(assemble(genes, partial(_at, k, 0.5))) for k in known)
+            return {network.signature for network in networks if network}
+
+        return frozenset(g.name for g in genes if any(len(signatures(b, g)) > 1 for b in bases))
+
+    def _network(self, genome: Genome) -> Network | None:
+        values = config_of(self._parameters, genome)
+        for names, networks in self._known.items():
+            if (key := _key(values, names)) in networks:
+                return networks[key]
+        config = _Config(config_of(self._parameters, genome))
+        with users_fault(f"Building {json.dumps(values)} and running the example", self._build):
+            network: Network | None = self._survey(config)
+        networks = self._known.setdefault(names := tuple(sorted(config.read)), {})
+        if len(networks) >= _REMEMBERED:
+            networks.clear()
+        networks[_key(values, names)] = network
+        return network
+
+
+def _at(known: Genome, unit: float, gene: Gene) -> Any:
+    return known.get(gene.name, gene.from_unit(unit))
+
+
+def _key(config: Mapping[str, Any], names: tuple[str, ...]) -> str:
+    return repr(config if _ALL in names else [config.get(name, ...) for name in names])
+
+
+class _Config(dict[str, Any]):
+    """Notes which of its keys are read, so that a new learning rate costs no new build."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        super().__init__(values)
+        self.read: set[str] = set()
+
+    def __getitem__(self, key: str) -> Any:
+        self.read.add(key)
+        return super().__getitem__(key)
+
+    def __contains__(self, key: object) -> bool:
+        self.read.add(str(key))
+        return super().__contains__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __iter__(self) -> Iterator[str]:  # being overridden, it is also what `**` goes through
+        self.read.add(_ALL)
+        return super().__iter__()
+
+    def __getattribute__(self, name: str) -> Any:
+        if hasattr(dict, name) and name not in ("get", "__class__"):  # such as items or pop
+            self.read.add(_ALL)
+        return super().__getattribute__(name)
