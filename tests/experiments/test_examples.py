@@ -112,3 +112,13 @@ def test_gan_continues_both_optimisers_on_the_xla_stream(example, monkeypatch):
     assert [int(saved["state"][0]["step"]) for saved in optimisers] == [12, 12]
     rates = [run.trials[2].genome[name] for name in ("generator_lr", "critic_lr")]
     assert [saved["param_groups"][0]["lr"] for saved in optimisers] == rates
+
+
+def test_the_transformer_learns_along_its_lineages(example):
+    run = example("char_transformer").sweep(
+        steps=8, trials=8, max_flops="500k", executor="inline", quiet=True
+    )
+    children = [trial for trial in run.trials if trial.donor is not None]
+    assert [trial.details["transfer"] for trial in children] == ["traced"] * 4
+    assert run.best in children
+    assert run.best.metrics["val_loss"] < 3.4  # guessing scores 4.85
