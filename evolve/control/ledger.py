@@ -72,8 +72,8 @@ class Ledger:
 
     def enqueue(self, request: str, genome: Genome) -> Trial:
         """Record a user's genome as the next trial. Raises UsageError if it does not fit."""
-        if not self._problem.space.valid(self._problem.checked(genome)):
-            raise UsageError("The space does not admit that genome.")
+        if not self._problem.admits(self._problem.checked(genome)):
+            raise UsageError("It is invalid in the space, or over the limits.")
         trial = self._proposer.next_trial(self.history, genome)
         assert trial is not None
         trial = replace(trial, request=request)

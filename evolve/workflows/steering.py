@@ -12,6 +12,7 @@ from evolve.core.problem import Problem
 from evolve.errors import UsageError, unknown
 from evolve.record.folder import RunFolder
 from evolve.record.requests import Enqueue, Requests, StopRun, StopTrial
+from evolve.runs.failures import python_objects
 from evolve.runs.run import Run
 from evolve.settings.components import make_space
 from evolve.strategies.base import proposal_rng
@@ -57,7 +58,8 @@ def enqueue(
     for name in values.keys() - genome.keys():
         raise UsageError(f"The other values make {name} inactive. Change them, or leave it out.")
     problem.observe([trial for trial in opened.trials if trial.state != "running"])
-    if not problem.admits(genome):
+    # A network that only the controller's process can build is checked there.
+    if "build" not in python_objects(opened.settings) and not problem.admits(genome):
         raise UsageError(f"{genome} is invalid in the space or over the limits. Change a value.")
     requests.add(Enqueue(genome))
     return genome

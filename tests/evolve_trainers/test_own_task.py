@@ -270,3 +270,11 @@ def test_a_model_file_names_no_code_to_import(here):
     run("export", "r", "--out", "m")
     assert "imports only when told" in refused("predict", "m", ".")
     assert "test_own_task" not in Path("m/model.json").read_text()
+
+
+def test_a_run_of_lambdas_takes_an_enqueued_trial_and_is_built_on(here):
+    first = search(**LAMBDAS)
+    genome = evolve.enqueue("r", first.best.genome)
+    assert search(**LAMBDAS, resume=True).trials[1].genome == genome
+    second = search("s", **LAMBDAS, from_run="r")
+    assert [trial.guide for trial in second.trials if trial.imported] == [False, False]

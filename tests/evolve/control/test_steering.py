@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -112,3 +113,25 @@ def test_a_sparkline_ends_with_the_latest_report(monkeypatch):
     assert sparkline([0, None, 7, 1]) == "▁█▂"
     assert sparkline([0] * 999 + [1])[-2:] == "▁█"
     assert sparkline([1e308, -1e308]) == "█▁"
+
+
+def test_a_trial_that_does_not_listen_is_ended_after_the_grace():
+    began, freed = threading.Event(), threading.Event()
+
+    def train(config):
+        began.set()
+        freed.wait()
+        return {"loss": config["x"]}
+
+    sweep = {"parameters": {"x": {"value": 1}}, "method": "grid", "objectives": "loss"}
+    with ThreadPoolExecutor(1) as pool:
+        sweeping = pool.submit(
+            evolve.sweep, train, **sweep, grace=0.1, executor="inline", out="r", quiet=True
+        )
+        try:
+            until(began.is_set)
+            evolve.stop("r", 0)
+            (trial,) = sweeping.result(60).trials
+        finally:
+            freed.set()
+    assert (trial.state, trial.error) == ("pruned", "stopped on request")

@@ -54,3 +54,15 @@ def test_a_failed_trial_gets_one_line_with_its_cause_log_and_command(here, kind)
     )
     end = "(as trial 0)" if kind is LiveView else "has two lines"
     assert second.endswith(f"{end} | rerun: evolve rerun 'my run' 1")
+
+
+def test_the_live_view_shows_a_running_trials_curve(monkeypatch):
+    monkeypatch.setattr("sys.stdout", io.StringIO())
+    running = Trial(0, {}, "", curves={"valid_acc": [10.0, 80.0, 40.0]}, worker="cpu-0")
+    file, history = io.StringIO(), History([Objective.parse("valid_acc")], [running])
+    view = LiveView(Console(file=file, force_terminal=True, width=100))
+    workload = Workload(Settings(), SimpleNamespace(), None)
+    view.open(Opening("id", Path("r"), workload, "cpu", None), history)
+    view.tick(Status(history, 1, ["cpu-0"]))
+    view.close()
+    assert "trial 0: valid_acc 40.00 at report 3 ▁█▄" in file.getvalue()

@@ -24,6 +24,7 @@ from evolve.settings import Settings
 from evolve.settings.components import make_space
 from pages import TOY
 from records import done, write_run
+from sweeping import write
 
 pytestmark = pytest.mark.usefixtures("here")
 ROOT = Path(__file__).parents[3]
@@ -171,3 +172,14 @@ def test_random_with_inheritance_draws_what_random_does():
     assert [trial.genome for trial in inheriting] == [trial.genome for trial in plain]
     assert [bool(trial.details["lineage"]) for trial in inheriting] == [False, *[True] * 5]
     assert not any(trial.details["lineage"] for trial in plain)
+
+
+def test_a_sweep_is_repeated_for_each_seed():
+    write("train.py", "import sys, evolve; evolve.log({'loss': float(sys.argv[1][4:])})")
+    text = "program: train.py\nmethod: random\nmetric: {name: loss}\n"
+    file = write("sweep.yaml", text + "parameters: {x: {min: 0.0, max: 1.0}}")
+    run("sweep", file, "--trials", 1, "--seeds", 2, "--executor", "inline", "--out", "r")
+    losses = {evolve.load(f"r/seed-{seed}").best.metrics["loss"] for seed in (0, 1)}
+    (row,) = run("leaderboard", "r", "--format", "json").json()
+    assert len(losses) == 2
+    assert row["figures"]["best loss"]["median"] == pytest.approx(statistics.mean(losses))

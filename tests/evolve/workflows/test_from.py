@@ -224,3 +224,7 @@ def test_the_first_child_of_networks_inherits_even_at_another_width():
         assert child.inherited > 0.1
         assert child.prior_epochs == first.trials[child.donor].lineage_epochs
         assert second.trials[0].guide == bool(changes)
+
+    other = evolve.search(from_run="a", trials=1, out="d", quiet=True, data={"limit": 120})
+    assert [(t.guide, bool(t.blobs)) for t in other.trials] == [(True, False)] * 4 + [(False, True)]
+    assert other.front == own(other)
