@@ -49,8 +49,17 @@ def test_a_schedule_is_squeezed_into_its_seconds(rig, rates, leave_at):
 
 
 def test_seconds_to_spare_change_nothing(rig, rates):
-    timed, plain = (rig.train(SMALL, budget=Budget(3, seconds)) for seconds in (999, None))
+    timed, plain = (rig.train(SMALL, budget=Budget(13, seconds)) for seconds in (999, None))
     torch.testing.assert_close(timed.tensors(), plain.tensors(), rtol=0, atol=0)
+
+
+def test_a_very_short_trial_is_scored_with_settled_norms(tmp_path, rates):
+    rig = Rig(
+        tmp_path, base={"stream": "cpu"}, space="stages", train={"optimizer": "muon", "lr": 0.2}
+    )
+    genome = rig.plan.problem.parse("resnet8")
+    timed, plain = (rig.train(genome, budget=Budget(0.7, s)).outcome for s in (999, None))
+    assert timed.metrics["valid_loss"] < 0.8 * plain.metrics["valid_loss"]
 
 
 @pytest.mark.parametrize("shape", [(8, 4, 3, 3), (24, 6)])

@@ -16,6 +16,7 @@ from evolve.strategies.variation import distance
 
 _FORWARD_SHARE = 0.35
 _RECENT = 40
+_CPU_KNEE, _ACCELERATOR_KNEE = 1.5e6, 50e6
 _FACTORS = 2.0 ** np.arange(-3, 7)
 """By which the knee may differ from the one expected."""
 
@@ -27,9 +28,9 @@ class Speed:
     on the most similar genomes correct it.
     """
 
-    def __init__(
-        self, problem: Problem, data: DataInfo, trials: Sequence[Trial], knee: float
-    ) -> None:
+    def __init__(self, problem: Problem, data: DataInfo, trials: Sequence[Trial]) -> None:
+        on_cpu = "cpu" in trials[-1].details.get("device", "cpu").lower()
+        knee = _CPU_KNEE if on_cpu else _ACCELERATOR_KNEE
         self._problem, self._data = problem, data
         self._trials = trials[-_RECENT:]
         flops = np.array([self.flops(trial.genome) for trial in self._trials])

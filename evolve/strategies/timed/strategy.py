@@ -36,8 +36,8 @@ _SHORTEST_SECONDS = 0.5
 _CONSIDERED = 100
 _RANGE = 16
 """Children cost at least the front's dearest over this, since finals reach no lower."""
-_KNEES = {"cpu": 1.5e6, "accelerator": 50e6}
-"""The FLOPs from which time grows with them, until trials show better."""
+_FIRST_FLOPS = 2.25e6
+"""The most that is tried before anything is known of the machine."""
 
 
 class Timed(Strategy):
@@ -59,7 +59,6 @@ class Timed(Strategy):
             )
         self._space, self._data = problem.space, problem.space.data
         self._deadline = self.settings.time
-        self._knee = _KNEES["cpu" if problem.space.settings.stream == "cpu" else "accelerator"]
         self._surrogate = Surrogate(problem)
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
@@ -69,7 +68,7 @@ class Timed(Strategy):
         if left < _SHORTEST_SECONDS:
             return None
         trained = [trial for trial in history.complete if trial.epochs and not trial.imported]
-        speed = Speed(self.problem, self._data, trained, self._knee) if trained else None
+        speed = Speed(self.problem, self._data, trained) if trained else None
         proposal = self._final(history, speed, span, left) if speed else None
         if proposal is None and (speed is None or left > _LONGEST_PROBE * span):
             proposal = self._probe(history, speed, span, left, rng)
@@ -185,7 +184,7 @@ class Timed(Strategy):
         """Whether a final could train it well, or it is hardly slower than the quickest so far."""
         flops = self.problem.cost(genome).get("flops", 1)
         if speed is None:
-            return flops <= 1.5 * self._knee
+            return flops <= _FIRST_FLOPS
         seconds = speed.epoch_seconds(genome)
         trainable = 0.6 * needed_epochs(flops, self._data) * seconds <= _FINAL_SHARE * span
         return trainable or seconds <= 1.5 * speed.quickest

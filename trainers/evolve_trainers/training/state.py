@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from evolve.core import Budget
 from evolve.errors import RunError
@@ -19,6 +20,8 @@ from evolve_trainers.training.capture import Inputs, Stepper
 from evolve_trainers.training.engine import Engine
 from evolve_trainers.training.schedule import Schedule
 from evolve_trainers.weights.files import on_host
+
+_SETTLING_STEPS = 50
 
 
 @dataclass
@@ -58,7 +61,7 @@ class Training:
         budget = budget or Budget(self.recipe.epochs)
         steps = max(round(self.steps_per_epoch * budget.epochs), 1)
         self.schedule = Schedule.of(self.recipe, steps, start, budget.hold)
-        self._seed = seed
+        self._seed, self._timed = seed, budget.seconds is not None
         self._cache = OutputCache(engine.model, task.size, self.device.can_hold)
         # Made on the host and not a scalar, or XLA would fold it into a graph of its own.
         self._loss_sum = torch.zeros(1).to(self.device.torch)
@@ -125,6 +128,8 @@ class Training:
         epochs, loss = self.progress.epochs, total / steps
         if not math.isfinite(loss):
             raise diverged(f"the training loss is {loss} in epoch {len(epochs) + 1}")
+        if self._timed and self.finished and self.steps < _SETTLING_STEPS:
+            self._settle_norms()
         epochs.append(self.evaluate() | {"train_loss": loss})
         if not self.finished and self.engine.freezer.advance():
             self.engine.rewrap()
@@ -197,6 +202,19 @@ class Training:
         yield self._loss_sum
         for tensors in self.engine.live().values():
             yield from tensors
+
+    @torch.no_grad()
+    def _settle_norms(self) -> None:
+        """Take the norms' statistics afresh. After few steps they are still mostly the first."""
+        norms = {m: m.momentum for m in self.engine.model.modules() if isinstance(m, _BatchNorm)}
+        for number, inputs in enumerate(itertools.islice(self._begin_epoch(), 2), start=1):
+            for norm in norms:
+                norm.momentum = 1 / number
+            with self._seeded(self._seed):
+                self.engine.forward(self._batch(self.task, inputs[0]).inputs)
+            self.device.end_step(self._changed())
+        for norm, momentum in norms.items():
+            norm.momentum = momentum
 
     def _make_room(self, for_moments: bool) -> None:
         if for_moments and self.engine.lazy_moments:
