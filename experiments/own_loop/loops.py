@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import char_transformer
 import unet
 
-STEPS = {"steps": {"values": [50, 100, 200, 400, 800]}}
+STEPS = {"steps": {"values": [25, 50, 100, 200, 400]}}
 
 
 @dataclass
