@@ -32,6 +32,7 @@ def search(task):
     loop, now, trials = LOOPS[name], time.monotonic, []
     torch.set_num_threads(1)
     loop.fit(loop.build(loop.smallest), 1e-3, 2)  # no side pays for torch's first imports
+    loop.flops(loop.smallest)
     began = now()
 
     def train(config, trial=None):
