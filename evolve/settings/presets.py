@@ -39,7 +39,9 @@ PRESETS: dict[str, dict[str, Any]] = {
 SHORT_RECIPE: dict[str, Any] = {
     "train.optimizer": "muon",
     "train.lr": 0.2,
-    "train.weight_decay": 1e-3,
+    "train.weight_decay": 2e-3,
+    "train.crop": "half",
+    "train.flip": "auto",
     "train.schedule": "linear",
     "train.warmup": 0.03,
     "train.child_warmup": 0.03,

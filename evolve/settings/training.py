@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -37,8 +37,8 @@ class TrainSettings(Section):
     mixup: float = Field(0.0, ge=0)
     drop_path: float = Field(0.0, ge=0, lt=1)
     auxiliary_weight: float = Field(0.4, ge=0)
-    crop: int | None = Field(None, ge=0)
-    flip: bool | None = None
+    crop: Annotated[int, Field(ge=0)] | Literal["half"] | None = None
+    flip: bool | Literal["auto"] | None = None
     cutout: int = Field(0, ge=0)
 
     frozen: float = Field(0.0, ge=0, le=1)

@@ -106,6 +106,8 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
     if runs_own_code(settings):
         sweep = settings.sweep.model_copy(update={"target": None, "bands": ()})
         values, planner = values | flat({"sweep": sweep.model_dump(mode="json")}), plan_sweep
+    if settings.train.flip == "auto" and any(trial.details.get("flip") for trial in trials):
+        values["train.flip"] = True  # from scratch there is no network to ask
     if "executor" in changes.values:
         del values["ray_address"]
     kind = space_class(settings.space, changes.values.get("space"))

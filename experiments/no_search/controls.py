@@ -14,8 +14,8 @@ MOBILENETS = [
     Design("inverted", width, (1, 2, 2, 1), stem_stride=2, widen=(1.5, 2, 2, 2))
     for width in (8, 16, 24)
 ]
-RECIPE = SHORT_RECIPE | {"train.batch_size": 64}
-"""evolve's own, which beat tuned SGD, with the smaller batch that suits few steps."""
+RECIPE = SHORT_RECIPE | {"train.batch_size": 64, "train.flip": True}
+"""evolve's own, which beat tuned SGD, with the smaller batch that suits few steps, and flips."""
 
 
 class Fixed(Strategy):

@@ -2,8 +2,10 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_digits
 
 from evolve.core import Budget
 from evolve_trainers.training import timer
@@ -60,6 +62,19 @@ def test_a_very_short_trial_is_scored_with_settled_norms(tmp_path, rates):
     genome = rig.plan.problem.parse("resnet8")
     timed, plain = (rig.train(genome, budget=Budget(0.7, s)).outcome for s in (999, None))
     assert timed.metrics["valid_loss"] < 0.8 * plain.metrics["valid_loss"]
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_mirroring_is_used_only_where_the_donor_shows_it_harmless(tmp_path, symmetric):
+    images, labels = load_digits().images, load_digits().target
+    images = (images + images[:, :, ::-1]) / 2 if symmetric else images
+    np.savez(tmp_path / "d.npz", x_train=(15 * images).astype(np.uint8), y_train=labels)
+    data = {"stream": "cpu", "dataset": str(tmp_path / "d.npz"), "epochs": 2}
+    rig = Rig(tmp_path, base=data, space=Dense, train={"flip": "auto", "lr": 0.1})
+    parent = rig.train(SMALL)
+    child = rig.train(SMALL, start=parent.start())
+    assert "flip" not in parent.outcome.details
+    assert child.outcome.details.get("flip", False) == symmetric
 
 
 @pytest.mark.parametrize("shape", [(8, 4, 3, 3), (24, 6)])

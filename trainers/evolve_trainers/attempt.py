@@ -19,6 +19,7 @@ from evolve.core.job import BlobError
 from evolve_trainers.factory import TrainingFactory
 from evolve_trainers.tasks.task import Task
 from evolve_trainers.training.loop import fit
+from evolve_trainers.training.mirroring import mirroring_is_harmless
 from evolve_trainers.training.state import Progress, Training, diverged, mix
 from evolve_trainers.training.timer import Timer
 from evolve_trainers.weights import files, inherit
@@ -86,6 +87,11 @@ class Attempt:
             self._saved = None
         elif donor and start and same and mode == "continue":
             training.load(donor, self._fetch(start.blobs.get(_blob_name("optimizer", fold))) or {})
+        if donor and same and self.recipe.flip == "auto":
+            progress.flips = mirroring_is_harmless(training, len(self.factory.space.data.classes))
+        if progress.flips:
+            training.recipe = self.recipe.model_copy(update={"flip": True})
+            self.details["flip"] = True
         return training
 
     def _inherit(self, model: nn.Module, weights: dict[str, Tensor], genome: Genome) -> float:

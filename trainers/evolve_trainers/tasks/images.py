@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -31,7 +32,7 @@ class ImageTask(Classification):
         super().__init__(images.labels, len(info.classes), dataset.folds, device)
         self._info, self._crop, self._flip = info, dataset.crop, dataset.flip
         self._pixels: Any = images.pixels
-        self.resident = False
+        self.resident = self._mirrored = False
         if isinstance(images.pixels, np.ndarray):
             self._pixels = torch.from_numpy(resized(images.pixels, info))
             self.resident = device.can_hold(self._pixels.nbytes) or device.torch.type == "cpu"
@@ -41,11 +42,15 @@ class ImageTask(Classification):
         self._std = torch.tensor(info.std).to(device.torch)
 
     def _augmentation(self, recipe: TrainSettings) -> Augmentation:
-        return Augmentation(
-            self._crop if recipe.crop is None else recipe.crop,
-            self._flip if recipe.flip is None else recipe.flip,
-            recipe.cutout,
-        )
+        crop = self._crop // 2 if recipe.crop == "half" else recipe.crop
+        flip = recipe.flip if isinstance(recipe.flip, bool) else self._flip
+        return Augmentation(self._crop if crop is None else crop, flip, recipe.cutout)
+
+    def mirrored(self) -> Self:
+        """The same task, with every image the other way round."""
+        task = copy.copy(self)
+        task._mirrored = True
+        return task
 
     def deterministic(self, recipe: TrainSettings) -> bool:
         return self._augmentation(recipe) == Augmentation() and not recipe.mixup
@@ -81,6 +86,7 @@ class ImageTask(Classification):
         rows = table[:, 0].clamp(min=0)
         # The batch first: on a TPU, a view of all the images would copy them at every step.
         pixels = fetched[1] if len(fetched) > 1 else self._pixels.index_select(0, rows)
+        pixels = pixels.flip(2) if self._mirrored else pixels
         images = (augmentation.shift(pixels, table).float() - self._mean) / self._std
         images, targets = augmentation.cut_out(images, table), self._targets(table[:, 0])
         if len(table) > len(drawn):

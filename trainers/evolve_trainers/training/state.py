@@ -36,6 +36,8 @@ class Progress:
     """How many there will be, if there is no time for all of the schedule's."""
     skipped: float = 0.0
     """How far that has put the schedule ahead of `step`."""
+    flips: bool = False
+    """Whether `train.flip=auto` has found mirroring harmless."""
 
 
 class Training:

@@ -1,0 +1,22 @@
+"""Finding out whether mirrored images may be trained on, as for photographs and not for digits."""
+
+from __future__ import annotations
+
+from evolve_trainers.tasks.images import ImageTask
+from evolve_trainers.training.state import Training
+
+_BATCHES = 4
+_KEPT = 0.9
+"""Of the network's lead over chance."""
+_LEAST_LEAD = 10.0
+
+
+def mirroring_is_harmless(training: Training, classes: int) -> bool:
+    """Whether a network that has learnt something does about as well on mirrored images."""
+    if not isinstance(task := training.task, ImageTask):
+        return False
+    plain, mirrored = (
+        training.evaluate(version, _BATCHES)["valid_acc"] - 100 / classes
+        for version in (task, task.mirrored())
+    )
+    return plain >= _LEAST_LEAD and mirrored >= _KEPT * plain
