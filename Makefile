@@ -6,7 +6,7 @@ BIN := .venv/bin
 # The demo needs no extra, but does not install torch twice.
 DEMO := $(if $(wildcard .venv/.installed),.venv,.venv-demo)
 
-.PHONY: demo test quick floors smoke browser lint constraints
+.PHONY: demo test quick floors smoke browser lint docs site constraints
 
 demo: $(DEMO)/.installed  ## Search the bundled digits on the CPU.
 	$(DEMO)/bin/evolve search --space micro --stream cpu
@@ -38,6 +38,13 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed  ## Write the reference from the code, and build the site.
+	$(BIN)/python docs/generate.py
+	$(MAKE) site
+
+site: .venv/.installed  ## Build site/ from the pages as they are. A broken link fails it.
+	$(BIN)/mkdocs build
 
 # CUDA's libraries are left out: torch pins them itself, by platform.
 constraints: .venv/.installed  ## Pin what .venv holds.

@@ -47,7 +47,7 @@ def search(
     `out` is continued if it exists. `quiet` hides the progress.
 
     `build`, `genes`, `dataset`, `loss` and `metrics` search your own model on your own task, as
-    docs/own-model.md describes.
+    docs/guides/own-model.md describes.
 
     Raises UsageError for bad settings, RunError if the run fails, and KeyboardInterrupt after
     Ctrl-C or SIGTERM, once the run has been left ready to resume.

@@ -31,7 +31,9 @@ def plot(
     against: Annotated[str | None, flags.flag("CLOCK", "trials, time or compute.")] = None,
     metric: Annotated[str | None, flags.flag("NAME", "The metric to show.")] = None,
     trial: Annotated[int | None, flags.flag("ID", "The trial to draw or stress.")] = None,
-    width: Annotated[float, typer.Option(metavar="INCHES", min=2, max=20)] = 3.3,
+    width: Annotated[
+        float, typer.Option(metavar="INCHES", help="The figure's width.", min=2, max=20)
+    ] = 3.3,
 ) -> None:
     """Draw a figure for a paper: by default one run's front, or several runs' progress."""
     target = check_target(out, "--out", ".pdf", ".svg", ".png")

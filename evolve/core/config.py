@@ -20,19 +20,29 @@ class RunSettings(Section):
     """How long a run goes on, and where its chance comes from."""
 
     trials: int | None = Field(None, ge=1)
+    """Complete, pruned and failed trials in all, across resumes."""
     time: Duration | None = None
+    """Running time in all, across resumes. It lifts the preset's `trials`."""
     grace: Duration = 20.0
+    """How long a trial gets to checkpoint or return once told to."""
     seed: int = Field(0, ge=0)
+    """Of proposals and training. The validation cut does not depend on it."""
 
 
 class ProblemSettings(Section):
     """What is sought in a space."""
 
     genome: Annotated[str, BeforeValidator(genome_text)] | None = None
+    """Fixes the architecture, so that only `genes` or a sweep's parameters are searched."""
     objectives: Names | None = Field(None, min_length=1, max_length=4)
+    """One to four metrics, by default `valid_acc,flops`. Add `:min` or `:max` where a name does not
+    say which."""
     max_flops: Count | None = None
+    """A limit that applies before training. The space must know this cost in advance."""
     max_params: Count | None = None
+    """A limit on parameters, like `max_flops`."""
     max_latency: Milliseconds | None = None
+    """A limit such as `5ms`. A slower network is pruned, and uses up a trial."""
 
     @property
     def measures_latency(self) -> bool:

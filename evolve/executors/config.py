@@ -22,30 +22,48 @@ def _trial_count(given: Any) -> Any:
 
 
 class RaySettings(Section):
-    """The `ray` section. docs/clusters.md describes each setting."""
+    """The `ray` section."""
 
     workers_per_gpu: int = Field(1, ge=1, le=64)
+    """How many workers share a GPU, up to 64. Ray does not limit their memory."""
     resources: dict[str, Annotated[float, Field(ge=0.0001)]] = Field(default_factory=dict)
+    """More that each process asks for, which steers it to certain nodes: `{"accelerator_type:A100":
+    0.01}`, or `{memory: 16e9}` in bytes."""
     tpu_resource: str = Field("TPU", min_length=1)
+    """The resource that counts TPU chips. Under another name, a node's workers share out its chips
+    themselves."""
     patience: Duration = 30.0
+    """How long to wait at the start for a node. Raise it where nodes boot on demand."""
     ship: bool = True
+    """Whether to send your files to the nodes. Turn it off if all see them at the same path."""
     exclude: Names = ()
+    """Names or paths of files not to send, with wildcards: `data,*.pt`."""
 
 
 class ExecutorSettings(RunSettings):
     """The workers, and the devices of each."""
 
     stream: str = "auto"
+    """`cpu`, `gpu` or `tpu`. `auto` takes a TPU, else GPUs, else the CPU."""
     workers: int | None = Field(None, ge=1, le=4096)
+    """Processes that run trials, up to 4,096. By default, one for each device or core."""
     trials_per_device: Annotated[int | Literal["auto"], BeforeValidator(_trial_count)] = 1
+    """Trials that share a worker and its device: up to 32, or `auto`."""
     look_ahead: Literal["auto", "always", "never"] = "auto"
+    """Whether a worker takes its next trial shortly before the present one ends."""
     cpus_per_trial: int | None = Field(None, ge=1)
+    """A worker's threads. By default, an equal share of the cores."""
     devices_per_trial: int = Field(1, ge=1, le=4096)
+    """GPUs, TPU chips or CPU processes for each trial."""
     parallel: Literal["ddp", "deepspeed", "spmd"] | None = None
+    """How a trial's devices share it."""
     ray_address: str | None = None
+    """The cluster to join: `auto`, or the `HOST:PORT` that `ray start --head` printed."""
     ray: RaySettings = Field(default_factory=RaySettings)
     recycle_after: int | None = Field(None, ge=1)
+    """Replace a worker's process after this many trials."""
     checkpoint_every: Duration = 300.0
+    """How often a running trial saves its state."""
 
     @property
     def ranks(self) -> int:

@@ -1,1 +1,1 @@
-"""The record of a run: an Optuna study in a folder. docs/run-folder.md gives the format."""
+"""The record of a run: an Optuna study in a folder. docs/reference/runs.md has the format."""

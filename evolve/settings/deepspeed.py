@@ -48,8 +48,11 @@ class DeepSpeedSettings(Section):
     """The `deepspeed` section. What `config` fixes overrides `stage` and `offload`."""
 
     stage: int = Field(2, ge=1, le=3)
+    """Of ZeRO: 1, 2 or 3."""
     offload: bool = False
+    """Keep the optimiser in host memory."""
     config: Annotated[dict[str, Any] | None, BeforeValidator(_read)] = None
+    """Your own JSON file. Its content is stored with the run."""
 
     def recipe(self, ranks: int) -> dict[str, Any]:
         """The `train.*` settings that `config` fixes."""

@@ -35,39 +35,63 @@ def _genome_texts(given: Any) -> Any:
 
 
 class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSettings):
-    """Each component's settings, and which components to use. docs/settings.md describes each."""
+    """Each component's settings, and which components to use."""
 
     preset: Literal["quick", "standard", "nsganet"] = "standard"
+    """The defaults for a size of search. On a CPU and without a `dataset`, it is `quick`."""
 
     space: str = "micro"
+    """`micro`, `macro`, `stages`, `pretrained`, `text`, `own`, `table:FILE` or `module:attr`."""
     trainer: str | None = None
+    """Your own, as `module:attr`. By default, the space's."""
     dataset: str | None = None
+    """A name, a path or an `hf://` address. By default, `digits` on a CPU and otherwise
+    `cifar10`."""
     models: Names | None = Field(None, min_length=1)
+    """timm or Hugging Face models to fine-tune: names or folders."""
     build: str | None = None
+    """From a genome to your module, or to `None` for one that should not be tried. In a search it
+    chooses the space `own`."""
     loss: str | None = None
+    """With `build`: `loss(output, target)` gives the batch's mean. It is scored as `valid_loss`."""
     metrics: dict[str, str] = Field(default_factory=dict)
+    """With `build`: each `metric(output, target)` gives a number. `mae` is scored as `valid_mae`,
+    and by a retraining as `test_mae` too."""
     genes: dict[str, GeneSettings] = Field(default_factory=dict)
+    """Settings to search beside the architecture, and the genes that `build` reads. Each is a list
+    of JSON values, or `min` and `max`, with `log` and `when` if need be."""
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     pretrained: PretrainedSettings = Field(default_factory=PretrainedSettings)
     data: DataSettings = Field(default_factory=DataSettings)
     sweep: SweepSettings = Field(default_factory=SweepSettings)
 
     strategy: str = "surrogate"
+    """A name or `module:attr`. Given only `dataset` and `time`, it is `timed` on `stages`."""
     max_weight: float | None = Field(None, gt=0)
+    """Clip every weight to ± this after each step."""
     start_from: Annotated[tuple[str, ...], BeforeValidator(_genome_texts)] = ()
+    """Genomes, or runs whose fronts, to try first: from scratch, and never stopped early."""
     from_run: Annotated[str, AfterValidator(without_passwords)] | None = None
+    """`--from`: a run or an Optuna storage whose trials and weights to start with."""
     guide_only: bool = False
+    """Those trials ran on other data, so they only guide proposals."""
     train: TrainSettings = Field(default_factory=TrainSettings)
     deepspeed: DeepSpeedSettings = Field(default_factory=DeepSpeedSettings)
     confirm: bool = False
+    """End by retraining the front from scratch."""
     confirm_epochs: int | None = Field(None, ge=1)
+    """By default the front's mean `lineage_epochs`, and at most four times a trial's epochs."""
     retrain: RetrainSettings = Field(default_factory=RetrainSettings)
 
     executor: str | None = None
+    """`local` processes by default, `ray`, or `inline` threads for debugging and instant trials."""
     out: str | None = None
+    """The run folder. By default, a new one under `runs/`."""
     blobs: str | None = None
+    """A folder or bucket for weights, which runs can share. By default, in the run folder."""
     bucket: BucketSettings = Field(default_factory=BucketSettings)
     wandb: str | None = None
+    """The W&B project to log to, as `[ENTITY/]PROJECT`."""
 
     _stopping = model_validator(mode="before")(staticmethod(with_one_stopping_section))
 

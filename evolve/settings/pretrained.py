@@ -16,6 +16,11 @@ class PretrainedSettings(Section):
     resolutions: Annotated[
         tuple[Annotated[int, Field(ge=8, le=4096)], ...], BeforeValidator(as_list)
     ] = Field((96, 128, 160, 224), min_length=1)
+    """Those that a model cannot take are left out for it."""
     weights: Literal["published", "random"] = "published"
+    """`random` downloads no weights."""
     inherit: bool = False
+    """Start a child from a trial of the same model. Otherwise every trial starts from the published
+    weights, so that models compare fairly."""
     max_length: int = Field(128, ge=4)
+    """Longer texts are cut to this many tokens. `flops` are for one text of this length."""

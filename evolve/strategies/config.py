@@ -14,15 +14,22 @@ class EvolutionSettings(Section):
     """The `evolution` section."""
 
     population: int = Field(20, ge=2)
+    """How many trials may be parents or donors, and so keep their weights beside the front.
+    `nsga2`, `aging` and `optuna:nsga2` begin with this many random trials. `pbt` has this many
+    members, by default 8."""
     crossover: float = Field(0.5, ge=0, le=1)
+    """The share of children with two parents, for `surrogate` and `nsga2`."""
     mutations: float = Field(1.5, ge=1)
+    """The mean number of genes changed in a child, for `surrogate`, `nsga2` and `aging`."""
     tournament: int = Field(5, ge=1)
+    """How many members compete to be the parent, for `aging`."""
 
 
 class StoppingSettings(Section):
     """The `early_stopping` section. Time is counted in reports: epochs, for our own trainer."""
 
     enabled: bool = False
+    """Also written `early_stopping: true`. It is off in every preset."""
     grace: int = Field(2, ge=1)
     """The first rung. No trial is stopped before it."""
     reduction: int | float = Field(3, gt=1)
@@ -32,12 +39,13 @@ class StoppingSettings(Section):
     similar_within: float = Field(1.5, ge=1)
     """Trials are compared only if their amounts of training differ by at most this factor."""
     bands: tuple[int, ...] = ()
-    """If given, trials are judged at these reports by W&B's rule, with `reduction` alone."""
+    """If given, trials are judged at these reports by W&B's rule, with `reduction` as `eta`."""
 
 
 class StrategySettings(RunSettings):
     """What a strategy finds in `self.settings`, at the least."""
 
     weight_init: Literal["lamarckian", "xavier", "kaiming"] = "lamarckian"
+    """`lamarckian` inherits. The others train every trial from scratch."""
     evolution: EvolutionSettings = Field(default_factory=EvolutionSettings)
     early_stopping: StoppingSettings = Field(default_factory=StoppingSettings)

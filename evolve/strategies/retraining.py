@@ -30,9 +30,13 @@ class RetrainSettings(Section):
     """The `retrain` section, which `evolve retrain` and `--confirm` write."""
 
     of: str | None = None
+    """The search's id."""
     sources: tuple[Source, ...] = ()
+    """The trials to retrain. With N seeds, trial `i` retrains source `i // N`."""
     seeds: int = Field(1, ge=1, le=1000)
+    """Trainings of each."""
     test: bool = False
+    """Whether to score on the test split."""
     epochs: int | None = Field(None, ge=1)
     """For a swept script or function, which has no `train.epochs`."""
 

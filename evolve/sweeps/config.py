@@ -17,24 +17,31 @@ class SweepSettings(Section):
     parameters: str | None = None
     """The file's `parameters`, as JSON text. None for a search."""
     program: str | None = None
+    """The file's `program`."""
     command: tuple[str, ...] | None = None
+    """The file's `command`."""
     function: str | None = None
-    """The swept function as `module:name`, if it can be imported."""
+    """The swept function as `module:name`, which a resume imports. Set it after a renaming."""
     folder: str | None = None
-    """Where the script runs, or the function's module lies."""
+    """Where the script runs, or the function's module lies. Set it if the code has moved."""
     argv: tuple[str, ...] | None = None
+    """The command line of the process that swept `function`."""
     cwd: str | None = None
+    """That process's working folder."""
     variables: dict[str, str] | None = None
-    """Of the process that swept `function`. For its module's variables, only digests are kept."""
+    """Digests of the variables of the function's module."""
     example: str | None = None
     """The shapes and types of the input that `build`'s networks take, as JSON text."""
     project: str | None = None
+    """Passed on to the code's W&B client."""
     entity: str | None = None
-    """These two are passed on to the code's W&B client."""
+    """Likewise."""
     target: float | None = None
+    """No trial starts once the metric reaches it. A resume may change it, or give `null`."""
     bands: tuple[int, ...] = ()
     """The iterations at which Hyperband judges a trial."""
     eta: float = Field(3.0, gt=1)
+    """Hyperband's `eta`."""
 
     def declared(self, grid: bool = False) -> list[Parameter]:
         """The parameters. A grid reads some of them differently from every other strategy."""

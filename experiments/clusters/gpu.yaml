@@ -1,5 +1,5 @@
 # A small head and up to 8 Spot L4 machines on Google Cloud. Replace
-# YOUR-PROJECT, and run `ray up` from the root of a clone of evolve, as docs/clusters.md shows.
+# YOUR-PROJECT, and run `ray up` from the root of a clone of evolve, as docs/guides/cluster.md shows.
 cluster_name: evolve-gpu
 max_workers: 8
 upscaling_speed: 8

@@ -1,5 +1,5 @@
 # A small head and up to 4 Spot v5e hosts on Google Cloud. Replace
-# YOUR-PROJECT, and run `ray up` from the root of a clone of evolve, as docs/clusters.md shows.
+# YOUR-PROJECT, and run `ray up` from the root of a clone of evolve, as docs/guides/cluster.md shows.
 # Neither Google nor Ray deletes a preempted host: that page has the command that does.
 cluster_name: evolve-tpu
 max_workers: 4

@@ -3,7 +3,7 @@
     python experiments/early_stopping/replay.py nmt_learning_curves.csv.gz
     python experiments/early_stopping/replay.py experiments/early_stopping/cell_curves.csv
 
-docs/early-stopping.md describes the method and both files.
+docs/benchmarks/stopping.md describes the method and both files.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The tables of docs/no-search.md, from results.jsonl. Validation chooses, and test scores."""
+"""The table of docs/benchmarks/no-search.md. Validation chooses, and test scores."""
 
 import json
 import statistics

@@ -96,6 +96,6 @@ def test_the_documented_tables_are_those_of_the_recorded_results():
     results = sorted((SPEED / "results").glob("*.json"))
     command = [sys.executable, SPEED / "front_report.py", *results]
     tables = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    page = (SPEED.parents[1] / "docs" / "time-to-front.md").read_text()
+    page = (SPEED.parents[1] / "docs/benchmarks/time-to-front.md").read_text()
     for table in tables.strip().split("\n\n"):
         assert table in page

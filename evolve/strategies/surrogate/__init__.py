@@ -1,4 +1,4 @@
-"""Surrogate-guided evolution. docs/surrogate.md explains how the parts fit."""
+"""Surrogate-guided evolution. docs/reference/strategies.md explains how the parts fit."""
 
 from evolve.strategies.surrogate.strategy import Surrogate
 

@@ -33,7 +33,7 @@ HOSTILE = r"[a]_b & 5% #1 $x$ {y} \z ~^ <i>|*"
 
 
 def test_the_manuals_four_commands_compare_two_strategies():
-    page = (ROOT / "docs/writing-up.md").read_text()
+    page = (ROOT / "docs/guides/writing-up.md").read_text()
     commands = re.search(r"```sh\n(.*?)```", page, re.S)[1].splitlines()
     assert len(commands) == 4
     for command in commands:

@@ -130,6 +130,5 @@ def test_settings_become_genes_that_obey_the_settings_own_rules():
 
 
 def test_every_setting_is_documented():
-    docs = Path(__file__).parents[3] / "docs"
-    text = "".join(page.read_text() for page in docs.glob("*.md"))
-    assert [key for key in known_keys() if f"`{key}`" not in text] == []
+    text = (Path(__file__).parents[3] / "docs/reference/settings.md").read_text()
+    assert [key for key in known_keys() if f"| `{key}` |" not in text] == []

@@ -1,1 +1,1 @@
-"""Taking a trained network out of a run, and using it. docs/export.md gives the format."""
+"""Taking a trained network out of a run, and using it. See docs/reference/export.md."""
