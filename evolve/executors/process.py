@@ -15,7 +15,6 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import cloudpickle
 import psutil
 
 from evolve.errors import UsageError, describe_exit
@@ -23,6 +22,7 @@ from evolve.executors.base import Setup
 from evolve.executors.handle import Piped
 from evolve.executors.placement import ProcessPlan, Rendezvous
 from evolve.executors.worker import Worker
+from evolve.files import pickling
 
 # A fresh interpreter, not multiprocessing's spawn: that would run a user's script again, and could
 # not set the environment before the libraries that read it are imported.
@@ -35,7 +35,7 @@ _BOOT = (
 def pack(setup: Setup) -> bytes:
     """The setup, pickled with whatever of it was defined in a script or a notebook."""
     try:
-        return bytes(cloudpickle.dumps(setup))
+        return pickling.dumps(setup)
     except Exception as error:
         raise UsageError(
             f"The space or trainer cannot be sent to a worker: {error}. Create what cannot "

@@ -14,9 +14,9 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
-import cloudpickle
 import psutil
 
+from evolve.files import pickling
 from evolve.sweeps import variables
 
 importing: ContextVar[bool] = ContextVar("importing", default=False)
@@ -39,13 +39,13 @@ class Caller:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.warnings: list[str] = []
-        self._function = cloudpickle.dumps(function)
+        self._function = pickling.dumps(function)
         self._host, self._argv = socket.gethostname(), list(sys.argv)
         initial = psutil.Process().environ()
         self._environment = {n: v for n, v in os.environ.items() if initial.get(n) != v}
         self._recursion_limit = sys.getrecursionlimit()
         self._log_level = logging.root.level if logging.root.handlers else None
-        self._switches = cloudpickle.dumps(dict(_torch_switches()))
+        self._switches = pickling.dumps(dict(_torch_switches()))
         modules = variables.users_modules()
         code = getattr(getattr(function, "func", function), "__code__", None)
         self._imported_later = [name for name in (code.co_names if code else ()) if name in modules]
@@ -59,7 +59,7 @@ class Caller:
                     if isinstance(value, str) and value.partition(":")[0] in _DEVICES:
                         del self._digests[key]
                     elif plain:
-                        self._values[key] = cloudpickle.dumps(value)
+                        self._values[key] = pickling.dumps(value)
 
     def restore(self) -> Callable[..., Any]:
         # These come first, since a module may read them while it is imported.

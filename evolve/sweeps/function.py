@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -13,6 +14,7 @@ from typing import Any
 
 from evolve.core.job import BlobError, Context, Job, Outcome, Placement, Workload
 from evolve.errors import EvolveError, UsageError
+from evolve.files.secrets import HIDDEN, arguments_without_secrets
 from evolve.plugins import load_reference
 from evolve.sweeps import inheritance, orphans, state
 from evolve.sweeps.caller import Caller, importing, lost_on_import, recorded_variables
@@ -138,6 +140,11 @@ class FunctionTrainer:
                 self._warnings += self._caller.warnings
             else:
                 sys.argv = list(sweep.argv or sys.argv)
+                if any(HIDDEN in word for word in sys.argv):
+                    self._warnings.append(
+                        "An argument that looked like a secret was not recorded, so the function "
+                        f"sees {shlex.join(sys.argv)}. {CALL_AGAIN}"
+                    )
                 function = _import(sweep.function, sweep.folder)
                 self._warnings += [
                     f"{w} {CALL_AGAIN}" for w in lost_on_import(sweep.variables or {})
@@ -245,6 +252,6 @@ def locate(function: Callable[..., Any]) -> dict[str, Any]:
         "function": f"{dotted}:{name}",
         "folder": str(root),
         "cwd": os.getcwd(),
-        "argv": list(map(str, sys.argv)),
+        "argv": arguments_without_secrets(sys.argv),
         "variables": recorded_variables(dotted, module),
     }

@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from evolve.files.secrets import without_secrets
+from evolve.files.secrets import arguments_without_secrets
 from evolve.record.study import Record
 from evolve.version import __version__
 from evolve.workflows.plan import Plan
@@ -24,7 +24,7 @@ def provenance(plan: Plan) -> dict[str, Any]:
     program, *arguments = sys.argv or [""]
     program = "evolve" if program.endswith(("/evolve", "/evolve/__main__.py")) else program
     return {
-        "command": shlex.join(without_secrets(str(word)) for word in (program, *arguments)),
+        "command": shlex.join(arguments_without_secrets([program, *arguments])),
         "cwd": os.getcwd(),
         "git": _git(plan.settings.sweep.folder or os.getcwd()),
         "hardware": {

@@ -139,3 +139,51 @@ def test_no_child_that_a_script_starts_as_the_controller_is_killed_outlives_it(h
     with started("sweep", file, log=here / "log"):
         until(lambda: len(os.listdir(pids)) > 20)
     until(lambda: not living({int(name) for name in os.listdir(pids)}), 20)
+
+
+@pytest.mark.slow
+def test_a_secret_argument_reaches_the_function_and_no_file():
+    script = f"""
+        import sys, evolve
+
+        def train(config):
+            return sum("hunter22" in word for word in sys.argv)
+
+        if __name__ == "__main__":
+            x = {{"x": {{"values": [1, 2]}}}}
+            evolve.sweep(train, parameters=x, trials=1, out="run", **{KEYS})
+    """
+    secrets = ["--api-key", "hunter22", "--hf_token=hunter22", "db.password=hunter22"]
+    plain = ["--tokenizer", "bert-base", "--no-key", "--max-tokens", "100000"]
+    subprocess.run([sys.executable, write("tune.py", script), *secrets, *plain], check=True)
+    run("resume", "run", "--trials", 2)
+
+    swept = evolve.load("run")
+    assert swept.trials[0].metrics == {"loss": 3}
+    assert "looked like a secret" in swept.trials[1].details["warnings"][0]
+    assert list(swept.settings.sweep.argv[-5:]) == plain
+    assert not [p for p in Path("run").rglob("*") if p.is_file() and b"hunter22" in p.read_bytes()]
+
+
+@pytest.mark.slow
+def test_a_scripts_cached_helpers_reach_the_workers():
+    script = f"""
+        import functools, evolve.core
+
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+        def train(config):
+            return {{"loss": fibonacci(config["x"]), "misses": fibonacci.cache_info().misses}}
+
+        class Space(evolve.core.Space):
+            genes = [evolve.core.Categorical("x", [30])]
+
+        evolve.sweep(train, parameters={{"x": {{"value": 30}}}}, out="swept", **{KEYS})
+        keys = dict(objectives="loss", workers=1, out="found")
+        evolve.search(space=Space, trainer=lambda job, _: train(job.genome), **keys)
+    """
+    subprocess.run([sys.executable, write("tune.py", script)], check=True)
+    for folder in ("swept", "found"):
+        assert evolve.load(folder).best.metrics == {"loss": 832040, "misses": 31}

@@ -18,10 +18,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-import cloudpickle
 import numpy as np
 
 from evolve.errors import UsageError
+from evolve.files import pickling
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
 from evolve_trainers.data.cache import cached, read_cached
@@ -219,10 +219,10 @@ def _pickle(bundle: _Bundle) -> tuple[_Bundle, bytes]:
                 bundle.title,
             )
         if not _varies(bundle, seed=0):
-            return bundle, cloudpickle.dumps(bundle)
+            return bundle, pickling.dumps(bundle)
     items, cut = _each(bundle, bundle.item), len(bundle.parts[0])
     bundle = replace(bundle, parts=(items[:cut], items[cut:]))
-    return bundle, cloudpickle.dumps(bundle)
+    return bundle, pickling.dumps(bundle)
 
 
 @contextmanager
