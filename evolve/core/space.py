@@ -57,6 +57,10 @@ class Space:
         """The metrics known without training. Called hundreds of times per proposal."""
         return {}
 
+    def slow_to_cost(self) -> bool:
+        """Whether `valid` and `cost` take so long that a proposal should ask about only dozens."""
+        return False
+
     def coverage(self, donor: Genome, child: Genome) -> float:
         """The share of the child that can start from the donor's blobs; 0 for no inheritance."""
         return 0.0

@@ -18,6 +18,8 @@ from evolve.errors import UsageError
 from evolve.files.sources import is_users
 from evolve.plugins import reference_to, resolve
 
+FEW_NETWORKS = 200
+"""With no more than these, building each once to count its cost holds no search up."""
 FUNCTIONS = ("build", "loss", "metrics")
 """The settings that name the user's functions, and that from Python may be the functions."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import logging
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
@@ -56,6 +57,7 @@ class Networks:
         self._survey = load_reference(SURVEYOR)(build, sweep.example)
         self._known: dict[tuple[str, ...], dict[str, Network | None]] = {}
         self._warned = False
+        self._read_in_probes: set[str] = set()
 
     def of(self, genome: Genome) -> Network | None:
         """None if `build` returns None for the genome, or fails where the probes did not."""
@@ -68,6 +70,13 @@ class Networks:
             self._warned = True
             self._known.setdefault((_ALL,), {})[repr(config_of(self._parameters, genome))] = None
             return None
+
+    def builds(self) -> float:
+        """About how many configs differ in the values that `build` reads."""
+        _ = self.structural
+        read = self._read_in_probes
+        genes = (g for g in self._genes if {_ALL, g.name, g.name.partition(".")[0]} & read)
+        return math.prod(math.inf if g.levels is None else len(g.levels) for g in genes)
 
     @cached_property
     def structural(self) -> frozenset[str]:
@@ -84,7 +93,9 @@ class Networks:
             networks = (self._network(assemble(genes, partial(_at, k, 0.5))) for k in known)
             return {network.signature for network in networks if network}
 
-        return frozenset(g.name for g in genes if any(len(signatures(b, g)) > 1 for b in bases))
+        found = frozenset(g.name for g in genes if any(len(signatures(b, g)) > 1 for b in bases))
+        self._read_in_probes = {name for names in self._known for name in names}
+        return found
 
     def _network(self, genome: Genome) -> Network | None:
         values = config_of(self._parameters, genome)

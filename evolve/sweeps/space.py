@@ -12,6 +12,7 @@ from typing import Any
 from evolve.core.genes import Genome, same_value
 from evolve.core.job import BlobError, Context, Job, Start
 from evolve.core.space import Space
+from evolve.core.tensors import FEW_NETWORKS
 from evolve.errors import UsageError
 from evolve.sweeps.command import variables_in
 from evolve.sweeps.config import SweepSettings
@@ -83,6 +84,9 @@ class SweepSpace(Space):
                 return {name: source.metrics[name] for name in COSTS}
         network = self._networks and self._networks.of(genome)
         return network.cost if network else {}
+
+    def slow_to_cost(self) -> bool:
+        return self._networks is not None and self._networks.builds() > FEW_NETWORKS
 
     def hands_on(self, blobs: Collection[str]) -> bool:
         return WEIGHTS in blobs

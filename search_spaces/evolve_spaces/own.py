@@ -15,7 +15,7 @@ from torch import nn
 
 from evolve.core import DataInfo, Gene, Genome
 from evolve.core.genes import assemble, check_declarations
-from evolve.core.tensors import TensorSpace, definition, users_fault
+from evolve.core.tensors import FEW_NETWORKS, TensorSpace, definition, users_fault
 from evolve.errors import UsageError
 from evolve.settings import Settings
 from evolve.settings.overrides import known_keys
@@ -114,6 +114,9 @@ class OwnSpace(TensorSpace, ModuleSpace):
             self._warned = True
         self._invalid.add(key)
         return False
+
+    def slow_to_cost(self) -> bool:
+        return self.size() > FEW_NETWORKS
 
     def signature(self, genome: Genome) -> str:
         """Equal for genomes that build the same network."""

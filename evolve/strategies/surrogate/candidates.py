@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -10,6 +11,7 @@ from scipy.spatial.distance import cdist
 from evolve.core.genes import Genome
 from evolve.core.objectives import Array
 from evolve.strategies.surrogate.encoding import Encoding, fingerprints
+from evolve.strategies.surrogate.features import Features
 from evolve.strategies.surrogate.hypervolume import OpenRegion, nondominated, reference_point
 from evolve.strategies.surrogate.lineage import LineageBonus
 from evolve.strategies.surrogate.model import Model
@@ -20,6 +22,11 @@ Effort = Callable[[Sequence[Genome]], Array]
 
 _REACH = 0.04
 """Prices within about this share of their range count as the same."""
+_COUNTED_FIRST, _COUNTED_LATER = 16, 4
+"""How many of each batch of children are kept, in a space that is slow to cost them."""
+_TRIES = 4
+"""For each of those, since some turn out invalid or over the limits."""
+_RIDGE = 0.01
 
 
 class Candidates:
@@ -48,6 +55,7 @@ class Candidates:
         self._genomes: list[Genome] = []
         self._parents: list[Parents] = []
         self._codes = model.evidence.codes[:0]
+        self._costs = model.evidence.costs[:0]
         self._scores = np.zeros(0)
 
     def __len__(self) -> int:
@@ -60,18 +68,44 @@ class Candidates:
         for row, fingerprint in enumerate(fingerprints(codes)):
             if fingerprint not in self._met:
                 self._met.add(fingerprint)
-                if self._encoding.problem.admits(genomes[row]):
-                    rows.append(row)
+                rows.append(row)
+        problem = self._encoding.problem
+        most = _COUNTED_LATER if self._genomes else _COUNTED_FIRST
+        if len(rows) > most and problem.space.slow_to_cost():
+            order = self._by_guessed_gain(codes[rows], [parents[row] for row in rows])
+            likely = (rows[place] for place in order[: _TRIES * most])
+            rows = list(islice((row for row in likely if problem.admits(genomes[row])), most))
+        else:
+            rows = [row for row in rows if problem.admits(genomes[row])]
         if rows:
             genomes, codes = [genomes[row] for row in rows], codes[rows]
             parents = [parents[row] for row in rows]
             self._genomes += genomes
             self._parents += parents
             self._codes = np.vstack([self._codes, codes])
-            self._scores = np.concatenate([self._scores, self._score(genomes, codes, parents)])
+            costs = self._model.scales.costs_of(genomes)
+            self._costs = np.vstack([self._costs, costs])
+            effort = self._effort(genomes) if self._effort else 1.0
+            scores = self._score(codes, costs, parents, effort)
+            self._scores = np.concatenate([self._scores, scores])
 
-    def _score(self, genomes: Sequence[Genome], codes: Array, parents: Sequence[Parents]) -> Array:
-        forecast = self._model.forecast(genomes, codes)
+    def _by_guessed_gain(self, codes: Array, parents: Sequence[Parents]) -> list[int]:
+        """The rows, best first, with costs from a ridge regression on those known so far."""
+        evidence = self._model.evidence
+        every = np.vstack([evidence.codes, self._codes, codes])
+        inputs = Features(self._encoding)(every, every[:, :0])
+        known, new = np.split(np.hstack([inputs.places, inputs.bases]), [-len(codes)])
+        costs, centre = np.vstack([evidence.costs, self._costs]), known.mean(axis=0)
+        known, mean = known - centre, costs.mean(axis=0)
+        gram = known.T @ known + _RIDGE * np.eye(len(centre))
+        guessed = mean + (new - centre) @ np.linalg.solve(gram, known.T @ (costs - mean))
+        over = np.logical_not(self._model.scales.within_limits(guessed))
+        return list(np.lexsort((-self._score(codes, guessed, parents), over)).tolist())
+
+    def _score(
+        self, codes: Array, costs: Array, parents: Sequence[Parents], effort: Array | float = 1.0
+    ) -> Array:
+        forecast = self._model.forecast(codes, costs)
         medians = forecast.medians[:, self._axes]
         if self._region is None:
             # The first children help to place the corner, or the front's ends could never move out.
@@ -81,8 +115,7 @@ class Candidates:
         gain *= forecast.success / np.sqrt(1 + self._crowd(medians))
         if self._bonus:
             gain *= self._bonus.factors(codes, parents)
-        if self._effort:
-            gain /= np.sqrt(self._effort(genomes))  # in full, it would only ever try the cheapest
+        gain /= np.sqrt(effort)  # in full, it would only ever try the cheapest
         # Where nothing is to be gained, as with exact costs alone, the nearest miss is best.
         miss = (medians[:, None] - self._front).min(axis=2).max(axis=1)
         return np.where(gain > 0, gain, -np.abs(miss))

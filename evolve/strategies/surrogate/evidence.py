@@ -62,6 +62,11 @@ class Scales:
         costs = map(self.problem.cost, genomes)
         return self._scaled([[cost[name] for name in self.costs] for cost in costs], self.costs)
 
+    def within_limits(self, costs: Array) -> Array:
+        """For each row of costs, whether it keeps to the problem's limits."""
+        limits = [self.problem.limits.get(name, math.inf) for name in self.costs]
+        return np.asarray((costs <= self._scaled([limits], self.costs)).all(axis=1))
+
     def known_loss(self, axis: int, costs: Array) -> Array:
         """The losses on an objective that is among the costs."""
         return np.asarray(self._signs[axis] * costs[:, self.known[axis]])

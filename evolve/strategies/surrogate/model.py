@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtr
 
-from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.objectives import Array
 from evolve.core.trial import Trial
@@ -76,7 +75,7 @@ class Model:
     def __init__(
         self, scales: Scales, evidence: Evidence, viewpoint: Viewpoint, kernels: dict[int, Kernel]
     ) -> None:
-        self.evidence, self._scales, self._viewpoint = evidence, scales, viewpoint
+        self.evidence, self.scales, self._viewpoint = evidence, scales, viewpoint
         self.prices = scales.prices
         self._warps: dict[int, Warp] = {}
         self._processes: dict[int, Process] = {}
@@ -93,14 +92,13 @@ class Model:
                 head_start = process.mean(levelled) - process.mean(trained[complete])
                 self.merits[:, axis] = warp.invert(warp(losses[complete]) + head_start)
 
-    def forecast(self, genomes: Sequence[Genome], codes: Array) -> Forecast:
-        """The genomes' exact costs and predicted scores."""
-        costs = self._scales.costs_of(genomes)
+    def forecast(self, codes: Array, costs: Array) -> Forecast:
+        """The predicted scores of genomes that have these codes and scaled costs."""
         inputs = self._viewpoint.at_common_age(codes, costs)
         medians, shortfalls = [], []
         for axis in range(self.merits.shape[1]):
-            if axis in self._scales.known:
-                medians.append(self._scales.known_loss(axis, costs))
+            if axis in self.scales.known:
+                medians.append(self.scales.known_loss(axis, costs))
                 shortfalls.append(certain(medians[-1]))
             else:
                 mean, deviation = self._processes[axis].predict(inputs)
@@ -119,10 +117,9 @@ class Model:
     def claimed(self) -> Array:
         """The losses reached so far, with those that the pending trials are expected to reach."""
         pending = slice(self.evidence.finished, None)
-        genomes = [trial.genome for trial in self.evidence.trials[pending]]
-        if not genomes:
+        if not self.evidence.trials[pending]:
             return self.merits
-        expected = self.forecast(genomes, self.evidence.codes[pending]).medians
+        expected = self.forecast(self.evidence.codes[pending], self.evidence.costs[pending]).medians
         return np.vstack([self.merits, expected])
 
 

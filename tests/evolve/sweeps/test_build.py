@@ -106,3 +106,21 @@ def test_the_best_model_is_exported():
     torch.testing.assert_close(torch.from_numpy(outputs), model(inputs))
     with pytest.raises(evolve.UsageError, match="build="):
         evolve.load_model("model")
+
+
+def test_a_proposal_builds_few_of_a_vast_spaces_networks_and_still_finds_the_limit():
+    built, counts = [], []
+
+    def network(config):
+        built.append(config)
+        return nn.Sequential(nn.Linear(3, config["a"]), nn.Linear(config["a"], config["b"]))
+
+    def score(config):
+        counts.append(len(built))
+        return min(config["a"], config["b"])
+
+    sizes = {name: {"min": 1, "max": 300} for name in "ab"}
+    given = {"parameters": sizes, "objectives": "score:max", "max_params": 20_000, "trials": 20}
+    swept = sweep(score, build=network, example=EXAMPLE, **given)
+    assert counts[-1] - counts[9] < 60 * 10
+    assert 130 <= swept.best.metrics["score"] <= 138
