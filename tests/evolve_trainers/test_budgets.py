@@ -11,6 +11,7 @@ from evolve.core import Budget
 from evolve_trainers.training import timer
 from evolve_trainers.training.engine import Engine
 from evolve_trainers.training.muon import MATRIX_SCALE, Muon
+from tape import Tape
 from training import Dense, Interrupted, Rig
 
 SMALL = {"width": 16}
@@ -48,6 +49,18 @@ def test_a_schedule_is_squeezed_into_its_seconds(rig, rates, leave_at):
     assert rates[20] == pytest.approx(0.05, abs=0.01)
     assert rates[-1] < 0.005
     assert done.outcome.epochs == len(rates) / 4
+
+
+def test_the_time_that_capturing_takes_is_not_taken_for_the_pace(rig, rates):
+    def slow_capture(function):
+        rates.extend([None] * 20)
+        return Tape(function)
+
+    rig.trainer.factory.device.capture = slow_capture
+    done = rig.train(SMALL, budget=Budget(100, seconds=60))
+    assert done.outcome.details["step"] == "captured"
+    assert 58 <= len(rates) <= 60
+    assert rates[40] == pytest.approx(0.05, abs=0.01)
 
 
 def test_seconds_to_spare_change_nothing(rig, rates):

@@ -1,5 +1,6 @@
 """Several trials in one worker."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +15,7 @@ from commands import refused, run, started, until
 from evolve.core import Categorical
 from evolve.core.job import Placement
 from evolve.errors import RunError
+from evolve_trainers.devices.generator import Generator
 from training import TINY, TINY_FLAGS, Dense, Rig, weights_of
 
 
@@ -115,3 +117,17 @@ def test_a_killed_run_of_trials_that_share_a_worker_resumes_to_the_same_weights(
 )
 def test_what_cannot_share_a_device_is_refused(here, flags, message):
     assert message in refused("search", *TINY_FLAGS, *flags.split())
+
+
+def test_a_backward_pass_never_waits_for_a_neighbour_that_captures():
+    lock, x = threading.RLock(), torch.ones(1, 1, 4, 8, requires_grad=True)
+    attention = nn.functional.scaled_dot_product_attention
+    loss = checkpoint(attention, x, x, x, use_reentrant=False).sum()
+
+    def backward():
+        with Generator(torch.default_generator, lock).seeded(0):
+            loss.backward()
+
+    with ThreadPoolExecutor() as pool, lock:
+        pool.submit(backward).result(timeout=20)
+    torch.testing.assert_close(x.grad, torch.ones_like(x))

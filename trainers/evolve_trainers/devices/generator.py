@@ -41,15 +41,28 @@ class _Swapping(TorchDispatchMode):
         self._default, self._own, self._lock = default, own, lock
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if torch.Tag.nondeterministic_seeded not in func.tags:
+        if not _draws(func, args, kwargs or {}):
             return func(*args, **kwargs or {})
-        with self._lock:
-            self._default.set_state(before := self._own.get_state())
-            result = func(*args, **kwargs or {})
-            self._own.set_state(after := self._default.get_state())
-        if torch._C._current_graph_task_id() >= 0 and not torch.equal(before, after):
+        # A GPU's backward passes share one thread. It must never wait for the lock, since a trial
+        # that captures holds that while it waits for the thread.
+        if torch._C._current_graph_task_id() >= 0:
             raise RunError(
                 "the model draws random numbers in its backward pass, as activation checkpointing "
                 "does, and beside other trials they would differ; use --trials-per-device 1"
             )
+        with self._lock:
+            self._default.set_state(self._own.get_state())
+            result = func(*args, **kwargs or {})
+            self._own.set_state(self._default.get_state())
         return result
+
+
+def _draws(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """torch also tags attention with no dropout, and its backward pass, which reuses a seed."""
+    if torch.Tag.nondeterministic_seeded not in func.tags or "backward" in func.name():
+        return False
+    for place, argument in enumerate(func._schema.arguments):
+        if argument.name in ("dropout_p", "dropout"):
+            default = kwargs.get(argument.name, argument.default_value)
+            return bool(args[place] if place < len(args) else default)
+    return True

@@ -50,6 +50,11 @@ class Stepper:
         if self._capturing and (engine.parallel or engine.compiled):
             self._give_up("torch.compile has it" if engine.compiled else "it spans processes")
 
+    @property
+    def settled(self) -> bool:
+        """Whether capturing and checking are over, so that the next step takes its usual time."""
+        return not self._capturing or self._taken >= _WARM_UP_STEPS + _CHECKED_STEPS
+
     def review(self) -> None:
         """Between epochs: capture anew if the model's Python state has changed, as by freezing."""
         if self._graph is not None and _changed(self._attributes, self._engine.model):

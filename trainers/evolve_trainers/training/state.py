@@ -67,7 +67,7 @@ class Training:
         self._cache = OutputCache(engine.model, task.size, self.device.can_hold)
         # Made on the host and not a scalar, or XLA would fold it into a graph of its own.
         self._loss_sum = torch.zeros(1).to(self.device.torch)
-        self._stepper = Stepper(self._update, engine, self._loss_sum)
+        self.stepper = Stepper(self._update, engine, self._loss_sum)
         self._seeded = self.device.seeding()
         self._epoch: Iterator[Inputs] = iter(())
 
@@ -102,7 +102,7 @@ class Training:
                 step + self.progress.skipped, [metrics["valid_loss"] for metrics in past]
             )
         self.engine.set_rate(lr)
-        self._stepper(inputs, mix(self._seed, step) + self.group.rank)
+        self.stepper(inputs, mix(self._seed, step) + self.group.rank)
         self.device.end_step(self._changed())
         if self.progress.steps is not None:
             left = self.schedule.steps - step - self.progress.skipped
@@ -179,7 +179,7 @@ class Training:
 
     def facts(self) -> dict[str, object]:
         """What the trial's record says of how it was trained."""
-        engine, stepper = self.engine, self._stepper
+        engine, stepper = self.engine, self.stepper
         step = "captured" if stepper.replays else "compiled" if engine.compiled else "eager"
         facts = self.device.facts() | {"precision": engine.precision}
         facts["step"] = "xla" if self.device.traces else step
@@ -240,7 +240,7 @@ class Training:
         if callable(set_progress := getattr(engine.model, "set_progress", None)):
             ahead = self.progress.skipped / self.steps_per_epoch
             set_progress(min((epoch + ahead) / max(recipe.epochs - 1, 1), 1))
-        self._stepper.review()
+        self.stepper.review()
 
         rank, ranks, passes = self.group.rank, self.group.ranks, recipe.accumulate
         draws = task.train_draws(recipe, mix(self._seed, -2 - epoch))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from evolve_trainers.training.state import Training
 
 _UNTIMED_STEPS = 2
-"""These may compile or capture."""
+"""These may compile, or tune kernels."""
 _FORWARD_SHARE = 0.4
 """About what validating on an example takes, as a share of training on it."""
 
@@ -26,7 +26,7 @@ class Timer:
     def review(self) -> None:
         """After each step."""
         training, step = self._training, self._training.progress.step
-        if step < self._next or step == training.steps:
+        if step < self._next or step == training.steps or not training.stepper.settled:
             return
         training.device.wait()
         if self._first is None:
