@@ -20,6 +20,9 @@ from evolve.core.trial import Curves, Trial
 from evolve.errors import UsageError
 from evolve.record.study import Record
 
+_SHARE_OF_TIMEOUT = 0.8
+"""The most that a job with a budget in seconds gets, so that it ends before it is killed."""
+
 
 class Ledger:
     """Makes every change to a running run's trials."""
@@ -90,7 +93,8 @@ class Ledger:
         job = job_for(trial, self.history.trials, self.settings.seed)
         if job.budget and job.budget.seconds is not None:  # a retry has what is left of them
             left = (self.settings.time or math.inf) - self.seconds
-            seconds = min(job.budget.seconds - trial.seconds, left)
+            allowed = _SHARE_OF_TIMEOUT * (self.settings.trial_timeout or math.inf)
+            seconds = min(min(job.budget.seconds, allowed) - trial.seconds, left)
             job = replace(job, budget=replace(job.budget, seconds=seconds))
         return replace(job, stoppable=stoppable, latency_ms=self._problem.latency_ms(trial.genome))
 

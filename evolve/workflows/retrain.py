@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -63,8 +64,9 @@ def plan_retraining(given: Overrides, stored: Settings | None = None) -> Plan:
 def confirm(run: Run, given: Overrides, displays: Displays) -> Run:
     """Train a finished run's front from scratch, and note the scores in its record."""
     lineage = statistics.fmean(trial.lineage_epochs for trial in run.front)
-    own = runs_own_code(run.settings)
-    usual = round(max(trial.epochs for trial in run.front)) if own else run.settings.train.epochs
+    usual = run.settings.train.epochs
+    if runs_own_code(run.settings) or any(trial.budget for trial in run.front):
+        usual = math.ceil(max(trial.epochs for trial in run.front))
     longest = _LONGEST_CONFIRMATION * usual
     epochs = run.settings.confirm_epochs or max(min(round(lineage), longest), 1)
     # A search resumed from a bucket has its scores, but not the folder of the run that gave them.
@@ -158,7 +160,7 @@ def _source(run: Run, trial: Trial, fixed: set[str], onward: bool) -> dict[str, 
         blobs = {
             name: replace(blob, name=IMPORTED + blob.name) for name, blob in trial.blobs.items()
         }
-        start = Start(trial.id, size | trial.genome, blobs)
+        start = Start(trial.id, size | trial.trained_as, blobs)
     return Source(
         trial=trial.id,
         genome={name: value for name, value in trial.genome.items() if name not in fixed},

@@ -14,7 +14,7 @@ from evolve.workflows.plan import Plan, assemble_plan
 
 _OWN_BUDGETS = (
     *("strategy", "preset", "trials", "train.epochs", "early_stopping", "genome", "trainer"),
-    "deepspeed.config",
+    *("deepspeed.config", "trial_timeout"),
 )
 _CELLS = ("network", "start_from", "train.drop_path")
 _OWN_OPTIMIZER = ("train.optimizer", "train.lr", "train.momentum", "train.weight_decay")

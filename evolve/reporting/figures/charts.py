@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -139,8 +140,10 @@ def _title(run: Run, trial: int | None) -> str:
 
 def _path(trial: Trial, name: str) -> Array:
     values = np.array(trial.curves[name], dtype=float)
-    pace = trial.epochs / len(values) or 1
-    return np.column_stack([trial.prior_epochs + pace * np.arange(1, len(values) + 1), values])
+    # Only the last report comes after a part of an epoch.
+    pace = math.ceil(trial.epochs) / len(values) or 1
+    along = np.minimum(pace * np.arange(1, len(values) + 1), trial.epochs or math.inf)
+    return np.column_stack([trial.prior_epochs + along, values])
 
 
 def importance(axes: Axes, run: Run, metric: str | None = None) -> None:

@@ -31,6 +31,7 @@ _LONGEST_PROBE = 0.07
 _LADDER_SHARE = 0.7
 """Of the time for searching, after which the space's own designs are no longer tried."""
 _HOLD = 0.5
+_PRICES = ("flops", "params", "latency_ms")
 _PROMOTE_EVERY = 4
 _SHORTEST_SECONDS = 0.5
 _CONSIDERED = 100
@@ -60,6 +61,7 @@ class Timed(Strategy):
         self._space, self._data = problem.space, problem.space.data
         self._deadline = self.settings.time
         self._surrogate = Surrogate(problem)
+        self._score_first = sorted(problem.objectives, key=lambda o: o.name in _PRICES)
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
         deadlines = (t.notes.get("deadline", 0) for t in history.trials.values() if not t.imported)
@@ -93,7 +95,7 @@ class Timed(Strategy):
         finalists = [history.trials[t.parents[0]] for t in started if t.state != "failed"]
         if not started and left > (_FINAL_SHARE + _LONGEST_PROBE / 4) * span:
             return None
-        finals = Finals(self.problem.objectives, self._data, speed, history.workers)
+        finals = Finals(self._score_first, self._data, speed, history.workers)
         failed = {trial.key for trial in started if trial.state == "failed"}
         candidates = [trial for trial in self._kept(history) if trial.key not in failed]
         waiting = finals.choose(candidates, finalists, min(left, _FINAL_SHARE * span))

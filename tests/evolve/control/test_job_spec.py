@@ -88,3 +88,15 @@ def test_a_retraining_that_was_recorded_without_specs_ends_as_it_would_have(here
     run("resume", "again")
     assert "test_acc" in whole.metrics
     assert evolve.load("again").best.metrics == whole.metrics
+
+
+def test_a_budget_in_seconds_ends_before_the_trial_timeout(here):
+    class Long(Strategy):
+        def propose(self, history, rng):
+            return replace(self.explore(history, rng), budget=Budget(1, seconds=500))
+
+    def train(job, context):
+        return Outcome({"valid_acc": job.budget.seconds})
+
+    settings = {"space": "toy:Toy", "executor": "inline", "trials": 1, "trial_timeout": "100s"}
+    assert evolve.search(**settings, strategy=Long, trainer=train).best.metrics["valid_acc"] == 80

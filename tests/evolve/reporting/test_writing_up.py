@@ -14,7 +14,7 @@ from PIL import Image
 
 import evolve
 from commands import refused, run
-from evolve.core import DataInfo
+from evolve.core import DataInfo, Outcome
 from evolve.core.problem import Problem
 from evolve.reporting.comparison import band
 from evolve.reporting.figures import charts
@@ -69,6 +69,17 @@ def test_a_band_begins_when_every_seed_has():
     curves = [([1, 3], [1, 5]), ([2, 4], [2, 8]), ([1], [3])]
     found = band([(np.array(x), np.array(y)) for x, y in curves])
     assert [part.tolist() for part in found] == [[2, 3, 4], [1.5, 2.5, 4], [2, 3, 5], [2.5, 4, 6.5]]
+
+
+def test_a_curve_that_ends_within_an_epoch_keeps_its_other_points_at_whole_epochs():
+    def train(job, context):
+        for score in (1, 2, 3):
+            context.report({"valid_acc": score})
+        return Outcome({}, epochs=2.25)
+
+    found = evolve.search(space="toy:Toy", trainer=train, trials=1, executor="inline")
+    charts.curves(axes := Figure().subplots(), found)
+    assert axes.collections[0].get_segments()[0].tolist() == [[1, 1], [2, 2], [2.25, 3]]
 
 
 def test_every_kind_of_figure():

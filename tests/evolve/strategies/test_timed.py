@@ -8,14 +8,16 @@ import pytest
 import evolve
 from commands import run
 from evolve.control.proposer import Proposer
-from evolve.core import Blob, DataInfo
+from evolve.core import Blob, Budget, DataInfo
 from evolve.core.history import History
 from evolve.core.problem import Problem
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
+from evolve.strategies import Strategy
 from evolve.strategies.timed import Timed
 from evolve.workflows.start import make_plan
 from evolve_spaces.stages import StagesSpace
+from training import TINY
 
 DATA = DataInfo(train_size=8000, valid_size=2000)
 
@@ -99,6 +101,12 @@ def test_more_time_goes_on_from_the_best_so_far():
     )
 
 
+def test_the_most_accurate_network_gets_most_time_whichever_objective_comes_first():
+    history = simulate(60, objectives="flops,valid_acc")
+    assert finals(history)[0].metrics["flops"] < best(history).metrics["flops"]
+    assert best(history).seconds == max(trial.seconds for trial in history.complete) > 20
+
+
 def test_a_fresh_instance_proposes_the_same():
     unbroken, resumed = simulate(60), simulate(60, afresh=True)
     assert resumed.finished == unbroken.finished
@@ -125,6 +133,7 @@ def test_limits_hold_and_one_objective_has_a_finalist_for_each_worker():
         ({"layers": 3}, ("timed", "micro", "muon")),
         ({"train.lr": 0.01}, ("timed", "stages", "sgd")),
         ({"epochs": 3}, ("surrogate", "micro", "sgd")),
+        ({"trial_timeout": "9s"}, ("surrogate", "micro", "sgd")),
         ({"trials": 9}, ("surrogate", "micro", "sgd")),
         ({"preset": "nsganet"}, ("nsga2", "micro", "sgd")),
         ({"time": None}, ("surrogate", "micro", "sgd")),
@@ -151,6 +160,17 @@ def test_each_spaces_designs_are_genomes_of_its_search(space):
     for ladder in plan.workload.space.ladders():
         flops = [plan.problem.cost(plan.problem.checked(genome))["flops"] for genome in ladder]
         assert flops == sorted(flops)
+
+
+@pytest.mark.slow
+def test_a_confirmation_is_as_long_as_the_budgets_that_the_front_had(here):
+    class Long(Strategy):
+        def propose(self, history, rng):
+            return replace(self.explore(history, rng), budget=Budget(5.6))
+
+    given = {"space": "training:Dense", "executor": "inline", "trials": 1, "epochs": 1}
+    found = evolve.search(**TINY | given, strategy=Long, confirm=True)
+    assert found.leaderboard()[0]["confirmed"]["epochs"] == 6
 
 
 @pytest.mark.slow

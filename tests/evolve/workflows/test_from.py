@@ -228,3 +228,8 @@ def test_the_first_child_of_networks_inherits_even_at_another_width():
     other = evolve.search(from_run="a", trials=1, out="d", quiet=True, data={"limit": 120})
     assert [(t.guide, bool(t.blobs)) for t in other.trials] == [(True, False)] * 4 + [(False, True)]
     assert other.front == own(other)
+
+    guide = next(trial for trial in second.trials if trial.guide and trial.blobs)
+    assert "only guides" in refused("export", "c", "--trial", guide.id, "--out", "model")
+    onward = evolve.retrain("c", [guide.id], onward=True, epochs=1, quiet=True)
+    assert 0.1 < onward.best.inherited < 1

@@ -100,6 +100,11 @@ def _write_folder(folder: Path, files: dict[str, bytes]) -> None:
 
 def _weights(run: Run, trial: Trial) -> bytes:
     retrain = f"Train it again with: evolve retrain {shlex.quote(run.location)} --trial {trial.id}"
+    if trial.imported and trial.guide:  # any weights that it has are of another genome
+        raise UsageError(
+            f"Trial {trial.id} only guides this run, and was trained as trial "
+            f"{trial.imported.trial} of {trial.imported.run}. {retrain}"
+        )
     if "weights" not in trial.blobs:
         why = f"it is {trial.state}"
         if trial.state == "complete":

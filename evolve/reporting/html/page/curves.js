@@ -6,10 +6,11 @@ const MOST_CURVES = 300;
 function curveOf(trial, curve, alongLineage) {
   const [length, ...values] = trial.curves[curve];
   const before = alongLineage ? trial.lineage_epochs - trial.epochs : 0;
-  const pace = countsEpochs && trial.epochs ? trial.epochs / length : 1;
+  const pace = countsEpochs && trial.epochs ? Math.ceil(trial.epochs) / length : 1;
+  const end = (countsEpochs && trial.epochs) || length; // the last epoch may be a part of one
   return values.map((value, point) => {
     const reported = Math.floor((point * (length - 1)) / Math.max(values.length - 1, 1));
-    return [before + (reported + 1) * pace, value];
+    return [before + Math.min((reported + 1) * pace, end), value];
   });
 }
 
