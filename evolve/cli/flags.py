@@ -60,7 +60,7 @@ _FLAGS = {
     "stream": flag("KIND", "auto, cpu, gpu or tpu; on Ray also gpu,tpu."),
     "workers": flag("W", "Trials at once. By default, one for each core or device."),
     "trials_per_device": flag("N|auto", "Trials that share one worker and its device."),
-    "parallel": flag("HOW", "How a trial's devices share it: ddp, deepspeed or spmd."),
+    "parallel": flag("HOW", "How a trial's devices share it: ddp, deepspeed, pipeline or spmd."),
     "devices_per_trial": flag("N", "GPUs, TPU chips or CPU processes for each trial."),
     "cpus_per_trial": flag("N", "Threads for each worker."),
     "executor": flag("NAME", f"{', '.join(EXECUTORS)}."),

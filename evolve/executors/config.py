@@ -55,7 +55,7 @@ class ExecutorSettings(RunSettings):
     """A worker's threads. By default, an equal share of the cores."""
     devices_per_trial: int = Field(1, ge=1, le=4096)
     """GPUs, TPU chips or CPU processes for each trial."""
-    parallel: Literal["ddp", "deepspeed", "spmd"] | None = None
+    parallel: Literal["ddp", "deepspeed", "pipeline", "spmd"] | None = None
     """How a trial's devices share it."""
     ray_address: str | None = None
     """The cluster to join: `auto`, or the `HOST:PORT` that `ray start --head` printed."""
@@ -67,8 +67,8 @@ class ExecutorSettings(RunSettings):
 
     @property
     def ranks(self) -> int:
-        """The processes of one worker. Without DDP or DeepSpeed, one sees all its devices."""
-        return self.devices_per_trial if self.parallel in ("ddp", "deepspeed") else 1
+        """The processes of one worker. Under SPMD or no `parallel`, one sees all its devices."""
+        return 1 if self.parallel in (None, "spmd") else self.devices_per_trial
 
     @property
     def most_trials_per_device(self) -> int:

@@ -20,6 +20,7 @@ from evolve.settings.data import DataSettings
 from evolve.settings.deepspeed import DeepSpeedSettings
 from evolve.settings.genes import GeneSettings
 from evolve.settings.network import SEARCHABLE, NetworkSettings
+from evolve.settings.pipeline import PipelineSettings
 from evolve.settings.pretrained import PretrainedSettings
 from evolve.settings.released import with_one_stopping_section
 from evolve.settings.training import TrainSettings
@@ -77,6 +78,7 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
     """Those trials ran on other data, so they only guide proposals."""
     train: TrainSettings = Field(default_factory=TrainSettings)
     deepspeed: DeepSpeedSettings = Field(default_factory=DeepSpeedSettings)
+    pipeline: PipelineSettings = Field(default_factory=PipelineSettings)
     confirm: bool = False
     """End by retraining the front from scratch."""
     confirm_epochs: int | None = Field(None, ge=1)

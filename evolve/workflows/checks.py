@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from evolve.core.space import NeuralSpace, Space
 from evolve.core.tensors import FUNCTIONS, TensorSpace
 from evolve.core.trial import Trial
 from evolve.errors import ChangedError, UsageError, unknown
+from evolve.plugins import SPACES
 from evolve.settings import Settings
 from evolve.settings.model import CHANGEABLE
 from evolve.settings.overrides import flat
@@ -128,16 +130,12 @@ def check_training(settings: Settings, built_in: bool) -> None:
             "A latency that is measured beside other trials would be theirs too. Use "
             "--trials-per-device 1."
         )
-    optimizers = settings.genes.get("train.optimizer")
-    if parallel == "deepspeed" and "muon" in (
-        recipe.optimizer,
-        *((optimizers and optimizers.values) or ()),
-    ):
+    if parallel == "deepspeed" and "muon" in _values(settings, "optimizer"):
         raise UsageError("DeepSpeed cuts up the matrices that muon needs whole. Use sgd or adamw.")
     if devices > 1 and parallel is None:
         raise UsageError(
-            f"--devices-per-trial {devices} needs a way to share the work. Add --parallel ddp or "
-            "deepspeed, or on the tpu stream --parallel spmd."
+            f"--devices-per-trial {devices} needs a way to share the work. Add --parallel ddp, "
+            "deepspeed or pipeline, or on the tpu stream --parallel spmd."
         )
     if parallel is not None and (parallel == "spmd") != (settings.stream == "tpu"):
         fitting = "spmd" if settings.stream == "tpu" else "ddp or deepspeed"
@@ -152,3 +150,40 @@ def check_training(settings: Settings, built_in: bool) -> None:
             "DeepSpeed shards the parameters once, so it cannot freeze more of them as it goes. "
             "Set train.frozen in place of train.freeze_alpha, or use --parallel ddp."
         )
+
+
+def check_pipeline(settings: Settings) -> None:
+    """Refuse what a pipeline cannot do, and its settings where there is none."""
+    options, devices = settings.pipeline, settings.devices_per_trial
+    if settings.parallel != "pipeline":
+        for name in options.model_dump(exclude_defaults=True):
+            raise UsageError(f"pipeline.{name} needs --parallel pipeline. Add that, or remove it.")
+        return
+    if SPACES.get(settings.space, settings.space) not in (SPACES["pretrained"], SPACES["text"]):
+        raise UsageError(
+            "--parallel pipeline cuts only the models of --space pretrained and --space text into "
+            "stages. Use --parallel ddp or deepspeed."
+        )
+    if True in _values(settings, "compile"):
+        raise UsageError("train.compile does not work with --parallel pipeline. Remove one.")
+    if "fp16" in _values(settings, "precision"):
+        raise UsageError(
+            "A pipeline's stages have no common loss scale for fp16. Use bf16 or fp32."
+        )
+    most = min(_values(settings, "batch_size")) // (2 * max(_values(settings, "accumulate")))
+    if most < devices:
+        raise UsageError(
+            f"Each pass must give 2 examples to each of {devices} stages. Raise --batch-size, or "
+            "lower train.accumulate or --devices-per-trial."
+        )
+    if options.micro_batches is not None and not devices <= options.micro_batches <= most:
+        raise UsageError(
+            f"pipeline.micro_batches must be from {devices}, one for each stage, to {most}, which "
+            "leaves 2 examples in each. Change it, or remove it."
+        )
+
+
+def _values(settings: Settings, name: str) -> list[Any]:
+    """A setting of the recipe, and what its gene lists."""
+    gene = settings.genes.get(f"train.{name}")
+    return [getattr(settings.train, name), *((gene and gene.values) or ())]

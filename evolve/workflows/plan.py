@@ -13,7 +13,15 @@ from evolve.core.space import NeuralSpace
 from evolve.core.tensors import FUNCTIONS, TensorSpace, name_of
 from evolve.errors import UsageError, unknown
 from evolve.executors import Executor, Hardware, Setup
-from evolve.plugins import CHECK_TASK, EXECUTORS, STRATEGIES, load_reference, reference_to, resolve
+from evolve.plugins import (
+    CHECK_PIPELINE,
+    CHECK_TASK,
+    EXECUTORS,
+    STRATEGIES,
+    load_reference,
+    reference_to,
+    resolve,
+)
 from evolve.settings import Settings
 from evolve.settings.components import adopt_dataset, make_space, space_class, strategy_class
 from evolve.settings.overrides import STREAMS, Overrides
@@ -26,6 +34,7 @@ from evolve.workflows.checks import (
     check_functions,
     check_limits,
     check_metrics,
+    check_pipeline,
     check_training,
     check_unchanged,
 )
@@ -108,10 +117,13 @@ def assemble_plan(
             "--set trainer=module:function, or from Python as trainer=function."
         )
     check_training(settings, built_in=issubclass(kind, NeuralSpace) and trainer == kind.trainer)
+    check_pipeline(settings)
     space = make_space(settings, given=kind, pickled=pickled, functions=objects)
     problem = Problem(space)
     if isinstance(space, TensorSpace):
         load_reference(CHECK_TASK)(space, pickled)
+    if settings.parallel == "pipeline":
+        load_reference(CHECK_PIPELINE)(space)
     check_metrics(problem, own_trainer=trainer == kind.trainer)
     with given.about("strategy"):
         strategy = _strategy(objects.get("strategy") or settings.strategy, problem)

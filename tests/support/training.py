@@ -95,9 +95,9 @@ class Rig:
         self.trainer.prepare(self.plan.workload, self.placement)
         self.genome = self.plan.problem.sample(np.random.default_rng(0))
 
-    def train(self, genes=None, leave_at=None, trial=0, **more):
+    def train(self, genes=None, leave_at=None, trial=0, seed=5, **more):
         attempt = len(self.setup.store.names())
-        job = Job(trial, attempt, self.genome | (genes or {}), seed=5, **more)
+        job = Job(trial, attempt, self.genome | (genes or {}), seed=seed, **more)
         events, outcome = [], None
         context = Interrupted(job, self.setup, self.placement, events.append)
         context.steps = leave_at

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from evolve.core import Budget, Genome, NeuralSpace
 from evolve.core.job import Placement, Workload
@@ -48,7 +48,7 @@ class TrainingFactory:
         parallel = self.settings.parallel
         self.device = open_device(placement, spmd=parallel == "spmd")
         self.device.precision(self.settings.train.precision)  # refuses one that it lacks
-        self.group = Group(placement, joined=parallel in ("ddp", "deepspeed"))
+        self.group = Group(placement, joined=parallel in ("ddp", "deepspeed", "pipeline"))
         self._engine = self._engine_for(parallel, placement)
         self._building = threading.Lock()
         """Libraries that load models and tokenise change process-wide state while they work."""
@@ -57,6 +57,12 @@ class TrainingFactory:
         torch.optim.SGD([torch.zeros(1)])  # its slow first import belongs to no trial's time
 
     def _engine_for(self, parallel: str | None, placement: Placement) -> Callable[..., Engine]:
+        if parallel == "pipeline":
+            from evolve_trainers.parallel.pipeline.engine import PipelineEngine
+            from evolve_trainers.parallel.pipeline.stage import open_groups
+
+            groups = open_groups(self.device.torch)
+            return partial(PipelineEngine, options=self.settings.pipeline, groups=groups)
         if parallel != "deepspeed":
             return DdpEngine if parallel == "ddp" else Engine
         if importlib.util.find_spec("deepspeed") is None:
@@ -105,7 +111,7 @@ class TrainingFactory:
                 assert isinstance(self.space, TensorSpace)
                 task = TensorTask(loaded, self.space, device)
             elif isinstance(loaded, reading.Texts):
-                task = TextTask(loaded, device)
+                task = TextTask(loaded, device, one_length=self.settings.parallel == "pipeline")
             else:
                 task = ImageTask(loaded, device)
             device.wait()  # every trial's stream will read it
@@ -128,6 +134,11 @@ class TrainingFactory:
         with self._building:
             return task.bound(model, fold)
 
+    def example(self, task: Task, recipe: TrainSettings, count: int) -> Tensor:
+        """The first input, `count` times, on the device."""
+        fetched = next(task.fetch([torch.zeros(count, 1, dtype=torch.int64)], recipe))
+        return task.batch(list(map(self.device.send, fetched)), recipe).inputs
+
     def start(
         self,
         model: nn.Module,
@@ -140,7 +151,10 @@ class TrainingFactory:
     ) -> Training:
         """A training of the model. `mode` is that of the start from which its weights came."""
         task = self.bound(self.task, model, fold)
-        if self.group.ranks > 1 and recipe.sync_norm:
+        make = self._engine
+        if self.settings.parallel == "pipeline":
+            make = partial(make, example=self.example(task, recipe, 2))
+        elif self.group.ranks > 1 and recipe.sync_norm:
             synchronise(model, self.device.torch)
-        engine = self._engine(model, recipe, self.device, self.group, self.settings.max_weight)
+        engine = make(model, recipe, self.device, self.group, self.settings.max_weight)
         return Training(engine, task, seed, progress, mode, budget)

@@ -69,9 +69,8 @@ class NetworkTrainer:
             factory.network(job.genome, job.seed),
             factory.recipe(job.genome, job.budget),
         )
-        task, device = factory.bound(factory.task, model), factory.device
-        fetched = next(task.fetch([torch.zeros(1, 1, dtype=torch.int64)], recipe))
-        example = task.batch(list(map(device.send, fetched)), recipe).inputs
+        device = factory.device
+        example = factory.example(factory.bound(factory.task, model), recipe, 1)
         latency_ms = measure_latency_ms(model, example, device, device.precision(recipe.precision))
         return {"latency_ms": factory.group.first(latency_ms)}
 

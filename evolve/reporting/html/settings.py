@@ -50,6 +50,7 @@ def _ignored(settings: Settings, network: bool) -> Iterator[str]:
         "pretrained": settings.space not in ("micro", "macro", "own"),
         "evolution": settings.strategy not in ("random", "grid"),
         "deepspeed": settings.parallel == "deepspeed",
+        "pipeline": settings.parallel == "pipeline",
         "ray": settings.executor == "ray",
         "bucket": is_url(settings.blobs),
     }

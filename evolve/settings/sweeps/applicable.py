@@ -12,7 +12,7 @@ from evolve.sweeps.space import NAME
 
 _BUILT_IN_ONLY = (
     *("dataset", "genome", "models", "train", "network", "data", "pretrained", "deepspeed"),
-    *("preset", "weight_init", "max_weight", "max_latency", "loss", "metrics"),
+    *("preset", "weight_init", "max_weight", "max_latency", "loss", "metrics", "pipeline"),
 )
 _EVOLUTION = {
     "surrogate": ("population", "crossover", "mutations"),

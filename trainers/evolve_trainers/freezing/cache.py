@@ -28,7 +28,9 @@ class OutputCache:
     right shape. That is exact only if nothing later reads the earlier ones, which is checked.
     """
 
-    def __init__(self, model: nn.Module, size: int, can_hold: Callable[[int], bool]) -> None:
+    def __init__(
+        self, model: Callable[[Tensor], Any], size: int, can_hold: Callable[[int], bool]
+    ) -> None:
         self._model, self._size, self._can_hold = model, size, can_hold
         self._layers: Sequence[nn.Module] = ()
         self._samples: list[Any] = []

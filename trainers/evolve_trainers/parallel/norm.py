@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,10 +20,19 @@ def synchronise(model: nn.Module, device: torch.device) -> None:
         if type(norm) in _PLAIN and device.type == "cuda":
             model.set_submodule(name, nn.SyncBatchNorm.convert_sync_batchnorm(norm))
         elif type(norm) in _PLAIN or hasattr(norm, "act"):
-            vars(norm)["forward"] = partial(_forward, norm)
+            vars(norm)["forward"] = partial(_forward, norm, None)
 
 
-def _forward(norm: nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d, x: Tensor) -> Tensor:
+def share_within(model: nn.Module, group: Any) -> None:
+    """Share the model's batch norms within one process group, in place of any earlier one."""
+    for norm in model.modules():
+        if isinstance(norm, _PLAIN) and (type(norm) in _PLAIN or hasattr(norm, "act")):
+            vars(norm)["forward"] = partial(_forward, norm, group)
+
+
+def _forward(
+    norm: nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d, group: Any, x: Tensor
+) -> Tensor:
     """For the CPU, which torch's SyncBatchNorm lacks, and for timm's norms with an activation."""
     if not norm.training:
         return type(norm).forward(norm, x)
@@ -30,7 +40,7 @@ def _forward(norm: nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d, x: Tensor) 
     wide = x.float()
     variance, mean = torch.var_mean(wide, axes, correction=0)
     here = torch.stack([torch.ones_like(mean), mean, variance + mean.double() ** 2])
-    count, total, squares = all_reduce(here * (x.numel() // len(mean)))
+    count, total, squares = all_reduce(here * (x.numel() // len(mean)), group=group)
     mean, variance = total / count, squares / count - (total / count) ** 2
     if norm.running_mean is not None and norm.running_var is not None:
         with torch.no_grad():

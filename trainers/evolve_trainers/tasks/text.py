@@ -19,9 +19,10 @@ class TextTask(Classification):
 
     _tokens: Tensor
 
-    def __init__(self, texts: Texts, device: Device) -> None:
+    def __init__(self, texts: Texts, device: Device, one_length: bool = False) -> None:
+        """With `one_length`, no batch is cut down to its own longest text."""
         super().__init__(texts.labels, len(texts.info.classes), texts.folds, device)
-        self._texts = texts.texts
+        self._texts, self._one_length = texts.texts, one_length or device.traces
         self._encoded: dict[str, Tensor] = {}
 
     def bound(self, model: Any, fold: int) -> Self:
@@ -37,7 +38,7 @@ class TextTask(Classification):
 
     def fetch(self, draws: Sequence[Tensor], recipe: TrainSettings) -> Iterator[Sequence[Tensor]]:
         # Padding costs as much as words, but graphs and the cache need a single length.
-        graphs = self._device.traces or recipe.compile or recipe.capture == "always"
+        graphs = self._one_length or recipe.compile or recipe.capture == "always"
         for drawn in draws:
             tokens = self._tokens[drawn[:, 0].clamp(min=0)]
             yield drawn[:, 0], tokens if graphs or self.deterministic(recipe) else _trimmed(tokens)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
@@ -14,15 +14,19 @@ from evolve_trainers.devices import Device
 from evolve_trainers.devices.cpu import DTYPES
 from evolve_trainers.devices.group import Group
 from evolve_trainers.freezing import Freezer
+from evolve_trainers.tasks.task import Batch
 from evolve_trainers.training.batching import Batching
 from evolve_trainers.training.optimizers import fresh_state, make_optimizer
 from evolve_trainers.weights.files import on_host, prefixed, section
+
+Serving = Callable[[Tensor], AbstractContextManager[Any]]
+"""Given a batch's rows, a block within which the cache stands in for frozen layers."""
 
 
 class Engine:
     """`forward`, `backward` and `update` work on tensors alone, and never wait for the device.
 
-    It knows nothing of data or epochs. DDP and DeepSpeed are subclasses, and all ranks of a worker
+    It knows nothing of data or epochs. The parallel modes are subclasses, and all ranks of a worker
     must make the same calls.
     """
 
@@ -55,6 +59,20 @@ class Engine:
         self._batching = Batching(self.model, DTYPES[self.precision]) if plain else None
         self.rewrap()
 
+    @property
+    def replicas(self) -> int:
+        """How many copies of the model share each batch."""
+        return self.group.ranks
+
+    @property
+    def replica(self) -> int:
+        """Which of them this rank works on."""
+        return self.group.rank
+
+    def layout(self) -> dict[str, Any] | None:
+        """How the model lies on the ranks, if that can change between epochs."""
+        return None
+
     def rewrap(self) -> None:
         """Set up what forward passes go through. Called again whenever more layers are frozen."""
         self._wrapped = self._compiled(self.model)
@@ -75,6 +93,23 @@ class Engine:
         with batching.forward() if batching else nullcontext(), self.autocast():
             return self._wrapped(inputs)
 
+    def front(self, inputs: Tensor) -> Any:
+        """As much of the bare model as this rank can run alone, frozen layers included."""
+        return self.model(inputs)
+
+    def infer(self, batch: Batch, serving: Serving) -> Any:
+        with serving(batch.rows):
+            return self.forward(batch.inputs)
+
+    def learn(
+        self, batch: Batch, serving: Serving, loss: Callable[[Any, Batch], Tensor], last: bool
+    ) -> Tensor:
+        """One of an update's passes, forward and backward. Returns its loss."""
+        with self.accumulating(last):
+            value = loss(self.infer(batch, serving), batch)
+            self.backward(value, last)
+        return value.detach()
+
     def accumulating(self, last: bool) -> AbstractContextManager[Any]:
         """Around one of an update's forward and backward passes."""
         return nullcontext()
@@ -85,13 +120,13 @@ class Engine:
     def update(self) -> None:
         self._scaler.unscale_(self._optimizer)
         self.freezer.observe()
-        learning: list[Tensor] = [p for p in self._parameters.values() if p.requires_grad]
+        learning = self._learning()
         if self.recipe.grad_clip:
-            nn.utils.clip_grad_norm_(learning, self.recipe.grad_clip, foreach=self.device.fused)
+            self._clip(learning)
         self._scaler.step(self._optimizer)
         self._scaler.update()
         self._optimizer.zero_grad()
-        if self._max_weight is not None:
+        if self._max_weight is not None and learning:
             with torch.no_grad():
                 torch._foreach_clamp_min_(learning, -self._max_weight)
                 torch._foreach_clamp_max_(learning, self._max_weight)
@@ -124,7 +159,7 @@ class Engine:
     @torch.no_grad()
     def load(self, weights: Mapping[str, Tensor], moments: Mapping[str, Tensor]) -> None:
         """Take up the `weights` and `moments` of an engine, whatever its devices were."""
-        for name, tensor in self.model.state_dict().items():
+        for name, tensor in self._own_weights().items():
             tensor.copy_(weights[name])
         for name, tensor in self._live_moments().items():
             if name in moments:
@@ -158,6 +193,17 @@ class Engine:
     def _set_scale(self, scale: float, steps: float) -> None:
         changed = {"scale": scale, "_growth_tracker": int(steps)}
         self._scaler.load_state_dict(self._scaler.state_dict() | changed)
+
+    def _learning(self) -> list[Tensor]:
+        return [p for p in self._parameters.values() if p.requires_grad]
+
+    def _clip(self, learning: list[Tensor]) -> None:
+        # Never True: any import of torch_xla puts in a version of this function that refuses it.
+        foreach = None if self.device.fused else False
+        nn.utils.clip_grad_norm_(learning, self.recipe.grad_clip, foreach=foreach)
+
+    def _own_weights(self) -> dict[str, Tensor]:
+        return self.model.state_dict()
 
     def _place(self, model: nn.Module) -> nn.Module:
         return self.device.place(model)

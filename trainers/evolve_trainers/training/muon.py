@@ -24,14 +24,14 @@ class Muon(torch.optim.Optimizer):
 
     def __init__(self, groups: list[dict[str, Any]], lr: float, momentum: float) -> None:
         super().__init__(groups, {"lr": lr, "momentum": momentum})
-        for weight in (weight for group in groups for weight in group["params"]):
-            self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             if not (weights := [p for p in group["params"] if p.grad is not None]):
                 continue
+            for weight in (weight for weight in weights if not self.state[weight]):
+                self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
             gradients = [weight.grad for weight in weights]
             buffers = [self.state[weight]["momentum_buffer"] for weight in weights]
             torch._foreach_mul_(buffers, group["momentum"])

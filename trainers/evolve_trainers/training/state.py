@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +19,7 @@ from evolve.errors import RunError
 from evolve_trainers.freezing import OutputCache
 from evolve_trainers.tasks.task import Batch, Task
 from evolve_trainers.training.capture import Inputs, Stepper
-from evolve_trainers.training.engine import Engine
+from evolve_trainers.training.engine import Engine, Serving
 from evolve_trainers.training.schedule import Schedule
 from evolve_trainers.weights.files import on_host
 
@@ -38,6 +40,8 @@ class Progress:
     """How far that has put the schedule ahead of `step`."""
     flips: bool = False
     """Whether `train.flip=auto` has found mirroring harmless."""
+    layouts: list[dict[str, Any]] = field(default_factory=list)
+    """Each finished epoch's, under a pipeline."""
 
 
 class Training:
@@ -64,7 +68,7 @@ class Training:
         steps = max(round(self.steps_per_epoch * budget.epochs), 1)
         self.schedule = Schedule.of(self.recipe, steps, start, budget.hold)
         self._seed, self._timed = seed, budget.seconds is not None
-        self._cache = OutputCache(engine.model, task.size, self.device.can_hold)
+        self._cache = OutputCache(engine.front, task.size, self.device.can_hold)
         # Made on the host and not a scalar, or XLA would fold it into a graph of its own.
         self._loss_sum = torch.zeros(1).to(self.device.torch)
         self.stepper = Stepper(self._update, engine, self._loss_sum)
@@ -113,14 +117,14 @@ class Training:
         """The step itself, which depends on tensors alone so that it can be replayed."""
         for number, fetched in enumerate(inputs, start=1):
             batch, last = self._batch(self.task, fetched), number == len(inputs)
-            share = len(batch.rows) * self.group.ranks / self._examples
-            with self.engine.accumulating(last):
-                with self._cache.serving(batch.rows):
-                    loss = self.task.loss(self.engine.forward(batch.inputs), batch, self.recipe)
-                loss = loss if share == 1 else loss * share
-                self.engine.backward(loss, last)
-            self._loss_sum += loss.detach()
+            share = len(batch.rows) * self.engine.replicas / self._examples
+            loss = partial(self._loss, share)
+            self._loss_sum += self.engine.learn(batch, self._cache.serving, loss, last)
         self.engine.update()
+
+    def _loss(self, share: float, output: Any, batch: Batch) -> Tensor:
+        loss = self.task.loss(output, batch, self.recipe)
+        return loss if share == 1 else loss * share
 
     def end_epoch(self) -> dict[str, float]:
         """After an epoch's last step: evaluate, note the metrics, and freeze what has settled."""
@@ -133,6 +137,8 @@ class Training:
         if self._timed and self.finished and self.steps < _SETTLING_STEPS:
             self._settle_norms()
         epochs.append(self.evaluate() | {"train_loss": loss})
+        if layout := self.engine.layout():
+            self.progress.layouts.append(layout)
         if not self.finished and self.engine.freezer.advance():
             self.engine.rewrap()
         return epochs[-1]
@@ -144,10 +150,10 @@ class Training:
         modes = [(module, module.training) for module in model.modules()]
         model.eval()
         draws = self.valid_draws(task)[:steps]
+        serving: Serving = nullcontext if other else self._cache.serving
         for number, batch in enumerate(self._batches(task, draws)):
-            cache = nullcontext() if other else self._cache.serving(batch.rows)
-            with cache, self._seeded(mix(self._seed, number)):
-                tallies.append(task.tally(self.engine.forward(batch.inputs), batch))
+            with self._seeded(mix(self._seed, number)):
+                tallies.append(task.tally(self.engine.infer(batch, serving), batch))
             self.device.end_step(tallies[-1:])
         for module, training in modes:
             module.training = training
@@ -155,11 +161,11 @@ class Training:
 
     def valid_draws(self, task: Task) -> list[Tensor]:
         """This rank's part of each validation batch."""
-        ranks = self.group.ranks
+        ranks = self.engine.replicas
         draws = task.valid_draws(2 * self._pass_size * ranks)
         # No rank may be left without a batch, since ZeRO-3's forward passes are collective.
         padded = (nn.functional.pad(d, (0, 0, 0, -len(d) % ranks), value=-1) for d in draws)
-        return [drawn.chunk(ranks)[self.group.rank] for drawn in padded]
+        return [drawn.chunk(ranks)[self.engine.replica] for drawn in padded]
 
     def state(self) -> dict[str, Tensor]:
         """With `progress`, all that `restore` needs to go on exactly from here."""
@@ -170,7 +176,10 @@ class Training:
         """Before the first step."""
         self._make_room(any(name.startswith("optimizer.") for name in state))
         self.engine.restore(state)
-        self._loss_sum.copy_(state["loss_sums"][self.group.rank :][:1])
+        sums = state["loss_sums"]
+        self._loss_sum.copy_(
+            sums[self.group.rank] if len(sums) == self.group.ranks else sums.mean()
+        )
 
     def load(self, weights: Mapping[str, Tensor], moments: Mapping[str, Tensor]) -> None:
         """Before the first step, take up another training's weights and optimiser."""
@@ -187,6 +196,8 @@ class Training:
             facts["not_captured"] = stepper.reason
         if self.group.ranks > 1:
             facts["devices"] = self.group.ranks
+        if self.progress.layouts:
+            facts["layouts"] = self.progress.layouts
         if engine.freezer.count:
             facts |= {"frozen_layers": engine.freezer.count, "frozen_cached": self._cache.active}
         return facts
@@ -198,7 +209,7 @@ class Training:
 
     @property
     def _pass_size(self) -> int:
-        return max(self.recipe.batch_size // (self.group.ranks * self.recipe.accumulate), 1)
+        return max(self.recipe.batch_size // (self.engine.replicas * self.recipe.accumulate), 1)
 
     def _changed(self) -> Iterator[Tensor]:
         yield self._loss_sum
@@ -242,7 +253,7 @@ class Training:
             set_progress(min((epoch + ahead) / max(recipe.epochs - 1, 1), 1))
         self.stepper.review()
 
-        rank, ranks, passes = self.group.rank, self.group.ranks, recipe.accumulate
+        ranks, passes = self.group.ranks, recipe.accumulate
         draws = task.train_draws(recipe, mix(self._seed, -2 - epoch))
         self._examples = len(draws[0])
         if self._examples < 2 * ranks * passes:
@@ -251,7 +262,8 @@ class Training:
                 f"{passes} pass(es); raise --batch-size, or lower train.accumulate"
             )
         # A pass spans the ranks, so that shared norms see what one device would have seen.
-        parts = [p.tensor_split(ranks)[rank] for d in draws[done:] for p in d.tensor_split(passes)]
+        whole = (part for drawn in draws[done:] for part in drawn.tensor_split(passes))
+        parts = [part.tensor_split(engine.replicas)[engine.replica] for part in whole]
         sent = self._sent(task, parts)
         return iter(lambda: list(itertools.islice(sent, passes)), [])
 
