@@ -13,6 +13,7 @@ import torch
 import transformers
 
 import evolve
+from cluster import ray_cluster
 from commands import refused
 from evolve.core import Start
 from evolve_trainers.parallel.pipeline.check import check_chain
@@ -149,7 +150,7 @@ def test_batch_norms_see_micro_batches_and_are_shared_among_replicas(here):
 
 
 @pytest.mark.slow
-def test_a_text_encoder_keeps_its_masks_on_every_stage(here):
+def test_a_text_encoder_keeps_its_masks_on_stages_that_are_on_two_ray_nodes(here):
     lines = [json.dumps({"text": text, "label": label}) for text, label in reviews(60)]
     Path("reviews.jsonl").write_text("\n".join(lines))
     model = bert_folder(here / "bert")
@@ -159,7 +160,9 @@ def test_a_text_encoder_keeps_its_masks_on_every_stage(here):
     seeds = [{"model": model, "train.lr": 0.1, "train.weight_decay": 0.01, "train.frozen": 0.0}]
     one = search("one", settings, seeds, executor="inline")
     spread = {"parallel": "pipeline", "devices_per_trial": 2, "pipeline.micro_batches": 3}
-    two = search("two", settings | spread, seeds)
+    with ray_cluster(here / "cluster", CPU=1) as cluster:
+        cluster.add("second", CPU=1)
+        two = search("two", settings | spread, seeds, ray_address=cluster.address)
     assert_alike(one, two)
     assert [layout["micro_batches"] for layout in two.trials[0].details["layouts"]] == [3, 3]
 
