@@ -8,8 +8,9 @@ from evolve.core.section import Section
 
 
 class PipelineSettings(Section):
-    """The `pipeline` section. docs/parallel.md describes each setting."""
+    """The `pipeline` section."""
 
     micro_batches: int | None = Field(None, ge=1)
-    """For each pass, over all replicas. Without it, the number is measured."""
+    """Parts of a pass, over all replicas, at least one for each device. By default, timed."""
     elastic: bool = True
+    """Whether freezing shortens the pipeline, and the freed devices become replicas."""
