@@ -16,6 +16,8 @@ import evolve
 from cluster import ray_cluster
 from commands import refused
 from evolve.core import Start
+from evolve.settings.overrides import Overrides
+from evolve.workflows.start import make_plan
 from evolve_trainers.parallel.pipeline.check import check_chain
 from evolve_trainers.parallel.pipeline.layout import Planner, balanced, lengths
 from evolve_trainers.trainer import NetworkTrainer
@@ -224,3 +226,11 @@ def test_a_pipeline_halves_once_no_stage_would_be_heavier_than_at_the_start():
     assert [planner.shortest(frozen, limit).stages for frozen in (0, 7, 8)] == [2, 2, 1]
     assert planner.longest(8).spans == (range(9), range(9, 13))
     assert (lengths(8), lengths(6)) == ([8, 4, 2, 1], [6, 3, 1])
+
+
+def test_a_run_may_be_resumed_under_another_layout():
+    stored = make_plan(
+        Overrides().add({"stream": "cpu", "parallel": "ddp", "devices_per_trial": 2})
+    )
+    alone = Overrides().add({"parallel": None, "devices_per_trial": 1})
+    assert make_plan(alone, stored.settings).settings.ranks == 1
