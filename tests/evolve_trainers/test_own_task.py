@@ -181,7 +181,7 @@ def forgets_to_return(genome):  # here
 
 
 def gives_a_pair(genome):  # here
-    return nn.GRU(10, genome["width"])
+    return nn.LSTM(10, genome["width"])
 
 
 def unreduced(output, target):  # here

@@ -68,7 +68,8 @@ class Xla(Device):
         # No architecture comes twice, and each cached program holds hundreds of memory maps.
         os.environ.setdefault("XLA_COMPILATION_CACHE_SIZE", str(8 * (placement.trials + 1)))
         if os.environ.get("PJRT_DEVICE", "").upper() == "CPU":
-            os.environ.setdefault("XLA_FLAGS", _QUICK_CPU_COMPILES)
+            # In front, so that the user's own win. A parent that imported torch_xla has set some.
+            os.environ["XLA_FLAGS"] = f"{_QUICK_CPU_COMPILES} {os.environ.get('XLA_FLAGS', '')}"
         load_libpython()
         try:
             import torch_xla

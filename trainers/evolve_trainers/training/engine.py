@@ -198,9 +198,9 @@ class Engine:
         return [p for p in self._parameters.values() if p.requires_grad]
 
     def _clip(self, learning: list[Tensor]) -> None:
-        # Never True: any import of torch_xla puts in a version of this function that refuses it.
-        foreach = None if self.device.fused else False
-        nn.utils.clip_grad_norm_(learning, self.recipe.grad_clip, foreach=foreach)
+        # Any import of torch_xla replaces the one in nn.utils by one that goes tensor by tensor.
+        source: Any = nn.utils.clip_grad if self.device.fused else nn.utils
+        source.clip_grad_norm_(learning, self.recipe.grad_clip, foreach=self.device.fused)
 
     def _own_weights(self) -> dict[str, Tensor]:
         return self.model.state_dict()

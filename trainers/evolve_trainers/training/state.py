@@ -177,9 +177,8 @@ class Training:
         self._make_room(any(name.startswith("optimizer.") for name in state))
         self.engine.restore(state)
         sums = state["loss_sums"]
-        self._loss_sum.copy_(
-            sums[self.group.rank] if len(sums) == self.group.ranks else sums.mean()
-        )
+        own = sums[self.group.rank] if len(sums) == self.group.ranks else sums.mean()
+        self._loss_sum.copy_(own.reshape(1))  # XLA would keep the shape of what is copied in
 
     def load(self, weights: Mapping[str, Tensor], moments: Mapping[str, Tensor]) -> None:
         """Before the first step, take up another training's weights and optimiser."""
