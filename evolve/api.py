@@ -14,6 +14,7 @@ from evolve.errors import UsageError
 from evolve.files.formats import export_format
 from evolve.files.yaml import Document, read_yaml
 from evolve.plugins import EXPORT, load_reference
+from evolve.reporting.quantised import Comparison
 from evolve.reporting.terminal import progress_display
 from evolve.reporting.text import printable
 from evolve.runs.run import Run
@@ -158,13 +159,20 @@ def export(
     *,
     format: str | None = None,
     build: Callable[..., Any] | str | None = None,
-) -> None:
+    int8: bool = False,
+) -> Comparison | None:
     """Write this trial's network or else the best, as `evolve export` does.
 
-    ONNX needs the search's `build` again, if that cannot be imported.
+    ONNX needs the search's `build` again, if that cannot be imported. With `int8`, it returns the
+    `valid_acc`, `latency_ms` and `bytes` from `before` and `after`.
     """
     chosen, opened = export_format(Path(out), format), _opened(run)
-    load_reference(EXPORT)(opened, opened.trial(trial), chosen, Path(out), build)
+    comparison: Comparison | None = load_reference(EXPORT)(
+        opened, opened.trial(trial), chosen, Path(out), build, int8
+    )
+    for warning in comparison.warnings() if comparison else ():
+        logging.getLogger("evolve").warning("%s", warning)
+    return comparison
 
 
 def _opened(run: Run | str | os.PathLike[str]) -> Run:

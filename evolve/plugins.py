@@ -24,6 +24,7 @@ SPACES = {
 STRATEGIES = {
     "surrogate": "evolve.strategies.surrogate:Surrogate",
     "timed": "evolve.strategies.timed:Timed",
+    "screening": "evolve.strategies.screening:Screening",
     "nsga2": "evolve.strategies.nsga2:Nsga2",
     "aging": "evolve.strategies.aging:Aging",
     "random": "evolve.strategies.random:Random",

@@ -15,6 +15,7 @@ from cluster import ray_cluster
 from commands import run
 from evolve.cli import app
 from evolve.settings.overrides import known_keys
+from training import timm_folder
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -25,14 +26,15 @@ ONE = {"executor": "inline", "stream": "cpu", "workers": 1, "cpus_per_trial": 1}
 SMALL = ONE | {"trials": 2, "epochs": 1, "data.limit": 150}
 CELLS = {"init_channels": 4, "layers": 3, "network.blocks": 1}
 LOCAL = {"executor": "local", "stream": "tpu"}
-OFFLINE = {"pretrained.weights": "random", "pretrained.resolutions": 32, "max_latency": "1h"}
+OFFLINE = {"models": "tiny", "pretrained.resolutions": 32, "max_latency": "1h"}
+SCREENING = {"strategy": "screening", "time": "1m", "trials": 1, "data.limit": 150}
 TIMED = {"strategy": "timed", "space": "stages", "time": "1m", "trials": 2}
 """What data and a time choose, ended by a count, which a busy machine does not change."""
 SIZES = {
     # The first entry that a command contains gives its settings.
     "table:": {},
-    "--space pretrained": SMALL | OFFLINE | {"trials": 1},
-    "evolve resume runs/photos": {"trials": 3},
+    "--space pretrained": ONE | OFFLINE | SCREENING,
+    "evolve resume runs/photos": {"trials": 2},
     "--time": ONE | TIMED | {"data.limit": 150},
     "--stream tpu": SMALL | LOCAL | {"trials": 1, "init_channels": 4, "network.nodes": 2},
     "--executor ray": SMALL | CELLS | {"executor": "ray", "trials": 1},
@@ -121,11 +123,12 @@ def test_settings_from_a_file_and_keywords(follow):
 
 @pytest.mark.slow
 def test_photos_to_a_deployed_model(follow):
+    timm_folder(Path("tiny"), "test_resnet")
     follow("docs/guides/photos.md")
     assert len(Path("predictions.csv").read_text().splitlines()) == 1 + 360
-    assert "test_acc" in evolve.load("runs/final").best.metrics
-    assert evolve.load("runs/tuned").best.metrics["latency_ms"] > 0
+    assert evolve.load("runs/photos").best.metrics["latency_ms"] > 0
     follow("docs/reference/export.md")
+    assert "test_acc" in evolve.load("runs/final").best.metrics
     assert runpy.run_path("net/model.py")["CLASSES"][0] == "digit-0"
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from evolve.cli import flags
-from evolve.cli.output import say
+from evolve.cli.output import say, show
 from evolve.errors import UsageError
 from evolve.files.formats import export_format, suffix_of
 from evolve.plugins import EXPORT, PREDICT, load_reference
@@ -25,6 +25,9 @@ def export(
     build: Annotated[
         str | None, flags.flag("MODULE:ATTR", "The search's build, if its name there is no use.")
     ] = None,
+    int8: Annotated[
+        bool, typer.Option("--int8", help="Quantise an ONNX file, and print what that changed.")
+    ] = False,
 ) -> None:
     """Write a trial's network, with its preprocessing and class names, to use elsewhere."""
     format = export_format(out, format)
@@ -32,7 +35,11 @@ def export(
 
     opened = Run(run)
     chosen = opened.trial(trial)
-    load_reference(EXPORT)(opened, chosen, format, out, build)
+    if comparison := load_reference(EXPORT)(opened, chosen, format, out, build, int8):
+        show(comparison.table())
+        say(comparison.method)
+        for warning in comparison.warnings():
+            say(f"Warning: {warning}")
     say(f"Wrote trial {chosen.id} to {out}.")
 
 

@@ -46,6 +46,7 @@ _FLAGS = {
     "max_flops": flag("N", "Never train a network with more FLOPs, as in 50M."),
     "max_params": flag("N", "Never train a network with more parameters."),
     "max_latency": flag("TIME", "Never train a network that is slower, as in 5ms."),
+    "latency_runtime": flag("NAME", "What latency_ms is measured in: torch or onnx."),
     "strategy": flag("NAME", f"{', '.join(STRATEGIES)} or module:attr."),
     "trials": flag("N", "The run's total of trials, across resumes."),
     "time": flag("DURATION", "The run's total running time, as in 8h."),

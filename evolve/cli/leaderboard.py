@@ -97,6 +97,7 @@ def _typeset(columns: Sequence[Column], format: str, bold: Container[int] = ()) 
 def _show_table(run: Run, trials: list[Trial], chosen: bool) -> None:
     from evolve.reporting.table import trial_table
     from evolve.reporting.text import printable
+    from evolve.reporting.winner import winner_lines
     from evolve.runs.failures import pointers
 
     if trials:
@@ -115,5 +116,7 @@ def _show_table(run: Run, trials: list[Trial], chosen: bool) -> None:
     counts = ", ".join(f"{count} {state}" for state, count in sorted(hidden.items()))
     more = f" --all adds {counts}." if hidden else ""
     say(f"{len(trials)} trials, {len(run.front)} on the front (*).{more}")
+    for line in winner_lines(run):
+        say(line)
     if run.interrupted:
         say(f"The run has stopped. Continue it with: evolve resume {shlex.quote(run.location)}")

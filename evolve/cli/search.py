@@ -61,6 +61,7 @@ def run_to_the_end(given: Overrides, resume: bool, begin: Begin | None = None) -
     """Run with progress shown, then print the front and what to type next."""
     from evolve.reporting.retrained import agreement, agreement_line
     from evolve.reporting.table import trial_table
+    from evolve.reporting.winner import winner_lines
     from evolve.workflows import beginning
     from evolve.workflows.start import start
 
@@ -76,6 +77,8 @@ def run_to_the_end(given: Overrides, resume: bool, begin: Begin | None = None) -
     if run.front:
         say("\nThe front:")
         show(trial_table(run.front, run.objectives, rows=rows))
+    for line in winner_lines(run):
+        say(line)
     if both := [(r["metrics"][score], r["confirmed"][score]) for r in rows if r["confirmed"]]:
         say(agreement_line(agreement(both)))
     if run.best is not None and run.best.keep == "state":

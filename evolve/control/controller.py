@@ -27,6 +27,8 @@ _log = logging.getLogger("evolve")
 _TICK_SECONDS = 0.2
 _NOTE_TIME_SECONDS = 30.0
 _CTRL_C_GRACE_SECONDS = 5.0
+_MOST_OVER_LIMIT = 25
+"""In a row. They cost no trial, so nothing else would end a run whose limit cannot be met."""
 _OUT_OF_TIME = "stopped when the run's time was up"
 _ON_REQUEST = "stopped on request"
 
@@ -94,11 +96,13 @@ class Controller:
 
     def _ending(self) -> str | None:
         history = self._history
-        idle, own = not (history.pending or self._inbox.enqueued), len(history) - history.imported
+        idle, own = not (history.pending or self._inbox.enqueued), history.spent
         if self._overtime() >= 0 and len(history.pending) == len(self._queued):
             reason = "the time is up"
         elif idle and self._target_reached():
             reason = f"the target of {self._target:g} is reached"
+        elif idle and self._limit_out_of_reach():
+            reason = f"the last {_MOST_OVER_LIMIT} networks were all over the limit"
         elif idle and self._all_proposed():
             reason = f"{own} trials are done"
         elif idle and self._nothing_after == len(history.finished):
@@ -117,8 +121,13 @@ class Controller:
             raise AllFailedError(finished[first:])
 
     def _all_proposed(self) -> bool:
-        trials, own = self._settings.trials, len(self._history) - self._history.imported
-        return (trials is not None and own >= trials) or self._target_reached()
+        spent = self._history.spent >= (self._settings.trials or math.inf)
+        return spent or self._target_reached() or self._limit_out_of_reach()
+
+    def _limit_out_of_reach(self) -> bool:
+        last = self._history.finished[-_MOST_OVER_LIMIT:]
+        new = len(self._history.finished) - self._finished_before
+        return new >= _MOST_OVER_LIMIT and all(trial.over_limit for trial in last)
 
     def _target_reached(self) -> bool:
         target, first = self._target, self._history.objectives[0]

@@ -161,7 +161,8 @@ def job_for(trial: Trial, trials: Mapping[int, Trial], run_seed: int) -> Job:
         genome, mode = donor.trained_as, trial.start_mode
         start = Start(donor.id, genome, donor.blobs, mode, donor.lineage_epochs)
     seed = int(np.random.SeedSequence([run_seed, trial.id, 1]).generate_state(1)[0])
-    return Job(trial.id, trial.attempt, trial.genome, seed, start, trial.checkpoint, **trial.spec())
+    job = Job(trial.id, trial.attempt, trial.genome, seed, start, trial.checkpoint, **trial.spec())
+    return job if trial.teacher is None else replace(job, teacher_blobs=trials[trial.teacher].blobs)
 
 
 def extend_curves(trial: Trial, metrics: Mapping[str, float]) -> None:
@@ -178,6 +179,9 @@ def judge(trial: Trial, result: Result, problem: Problem) -> Trial:
     last = {name: curve[-1] for name, curve in trial.curves.items()}
     given = {**last, **outcome.metrics, **trial.metrics}
     metrics = {name: v for name, v in given.items() if v is not None and math.isfinite(v)}
+    details, blobs = outcome.details, result.blobs if state == "complete" else {}
+    if result.state == "complete" and (broken := problem.broken_limit(metrics)):
+        state, error, details = "pruned", broken, {**details, "over_limit": True}
     missing = next((o.name for o in problem.objectives if o.name not in metrics), None)
     if state == "complete" and missing is not None:
         state = "failed"
@@ -197,8 +201,8 @@ def judge(trial: Trial, result: Result, problem: Problem) -> Trial:
         inherited=inherited,
         epochs=reports if outcome.epochs is None else outcome.epochs,
         checkpoint=None,
-        blobs=result.blobs if state == "complete" else {},
-        details=outcome.details,
+        blobs={} if state == "failed" else blobs,
+        details=details,
         error=error,
         log=result.log,
     )

@@ -65,7 +65,9 @@ class Proposer:
     def needed(self, history: History) -> set[int]:
         """The trials whose blobs must be kept."""
         needed = {trial.id for trial in history.front}
-        needed.update(trial.donor for trial in history.pending.values() if trial.donor is not None)
+        for trial in history.pending.values():
+            needed.update({trial.donor, trial.teacher}.intersection(history.stored))
+        needed.update(self._strategy.teachers(history))
         gives = self._inherits and any(self._gives(history.trials[n]) for n in history.stored)
         if gives or self._strategy.continues:
             needed.update(self._strategy.donors(history))

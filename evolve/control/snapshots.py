@@ -19,7 +19,7 @@ _LARGEST_SHARE = 0.005
 
 def snapshot_of(status: Status, budget: int | None, ending: str | None = None) -> dict[str, Any]:
     history, first = status.history, status.history.objectives[0]
-    states = Counter(trial.state for trial in history.finished[history.imported :])
+    states = Counter(t.state for t in history.finished[history.imported :] if not t.over_limit)
     best = min(history.front, key=lambda t: first.loss(t.metrics[first.name]), default=None)
     return {
         "as_of": round(time.time(), 3),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -29,6 +29,23 @@ class RunSettings(Section):
     """Of proposals and training. The validation cut does not depend on it."""
 
 
+class LatencySettings(Section):
+    """The `latency` section. Giving any of it has `latency_ms` measured."""
+
+    runtime: Literal["torch", "onnx"] | None = None
+    """`--latency-runtime`. By default `torch`, on the worker's device. `onnx` times the exported
+    model in ONNX Runtime, on the worker's CPU."""
+    threads: int | None = Field(None, ge=1, le=1024)
+    """By default 1 for `onnx`, and the worker's for `torch`."""
+    batch_size: int = Field(1, ge=1, le=4096)
+    """The inputs of the pass that is timed."""
+
+    def described(self) -> str:
+        onnx = self.runtime == "onnx"
+        threads = f"{self.threads or 1} thread(s)" if onnx or self.threads else "a worker's threads"
+        return f"{'ONNX Runtime' if onnx else 'PyTorch'}, {threads}, batches of {self.batch_size}"
+
+
 class ProblemSettings(Section):
     """What is sought in a space."""
 
@@ -42,12 +59,17 @@ class ProblemSettings(Section):
     max_params: Count | None = None
     """A limit on parameters, like `max_flops`."""
     max_latency: Milliseconds | None = None
-    """A limit such as `5ms`. A slower network is pruned, and uses up a trial."""
+    """A limit such as `5ms`. A slower network is not trained, and costs none of the `trials`."""
+    latency: LatencySettings = Field(default_factory=LatencySettings)
+    tie_margin: float = Field(0.0, ge=0, le=10)
+    """The best trial is the cheapest whose `valid_acc` is within this many standard errors of the
+    highest. In a search of pretrained models, 1."""
 
     @property
     def measures_latency(self) -> bool:
         names = [objective.partition(":")[0] for objective in self.objectives or ()]
-        return "latency_ms" in names or self.max_latency is not None
+        asked = self.max_latency is not None or self.latency != LatencySettings()
+        return asked or "latency_ms" in names
 
     def limits(self) -> dict[str, float]:
         """The highest value allowed for each limited cost."""

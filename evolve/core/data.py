@@ -31,6 +31,13 @@ class DataInfo:
     tensor_shape: tuple[int, ...] = ()
     tensor_dtype: str = ""
     """With `tensor_shape`, one input of a user's own task, which has no channels or classes."""
+    folds: int = 1
+    """The sizes are the first one's."""
+
+    @property
+    def full_scale(self) -> float:
+        """The stored value of a pixel that an exported model takes as 1."""
+        return 1.0 if self.values == "raw" else 255.0
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -25,6 +25,8 @@ class History:
         """The ids of the finished trials whose blobs exist."""
         self.imported = 0
         """How many of the first trials came from another run."""
+        self.over_limit = 0
+        """How many of the others turned out to be over a limit."""
         self.enqueued: dict[str, int] = {}
         """By request, the id of each trial that the user enqueued."""
         self.seconds, self.workers = 0.0, 1
@@ -40,6 +42,11 @@ class History:
     def __len__(self) -> int:
         return len(self.trials)
 
+    @property
+    def spent(self) -> int:
+        """How many trials count towards the run's `trials`, running ones included."""
+        return len(self) - self.imported - self.over_limit
+
     def put(self, trial: Trial) -> None:
         """Add a trial, or replace a running one by its newer state."""
         self.trials[trial.id] = trial
@@ -53,6 +60,7 @@ class History:
             return
         self.pending.pop(trial.id, None)
         self.finished.append(trial)
+        self.over_limit += trial.over_limit and trial.imported is None
         if trial.state == "complete":
             self.complete.append(trial)
         if trial.blobs:

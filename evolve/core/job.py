@@ -52,6 +52,7 @@ class Budget:
     """How much to train in one trial, whatever it starts from."""
 
     epochs: float
+    """At 0, the built-in trainer fits only the head: a linear probe, which may break the limits."""
     seconds: float | None = None
     """If these run out first, the trial ends then, with its schedule squeezed to fit."""
     hold: float = 0.0
@@ -81,6 +82,10 @@ class JobSpec:
     split: Literal["valid", "test"] = "valid"
     """With `test`, the final weights are scored on the test split too."""
     resources: Resources = Resources()
+    teaches: bool = False
+    """Whether to store its logits on the training examples too, for other trials to distil."""
+    teacher: int | None = None
+    """A trial that did so, and whose logits make up the share `train.distill` of the targets."""
 
     def spec(self) -> dict[str, Any]:
         """These fields, as keywords."""
@@ -105,6 +110,7 @@ class Job(JobSpec):
     """A dry run: the trainer's `rehearse` is called in place of `train`."""
     latency_ms: float | None = None
     """What an earlier trial measured for the same architecture."""
+    teacher_blobs: Mapping[str, Blob] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from evolve.core.config import ProblemSettings
 from evolve.core.genes import Categorical, Genome, check_declarations, count_genomes, every_genome
+from evolve.core.latencies import Latencies
 from evolve.core.objectives import Objective
 from evolve.core.space import Space
 from evolve.core.trial import Trial
@@ -38,23 +39,17 @@ class Problem:
         self.objectives = tuple(map(Objective.parse, settings.objectives or space.objectives))
         self.limits = settings.limits()
         """The highest value allowed for each limited cost."""
-        self._latencies: dict[str, float] = {}
-        self._read = 0
+        self.latencies = Latencies(self.genes, self.key, self.flops)
+        """Those that observed trials measured, and predictions of the rest."""
 
     def observe(self, finished: Sequence[Trial]) -> None:
-        """Take each architecture's first measured latency as its latency, for noise is no news."""
-        for trial in finished[self._read :] if self.settings.measures_latency else ():
-            if (latency := trial.metrics.get("latency_ms")) is not None:
-                self._latencies.setdefault(self._architecture(trial.genome), latency)
-        self._read = len(finished)
+        """Take in what trials have measured."""
+        if self.settings.measures_latency:
+            self.latencies.observe(finished)
 
     def latency_ms(self, genome: Genome) -> float | None:
         """What an observed trial measured for the same network, however it was trained."""
-        return self._latencies.get(self._architecture(genome)) if self._latencies else None
-
-    def _architecture(self, genome: Genome) -> str:
-        trained = {name for name in genome if name.startswith("train.")} - {"train.precision"}
-        return self.key({name: value for name, value in genome.items() if name not in trained})
+        return self.latencies.measured(genome)
 
     def key(self, genome: Genome) -> str:
         """A hash that is equal for genomes that mean the same experiment."""
@@ -67,16 +62,26 @@ class Problem:
         """The metrics known without training."""
         return self.space.cost(genome)
 
+    def flops(self, genome: Genome) -> float:
+        """1 if the space does not know them."""
+        return self.cost(genome).get("flops", 1.0)
+
     def excess(self, genome: Genome) -> float:
         """How far a genome is over the limits: 0 within them, infinite if it is not valid."""
         if not self.space.valid(genome):
             return math.inf
-        if (self.latency_ms(genome) or 0) > (self.settings.max_latency or math.inf):
-            return math.inf
-        if not self.limits:
-            return 0.0
-        cost = self.cost(genome)
-        return sum(max(0.0, cost[name] / limit - 1) for name, limit in self.limits.items())
+        shares = [self.cost(genome)[name] / limit for name, limit in self.limits.items()]
+        if self.settings.max_latency is not None:
+            shares.append(self.latencies.at_least(genome) / self.settings.max_latency)
+        return sum(max(0.0, share - 1) for share in shares)
+
+    def broken_limit(self, metrics: Mapping[str, float]) -> str | None:
+        """In words, a limit that these metrics are over."""
+        latency, most = metrics.get("latency_ms", 0), self.settings.max_latency
+        if most is not None and latency > most:
+            return f"its latency of {latency:g} ms is over --max-latency {most:g}ms"
+        over = (name for name, limit in self.limits.items() if metrics.get(name, 0) > limit)
+        return next((f"it is over --max-{name}" for name in over), None)
 
     def admits(self, genome: Genome) -> bool:
         """Whether the genome is valid and within the limits."""
@@ -114,7 +119,7 @@ class Problem:
             raise UsageError(f"The genome {text[:60]!r} is not valid JSON: {error}.") from None
 
     def checked(self, genome: Genome) -> Genome:
-        """The genome itself, if it sets all of the space's genes and every value is allowed."""
+        """The genome, if it sets or implies all of the space's genes, to allowed values."""
         genes = {gene.name: gene for gene in self.genes}
         for name, value in genome.items():
             if name not in genes:
@@ -123,6 +128,7 @@ class Problem:
                 low, high = genes[name].from_unit(0), genes[name].from_unit(1)
                 allowed = f"{low} to {high}" if genes[name].ordered else genes[name].levels
                 raise UsageError(f"The gene {name!r} cannot be {value!r}. It allows {allowed}.")
+        genome = self.space.completed(genome)
         for gene in self.space.genes:
             if gene.active(genome) and gene.name not in genome:
                 raise UsageError(f"The genome has no value for the gene {gene.name!r}. Add one.")

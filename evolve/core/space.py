@@ -49,6 +49,10 @@ class Space:
         """A JSON value that is equal for exactly those genomes that mean the same thing."""
         return {gene.name: genome[gene.name] for gene in self.genes if gene.name in genome}
 
+    def completed(self, genome: Genome) -> Genome:
+        """The genome with the values that it implies for genes that it leaves out."""
+        return genome
+
     def accounts_for(self) -> Collection[str]:
         """The genes declared by the settings whose whole effect `canonical` shows."""
         return ()
@@ -110,6 +114,8 @@ class NeuralSpace(Space, ABC):
         *("valid_acc", "valid_loss", "balanced_acc", "macro_f1", "train_loss", "latency_ms"),
     )
     inputs: ClassVar[Literal["images", "text", "tensors"]] = "images"
+    probes: ClassVar[bool] = False
+    """Whether its networks come trained, and have what `evolve_trainers.probing` asks of them."""
 
     def __init__(self, settings: Any, data: DataInfo) -> None:
         super().__init__(settings)
@@ -127,13 +133,18 @@ class NeuralSpace(Space, ABC):
     def ladders(self) -> Sequence[Sequence[Genome]]:
         """Families of sound networks, each by rising cost, for a search that has a deadline.
 
-        The family that learns most in a second comes first.
+        Among new networks, the family that learns most in a second comes first.
         """
         return ()
 
     def published(self, genome: Genome) -> Any:
         """The network with its pretrained weights, or None to start from fresh ones."""
         return None
+
+    @classmethod
+    def supplied(cls, settings: Any) -> Mapping[str, Any]:
+        """For a new run, the settings that the user left out and that the space must look up."""
+        return {}
 
     def fetch(self) -> None:
         """Get what `published` needs before a run starts, or raise a UsageError."""

@@ -83,6 +83,11 @@ class Trial(JobSpec):
         return self.imported is not None and self.imported.guide
 
     @property
+    def over_limit(self) -> bool:
+        """Whether it was only measured or probed, and so is none of the run's `trials`."""
+        return bool(self.details.get("over_limit"))
+
+    @property
     def ranked(self) -> bool:
         """Whether it competes for the front."""
         return self.state == "complete" and not self.guide

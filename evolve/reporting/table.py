@@ -78,6 +78,7 @@ def trial_table(
         add("lineage_epochs", lambda trial: f"{trial.lineage_epochs:g}")
     add("parents", lambda trial: ",".join(map(str, trial.parents)))
     add("inherited", lambda trial: f"{trial.inherited:.0%}" if trial.inherited else "")
+    add("teacher", lambda trial: "" if trial.teacher is None else trial.teacher)
     add("time", lambda trial: text.duration(trial.seconds) if trial.seconds >= 0.05 else "")
     for name in shown_genes(trials):
         add(name, lambda trial, name=name: _gene(trial.genome.get(name, "")))  # type: ignore[misc]

@@ -31,13 +31,18 @@ def progress_display() -> PlainLines:
 
 
 def headline(workload: Workload, hardware: str) -> str:
-    """A line that says what is searched, how and for how long, and one on any data."""
-    return _search_line(workload, hardware) + (f"\n{_data_line(workload)}" if workload.data else "")
+    """A line that says what is searched, how and for how long, and any on data and latency."""
+    lines = [_search_line(workload, hardware)]
+    lines += [_data_line(workload)] if workload.data else []
+    if workload.data and workload.settings.measures_latency:
+        lines.append(f"Latency: {workload.settings.latency.described()}")
+    return "\n".join(lines)
 
 
 def _data_line(workload: Workload) -> str:
     data, folds = workload.data, workload.settings.data.folds
     assert data is not None
+    folds = max(folds, data.folds)
     names = [text.one_line(name, 40) for name in data.classes[:_SHOWN_CLASSES]]
     if len(data.classes) > len(names):
         names.append(f"and {len(data.classes) - len(names):,} more")
@@ -101,9 +106,12 @@ class PlainLines(Observer):
             return self.say(f"{line} failed: {self._cause(trial)} {self._next(trial)}", "red")
         names = [o.name for o in history.objectives if o.name in trial.metrics]
         facts = [f"{name} {text.metric(name, trial.metrics[name])}" for name in names]
+        if trial.budget and not trial.budget.epochs:
+            facts.append(f"a probe of {text.one_line(trial.genome.get('model', 'its network'))}")
         facts += [f"lineage_epochs {trial.lineage_epochs:g}"] * bool(trial.lineage_epochs)
         if trial.donor is not None:
             facts.append(f"inherited {trial.inherited:.0%} from {trial.donor}")
+        facts += [f"distilled from {trial.teacher}"] * (trial.teacher is not None)
         facts += [text.one_line(trial.error)] if trial.error else []
         facts += ["on the front"] * any(member is trial for member in history.front)
         return self.say(f"{line} {trial.state}: {', '.join(facts)}")
@@ -207,7 +215,7 @@ class LiveView(PlainLines):
 
 
 def _done(history: History) -> int:
-    return len(history.finished) - history.imported
+    return history.spent - len(history.pending)
 
 
 def _workers(status: Status, room: int) -> Text:

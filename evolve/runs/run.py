@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from dataclasses import replace
 from functools import cached_property
@@ -24,6 +23,7 @@ from evolve.record.liveness import has_heartbeat
 from evolve.record.remote import cached_copy
 from evolve.record.snapshot import STOPPED, read_snapshot
 from evolve.record.study import Record
+from evolve.runs.choice import cheapest_as_good, standard_error
 from evolve.runs.failures import log_path, rerun_command
 from evolve.settings import Settings
 from evolve.sweeps import state
@@ -146,8 +146,11 @@ class Run:
 
     @property
     def best(self) -> Trial | None:
-        """The best trial by the first objective; None until one is complete."""
-        return self.front[0] if self.front else None
+        """The best by the first objective, or a cheaper one within `tie_margin`; else None."""
+        if not self.front:
+            return None
+        margin = self._record.fact("settings").get("tie_margin", 0)
+        return cheapest_as_good(self.front, self.objectives, self.data, margin)
 
     def trial(self, number: int | None = None) -> Trial:
         """The trial with this id, or the best. Raises UsageError if there is none."""
@@ -194,7 +197,7 @@ class Run:
         return [
             trial_row(trial, trial.id in on_front, self.store)
             | {
-                "valid_acc_se": self._standard_error(trial),
+                "valid_acc_se": standard_error(trial, self.data),
                 "confirmed": confirmed.get(str(trial.id)),
                 "interrupted": trial.state == "running" and trial.id in self.interrupted,
                 **self._pointers(trial),
@@ -210,14 +213,6 @@ class Run:
             "log_path": os.path.abspath(log) if log else None,
             "rerun": rerun_command(self.full_location, self.settings, trial.id),
         }
-
-    def _standard_error(self, trial: Trial) -> float | None:
-        """Of an accuracy in percent, from the number of validation examples alone."""
-        accuracy = trial.metrics.get("valid_acc", -1)
-        if self.data is None or not self.data.classes or not 0 <= accuracy <= 100:
-            return None
-        examples = self.data.valid_size * len(trial.details.get("folds", [0]))
-        return round(math.sqrt(accuracy * (100 - accuracy) / examples), 4)
 
     def _ranked(self, trials: list[Trial]) -> list[Trial]:
         return sorted(trials, key=lambda t: [o.loss(t.metrics[o.name]) for o in self.objectives])
@@ -235,6 +230,7 @@ def trial_row(trial: Trial, on_front: bool, store: BlobStore) -> dict[str, Any]:
         "generation": trial.generation,
         "parents": list(trial.parents),
         "donor": trial.donor,
+        "teacher": trial.teacher,
         "inherited": round(trial.inherited, 6),
         "epochs": trial.epochs,
         "lineage_epochs": trial.lineage_epochs,

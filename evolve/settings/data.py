@@ -14,6 +14,9 @@ class DataSettings(Section):
     """The share of each class that validates, where the data sets none apart."""
     folds: int = Field(1, ge=1, le=100)
     """Above 1, each trial is scored over this many folds."""
+    min_valid: int = Field(0, ge=0)
+    """Where `valid_share` gives fewer examples, and the data sets none apart, a trial is repeated
+    with other shares until this many have scored it. Under `screening`, 300."""
     limit: int | None = Field(None, ge=4)
     """Use at most this many examples, with the classes in proportion. A validation split that comes
     with the data gets the same limit."""

@@ -49,7 +49,8 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
     """A name, a path or an `hf://` address. By default, `digits` on a CPU and otherwise
     `cifar10`."""
     models: Names | None = Field(None, min_length=1)
-    """timm or Hugging Face models to fine-tune: names or folders."""
+    """timm or Hugging Face models to fine-tune: names or folders. For images, by default five of
+    timm's, from MobileNetV3-small to DINOv2-small."""
     build: str | None = None
     """From a genome to your module, or to `None` for one that should not be tried. In a search it
     chooses the space `own`."""
@@ -67,7 +68,8 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
     sweep: SweepSettings = Field(default_factory=SweepSettings)
 
     strategy: str = "surrogate"
-    """A name or `module:attr`. Given only `dataset` and `time`, it is `timed` on `stages`."""
+    """A name or `module:attr`. Given only `dataset` and `time`, it is `timed` on `stages`, or
+    `screening` on `pretrained`."""
     max_weight: float | None = Field(None, gt=0)
     """Clip every weight to ± this after each step."""
     start_from: Annotated[tuple[str, ...], BeforeValidator(_genome_texts)] = ()

@@ -26,6 +26,7 @@ SHORTHANDS = {
     "init_channels": "network.init_channels",
     "layers": "network.layers",
     "early_stopping": "early_stopping.enabled",
+    "latency_runtime": "latency.runtime",
     "from": "from_run",
 }
 """So that a config key or a keyword can be spelled like its flag."""
@@ -34,6 +35,7 @@ _BUILT_IN = {
     "space": SPACES,
     "strategy": STRATEGIES,
     "executor": EXECUTORS,
+    "latency.runtime": ("torch", "onnx"),
     "stream": (*STREAMS, "gpu,tpu", "tpu,gpu"),
 }
 """The names that may be written in any case. A user's own `module:Class` keeps its case."""

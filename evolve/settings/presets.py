@@ -57,6 +57,20 @@ SIZE_GENES: dict[str, dict[str, list[int]]] = {
 }
 """What such a search evolves beside each space's own genes, unless the user fixes it."""
 
+PROBING_RATES = (3e-5, 2e-4)
+"""Without batch norms, and with."""
+PROBING_RECIPE: dict[str, Any] = {
+    "train.fit_head": True,
+    "train.freeze_norms": True,
+    "train.schedule": "linear",
+    "train.crop": "half",
+    "train.flip": "auto",
+    "train.precision": "fastest",
+    "genes.train.lr": list(PROBING_RATES),
+    "train.head_lr_scale": 1.0,
+}
+"""For pretrained models with a deadline."""
+
 FINAL_RECIPES: dict[str, dict[str, Any]] = {
     "quick": {"train.epochs": 15},
     "standard": {"train.epochs": 100, "train.warmup": 0.02, "train.label_smoothing": 0.1},

@@ -17,10 +17,13 @@ class PretrainedSettings(Section):
         tuple[Annotated[int, Field(ge=8, le=4096)], ...], BeforeValidator(as_list)
     ] = Field((96, 128, 160, 224), min_length=1)
     """Those that a model cannot take are left out for it."""
+    min_depth: float = Field(1.0, gt=0, le=1)
+    """Below 1, `depth` is a gene: a timm model may be cut after any block that leaves this share of
+    them. In a search that names no strategy, 0.3."""
     weights: Literal["published", "random"] = "published"
     """`random` downloads no weights."""
     inherit: bool = False
     """Start a child from a trial of the same model. Otherwise every trial starts from the published
-    weights, so that models compare fairly."""
+    weights, so that models compare fairly. `screening` turns it on."""
     max_length: int = Field(128, ge=4)
     """Longer texts are cut to this many tokens. `flops` are for one text of this length."""

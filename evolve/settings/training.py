@@ -53,6 +53,8 @@ class TrainSettings(Section):
     """The share of each target that is spread over all classes."""
     focal_gamma: float = Field(0.0, ge=0)
     """Above 0, focal loss."""
+    distill: float = Field(0.0, ge=0, le=1)
+    """The share of the loss that follows a teacher's logits, at a temperature of 2."""
     mixup: float = Field(0.0, ge=0)
     """The alpha of mixup's Beta distribution. Images only."""
     drop_path: float = Field(0.0, ge=0, lt=1)
@@ -69,6 +71,10 @@ class TrainSettings(Section):
     cutout: int = Field(0, ge=0)
     """The side of a blanked square, in pixels."""
 
+    fit_head: bool = False
+    """Start a pretrained model's new head from a linear probe, and not at random."""
+    freeze_norms: bool = False
+    """Batch norms keep their statistics. This suits few examples, and needs a low rate."""
     frozen: float = Field(0.0, ge=0, le=1)
     """The share of layers frozen from the start. At 1, only the head and final norm learn."""
     freeze_alpha: float = Field(0.0, ge=0, le=1)
@@ -76,8 +82,9 @@ class TrainSettings(Section):
     cache_frozen: bool = True
     """Compute the frozen layers' output once for each example."""
 
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` goes by the stream. `fp16` comes with loss scaling."""
+    precision: Literal["auto", "fastest", "fp32", "bf16", "fp16"] = "auto"
+    """`auto` goes by the stream. `fastest` also takes bf16 on a CPU that is quicker at it, unless
+    the network has depthwise convolutions. `fp16` comes with loss scaling."""
     sync_norm: bool = True
     """Whether batch norms use all ranks' examples. False gives each rank its own statistics, and
     saves communication that on GPUs makes each norm wait for the host."""

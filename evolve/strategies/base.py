@@ -44,6 +44,10 @@ class Strategy(ABC):
 
     continues = False
     """Whether its proposals continue other trials, which therefore all keep their whole state."""
+    distils: ClassVar[bool] = False
+    """Whether its proposals name teachers, without which `train.distill` is refused."""
+    takes_openers: ClassVar[bool] = True
+    """Whether a search begins with the space's `openers`."""
     takes_imports: ClassVar[bool] = True
     """Whether it can go on from a history that it did not propose, as `--from` gives."""
     defaults: ClassVar[Mapping[str, Any]] = {}
@@ -67,6 +71,10 @@ class Strategy(ABC):
 
     def donors(self, history: History) -> Collection[int]:
         """The bounded set of trials whose blobs are worth keeping, beside the front's."""
+        return ()
+
+    def teachers(self, history: History) -> Collection[int]:
+        """The trials whose logits are worth keeping."""
         return ()
 
     def adopt(self, proposal: Proposal) -> Proposal:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import itertools
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from evolve.core.problem import Problem
 from evolve.core.space import NeuralSpace, Space
 from evolve.core.tensors import FUNCTIONS, TensorSpace
 from evolve.core.trial import Trial
-from evolve.errors import ChangedError, UsageError, unknown
+from evolve.errors import ChangedError, UsageError, missing_extra, unknown
 from evolve.plugins import SPACES
 from evolve.settings import Settings
 from evolve.settings.model import CHANGEABLE
@@ -86,6 +87,25 @@ def check_metrics(problem: Problem, own_trainer: bool) -> None:
                 raise unknown("objective", name, known)
 
 
+def check_choices(strategy: Strategy, settings: Settings) -> None:
+    """Refuse settings that this strategy, space or these objectives would ignore."""
+    problem = strategy.problem
+    names = [objective.name for objective in problem.objectives]
+    if settings.tie_margin and (names[0] != "valid_acc" or len(names) < 2):
+        raise UsageError("tie_margin needs valid_acc and then a cost as the objectives. Remove it.")
+    if any(_values(settings, "distill")) and not strategy.distils:
+        raise UsageError(
+            f"The strategy {settings.strategy} chooses no teachers. Remove train.distill."
+        )
+    if settings.data.min_valid and settings.data.folds > 1:
+        raise UsageError("data.min_valid and data.folds both set the folds. Remove one.")
+    if any(_values(settings, "fit_head")):
+        if not (isinstance(problem.space, NeuralSpace) and problem.space.probes):
+            raise UsageError("train.fit_head is for --space pretrained. Remove it.")
+        if settings.parallel is not None:
+            raise UsageError("train.fit_head does not work with --parallel. Remove one.")
+
+
 def check_limits(strategy: Strategy) -> None:
     problem = strategy.problem
     if not problem.limits:
@@ -113,6 +133,8 @@ def check_training(settings: Settings, built_in: bool) -> None:
     if not built_in:
         if settings.max_latency is not None:
             raise UsageError("Only the built-in trainer measures latency. Remove --max-latency.")
+        for name in settings.latency.model_dump(exclude_defaults=True):
+            raise UsageError(f"Only the built-in trainer measures latency. Remove latency.{name}.")
         if settings.confirm and not runs_own_code(settings):
             raise UsageError("Only the built-in trainer can retrain a front. Remove --confirm.")
         return
@@ -125,6 +147,8 @@ def check_training(settings: Settings, built_in: bool) -> None:
     if recipe.compile and (shared or parallel == "deepspeed"):
         other = "--trials-per-device" if shared else "--parallel deepspeed"
         raise UsageError(f"train.compile does not work with {other}. Remove one of the two.")
+    if settings.latency.runtime == "onnx" and importlib.util.find_spec("onnxruntime") is None:
+        raise missing_extra("onnx", "--latency-runtime onnx")
     if shared and settings.measures_latency:
         raise UsageError(
             "A latency that is measured beside other trials would be theirs too. Use "
@@ -164,6 +188,8 @@ def check_pipeline(settings: Settings) -> None:
             "--parallel pipeline cuts only the models of --space pretrained and --space text into "
             "stages. Use --parallel ddp or deepspeed."
         )
+    if settings.pretrained.min_depth < 1:
+        raise UsageError("--parallel pipeline takes whole models. Remove pretrained.min_depth.")
     if True in _values(settings, "compile"):
         raise UsageError("train.compile does not work with --parallel pipeline. Remove one.")
     if "fp16" in _values(settings, "precision"):

@@ -66,6 +66,7 @@ def imported_trials(source: Source, plan: Plan) -> list[Trial]:
             metrics={**trial.metrics, **plan.problem.cost(genome)},
             parents=tuple(ids[parent] for parent in trial.parents if parent in ids),
             donor=None if trial.donor is None else ids.get(trial.donor),
+            teacher=None if trial.teacher is None else ids.get(trial.teacher),
             notes=trial.notes if noted else {},
             blobs={} if foreign else trial.blobs,
             imported=Origin(
@@ -102,7 +103,7 @@ def _translate(trial: Trial, source: Source, plan: Plan) -> tuple[Genome, str | 
         raise _Unfit("they have not finished")
     if trial.genome and not any(gene.name in trial.genome for gene in problem.genes):
         raise _Unfit("they have none of its genes")
-    had = _fixed(source.settings) | trial.genome
+    had = _fixed(source.settings) | problem.space.completed(trial.genome)
     genome: Genome = {}
     inexact = "they were guides already" if trial.guide else None
     for gene in problem.genes:
@@ -155,7 +156,8 @@ def _difference(source: Source, plan: Plan) -> str | None:
     for section, free in (
         ("data", {"mirror", "cache_gb"}),
         ("network", {*SEARCHABLE, "ops"}),
-        ("pretrained", set()),
+        ("pretrained", {"min_depth", "inherit"}),
+        ("latency", set()),
     ):
         was, now = (getattr(s, section).model_dump(exclude=free) for s in (old, new))
         if changed := [name for name in now if now[name] != was[name]]:

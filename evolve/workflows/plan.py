@@ -31,6 +31,7 @@ from evolve.strategies.hyperband import Hyperband
 from evolve.strategies.stopping import Stopper
 from evolve.workflows.checks import (
     check_bands,
+    check_choices,
     check_functions,
     check_limits,
     check_metrics,
@@ -106,6 +107,8 @@ def assemble_plan(
         if given.carried:  # whose genes are all that there are
             base = {n: v for n, v in base.items() if not n.startswith("genes.")} | given.carried
     settings = given.settings(base).model_copy(update={"stream": hardware.stream})
+    if not stored and issubclass(kind, NeuralSpace):
+        settings = settings.model_copy(update=kind.supplied(settings))
     pickled = None
     if "dataset" in objects:
         settings, pickled = adopt_dataset(settings, kind, objects["dataset"])
@@ -127,6 +130,7 @@ def assemble_plan(
     check_metrics(problem, own_trainer=trainer == kind.trainer)
     with given.about("strategy"):
         strategy = _strategy(objects.get("strategy") or settings.strategy, problem)
+    check_choices(strategy, settings)
     check_limits(strategy)
     stopping = settings.early_stopping
     stopper: Stopper | None = None

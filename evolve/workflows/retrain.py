@@ -41,7 +41,7 @@ _LONGEST_CONFIRMATION = 4
 _SEARCH_ONLY = (
     *("trials", "time", "trial_timeout", "start_from", "genome", "sweep", "early_stopping"),
     *("max_flops", "max_params", "max_latency", "confirm", "confirm_epochs", "wandb", "out"),
-    *("from_run", "guide_only"),
+    *("from_run", "guide_only", "tie_margin", "train.distill"),
 )
 
 
@@ -66,7 +66,7 @@ def confirm(run: Run, given: Overrides, displays: Displays) -> Run:
     lineage = statistics.fmean(trial.lineage_epochs for trial in run.front)
     usual = run.settings.train.epochs
     if runs_own_code(run.settings) or any(trial.budget for trial in run.front):
-        usual = math.ceil(max(trial.epochs for trial in run.front))
+        usual = math.ceil(max(trial.epochs for trial in run.front)) or usual
     longest = _LONGEST_CONFIRMATION * usual
     epochs = run.settings.confirm_epochs or max(min(round(lineage), longest), 1)
     # A search resumed from a bucket has its scores, but not the folder of the run that gave them.
@@ -102,7 +102,7 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
     values = {
         name: value
         for name, value in flat(settings.model_dump(mode="json")).items()
-        if name.partition(".")[0] not in _SEARCH_ONLY
+        if not {name, name.partition(".")[0]}.intersection(_SEARCH_ONLY)
     }
     planner: Planner = plan_retraining
     if runs_own_code(settings):

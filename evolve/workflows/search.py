@@ -9,7 +9,7 @@ from typing import Any
 
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
-from evolve.settings.presets import SHORT_RECIPE, SIZE_GENES
+from evolve.settings.presets import PROBING_RECIPE, SHORT_RECIPE, SIZE_GENES
 from evolve.workflows.plan import Plan, assemble_plan
 
 _OWN_BUDGETS = (
@@ -17,6 +17,7 @@ _OWN_BUDGETS = (
     *("deepspeed.config", "trial_timeout"),
 )
 _CELLS = ("network", "start_from", "train.drop_path")
+_SPREAD = ("parallel", "trainer")
 _OWN_OPTIMIZER = ("train.optimizer", "train.lr", "train.momentum", "train.weight_decay")
 
 
@@ -25,19 +26,43 @@ def plan_search(given: Overrides, stored: Settings | None = None) -> Plan:
         given = replace(given, values={"space": "own", **given.values})
     if stored is None and not given.carried and _only_a_deadline(given):
         space = {} if _names(given, _CELLS) else {"space": "stages"}
-        given = replace(given, values=space | given.values | {"strategy": "timed"})
-    timed = given.values.get("strategy") == "timed"
-    plan = assemble_plan(given, stored, partial(_for_a_deadline, given) if timed else dict)
-    openers = () if plan.settings.genome else plan.workload.space.openers()
-    return replace(plan, openers=openers, inherits=True)
+        strategy = "screening" if given.values.get("space") == "pretrained" else "timed"
+        given = replace(given, values=space | given.values | {"strategy": strategy})
+    adjust = _for_a_deadline if given.values.get("strategy") == "timed" else _for_pretrained
+    plan = assemble_plan(given, stored, partial(adjust, given))
+    opens = plan.strategy.takes_openers and not plan.settings.genome
+    return replace(plan, openers=plan.workload.space.openers() if opens else (), inherits=True)
 
 
 def _only_a_deadline(given: Overrides) -> bool:
     """Whether the user has given data and a time, and left it to evolve how to spend that."""
     values = given.values
-    built_in = values.get("space", "stages") in SIZE_GENES
+    built_in = values.get("space", "stages") in SIZE_GENES or _can_probe(given)
     asked = values.get("time") is not None and values.get("dataset") is not None
     return asked and built_in and not _names(given, _OWN_BUDGETS)
+
+
+def _can_probe(given: Overrides) -> bool:
+    published = given.values.get("pretrained.weights") != "random"
+    return given.values.get("space") == "pretrained" and published and not _names(given, _SPREAD)
+
+
+def _for_pretrained(given: Overrides, preset: dict[str, Any]) -> dict[str, Any]:
+    """A strategy or a genome that the user names gets the genes and the recipe that it expects."""
+    screening = given.values.get("strategy") == "screening"
+    if not (screening or (_can_probe(given) and not _names(given, ("strategy", "genome")))):
+        return preset
+    chosen = preset | {"pretrained.min_depth": 0.3, "train.fit_head": True}
+    if not _names(given, ("objectives",)):
+        chosen["tie_margin"] = 1.0
+    if not screening:
+        return chosen
+    chosen = {name: value for name, value in chosen.items() if not name.startswith("genes.")}
+    if _names(given, ("max_latency", "latency")):
+        chosen["objectives"] = ["valid_acc", "latency_ms"]
+    if not _names(given, ("data.folds",)):
+        chosen["data.min_valid"] = 300
+    return chosen | ({} if _names(given, _OWN_OPTIMIZER[:2]) else PROBING_RECIPE)
 
 
 def _for_a_deadline(given: Overrides, preset: dict[str, Any]) -> dict[str, Any]:

@@ -21,6 +21,9 @@ RECIPE = SHORT_RECIPE | {"train.batch_size": 64, "train.flip": True}
 class Fixed(Strategy):
     """Trains each of its networks on one schedule, for an equal share of the time."""
 
+    takes_openers = False
+    epochs = 1000
+
     @abstractmethod
     def networks(self):
         """The genomes."""
@@ -31,7 +34,7 @@ class Fixed(Strategy):
             return None
         rounds = -(-len(waiting) // history.workers)
         seconds = (self.settings.time - history.seconds - 0.5) / rounds
-        return Proposal(waiting[0], budget=Budget(1000, seconds))
+        return Proposal(waiting[0], budget=Budget(self.epochs, seconds))
 
 
 class ByHand(Fixed):
@@ -44,6 +47,11 @@ class OneByHand(Fixed):
         return [RESNETS[1].genome(self.problem.genes)]
 
 
+class OneWide(Fixed):
+    def networks(self):
+        return [RESNETS[2].genome(self.problem.genes)]
+
+
 class ThreeRandom(Fixed):
     """The cheapest, the median and the dearest of 400 random genomes."""
 
@@ -54,10 +62,15 @@ class ThreeRandom(Fixed):
         return [drawn[0], drawn[200], drawn[-1]]
 
 
+PEER = RECIPE | {"space": "stages", "max_flops": "12.5M"}
+"""The middle ResNet's cost. Most of the space is far too dear for these budgets."""
 SIDES = {
     "stages": {"space": "stages"},
     "by hand": RECIPE | {"space": "stages", "strategy": "controls:ByHand"},
     "one by hand": RECIPE | {"space": "stages", "strategy": "controls:OneByHand", "workers": 1},
+    "one wide": RECIPE | {"space": "stages", "strategy": "controls:OneWide", "workers": 1},
+    "TPE": PEER | {"strategy": "peers:TpeHyperband"},
+    "MO-ASHA": PEER | {"strategy": "peers:MoAsha"},
     "micro": {"space": "micro"},
     "three random": RECIPE
     | {"space": "micro", "strategy": "controls:ThreeRandom", "workers": 3, "cpus_per_trial": 1}

@@ -1,4 +1,4 @@
-"""The table of docs/benchmarks/no-search.md. Validation chooses, and test scores."""
+"""The tables of docs/benchmarks/no-search.md. Validation chooses, and test scores."""
 
 import json
 import statistics
@@ -6,12 +6,14 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+from controls import SIDES
 
-def savings(ours, theirs):
-    """For each of their points, the FLOPs of our cheapest that is as accurate, over its own."""
+
+def savings(ours, theirs, cost="flops"):
+    """For each of their points, the cost of our cheapest that is as accurate, over its own."""
     for point in theirs:
-        matching = [mine["flops"] for mine in ours if mine["test_acc"] >= point["test_acc"]]
-        yield min(matching, default=float("inf")) / point["flops"]
+        matching = [mine[cost] for mine in ours if mine["test_acc"] >= point["test_acc"]]
+        yield min(matching, default=float("inf")) / point[cost]
 
 
 def best(front):
@@ -21,22 +23,31 @@ def best(front):
     return f"{point['test_acc']:.1f} at {point['flops'] / 1e6:.1f}"
 
 
-def table(rows):
+def matched(ours, theirs):
+    if not (ours and theirs):
+        return "–"
+    ratios = list(savings(ours, theirs))
+    return f"{sum(r <= 1 for r in ratios)} of {len(ratios)}, {statistics.median(ratios):.2f}×"
+
+
+def markdown(lines):
+    lines = [lines[0], ["---"] * len(lines[0]), *lines[1:]]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def tables(rows):
     cases = defaultdict(dict)
     for row in rows:
         cases[tuple(row["case"][:3])][row["case"][3]] = row["front"]
-    sides = ("stages", "one by hand", "by hand", "micro", "three random")
-    lines = [["Data, seconds, seed", *sides, "Points matched", "At FLOPs"]]
-    lines.append(["---"] * len(lines[0]))
-    for (data, seconds, seed), fronts in sorted(cases.items()):
-        ratios = list(savings(fronts.get("stages", []), fronts.get("by hand", [])))
-        matched = f"{sum(ratio <= 1 for ratio in ratios)} of {len(ratios)}" if ratios else "–"
-        share = f"{statistics.median(ratios):.2f}×" if ratios else "–"
-        bests = [best(fronts.get(side)) for side in sides]
-        lines.append([f"{data}, {seconds:g}, {seed}", *bests, matched, share])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    fronts = ("by hand", "TPE", "MO-ASHA")
+    bests, matches = [["Data, seconds, seed", *SIDES]], [["Data, seconds, seed", *fronts]]
+    for (data, seconds, seed), sides in sorted(cases.items()):
+        case = f"{data}, {seconds:g}, {seed}"
+        bests.append([case, *(best(sides.get(side)) for side in SIDES)])
+        matches.append([case, *(matched(sides.get("stages"), sides.get(side)) for side in fronts)])
+    return f"{markdown(bests)}\n\n{markdown(matches)}"
 
 
 if __name__ == "__main__":
     path = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).with_name("results.jsonl")
-    print(table(map(json.loads, path.read_text().splitlines())))
+    print(tables(map(json.loads, path.read_text().splitlines())))

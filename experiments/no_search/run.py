@@ -45,6 +45,17 @@ def tested(run, trials):
         }
 
 
+def is_done(results, case):
+    results.touch()
+    return case in [json.loads(line)["case"] for line in results.read_text().splitlines()]
+
+
+def record(results, case, row):
+    with results.open("a") as file:
+        print(json.dumps({"case": case} | row), file=file)
+    print(case, row, flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("datasets", nargs="+")
@@ -53,19 +64,15 @@ def main():
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--results", type=Path, default=RESULTS)
     given = parser.parse_args()
-    given.results.touch()
-    done = [json.loads(line)["case"] for line in given.results.read_text().splitlines()]
     for seed, dataset, side in itertools.product(given.seeds, given.datasets, given.sides):
-        if (case := [Path(dataset).stem, given.seconds, seed, side]) in done:
+        if is_done(given.results, case := [Path(dataset).stem, given.seconds, seed, side]):
             continue
         with tempfile.TemporaryDirectory() as folder:
             common = {"dataset": dataset, "time": given.seconds, "seed": seed, "out": f"{folder}/r"}
             run = evolve.search(SIDES[side] | common, quiet=True)
-            row = {"case": case, "seconds": round(run.seconds, 1), "trials": len(run.trials)}
+            row = {"seconds": round(run.seconds, 1), "trials": len(run.trials)}
             row["front"] = list(tested(run, run.front))
-        with given.results.open("a") as file:
-            print(json.dumps(row), file=file)
-        print(row, flush=True)
+        record(given.results, case, row)
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ def test_the_cache_changes_no_result_of_a_real_backbone(tmp_path, models, number
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ((), "needs models"),
+        ((), "Cannot load the model 'timm/mobilenetv3_small"),
         (("--models", "resnet188"), "Did you mean 'resnet18'"),
         (("--models", "timm/resnet18.a9_in1k"), "resnet18.a1_in1k"),
         (("--models", "nobody/nothing"), "HF_HOME"),

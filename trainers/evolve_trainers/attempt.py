@@ -17,14 +17,20 @@ from torch import Tensor, nn
 from evolve.core import Blob, Context, Genome, Job, Outcome
 from evolve.core.job import BlobError
 from evolve_trainers.factory import TrainingFactory
+from evolve_trainers.probing.passes import Passes
+from evolve_trainers.probing.probe import start_head
 from evolve_trainers.tasks.task import Task
 from evolve_trainers.training.loop import fit
 from evolve_trainers.training.mirroring import mirroring_is_harmless
 from evolve_trainers.training.state import Progress, Training, diverged, mix
 from evolve_trainers.training.timer import Timer
 from evolve_trainers.weights import files, inherit
+from evolve_trainers.weights.files import blob_name
 from evolve_trainers.weights.tracing import trace
 from evolve_trainers.weights.transfer import transfer
+
+_HEAD_SHARE = 0.25
+"""The most of a fold's seconds that fitting its head may take."""
 
 
 class Attempt:
@@ -70,7 +76,7 @@ class Attempt:
         model, donor = self.factory.network(genome, seed), None
         if not self._saved:
             self.folds.append(Progress())
-            donor = self._fetch(start.blobs.get(_blob_name("weights", fold)) if start else None)
+            donor = self._fetch(start.blobs.get(blob_name("weights", fold)) if start else None)
         progress = self.folds[fold]
         same = start is not None and _architecture(start.genome) == _architecture(genome)
         if donor and same:
@@ -79,20 +85,39 @@ class Attempt:
         elif donor and start:
             progress.inherited = self._inherit(model, donor, start.genome)
         mode = start.mode if start and progress.inherited else None
+        fits = self.recipe.fit_head and not self._saved and not (donor and self._has_head())
+        if fits:
+            seconds = _HEAD_SHARE * self.context.seconds_left / (self.factory.task.folds - fold)
+            start_head(Passes(self.factory, model, self.recipe, self.context, fold), seconds)
+        teacher = self._fetch(self.job.teacher_blobs.get(blob_name("logits", fold)))
         training = self.factory.start(
-            model, self.recipe, seed, fold, progress, mode, self.job.budget
+            model, self.recipe, seed, fold, progress, mode, self.job.budget, teacher
         )
         if self._saved:
             training.restore(self._saved)
             self._saved = None
         elif donor and start and same and mode == "continue":
-            training.load(donor, self._fetch(start.blobs.get(_blob_name("optimizer", fold))) or {})
-        if donor and same and self.recipe.flip == "auto":
-            progress.flips = mirroring_is_harmless(training, len(self.factory.space.data.classes))
+            training.load(donor, self._fetch(start.blobs.get(blob_name("optimizer", fold))) or {})
+        if (fits or (donor and (same or self.recipe.fit_head))) and self.recipe.flip == "auto":
+            progress.flips = self._may_mirror(training)
         if progress.flips:
             training.recipe = self.recipe.model_copy(update={"flip": True})
             self.details["flip"] = True
         return training
+
+    def _may_mirror(self, training: Training) -> bool:
+        """A pretrained network's word is good for the worker's later trials, if time is short."""
+        factory = self.factory
+        harmless = factory.mirrors or mirroring_is_harmless(
+            training, len(factory.space.data.classes)
+        )
+        factory.mirrors = harmless and self.recipe.fit_head and self.context.seconds_left < math.inf
+        return harmless
+
+    def _has_head(self) -> bool:
+        """Whether the donor's head reads the same features, as it does at another resolution."""
+        start = self.job.start
+        return start is not None and start.genome.get("depth") == self.job.genome.get("depth")
 
     def _inherit(self, model: nn.Module, weights: dict[str, Tensor], genome: Genome) -> float:
         """Start the model from the weights of another genome's, and give the share taken."""
@@ -111,7 +136,8 @@ class Attempt:
         folds, done, timer = self.factory.task.folds, len(self.folds) - 1, None
         if (seconds := self.context.seconds_left) < math.inf:
             later_folds = max(seconds, 0) * (1 - 1 / (folds - done))
-            timer = Timer(training, lambda: self.context.seconds_left - later_folds)
+            inferred = self.job.teaches * self.factory.space.data.train_size
+            timer = Timer(training, lambda: self.context.seconds_left - later_folds, inferred)
 
         def after_step() -> None:
             if timer is not None:
@@ -131,9 +157,12 @@ class Attempt:
         weights = engine.weights()
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise diverged("some weights are not finite")
-        self._files[_blob_name("weights", fold)] = weights
+        self._files[blob_name("weights", fold)] = weights
         if self.job.keep == "state":
-            self._files[_blob_name("optimizer", fold)] = engine.moments()
+            self._files[blob_name("optimizer", fold)] = engine.moments()
+        if self.job.teaches:
+            passes = Passes(self.factory, engine.model, self.recipe, self.context, fold)
+            self._files[blob_name("logits", fold)] = passes.teaching()
         if self._test is not None:
             scores = training.evaluate(self.factory.bound(self._test, engine.model))
             named = {f"test_{name.removeprefix('valid_')}": value for name, value in scores.items()}
@@ -162,7 +191,3 @@ class Attempt:
 
 def _architecture(genome: Genome) -> Genome:
     return {name: value for name, value in genome.items() if not name.startswith("train.")}
-
-
-def _blob_name(kind: str, fold: int) -> str:
-    return f"{kind}-{fold}" if fold else kind

@@ -6,7 +6,7 @@ import importlib.util
 import math
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -22,9 +22,11 @@ from evolve.settings.training import TrainSettings
 from evolve_trainers import data
 from evolve_trainers.data import tensors
 from evolve_trainers.devices import open_device
+from evolve_trainers.devices.cores import Cores
 from evolve_trainers.devices.group import Group
 from evolve_trainers.parallel.ddp import DdpEngine
 from evolve_trainers.parallel.norm import synchronise
+from evolve_trainers.tasks.classification import Classification
 from evolve_trainers.tasks.images import ImageTask
 from evolve_trainers.tasks.task import Task
 from evolve_trainers.tasks.tensors import TensorTask
@@ -48,10 +50,14 @@ class TrainingFactory:
         parallel = self.settings.parallel
         self.device = open_device(placement, spmd=parallel == "spmd")
         self.device.precision(self.settings.train.precision)  # refuses one that it lacks
+        if self.settings.measures_latency and placement.rank == 0:  # the others wait for this one
+            self.device.cores = Cores(self.settings.model_dump_json())
         self.group = Group(placement, joined=parallel in ("ddp", "deepspeed", "pipeline"))
         self._engine = self._engine_for(parallel, placement)
         self._building = threading.Lock()
         """Libraries that load models and tokenise change process-wide state while they work."""
+        self.mirrors = False
+        """Whether mirroring is known to be harmless."""
         self._dataset = workload.dataset
         self.task = self._load_task()
         torch.optim.SGD([torch.zeros(1)])  # its slow first import belongs to no trial's time
@@ -148,9 +154,12 @@ class TrainingFactory:
         progress: Progress | None = None,
         mode: str | None = None,
         budget: Budget | None = None,
+        teacher: Mapping[str, Tensor] | None = None,
     ) -> Training:
         """A training of the model. `mode` is that of the start from which its weights came."""
         task = self.bound(self.task, model, fold)
+        if teacher is not None and isinstance(task, Classification):
+            task = task.taught(teacher["rows"], teacher["logits"])
         make = self._engine
         if self.settings.parallel == "pipeline":
             make = partial(make, example=self.example(task, recipe, 2))

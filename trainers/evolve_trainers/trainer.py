@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -10,21 +9,17 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-
 from evolve.core import Context, Job, Outcome
 from evolve.core.job import Placement, Workload
 from evolve_trainers.attempt import Attempt
-from evolve_trainers.devices import Device
 from evolve_trainers.factory import TrainingFactory
+from evolve_trainers.latency import latency_of
+from evolve_trainers.probing.probe import probe
 from evolve_trainers.training.state import Training
 
 _TIMED_STEPS = 4
 _STEPS_TO_SETTLE = 4
 """Those that may compile, or capture and check."""
-_WARM_UPS = 5
-_REPEATS = 31
 
 
 class NetworkTrainer:
@@ -45,12 +40,14 @@ class NetworkTrainer:
         device, limit = self.factory.device, self.factory.settings.max_latency
         if device.worn_out:
             context.recycle()
-        with device.trial():
+        with device.trial(), device.cores.shared():
             measured = self._latency(job)
-            if limit is not None and (latency := measured["latency_ms"]) > limit:
-                reason = f"its latency of {latency:g} ms is over --max-latency {limit:g}ms"
-                return Outcome(measured, epochs=0, inherited=0, declined=reason)
-            outcome = self._attempt(job, context).run()
+            if job.budget and not job.budget.epochs:
+                outcome = probe(self.factory, job, context)
+            elif limit is not None and measured["latency_ms"] > limit:
+                outcome = Outcome(epochs=0, inherited=0)
+            else:
+                outcome = self._attempt(job, context).run()
         return replace(outcome, metrics={**outcome.metrics, **measured})
 
     def _attempt(self, job: Job, context: Context) -> Attempt:
@@ -60,19 +57,9 @@ class NetworkTrainer:
 
     def _latency(self, job: Job) -> dict[str, float]:
         """Before training, so that a network over the limit costs next to nothing."""
-        factory = self.factory
-        if not factory.settings.measures_latency:
+        if not self.factory.settings.measures_latency:
             return {}
-        if job.latency_ms is not None:
-            return {"latency_ms": job.latency_ms}
-        model, recipe = (
-            factory.network(job.genome, job.seed),
-            factory.recipe(job.genome, job.budget),
-        )
-        device = factory.device
-        example = factory.example(factory.bound(factory.task, model), recipe, 1)
-        latency_ms = measure_latency_ms(model, example, device, device.precision(recipe.precision))
-        return {"latency_ms": factory.group.first(latency_ms)}
+        return {"latency_ms": job.latency_ms or latency_of(self.factory, job)}
 
     def _scratch(self, job: Job) -> closing[Training]:
         model = self.factory.network(job.genome, job.seed)
@@ -111,19 +98,3 @@ class NetworkTrainer:
 
         first = min(count, _STEPS_TO_SETTLE)
         return timed(first) + (count - first) * timed(_TIMED_STEPS) / _TIMED_STEPS
-
-
-@torch.no_grad()
-def measure_latency_ms(model: nn.Module, example: Tensor, device: Device, precision: str) -> float:
-    """The median of some forward passes, each waited for, after a few that may compile."""
-    model = device.place(model).eval()
-    device.wait()
-    seconds = []
-    for _ in range(_WARM_UPS + _REPEATS):
-        began = time.perf_counter()
-        with device.autocast(precision):
-            output = model(example)
-        device.end_step([output])
-        device.wait()
-        seconds.append(time.perf_counter() - began)
-    return round(1000 * statistics.median(seconds[_WARM_UPS:]), 4)

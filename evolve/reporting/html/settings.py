@@ -14,6 +14,7 @@ from evolve.settings.presets import PRESETS
 _NETWORKS = ("dataset", "data", "network", "pretrained", "models")
 _OUR_TRAINER = (
     *("preset", "train", "max_weight", "max_latency", "confirm", "confirm_epochs", "deepspeed"),
+    *("latency", "tie_margin"),
 )
 
 

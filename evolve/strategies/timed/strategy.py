@@ -17,6 +17,7 @@ from evolve.core.space import NeuralSpace
 from evolve.core.trial import Trial
 from evolve.errors import UsageError
 from evolve.strategies.base import Proposal, Strategy
+from evolve.strategies.deadline import SHORTEST_SECONDS, time_left
 from evolve.strategies.surrogate import Surrogate
 from evolve.strategies.timed.finals import Finals
 from evolve.strategies.timed.outlook import MOST_EPOCHS, needed_epochs
@@ -33,7 +34,6 @@ _LADDER_SHARE = 0.7
 _HOLD = 0.5
 _PRICES = ("flops", "params", "latency_ms")
 _PROMOTE_EVERY = 4
-_SHORTEST_SECONDS = 0.5
 _CONSIDERED = 100
 _RANGE = 16
 """Children cost at least the front's dearest over this, since finals reach no lower."""
@@ -64,10 +64,8 @@ class Timed(Strategy):
         self._score_first = sorted(problem.objectives, key=lambda o: o.name in _PRICES)
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
-        deadlines = (t.notes.get("deadline", 0) for t in history.trials.values() if not t.imported)
-        span = self._deadline - max((at for at in deadlines if at < self._deadline), default=0)
-        left = self._deadline - history.seconds - 0.3 - 0.005 * span
-        if left < _SHORTEST_SECONDS:
+        span, left = time_left(history, self._deadline)
+        if not left:
             return None
         trained = [trial for trial in history.complete if trial.epochs and not trial.imported]
         speed = Speed(self.problem, self._data, trained) if trained else None
@@ -102,7 +100,7 @@ class Timed(Strategy):
         if not waiting or (not started and left > finals.longest(waiting)):
             return None
         taken = sum(max(until - history.seconds, 0) for until in running)
-        seconds = max(finals.seconds(waiting, not finalists, left, taken), _SHORTEST_SECONDS)
+        seconds = max(finals.seconds(waiting, not finalists, left, taken), SHORTEST_SECONDS)
         expected = min(seconds, MOST_EPOCHS * speed.epoch_seconds(waiting[0].genome))
         return Proposal(
             waiting[0].genome,
@@ -125,7 +123,7 @@ class Timed(Strategy):
         left: float,
         rng: np.random.Generator,
     ) -> Proposal | None:
-        seconds = round(min(max(_LONGEST_PROBE * span, _SHORTEST_SECONDS), left), 3)
+        seconds = round(min(max(_LONGEST_PROBE * span, SHORTEST_SECONDS), left), 3)
         proposal = None
         if span - left < _LADDER_SHARE * (1 - _FINAL_SHARE) * span or speed is None:
             proposal = next(self._designs(history, speed, span), None)

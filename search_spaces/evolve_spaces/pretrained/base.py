@@ -39,14 +39,15 @@ class PublishedSpace(NeuralSpace):
 
     example: ClassVar[str]
     """A value for --models."""
+    usual_models: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, settings: Settings, data: DataInfo) -> None:
         super().__init__(settings, data)
-        if not settings.models:
+        if not (models := settings.models or self.usual_models):
             raise UsageError(
                 f"--space {settings.space} needs models, as in --models {self.example}."
             )
-        self.cards = {name: self.read(name) for name in settings.models}
+        self.cards = {name: self.read(name) for name in models}
         self.genes = [Categorical("model", list(self.cards))]
 
     @abstractmethod
@@ -98,5 +99,5 @@ class PublishedSpace(NeuralSpace):
     def parse(self, text: str) -> Genome:
         for opener in self.openers():
             if text in (opener["model"], opener["model"].rpartition("/")[2]):
-                return {gene.name: opener[gene.name] for gene in self.genes}
+                return {g.name: opener[g.name] for g in self.genes if g.name in opener}
         raise unknown("genome", text, self.cards, ", or a JSON object")

@@ -5,7 +5,9 @@ from __future__ import annotations
 import difflib
 import importlib.util
 import json
+import logging
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,14 +98,31 @@ def _resembles_timm(name: str) -> list[str]:
     return difflib.get_close_matches(name.partition(".")[0], timm.list_models(), cutoff=0.85)
 
 
+def obtainable(names: Sequence[str]) -> tuple[str, ...]:
+    """Those of timm's repositories whose weights can be had. It names the others."""
+    faults = {}
+    for name in names:
+        try:
+            _path(name, "model.safetensors")
+        except _FETCH_ERRORS as error:
+            faults[name] = error
+    if len(faults) == len(names):
+        raise cannot_fetch(names[0], faults[names[0]])
+    for name in faults:
+        logging.getLogger("evolve").warning("%s cannot be downloaded, and is left out.", name)
+    return tuple(name for name in names if name not in faults)
+
+
+def _path(name: str, file: str) -> Path:
+    if os.path.isdir(name):
+        return Path(name, file)
+    with suppress(*_FETCH_ERRORS):  # what this machine has needs no network
+        return Path(huggingface_hub.hf_hub_download(name, file, local_files_only=True))
+    return Path(huggingface_hub.hf_hub_download(name, file))
+
+
 def _read_json(name: str, file: str) -> dict[str, Any]:
-    path: Any = Path(name, file)
-    if not os.path.isdir(name):
-        path = None
-        with suppress(*_FETCH_ERRORS):  # what this machine has needs no network
-            path = huggingface_hub.hf_hub_download(name, file, local_files_only=True)
-        path = path or huggingface_hub.hf_hub_download(name, file)
-    return dict(json.loads(Path(path).read_bytes()))
+    return dict(json.loads(_path(name, file).read_bytes()))
 
 
 def _timm_card(name: str, config: dict[str, Any]) -> Card:

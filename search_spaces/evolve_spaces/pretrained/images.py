@@ -1,110 +1,48 @@
-"""`--space pretrained`: published image models, each at several resolutions."""
+"""`--space pretrained`: published image models, each at several resolutions and depths."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
 
-from evolve.core import DataInfo, Genome, Ordered
+from evolve.core import DataInfo, Genome, Ordered, When
 from evolve.core.source import Call, Source
 from evolve.errors import UsageError
 from evolve.settings import Settings
-from evolve_spaces.module import count_cost
-from evolve_spaces.pretrained.backbones import head_of, timm_model, timm_options, transformers_model
+from evolve.settings.presets import PROBING_RATES
+from evolve_spaces.pretrained.backbones import timm_model, timm_options, transformers_model
 from evolve_spaces.pretrained.base import FINE_TUNING, PublishedSpace
-from evolve_spaces.pretrained.cards import Card, read_card, with_preprocessing
+from evolve_spaces.pretrained.cards import Card, obtainable, read_card, with_preprocessing
+from evolve_spaces.pretrained.cuts import block_names, count_costs
+from evolve_spaces.pretrained.network import Preprocessing, PretrainedNetwork, Unwrapped
+from evolve_spaces.pretrained.standalone import cut
 
 _LR_WITH_BATCH_NORM = 5e-4
 """Such networks take, and need, some ten times a transformer's learning rate."""
-
-
-def _resampling(length: int, side: int, resolution: int, mode: str) -> Tensor:
-    """The matrix that takes the central `side` of `length` pixels to `resolution`."""
-    pixels = torch.eye(length, device="cpu")[:, (length - side) // 2 :][None, None, :, :side]
-    return functional.interpolate(pixels, (length, resolution), mode=mode, antialias=True)[0, 0]
-
-
-class Preprocessing(nn.Module):
-    """From the data set's standardised images to what a published model expects.
-
-    Resizing is two matrix products, which every device and ONNX compute alike.
-    """
-
-    scale: Tensor
-    shift: Tensor
-    down: Tensor
-    across: Tensor
-
-    def __init__(self, card: Card, data: DataInfo, resolution: int) -> None:
-        super().__init__()
-
-        def planes(values: Sequence[float]) -> Tensor:
-            return torch.tensor(values, device="cpu").view(-1, 1, 1)
-
-        scale, shift = planes([1.0] * 3), planes([0.0] * 3)
-        self.bgr = bool(card.config.get("bgr"))
-        if data.mean and data.values != "raw":  # raw values have no known range to map from
-            mean, std = planes(data.mean) / 255, planes(data.std) / 255
-            scale, shift = std / planes(card.std), (mean - planes(card.mean)) / planes(card.std)
-        self.resizes = (data.height, data.width) != (resolution, resolution)
-        side = min(data.height, data.width)
-        constants = {
-            "scale": scale,
-            "shift": shift,
-            "down": _resampling(data.height, side, resolution, card.interpolation).T.contiguous(),
-            "across": _resampling(data.width, side, resolution, card.interpolation),
-        }
-        for name, constant in constants.items():
-            self.register_buffer(name, constant, persistent=False)
-
-    def forward(self, images: Tensor) -> Tensor:
-        if self.resizes:
-            images = self.down @ images @ self.across
-        images = images * self.scale + self.shift  # which also makes three channels of one
-        images = images.flip(1) if self.bgr else images
-        if images.device.type == "xla":
-            return images
-        return images.contiguous(memory_format=torch.channels_last)
-
-
-class Unwrapped(nn.Module):
-    """A transformers image classifier that takes any resolution and gives plain logits."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-        flexible = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
-        self.options = {"interpolate_pos_encoding": True} if flexible else {}
-
-    def get_classifier(self) -> nn.Module:
-        return head_of(self.model)
-
-    def forward(self, images: Tensor) -> Any:
-        return self.model(pixel_values=images, **self.options).logits
-
-
-class PretrainedNetwork(nn.Module):
-    def __init__(self, preprocessing: Preprocessing, backbone: Any) -> None:
-        super().__init__()
-        self.preprocessing, self.backbone = preprocessing, backbone
-
-    def get_classifier(self) -> Any:
-        head = self.backbone.get_classifier()
-        return nn.ModuleList(head) if isinstance(head, tuple) else head
-
-    def forward(self, images: Tensor) -> Any:
-        return self.backbone(self.preprocessing(images))
+_MISFITS = (AssertionError, AttributeError, KeyError, RuntimeError, TypeError, ValueError)
+"""How models refuse an input, or to be cut."""
 
 
 class PretrainedSpace(PublishedSpace):
-    """Genes for the model and its resolution. The recipe's genes are defaults of the settings."""
+    """Genes for the model, its resolution and how many of its blocks are kept.
+
+    The recipe's genes are defaults of the settings.
+    """
 
     example = "timm/resnet18.a1_in1k,facebook/dinov2-small"
+    usual_models = (
+        "timm/mobilenetv3_small_100.lamb_in1k",
+        "timm/mobilenetv4_conv_small.e2400_r224_in1k",
+        "timm/efficientnet_b0.ra_in1k",
+        "timm/resnet18.a1_in1k",
+        "timm/vit_small_patch14_dinov2.lvd142m",
+    )
+    probes = True
     defaults: ClassVar[Mapping[str, Any]] = FINE_TUNING | {
         "data.max_size": 224,
         "genes.train.label_smoothing": [0.0, 0.1],
@@ -119,10 +57,22 @@ class PretrainedSpace(PublishedSpace):
             )
         self._resolutions = sorted(set(settings.pretrained.resolutions))
         self.genes = [*self.genes, Ordered("resolution", self._resolutions)]
-        self._costs: dict[tuple[str, int], dict[str, int]] = {}
+        self._costs: dict[tuple[str, int, int | None], dict[str, int]] = {}
+        self._depths: dict[str, int] = {}
+        """How many blocks each model has, if it can be cut."""
         self._normed: set[str] = set()
         for name in self.cards:
-            self._count_costs(name)
+            self._survey(name)
+        if self._depths:
+            depths = sorted({depth for *_, depth in self._costs if depth})
+            self.genes.append(Ordered("depth", depths, when=When("model", list(self._depths))))
+
+    @classmethod
+    def supplied(cls, settings: Settings) -> Mapping[str, Any]:
+        if settings.models:
+            return {}
+        downloads = settings.pretrained.weights == "published"
+        return {"models": obtainable(cls.usual_models) if downloads else cls.usual_models}
 
     def read(self, name: str) -> Card:
         return with_preprocessing(read_card(name))
@@ -131,32 +81,64 @@ class PretrainedSpace(PublishedSpace):
     def network(
         cls, card: Card, settings: Settings, data: DataInfo, genome: Genome, published: bool = False
     ) -> PretrainedNetwork:
-        classes, resolution = len(data.classes), genome["resolution"]
+        classes, resolution, cuts = len(data.classes), genome["resolution"], {}
         if card.library == "timm":
             backbone = timm_model(card, classes, resolution, published)
+            if "depth" in genome:
+                cuts = _cuts(block_names(backbone), settings.pretrained.min_depth)
         else:
             traced = "tpu" in settings.stream
             backbone = Unwrapped(transformers_model(card, "Image", classes, published, traced))
-        return PretrainedNetwork(Preprocessing(card, data, resolution), backbone)
+        last = cuts.get(genome.get("depth", 0))
+        preprocessing = Preprocessing(card, data, resolution)
+        network = PretrainedNetwork(preprocessing, backbone, classes, {} if last else cuts)
+        network.head = cut(backbone, last, resolution, classes) if last else None
+        return network
 
-    def _count_costs(self, name: str) -> None:
-        """Count a model's cost at each resolution that it can take."""
-        faults = []
+    def _backbone(self, name: str, resolution: int) -> Any:
+        with torch.device("meta"):
+            return self.build({"model": name, "resolution": resolution}).backbone
+
+    def _survey(self, name: str) -> None:
+        """Count a model's cost at each resolution that it can take, and at each depth."""
+        faults, cuts, backbone = [], None, None
+        card, classes = self.cards[name], len(self.data.classes)
         for resolution in self._resolutions:
             try:
-                with torch.device("meta"):
-                    backbone = self.build({"model": name, "resolution": resolution}).backbone
-                self._costs[name, resolution] = count_cost(backbone, (3, resolution, resolution))  # type: ignore[arg-type]
-            except (AssertionError, RuntimeError, ValueError) as error:
+                if backbone is None or "img_size" in timm_options(card, resolution):
+                    backbone = self._backbone(name, resolution)
+                if cuts is None:
+                    count_costs(backbone, [], resolution, classes)
+                    cuts = self._usable_cuts(name, backbone, resolution)
+                costs = count_costs(backbone, list(cuts.values()), resolution, classes)
+            except _MISFITS as error:
                 faults.append(str(error).partition("\n")[0])
-            else:
-                if any(key.endswith("running_mean") for key in backbone.state_dict()):  # type: ignore[union-attr]
-                    self._normed.add(name)
+                continue
+            for depth, cost in zip([*cuts, self._depths.get(name)], costs, strict=True):
+                self._costs[name, resolution, depth] = cost
+            if any(key.endswith("running_mean") for key in backbone.state_dict()):
+                self._normed.add(name)
         if len(faults) == len(self._resolutions):
             raise UsageError(
                 f"{name} takes none of the resolutions {self._resolutions} ({faults[-1]}). Add its "
-                f"own, with --set pretrained.resolutions={self.cards[name].size}."
+                f"own, with --set pretrained.resolutions={card.size}."
             )
+
+    def _usable_cuts(self, name: str, backbone: Any, resolution: int) -> dict[int, str]:
+        """None unless the model, cut at its least depth, does just the work that comes before."""
+        share = self.settings.pretrained.min_depth
+        if share == 1 or self.cards[name].library != "timm":
+            return {}
+        with suppress(*_MISFITS):
+            cuts = _cuts(blocks := block_names(backbone), share)
+            expected = count_costs(backbone, [cuts[min(cuts)]], resolution, len(self.data.classes))
+            with torch.device("meta"):
+                shortest = self.build({"model": name, "resolution": resolution, "depth": min(cuts)})
+            shortest.preprocessing = torch.nn.Identity()
+            if count_costs(shortest, [], resolution, 0) == expected[:1]:
+                self._depths[name] = len(blocks)
+                return cuts
+        return {}
 
     def source(self, genome: Genome) -> Source | None:
         card, resolution = self.cards[genome["model"]], genome["resolution"]
@@ -171,25 +153,58 @@ class PretrainedSpace(PublishedSpace):
             "scale": preprocessing.scale.flatten().tolist(),
             "shift": preprocessing.shift.flatten().tolist(),
         }
+        if genome.get("depth") != self._depths.get(card.name):
+            blocks = block_names(self._backbone(card.name, resolution))
+            arguments["last_block"] = blocks[genome["depth"] - 1]
         return Source("evolve_spaces.pretrained.standalone", Call("Network", keywords=arguments))
 
+    def completed(self, genome: Genome) -> Genome:
+        whole = self._depths.get(genome.get("model", ""))
+        return genome if whole is None or "depth" in genome else genome | {"depth": whole}
+
     def valid(self, genome: Genome) -> bool:
-        return (genome["model"], genome["resolution"]) in self._costs
+        return self._place(genome) in self._costs
 
     def cost(self, genome: Genome) -> Mapping[str, float]:
-        return self._costs[genome["model"], genome["resolution"]]
+        return self._costs[self._place(genome)]
+
+    def _place(self, genome: Genome) -> tuple[str, int, int | None]:
+        return genome["model"], genome["resolution"], self.completed(genome).get("depth")
+
+    def genomes(self) -> Iterator[Genome]:
+        for model, resolution, depth in self._costs:
+            yield {"model": model, "resolution": resolution} | ({"depth": depth} if depth else {})
+
+    def coverage(self, donor: Genome, child: Genome) -> float:
+        if not self.settings.pretrained.inherit or donor["model"] != child["model"]:
+            return 0.0
+        if not self.valid(donor):  # one of another run, at a resolution that this one lacks
+            return super().coverage(donor, child)
+        return min(self.cost(donor)["params"] / self.cost(child)["params"], 1.0)
+
+    def ladders(self) -> Sequence[Sequence[Genome]]:
+        """Each model's networks, with a rate that suits it while its norms are frozen."""
+        ladders = defaultdict(list)
+        for genome in sorted(self.genomes(), key=lambda genome: self.cost(genome)["flops"]):
+            rate = PROBING_RATES[genome["model"] in self._normed]
+            ladders[genome["model"]].append(genome | {"train.lr": rate})
+        return list(ladders.values())
 
     def openers(self) -> Sequence[Genome]:
-        """Each model, as near to its own resolution as the limits allow."""
+        """Each model whole, as near to its own resolution as the limits allow."""
         limits, openers = self.settings.limits().items(), []
         for name, card in self.cards.items():
             _, _, resolution = min(
                 (any(cost[n] > top for n, top in limits), abs(resolution - card.size), resolution)
-                for (model, resolution), cost in self._costs.items()
-                if model == name
+                for (model, resolution, depth), cost in self._costs.items()
+                if model == name and depth == self._depths.get(name)
             )
-            opener: Genome = {"model": name, "resolution": resolution}
+            opener = self.completed({"model": name, "resolution": resolution})
             openers.append(
                 opener | ({"train.lr": _LR_WITH_BATCH_NORM} if name in self._normed else {})
             )
         return openers
+
+
+def _cuts(blocks: Sequence[str], share: float) -> dict[int, str]:
+    return {n: blocks[n - 1] for n in range(math.ceil(share * len(blocks)) or 1, len(blocks))}

@@ -22,8 +22,8 @@ from replay import (
     write_table,
 )
 
-# `timed` needs networks and a clock, and its own tests hold it to the same promises.
-GENERAL = [name for name in STRATEGIES if name != "timed"]
+# These need networks and a clock, and their own tests hold them to the same promises.
+GENERAL = [name for name in STRATEGIES if name not in ("timed", "screening")]
 # Optuna's GP loads torch, and takes a good part of a second for each proposal.
 NAMES = [
     pytest.param(name, marks=[pytest.mark.slow] if name == "optuna:gp" else [], id=name)

@@ -88,7 +88,7 @@ def test_a_ray_job_that_would_be_killed_before_its_grace_is_over(here, monkeypat
 def test_each_architecture_gets_one_latency_verdict(here, monkeypatch, strategy):
     """The machine is noisy: it measures every other network as too slow."""
     noise = itertools.cycle([9.0, 1.0])
-    monkeypatch.setattr("evolve_trainers.trainer.measure_latency_ms", lambda *_: next(noise))
+    monkeypatch.setattr("evolve_trainers.latency.median_ms", lambda *_: next(noise))
     genes = {"train.lr": [0.01, 0.02, 0.04]}
     settings = {
         "space": "training:Dense",

@@ -83,3 +83,21 @@ def test_a_limit_keeps_the_classes_in_proportion(sizes, limit):
 def test_one_image_of_each_class_leaves_nothing_to_validate():
     with pytest.raises(UsageError, match="4 images for training and 0 for validation"):
         folds(np.arange(4))
+
+
+@given(class_sizes, st.integers(0, 400), st.booleans())
+def test_few_examples_are_scored_on_more_shares_and_none_twice(sizes, wanted, grouped):
+    labels = labelled(sizes)
+    rows = np.arange(len(labels))
+    given = source(labels, groups=rows // 2 if grouped else None)
+    made = make_folds(given, rows, DataSettings(min_valid=wanted))
+    scored = np.concatenate([fold.valid for fold in made])
+    assert len(set(scored)) == len(scored) >= 0.5 * min(wanted, len(labels))
+    assert len(made) <= max(np.ceil(wanted / (0.2 * len(labels))), 1)
+    assert all(len(fold.train) + len(fold.valid) == len(labels) for fold in made)
+
+
+def test_a_validation_split_that_the_data_brings_is_never_added_to():
+    given = source(np.arange(20) % 2, valid=np.arange(20) < 4)
+    (fold,) = make_folds(given, np.arange(20), DataSettings(min_valid=300))
+    assert fold.valid.tolist() == [0, 1, 2, 3]

@@ -85,6 +85,7 @@ def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Selection
         *(len(folds[0].train), len(folds[0].valid), mean, std),
         fingerprint=_fingerprint(found, images, folds),
         values=values,
+        folds=len(folds),
     )
     side = min(height, width)
     crop = side // 8 if source.crop and side >= 16 else 0

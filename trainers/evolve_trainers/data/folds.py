@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,7 @@ def limited(source: Source, limit: int | None) -> Rows:
 def make_folds(source: Source, rows: Rows, options: DataSettings) -> tuple[Fold, ...]:
     """Folds of the source's `rows`, which they count from 0."""
     count, share, labels = options.folds, options.valid_share, source.labels[rows]
+    repeats = min(math.ceil(options.min_valid / (share * len(rows))), int(1 / share)) or 1
     if source.valid is not None and count == 1:
         parts = np.where(source.valid[rows], 0, -1)
     elif source.folds is not None:
@@ -48,12 +50,13 @@ def make_folds(source: Source, rows: Rows, options: DataSettings) -> tuple[Fold,
                 f"{source.folds.max() + 1} folds. Lower data.folds, or remove the column."
             )
     elif source.groups is not None:
-        shares = [share, 1 - share] if count == 1 else [1 / count] * count
-        parts = _deal_groups(labels, source.groups[rows], np.array(shares))
+        shares = [*[share] * repeats, 1 - share * repeats] if count == 1 else [1 / count] * count
+        parts = _deal_groups(labels, source.groups[rows], np.array([s for s in shares if s > 1e-9]))
     else:
-        parts = _cut(labels, share) if count == 1 else _deal(labels, count)
+        parts = _cut(labels, share, repeats) if count == 1 else _deal(labels, count)
+    scored = [*range(count), *(part for part in range(count, repeats) if part in parts)]
     folds = tuple(
-        Fold(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in range(count)
+        Fold(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in scored
     )
     for fold in folds:
         if len(fold.train) < 2 or len(fold.valid) < 1:
@@ -81,11 +84,13 @@ def _stratified_order(labels: NDArray[np.int64]) -> Rows:
     return np.argsort(place, kind="stable")
 
 
-def _cut(labels: NDArray[np.int64], share: float) -> NDArray[np.int64]:
-    """Part 0 is a share of each class, but never a class's last image."""
+def _cut(labels: NDArray[np.int64], share: float, count: int = 1) -> NDArray[np.int64]:
+    """Each of `count` parts is a share of each class, but never the whole class."""
     parts = np.full(len(labels), -1)
     for rows in _by_class(labels):
-        parts[rows[: min(max(round(share * len(rows)), 1), len(rows) - 1)]] = 0
+        size = min(max(round(share * len(rows)), 1), len(rows) - 1)
+        for part in range(count):
+            parts[rows[part * size : (part + 1) * size]] = part
     return parts
 
 

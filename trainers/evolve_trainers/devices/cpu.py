@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
+import timeit
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any, Protocol
 
 import psutil
@@ -12,12 +14,24 @@ import torch
 from torch import Tensor, nn
 
 from evolve.core.job import Placement
+from evolve_trainers.devices.cores import Cores
 from evolve_trainers.devices.generator import Generator
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 Seeding = Callable[[int], AbstractContextManager[None]]
 """Given a seed, a block within which a model draws from it."""
+
+
+@cache
+def _bf16_is_quicker() -> bool:
+    """Without instructions for it, a CPU emulates bf16, and slowly."""
+
+    def seconds(dtype: torch.dtype) -> float:
+        matrix = torch.ones(512, 512, dtype=dtype)
+        return min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
+
+    return 1.3 * seconds(torch.bfloat16) < seconds(torch.float32)
 
 
 class Graph(Protocol):
@@ -41,12 +55,21 @@ class Device:
         self.placement = placement
         self.torch = torch.device("cpu")
         self._host_lock = threading.RLock() if placement.trials > 1 else None
+        self.cores = Cores()
         torch.set_num_threads(placement.threads)
 
     def precision(self, asked: str) -> str:
         """`fp32`, `bf16` or `fp16`, with `auto` decided."""
         # On a CPU bf16 speeds up dense convolutions and slows large depthwise ones.
         return "fp32" if asked == "auto" else asked
+
+    def precision_for(self, model: nn.Module, asked: str) -> str:
+        """The same, with `fastest` decided too."""
+        if asked != "fastest":
+            return self.precision(asked)
+        dense = not any(isinstance(m, nn.Conv2d) and m.groups > 1 for m in model.modules())
+        on_cpu = self.torch.type == "cpu"
+        return self.precision("bf16" if on_cpu and dense and _bf16_is_quicker() else "auto")
 
     def autocast(self, precision: str) -> AbstractContextManager[Any]:
         # Its cache of cast weights is shared by all threads, and would outlive a capture.

@@ -49,8 +49,3 @@ class ModelCard(BaseModel):
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             reason = " ".join(str(error).split())[:200]
             raise UsageError(f"{where} is damaged ({reason}). Export the model again.") from None
-
-    @property
-    def full_scale(self) -> float:
-        """The stored value of a pixel that the model takes as 1."""
-        return 1.0 if self.data.values == "raw" else 255.0

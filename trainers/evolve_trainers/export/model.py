@@ -20,29 +20,21 @@ from evolve.plugins import SPACES
 from evolve.settings import Settings
 from evolve.settings.components import space_class
 from evolve_trainers.export.card import CARD, MAX_BYTES, WEIGHTS, ModelCard
+from evolve_trainers.export.standardised import Standardised
 from evolve_trainers.export.swept import SweptCard
 
 
-class Classifier(nn.Module):
+class Classifier(Standardised):
     """From images (count × channels × height × width, with values from 0 to 1) to logits.
 
     A text model takes what `network.encode(texts)` gives.
     """
 
-    mean: Tensor
-    std: Tensor
-
     def __init__(self, network: nn.Module, card: ModelCard) -> None:
-        super().__init__()
-        self.network, self.card = network, card
+        super().__init__(network, card.data)
+        self.card = card
         self.classes: tuple[str, ...] = card.data.classes
         self.input_shape = (card.data.channels, card.data.height, card.data.width)
-        for name, values in (("mean", card.data.mean), ("std", card.data.std)):
-            planes = torch.tensor(values).view(-1, 1, 1) / card.full_scale
-            self.register_buffer(name, planes, persistent=False)
-
-    def forward(self, inputs: Tensor) -> Any:
-        return self.network((inputs - self.mean) / self.std if len(self.mean) else inputs)
 
 
 def load_model(

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import io
 import logging
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from evolve.errors import UsageError, missing_extra
 from evolve_trainers.export.card import ModelCard
 
-_CARD_KEY = "evolve"
+CARD_KEY = "evolve"
 
 
 def need(module: str) -> Any:
@@ -58,22 +58,44 @@ def convert(
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.model.metadata_props[_CARD_KEY] = card.model_dump_json()
+    program.model.metadata_props[CARD_KEY] = card.model_dump_json()
     path.write_bytes(program.model_proto.SerializeToString())
 
 
-def read_onnx(path: Path) -> tuple[ModelCard, Callable[[Tensor], Tensor]]:
-    """The file's card, and a function from inputs to logits that onnxruntime computes."""
-    runtime = need("onnxruntime")
+def traced(model: nn.Module, example: Tensor) -> bytes:
+    """The graph to time. Tracing takes a tenth as long as `convert`, and gives the same work."""
+    need("onnx")
+    file: Any = io.BytesIO()
+    options: dict[str, Any] = {"input_names": ["inputs"], "dynamic_axes": {"inputs": {0: "batch"}}}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model, (example,), file, dynamo=False, **options)
+    return bytes(file.getvalue())
+
+
+class Session:
+    """A graph in ONNX Runtime on the CPU, as a function from inputs to its first output."""
+
+    def __init__(self, graph: bytes, threads: int = 0) -> None:
+        """By default it takes every core."""
+        runtime = need("onnxruntime")
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        self._session = runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return torch.from_numpy(self._session.run(None, {"inputs": inputs.contiguous().numpy()})[0])
+
+    def card(self) -> str:
+        return str(self._session.get_modelmeta().custom_metadata_map[CARD_KEY])
+
+
+def read_onnx(path: Path) -> tuple[ModelCard, Session]:
+    need("onnxruntime")
     try:
-        session = runtime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
-        stored = session.get_modelmeta().custom_metadata_map[_CARD_KEY]
+        session = Session(path.read_bytes())
+        stored = session.card()
     except Exception:  # onnxruntime's errors share no narrower base
         raise UsageError(
             f"{path} is not an ONNX file from `evolve export`. Export the model again."
         ) from None
-
-    def run(inputs: Tensor) -> Tensor:
-        return torch.from_numpy(session.run(None, {"inputs": inputs.contiguous().numpy()})[0])
-
-    return ModelCard.parse(stored, path), run
+    return ModelCard.parse(stored, path), session

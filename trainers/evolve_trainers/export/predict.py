@@ -56,7 +56,7 @@ def predict(model: Path, inputs: Path, out: Path | None, space: str | None = Non
 
 def _images(path: Path, card: ModelCard) -> Batches:
     for names, pixels in read_inputs(path, card.data):
-        yield names, torch.tensor(pixels).permute(0, 3, 1, 2) / card.full_scale
+        yield names, torch.tensor(pixels).permute(0, 3, 1, 2) / card.data.full_scale
 
 
 def _texts(path: Path, card: ModelCard, network: Any) -> Batches:

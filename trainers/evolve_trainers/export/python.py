@@ -100,8 +100,8 @@ def _module_text(source: Source, card: ModelCard) -> str:
     constants = {
         "CLASSES": list(data.classes),
         "INPUT_SHAPE": data.input_shape,
-        "MEAN": [float(f"{mean / card.full_scale:.8g}") for mean in data.mean],
-        "STD": [float(f"{std / card.full_scale:.8g}") for std in data.std],
+        "MEAN": [float(f"{mean / data.full_scale:.8g}") for mean in data.mean],
+        "STD": [float(f"{std / data.full_scale:.8g}") for std in data.std],
     }
     return _FILE.format(
         trial=card.trial,

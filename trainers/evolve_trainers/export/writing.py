@@ -14,27 +14,36 @@ from evolve.core.job import BlobError
 from evolve.core.tensors import Function, load_function
 from evolve.errors import UsageError
 from evolve.files.atomic import output_path, write_atomically
+from evolve.reporting.quantised import Comparison
 from evolve.runs.run import Run
 from evolve.settings.components import make_space
 from evolve.sweeps.space import runs_own_code
 from evolve.version import __version__
 from evolve_trainers.export import onnx, swept
 from evolve_trainers.export.card import CARD, WEIGHTS, ModelCard
+from evolve_trainers.export.int8 import check_quantisable, quantise
 from evolve_trainers.export.model import assemble, rebuild
 from evolve_trainers.export.python import python_files
 
 
 def export(
-    run: Run, trial: Trial, format: str, out: Path, build: Function | str | None = None
-) -> None:
+    run: Run,
+    trial: Trial,
+    format: str,
+    out: Path,
+    build: Function | str | None = None,
+    int8: bool = False,
+) -> Comparison | None:
     """Write a folder or an ONNX file, whole or not at all, and never over anything."""
+    if int8:
+        check_quantisable(run, format)
     if out.exists() and (format == "onnx" or not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} exists already. Remove it, or choose another --out.")
     if format == "onnx":
         onnx.need("onnxscript")
     if runs_own_code(run.settings):
         _export_swept(run, trial, format, out, build)
-        return
+        return None
     if run.data is None or run.settings.trainer is not None:
         raise UsageError(
             f"{run.location} was not trained by the built-in trainer, so evolve does not know its "
@@ -78,6 +87,7 @@ def export(
             onnx.write_onnx(model, card, temporary)
         else:
             _write_folder(temporary, files)
+        return quantise(temporary, card, run.settings) if int8 else None
 
 
 def _export_swept(run: Run, trial: Trial, format: str, out: Path, build: Any) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from evolve.settings.training import TrainSettings
 
@@ -54,6 +55,9 @@ class Freezer:
         self.layers = find_layers(model) if recipe.frozen or self._alpha else []
         self.count = 0
         self._still: list[nn.Module] = []
+        self._fixed = [
+            m for m in model.modules() if recipe.freeze_norms and isinstance(m, _BatchNorm)
+        ]
         device = next(model.parameters()).device
         self.norms = torch.zeros(len(self.layers)).to(device)
         """Each layer's gradient norm, summed over this epoch's steps."""
@@ -74,7 +78,7 @@ class Freezer:
 
     def hold(self) -> None:
         """Keep the frozen layers' statistics fixed and their dropout off."""
-        for module in self._still:
+        for module in self._still + self._fixed:
             module.training = False
 
     def observe(self) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -16,6 +18,8 @@ from evolve_trainers.devices.group import Group
 from evolve_trainers.tasks.draws import PADDING, Draws
 from evolve_trainers.tasks.task import Batch
 
+_TEMPERATURE = 2.0
+
 
 class Classification(Draws):
     """A `Task`, but for its inputs. It lives as long as its worker."""
@@ -27,23 +31,46 @@ class Classification(Draws):
         self._device = device
         self._labels = torch.from_numpy(labels).to(device.torch)
         self._classes = torch.arange(classes).to(device.torch)
+        self.labels = torch.from_numpy(labels)
+        self._taught: Tensor | None = None
+
+    def taught(self, rows: Tensor, logits: Tensor) -> Self:
+        """The same task, with a teacher's logits for these rows (Hinton et al., 2015).
+
+        Its targets are twice as wide, so that whatever mixes labels mixes the teacher's too.
+        """
+        task, shares = copy.copy(self), torch.zeros(self.size, len(self._classes))
+        shares[rows] = (logits.float() / _TEMPERATURE).softmax(dim=1)
+        task._taught = shares.to(self._device.torch)
+        return task
 
     def _targets(self, rows: Tensor) -> Tensor:
         labels = self._labels.index_select(0, rows.clamp(min=0))
-        return ((labels[:, None] == self._classes) & (rows[:, None] != PADDING)).float()
+        actual = ((labels[:, None] == self._classes) & (rows[:, None] != PADDING)).float()
+        if self._taught is None:
+            return actual
+        return torch.cat([actual, self._taught.index_select(0, rows.clamp(min=0))], dim=1)
 
     def loss(
         self, output: Tensor | Sequence[Tensor], batch: Batch, recipe: TrainSettings
     ) -> Tensor:
-        targets = batch.targets
+        targets, taught = batch.targets, None
+        if self._taught is not None:
+            targets, taught = targets.chunk(2, dim=1)
         if smoothing := recipe.label_smoothing:
             targets = targets * (1 - smoothing) + smoothing / targets.shape[1]
+        if taught is not None:  # a row that the teacher has not seen keeps its label alone
+            targets = targets * (1 - recipe.distill * taught.sum(dim=1, keepdim=True))
 
         def mean_loss(logits: Tensor) -> Tensor:
             logs = logits.float().log_softmax(dim=1)
             if recipe.focal_gamma:  # Lin et al. (2017). The floor keeps the gradient finite.
                 logs = logs * (1 - logs.exp()).clamp(min=1e-12) ** recipe.focal_gamma
-            return -(targets * logs).sum(dim=1).mean()
+            terms = targets * logs
+            if taught is not None:
+                softened = (logits.float() / _TEMPERATURE).log_softmax(dim=1)
+                terms = terms + recipe.distill * _TEMPERATURE**2 * taught * softened
+            return -terms.sum(dim=1).mean()
 
         if isinstance(output, Tensor):
             return mean_loss(output)
@@ -51,9 +78,14 @@ class Classification(Draws):
         return main + recipe.auxiliary_weight * auxiliary
 
     def tally(self, output: Tensor, batch: Batch) -> Tensor:
-        logs, actual = output.float().log_softmax(dim=1), batch.targets
-        predicted = (logs.argmax(dim=1)[:, None] == self._classes) * actual.sum(dim=1, keepdim=True)
-        return torch.stack([actual, predicted, actual * predicted, -actual * logs]).sum(dim=1)
+        actual = batch.targets if self._taught is None else batch.targets.chunk(2, dim=1)[0]
+        return _tally(output, actual, self._classes)
+
+    def score_logits(self, logits: Tensor, rows: Tensor) -> dict[str, float]:
+        """The metrics of logits on the host."""
+        classes = torch.arange(logits.shape[1])
+        actual = (self.labels[rows, None] == classes).float()
+        return self.metrics(_tally(logits, actual, classes).double())
 
     def score(
         self, tallies: Sequence[Tensor], draws: Sequence[Tensor], group: Group
@@ -69,3 +101,9 @@ class Classification(Draws):
             "balanced_acc": 100 * float((right / actual)[actual > 0].mean()),
             "macro_f1": 100 * float((2 * right / (actual + predicted))[met].mean()),
         }
+
+
+def _tally(logits: Tensor, actual: Tensor, classes: Tensor) -> Tensor:
+    logs = logits.float().log_softmax(dim=1)
+    predicted = (logs.argmax(dim=1)[:, None] == classes) * actual.sum(dim=1, keepdim=True)
+    return torch.stack([actual, predicted, actual * predicted, -actual * logs]).sum(dim=1)

@@ -32,6 +32,10 @@ class Draws:
         return task
 
     @property
+    def fold(self) -> Fold:
+        return self._fold
+
+    @property
     def folds(self) -> int:
         return len(self._folds)
 
@@ -51,7 +55,11 @@ class Draws:
         return rows[:, None]
 
     def valid_draws(self, batch_size: int) -> Sequence[Tensor]:
-        rows = self._fold.valid
-        steps = -(-len(rows) // batch_size)
-        padded = np.pad(rows, (0, -len(rows) % steps), constant_values=PADDING)
-        return torch.from_numpy(padded).view(steps, -1, 1).unbind()
+        return plain_draws(self._fold.valid, batch_size)
+
+
+def plain_draws(rows: NDArray[np.int64], batch_size: int) -> Sequence[Tensor]:
+    """Tables of one length that give each row once, unaugmented."""
+    steps = -(-len(rows) // batch_size)
+    padded = np.pad(rows, (0, -len(rows) % steps), constant_values=PADDING)
+    return torch.from_numpy(padded).view(steps, -1, 1).unbind()

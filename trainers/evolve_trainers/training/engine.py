@@ -47,7 +47,7 @@ class Engine:
     ) -> None:
         self.recipe, self.device, self.group = recipe, device, group
         self._max_weight = max_weight
-        self.precision = device.precision(recipe.precision)
+        self.precision = device.precision_for(model, recipe.precision)
         self.compiled = recipe.compile and not device.traces
         # The model moves first: on XLA an optimiser made earlier would train nothing.
         self.model = self._place(model)

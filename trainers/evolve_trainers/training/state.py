@@ -268,6 +268,7 @@ class Training:
 
     def _sent(self, task: Task, draws: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
         for fetched in task.fetch(draws, self.recipe):
+            self.device.cores.give_way()
             yield [self.device.send(tensor) for tensor in fetched]
 
     def _batch(self, task: Task, fetched: Sequence[Tensor]) -> Batch:

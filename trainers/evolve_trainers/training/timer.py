@@ -16,11 +16,14 @@ _FORWARD_SHARE = 0.4
 class Timer:
     """Now and then, sets how many steps are left, so that the schedule ends when the time does."""
 
-    def __init__(self, training: Training, seconds_left: Callable[[], float]) -> None:
+    def __init__(
+        self, training: Training, seconds_left: Callable[[], float], inferred: int = 0
+    ) -> None:
+        """Time is left for the last validation, and for a pass over `inferred` more examples."""
         self._training, self._seconds_left = training, seconds_left
         self._next = training.progress.step + _UNTIMED_STEPS
         self._first: tuple[int, float] | None = None
-        validated = sum(map(len, training.task.valid_draws(training.recipe.batch_size)))
+        validated = inferred + sum(map(len, training.task.valid_draws(training.recipe.batch_size)))
         self._validation_steps = _FORWARD_SHARE * validated / training.recipe.batch_size
 
     def review(self) -> None:

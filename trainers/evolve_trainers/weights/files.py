@@ -12,6 +12,10 @@ FORMAT = "1"
 SUFFIX = ".safetensors"
 
 
+def blob_name(kind: str, fold: int) -> str:
+    return f"{kind}-{fold}" if fold else kind
+
+
 def pack(tensors: Mapping[str, Tensor]) -> bytes:
     """A safetensors file of contiguous host tensors."""
     return safetensors.torch.save(dict(tensors), metadata={"evolve_format": FORMAT})

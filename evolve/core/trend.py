@@ -1,0 +1,77 @@
+"""A quantity that goes roughly as a power of FLOPs, predicted from a few measurements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from evolve.core.genes import Gene, Genome
+from evolve.core.objectives import Array
+
+
+class Prior(NamedTuple):
+    """What is believed before any measurement. All is on the quantity's own log scale."""
+
+    slope: float
+    """Against the logarithm of FLOPs."""
+    families: float
+    """How far apart genomes of equal FLOPs lie, if they share no category."""
+    noise: float
+
+
+class Trend:
+    """A Gaussian process with a fixed kernel: a line in log FLOPs, which each family bends.
+
+    Nothing is fitted, so one measurement is enough, and it says how little it knows.
+    """
+
+    def __init__(
+        self,
+        genes: Sequence[Gene],
+        flops: Callable[[Genome], float],
+        prior: Prior,
+        measured: Sequence[tuple[Genome, float]],
+    ) -> None:
+        self._genes = [gene for gene in genes if not gene.name.startswith("train.")]
+        self._ordered = np.array([gene.ordered for gene in self._genes], dtype=bool)
+        self._flops, self._prior = flops, prior
+        genomes, values = zip(*measured, strict=True)
+        self._centre = float(np.mean([math.log1p(flops(genome)) for genome in genomes]))
+        self._known, self._level = self._encode(genomes), float(np.mean(values))
+        covariance = self._kernel(self._known, self._known) + prior.noise**2 * np.eye(len(values))
+        self._inverse = np.linalg.inv(covariance)
+        self._weights = self._inverse @ (np.array(values) - self._line(self._known))
+
+    def predict(self, genomes: Sequence[Genome]) -> tuple[Array, Array]:
+        """The mean and the standard deviation for each."""
+        rows = self._encode(genomes)
+        cross = self._kernel(rows, self._known)
+        own = self._covariance(rows[:, 0] ** 2, 1.0, 1.0)
+        variance = own - ((cross @ self._inverse) * cross).sum(axis=1)
+        return self._line(rows) + cross @ self._weights, np.sqrt(np.maximum(variance, 0))
+
+    def _encode(self, genomes: Sequence[Genome]) -> Array:
+        """Log FLOPs about their centre, and then each gene's quantile."""
+        rows = [
+            [math.log1p(self._flops(genome)) - self._centre]
+            + [g.to_unit(genome[g.name]) if g.name in genome else 1.0 for g in self._genes]
+            for genome in genomes
+        ]
+        return np.array(rows).reshape(len(rows), 1 + len(self._genes))
+
+    def _line(self, rows: Array) -> Array:
+        return np.asarray(self._level + self._prior.slope * rows[:, 0])
+
+    def _kernel(self, first: Array, second: Array) -> Array:
+        gaps = first[:, None, 1:] - second[None, :, 1:]
+        categories = gaps[:, :, ~self._ordered] == 0
+        kinship = categories.mean(axis=2) if categories.size else 1.0
+        nearness = np.exp(-3 * (gaps[:, :, self._ordered] ** 2).sum(axis=2))
+        return self._covariance(np.outer(first[:, 0], second[:, 0]), kinship, nearness)
+
+    def _covariance(self, sizes: Array, kinship: Array | float, nearness: Array | float) -> Array:
+        family = self._prior.families**2 * (1 + 0.05 * sizes + 0.3 * nearness)
+        return np.asarray(1 + 0.04 * sizes + kinship * family)

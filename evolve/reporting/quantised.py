@@ -1,0 +1,45 @@
+"""What quantising a model changed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from evolve.reporting.table import Column, render
+
+_NOTICEABLE_POINTS = 1.0
+_NOTICEABLE_SPEEDUP = 1.1
+
+
+@dataclass(frozen=True)
+class Figures:
+    valid_acc: float
+    latency_ms: float
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: Figures
+    after: Figures
+    method: str
+
+    def table(self) -> Text:
+        both = (self.before, self.after)
+        return render(
+            [
+                Column("", ["fp32", "int8"], left=True),
+                Column("valid_acc", [f"{figures.valid_acc:.2f}" for figures in both]),
+                Column("latency_ms", [f"{figures.latency_ms:.3g}" for figures in both]),
+                Column("size", [f"{figures.bytes / 1e6:.2f} MB" for figures in both]),
+            ]
+        )
+
+    def warnings(self) -> list[str]:
+        found = []
+        if (lost := self.before.valid_acc - self.after.valid_acc) > _NOTICEABLE_POINTS:
+            found.append(f"int8 lost {lost:.1f} points of accuracy. Consider exporting without it.")
+        if self.after.latency_ms * _NOTICEABLE_SPEEDUP > self.before.latency_ms:
+            found.append("int8 gained no speed on this machine.")
+        return found

@@ -1,0 +1,273 @@
+"""The strategy: linear probes rank the networks, and the rest of the time fine-tunes the best."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from evolve.core.genes import Genome
+from evolve.core.history import History
+from evolve.core.job import Budget
+from evolve.core.objectives import Array
+from evolve.core.problem import Problem
+from evolve.core.space import NeuralSpace
+from evolve.core.trial import Trial
+from evolve.errors import UsageError
+from evolve.strategies.base import Proposal, Strategy
+from evolve.strategies.deadline import time_left
+from evolve.strategies.screening.forecast import Forecast, error_of, is_probe, is_scored
+from evolve.strategies.screening.gains import gains
+
+Mask = NDArray[np.bool_]
+
+_SCREENING_SHARE = 0.3
+_TEACHER_SHARE = 0.3
+_PROBE_SHARE = 0.1
+"""Of the time: for all probes, for the one that seeks a teacher, and for a model's first."""
+_FIRST_RESOLUTION = 64
+_FINALISTS = 6
+_FEWEST_EPOCHS, _MOST_EPOCHS = 1.5, 30
+_LEAST_WORTH = 0.01
+_INHERITED = 0.5
+"""What another resolution's or depth's epochs are worth."""
+_PRICES = ("flops", "params", "latency_ms")
+
+
+class Screening(Strategy):
+    """Probes each model once, then the likeliest teacher, then whatever may reach the front.
+
+    The finalists start from the nearest fine-tuned network of their model, and distil the most
+    accurate trial. A resume with more time does the same again in the time that it adds.
+    """
+
+    distils = True
+    takes_openers = False
+    unused: ClassVar = frozenset({"train.epochs"})
+    defaults: ClassVar = {
+        "train.distill": 0.8,
+        "pretrained.inherit": True,
+        "pretrained.resolutions": (32, 48, 64, 80, 96, 112, 128, 160, 224),
+    }
+    ending = "the time is spent"
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        space, settings = problem.space, problem.space.settings
+        if not (isinstance(space, NeuralSpace) and space.probes) or self.settings.time is None:
+            raise UsageError(
+                "The strategy screening fits pretrained image models to a deadline. Give --time "
+                "and --space pretrained, or choose another --strategy."
+            )
+        if settings.genome is not None or settings.parallel is not None:
+            raise UsageError(
+                "The strategy screening chooses among networks, each on one device. Remove genome "
+                "and --parallel, or choose another --strategy."
+            )
+        self._data, self._deadline = space.data, self.settings.time
+        self._distils = settings.train.distill > 0 or "train.distill" in settings.genes
+        self._genomes = [self._filled(rung) for ladder in space.ladders() for rung in ladder]
+        self._keys = [problem.key(genome) for genome in self._genomes]
+        self._models = np.array([genome["model"] for genome in self._genomes])
+        self._flops = np.array(list(map(problem.flops, self._genomes)))
+        uncut = ({n: v for n, v in genome.items() if n != "depth"} for genome in self._genomes)
+        self._whole = np.array(
+            [space.completed(u) == g for u, g in zip(uncut, self._genomes, strict=True)]
+        )
+        self._price = next((o.name for o in problem.objectives if o.name in _PRICES), None)
+
+    def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        span, left = time_left(history, self._deadline)
+        if not left:
+            return None
+        probes = [t for t in history.finished if is_probe(t) and is_scored(t)]
+        proposal = self._first_probe(history, span) if left > span / 2 or not probes else None
+        if proposal is None and probes:
+            forecast = Forecast(self.problem, self._data, self._genomes, history, probes)
+            proposal = self._teacher_probe(history, forecast, span) if left > span / 2 else None
+            proposal = proposal or self._for_the_front(history, forecast, span, left)
+        if proposal is None:
+            return None
+        return replace(proposal, notes={**proposal.notes, "deadline": self._deadline})
+
+    def adopt(self, proposal: Proposal) -> Proposal:
+        return replace(proposal, budget=Budget(_MOST_EPOCHS, self._deadline / _FINALISTS))
+
+    def donors(self, history: History) -> Collection[int]:
+        tuned = [trial.id for trial in history.complete if trial.epochs]
+        return tuned[-self.settings.evolution.population :]
+
+    def teachers(self, history: History) -> Collection[int]:
+        teacher = self._teacher(history)
+        return () if teacher is None else (teacher.id,)
+
+    def _teacher(self, history: History) -> Trial | None:
+        able = (
+            t for t in history.finished if t.teaches and is_scored(t) and t.id in history.stored
+        )
+        return min(able, key=lambda t: (error_of(t), t.metrics["valid_loss"]), default=None)
+
+    def _filled(self, rung: Genome) -> Genome:
+        """The same genome at every call, with any genes that the user has added."""
+        known = {g.name: rung[g.name] for g in self.problem.genes if g.allows(rung.get(g.name))}
+        place = [self.settings.seed, int(self.problem.flops(rung))]
+        return self.problem.fill(known, np.random.default_rng(place))
+
+    def _as_probe(self, row: int, seconds: float, **notes: object) -> Proposal:
+        budget = Budget(0, round(seconds, 3))
+        return Proposal(self._genomes[row], notes=notes, budget=budget, teaches=self._distils)
+
+    def _untried(self, history: History) -> Mask:
+        return np.array([key not in history.keys for key in self._keys])
+
+    def _first_probe(self, history: History, span: float) -> Proposal | None:
+        """Each model at a low resolution: the cheapest, the likeliest teacher, and then the rest."""
+        met = {trial.genome["model"] for trial in history.trials.values() if is_probe(trial)}
+        distances = np.abs(np.log([g["resolution"] / _FIRST_RESOLUTION for g in self._genomes]))
+        rows = [
+            int(np.where(self._whole & (self._models == model), distances, np.inf).argmin())
+            for model in dict.fromkeys(self._models.tolist())
+            if model not in met
+        ]
+        rows.sort(key=lambda row: self._flops[row])
+        return (
+            self._as_probe(rows[-1 if len(met) == 1 else 0], _PROBE_SHARE * span) if rows else None
+        )
+
+    def _teacher_probe(self, history: History, forecast: Forecast, span: float) -> Proposal | None:
+        """Once the largest model is known, the most accurate that there is time for, at any price."""
+        own = [t for t in history.trials.values() if t.notes.get("deadline") == self._deadline]
+        met = {t.genome["model"] for t in history.finished if is_probe(t)}
+        if (
+            any(t.notes.get("teacher") for t in own)
+            or self._models[self._flops.argmax()] not in met
+        ):
+            return None
+        seconds = _TEACHER_SHARE * span
+        open_ = self._whole & self._untried(history) & self._working(history)
+        open_ &= (forecast.pass_seconds <= seconds) & (self._distils | self._admitted())
+        row = int(np.where(open_, forecast.odds - forecast.doubt, np.inf).argmin())
+        return self._as_probe(row, 1.5 * seconds, teacher=True) if open_[row] else None
+
+    def _for_the_front(
+        self, history: History, forecast: Forecast, span: float, left: float
+    ) -> Proposal | None:
+        """A probe or a finalist, whichever adds more for its time. Early on, probes come first."""
+        early = span - left < _SCREENING_SHARE * span
+        turn = (1 - _SCREENING_SHARE) * span / math.ceil(_FINALISTS / history.workers)
+        worth, probe = self._probe(history, forecast, min(turn, left - 2), early)
+        if early and probe is not None:
+            return probe
+        rival, finalist = self._finalist(history, forecast, left if left < 1.5 * turn else turn)
+        return finalist if rival > worth else probe
+
+    def _probe(
+        self, history: History, forecast: Forecast, seconds: float, hopeful: bool
+    ) -> tuple[float, Proposal | None]:
+        """The best that fits in the seconds, with its gain for the root of its time."""
+        open_ = self._untried(history) & self._admitted() & self._working(history)
+        open_ &= (self._whole | self._is_probed(history)) & (forecast.pass_seconds <= seconds)
+        worth = self._gains(history, expit(forecast.odds - hopeful * forecast.doubt))
+        worth = np.where(open_, worth / np.sqrt(forecast.pass_seconds + 2), 0)
+        if worth[row := int(worth.argmax())] < _LEAST_WORTH:
+            return 0.0, None
+        error = round(float(expit(forecast.odds[row])), 4)
+        return worth[row], self._as_probe(row, seconds, expected_error=error)
+
+    def _finalist(
+        self, history: History, forecast: Forecast, seconds: float
+    ) -> tuple[float, Proposal | None]:
+        """The same for one to fine-tune for the seconds."""
+        epochs = np.minimum(forecast.epochs_in(seconds), _MOST_EPOCHS)
+        donors = self._donors_of(history)
+        behind = np.array([self._worth_of(donor, row) for row, donor in enumerate(donors)])
+        promised, before = forecast.tuned_error(behind + epochs), forecast.tuned_error(behind)
+        errors = promised + forecast.shortfall
+        for row, donor in enumerate(donors):
+            if donor is not None and donor.key == self._keys[row]:
+                errors[row] = error_of(donor) + promised[row] - before[row]
+        busy = {trial.key for trial in history.pending.values() if not is_probe(trial)}
+        open_ = self._admitted() & self._working(history) & (epochs >= _FEWEST_EPOCHS)
+        open_ &= np.array([key not in busy for key in self._keys])
+        worth = np.where(open_, self._gains(history, np.maximum(errors, 0)), 0)
+        if worth[row := int(worth.argmax())] <= 0:
+            return 0.0, None
+        donor, teacher = donors[row], self._teacher(history)
+        learns = teacher is not None and error_of(teacher) < errors[row]
+        notes = {"promise": promised[row], "expected_error": errors[row]}
+        return worth[row] / math.sqrt(seconds), Proposal(
+            self._genomes[row],
+            () if donor is None else (donor.id,),
+            notes={name: round(float(value), 4) for name, value in notes.items()},
+            budget=Budget(_MOST_EPOCHS, round(seconds, 3)),
+            teacher=teacher.id if teacher and learns else None,
+            teaches=self._distils and not learns and bool(epochs[row] >= 2 * _FEWEST_EPOCHS),
+        )
+
+    def _donors_of(self, history: History) -> list[Trial | None]:
+        """For each network, the most accurate fine-tuned trial of itself, or else of its model."""
+        kept = sorted(
+            (t for t in history.complete if t.epochs and t.id in history.stored), key=error_of
+        )
+        by_key = {trial.key: trial for trial in reversed(kept)}
+        by_model = {trial.genome["model"]: trial for trial in reversed(kept)}
+        found = [
+            by_key.get(key) or by_model.get(genome["model"])
+            for key, genome in zip(self._keys, self._genomes, strict=True)
+        ]
+        inherits, space = self.settings.weight_init == "lamarckian", self.problem.space
+        return [
+            donor if donor and inherits and space.coverage(donor.trained_as, genome) else None
+            for donor, genome in zip(found, self._genomes, strict=True)
+        ]
+
+    def _worth_of(self, donor: Trial | None, row: int) -> float:
+        if donor is None:
+            return 0.0
+        same = donor.key == self._keys[row]
+        return donor.lineage_epochs if same else _INHERITED * min(donor.lineage_epochs, 6)
+
+    def _is_probed(self, history: History) -> Mask:
+        probed = {
+            (t.genome["model"], t.genome["resolution"]) for t in history.finished if is_scored(t)
+        }
+        return np.array([(g["model"], g["resolution"]) in probed for g in self._genomes])
+
+    def _working(self, history: History) -> Mask:
+        """Those of a model that has been probed, which have not failed themselves."""
+        models = [trial.genome["model"] for trial in history.finished if is_scored(trial)]
+        failed = {trial.key for trial in history.finished if trial.state == "failed"}
+        return np.isin(self._models, models) & np.array([key not in failed for key in self._keys])
+
+    def _admitted(self) -> Mask:
+        """Within the limits, or expected to be."""
+        problem = self.problem
+        within = [problem.broken_limit(problem.cost(genome)) is None for genome in self._genomes]
+        most = problem.settings.max_latency or math.inf
+        return np.array(within) & (problem.latencies.expected(self._genomes) <= most)
+
+    def _prices(self, genomes: list[Genome]) -> Array:
+        if self._price == "latency_ms":
+            return np.maximum(self.problem.latencies.expected(genomes), 1e-6)
+        return np.array(
+            [self.problem.cost(genome).get(self._price or "", 1.0) for genome in genomes]
+        )
+
+    def _gains(self, history: History, errors: Array) -> Array:
+        """Over the front, and over what the running finalists promise."""
+        points = [(t.genome, error_of(t)) for t in history.front]
+        running = history.pending.values()
+        points += [
+            (t.genome, t.notes["expected_error"]) for t in running if "expected_error" in t.notes
+        ]
+        front = np.column_stack([self._prices([g for g, _ in points]), [e for _, e in points]])
+        chance = 1 - 1 / len(self._data.classes)
+        worst = (min([*front[:, 1], chance]) + chance) / 2 if points else 1.0
+        limits = {**self.problem.limits, "latency_ms": self.problem.settings.max_latency}
+        limit = limits.get(self._price or "")
+        return gains(self._prices(self._genomes), errors, front, worst, limit)

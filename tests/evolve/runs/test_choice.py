@@ -1,0 +1,33 @@
+"""The best trial, and how sure its score is."""
+
+import pytest
+from scipy.stats import binomtest
+
+from evolve.core import DataInfo, Trial
+from evolve.core.objectives import Objective
+from evolve.runs.choice import cheapest_as_good, interval, standard_error
+
+OBJECTIVES = [Objective.parse("valid_acc"), Objective.parse("latency_ms")]
+
+
+def scored(accuracy, latency=1.0, folds=1):
+    details = {"folds": [{}] * folds}
+    metrics = {"valid_acc": accuracy, "latency_ms": latency}
+    return Trial(0, {}, "", "complete", metrics, details=details)
+
+
+@pytest.mark.parametrize(
+    ("examples", "margin", "latency"), [(100, 1, 4), (100, 3, 1), (10_000, 1, 9), (100, 0, 9)]
+)
+def test_the_cheapest_that_cannot_be_told_from_the_most_accurate_wins(examples, margin, latency):
+    front = [scored(90, 9), scored(89, 6), scored(87.5, 4), scored(85, 1)]
+    best = cheapest_as_good(front, OBJECTIVES, DataInfo(valid_size=examples), margin)
+    assert best.metrics["latency_ms"] == latency
+
+
+@pytest.mark.parametrize("right", [0, 1, 290, 320])
+def test_the_interval_is_wilsons_over_all_folds_and_never_empty(right):
+    trial, data = scored(100 * right / 320, folds=4), DataInfo(valid_size=80)
+    expected = binomtest(right, 320).proportion_ci(method="wilson")
+    assert interval(trial, data) == pytest.approx([100 * end for end in expected], abs=0.01)
+    assert standard_error(trial, data) > 0.3

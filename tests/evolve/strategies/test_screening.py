@@ -1,0 +1,177 @@
+"""The screening strategy, on a simulated machine with its own clock, and then on this one."""
+
+import math
+import runpy
+from dataclasses import replace
+
+import pytest
+import torch
+from scipy.special import expit
+
+import evolve
+from commands import run
+from evolve.control.ledger import judge
+from evolve.control.proposer import Proposer
+from evolve.core import Blob, DataInfo, Outcome
+from evolve.core.history import History
+from evolve.core.job import Result
+from evolve.core.problem import Problem
+from evolve.settings.overrides import Overrides
+from evolve.strategies.screening import Screening
+from evolve.workflows.start import make_plan
+from training import digits_folder, timm_folder
+
+pytestmark = pytest.mark.slow
+DATA = DataInfo(train_size=1200, valid_size=300)
+SMALL, LARGE = "mobilenetv3_small_100.lamb_in1k", "resnet18.a1_in1k"
+GIVEN = {"space": "pretrained", "dataset": "digits", "time": 300, "stream": "cpu"}
+
+
+@pytest.fixture(scope="module")
+def space():
+    given = GIVEN | {"models": [SMALL, LARGE], "pretrained.resolutions": [32, 64, 96, 128, 224]}
+    space = make_plan(Overrides().add(given | {"latency_runtime": "onnx"})).problem.space
+    space.data = DATA
+    return space
+
+
+def proposer(space, **changes):
+    changed = object.__new__(type(space))
+    vars(changed).update(vars(space), settings=space.settings.model_copy(update=changes))
+    return Proposer(Screening(Problem(changed)))
+
+
+def finished(trial, problem):
+    """Error falls with FLOPs, depth and training. Latency and time grow with FLOPs."""
+
+    def probed(genome):
+        whole = problem.space.completed({n: v for n, v in genome.items() if n != "depth"})
+        return expit(
+            5.5 - 0.4 * math.log(problem.flops(whole)) + 3 * (1 - genome["depth"] / whole["depth"])
+        )
+
+    flops, genome = problem.flops(trial.genome), trial.genome
+    latency, pace = 0.1 + flops / 5e7, 2e-4 + flops / 6e10
+    metrics, epochs, details, seconds = {"latency_ms": latency}, 0, {}, 0.5
+    if not trial.budget.epochs:
+        cuts = (genome | {"depth": depth} for depth in range(1, 12))
+        cuts = [cut for cut in cuts if problem.space.valid(cut)][:-1]
+        details = {"probes": {str(cut["depth"]): 100 - 100 * probed(cut) for cut in cuts}}
+        details |= {"examples": 1500, "pass_seconds": 1500 * pace}
+        seconds += 1500 * pace
+    elif latency <= (problem.settings.max_latency or math.inf):
+        epochs = min(trial.budget.epochs, trial.budget.seconds / (5000 * pace))
+        seconds = epochs * 5000 * pace
+    if epochs or details:
+        behind = epochs + trial.prior_epochs / 2
+        error = probed(genome) * (1 - 0.3 * behind / (behind + 3))
+        metrics |= {"valid_acc": 100 - 100 * error, "valid_loss": error}
+    blobs = {"weights": Blob(str(trial.id), "", 0)} if len(metrics) > 1 else {}
+    result = Result("complete", Outcome(metrics, epochs, None, details), blobs, bool(trial.parents))
+    return replace(judge(trial, result, problem), seconds=seconds)
+
+
+def simulate(space, workers=2, history=None, afresh=False, **changes):
+    source, ends = proposer(space, **changes), {}
+    history = history or History(source.problem.objectives)
+    history.workers = workers
+    while True:
+        source = proposer(space, **changes) if afresh else source
+        if len(history.pending) < workers and (trial := source.next_trial(history)):
+            assert {trial.teacher, trial.donor} <= {None, *history.stored}
+            history.put(trial)
+            ends[trial.id] = history.seconds + finished(trial, source.problem).seconds
+        elif not history.pending:
+            return history
+        else:
+            number = min(history.pending, key=ends.get)
+            history.seconds = ends[number]
+            done = finished(history.pending[number], source.problem)
+            history.put(replace(done, order=len(history.finished)))
+            history.stored &= source.needed(history)
+
+
+def accuracy(trial):
+    return trial.metrics["valid_acc"]
+
+
+@pytest.mark.parametrize("workers", [1, 2, 4])
+def test_it_probes_then_fine_tunes_until_the_deadline_and_gains_by_it(space, workers):
+    history = simulate(space, workers)
+    assert 280 < history.seconds <= 300
+    assert [trial.epochs for trial in history.finished[:2]] == [0, 0]
+    assert history.trials[0].genome["model"] == SMALL
+    tuned = [trial for trial in history.complete if trial.epochs]
+    assert sum(trial.seconds for trial in tuned) > 0.55 * 300 * workers
+    assert sum(trial in history.front for trial in tuned) >= len(tuned) / 2
+    assert any(trial.teacher is not None for trial in tuned)
+
+
+def test_under_a_limit_the_teacher_may_break_it_and_the_front_never_does(space):
+    history = simulate(space, max_latency=1.0)
+    assert all(trial.metrics["latency_ms"] <= 1 for trial in history.front)
+    best = max(history.front, key=accuracy)
+    assert best.epochs and best.metrics["latency_ms"] > 0.6
+    assert history.trials[best.teacher].over_limit
+    assert sum(trial.over_limit for trial in history.finished) <= 6
+    assert any(trial.donor is not None for trial in history.complete)
+
+
+def test_a_fresh_strategy_proposes_the_same(space):
+    assert simulate(space, afresh=True).trials == simulate(space).trials
+
+
+def test_more_time_goes_on_from_what_there_is(space):
+    history = simulate(space, time=60.0, max_latency=1.0)
+    before = max(map(accuracy, history.front))
+    simulate(space, history=history, time=400.0, max_latency=1.0)
+    assert history.seconds > 300
+    assert max(map(accuracy, history.front)) > before
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, ("screening", True, "flops")),
+        ({"max_latency": "5ms"}, ("screening", True, "latency_ms")),
+        ({"train.lr": 0.001}, ("screening", False, "flops")),
+        ({"epochs": 3}, ("surrogate", False, "flops")),
+        ({"pretrained.weights": "random"}, ("surrogate", False, "flops")),
+    ],
+)
+def test_it_is_the_default_for_a_deadline_and_what_is_given_keeps_its_meaning(given, expected):
+    given = GIVEN | {"models": "test_resnet.r160_in1k", "pretrained.resolutions": 32} | given
+    plan = make_plan(Overrides().add(given))
+    settings = plan.settings
+    assert (
+        settings.strategy,
+        settings.train.freeze_norms,
+        plan.problem.objectives[1].name,
+    ) == expected
+
+
+def test_a_real_search_is_exported_retrained_and_taken_over(here):
+    models = [timm_folder(here / name, name) for name in ("test_resnet", "test_vit")]
+    settings = GIVEN | {"dataset": digits_folder(here / "photos", train=30), "models": models}
+    settings |= {"strategy": "screening", "pretrained.resolutions": [32, 64], "trials": 5}
+    settings |= {"max_latency": "1s", "latency_runtime": "onnx", "time": "1h", "workers": 1}
+    done = evolve.search(settings, executor="inline", out="r")
+    assert {trial.state for trial in done.trials} == {"complete"}
+    assert all(len(trial.details["folds"]) == 5 for trial in done.trials)
+    assert accuracy(done.best) > 90
+    assert "95% interval" in run("leaderboard", "r").err
+
+    run("enqueue", "r", f"model={models[1]}", "resolution=32", "depth=3", "train.lr=3e-5")
+    run("resume", "r", "--time", f"{done.seconds + 12:.0f}s", "--set", "keep_blobs=all")
+    for format in ("python", "safetensors"):
+        evolve.export("r", format, 5, format=format)
+    images, alone = torch.rand(2, 1, 16, 16), runpy.run_path("python/model.py")["load"]()
+    assert len(alone[1].backbone.blocks) == 3
+    torch.testing.assert_close(
+        alone(images), evolve.load_model("safetensors")(images), atol=1e-3, rtol=0
+    )
+
+    run("retrain", "r", "--trial", 0, "--epochs", 1, "--out", "again")
+    assert accuracy(evolve.load("again").best) > 80
+    run("search", "--from", "r", "--time", "1h", "--trials", 1, "--out", "more")
+    assert [trial.state for trial in evolve.load("more").trials[-2:]] == ["complete"] * 2

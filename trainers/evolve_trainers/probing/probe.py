@@ -1,0 +1,101 @@
+"""A trial of no epochs: one pass over the data, and a fitted head for every depth and fold."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from evolve.core import Context, Job, Outcome
+from evolve.errors import RunError
+from evolve_trainers.factory import TrainingFactory
+from evolve_trainers.probing.passes import Features, Passes
+from evolve_trainers.probing.ridge import fit_head
+from evolve_trainers.tasks.classification import Classification
+from evolve_trainers.weights import files
+
+_PER_CLASS = 10
+"""The training examples that are read however short the time."""
+_START_SCALE = 0.5
+"""A head that is sure of itself from the first step would hold the features back."""
+
+
+def start_head(passes: Passes, seconds: float) -> None:
+    """Give a network that is about to be fine-tuned its head."""
+    rows, features = passes.features(passes.training_rows(), _PER_CLASS * passes.classes, seconds)
+    for layer in passes.model.heads():
+        head = fit_head(features[layer], passes.task.labels[rows], passes.classes)
+        _load(layer, *(_START_SCALE * tensor for tensor in head))
+
+
+def probe(factory: TrainingFactory, job: Job, context: Context) -> Outcome:
+    """It stores the first fold's weights, and each fold's logits to teach with."""
+    model = factory.network(job.genome, job.seed)
+    passes = Passes(factory, model, factory.recipe(job.genome), context)
+    if not (layers := passes.model.heads()):
+        raise RunError("this model's head is no linear layer, so it cannot be probed")
+    tasks = [passes.task.bound(model, fold) for fold in range(passes.task.folds)]
+    validating = np.concatenate([task.fold.valid for task in tasks])
+    others = passes.training_rows()
+    wanted = np.concatenate([validating, others[~np.isin(others, validating)]])
+    began, cuts = time.monotonic(), passes.model.cuts()
+    needed = len(validating) + _PER_CLASS * passes.classes
+    rows, features = passes.features(wanted, needed, context.seconds_left, cuts)
+    if context.should_stop:
+        return Outcome(epochs=0, inherited=0)
+    details = factory.device.facts() | {
+        "precision": passes.precision,
+        "examples": len(rows),
+        "pass_seconds": round(time.monotonic() - began, 3),
+    }
+    folds = [_Fold(task, rows, features, passes.classes) for task in tasks]
+    details["probes"] = {
+        str(depth): round(statistics.fmean(f.score([block])["valid_acc"] for f in folds), 3)
+        for depth, block in cuts.items()
+    }
+    scores = [fold.score(layers) for fold in folds]
+    if len(scores) > 1:
+        details["folds"] = scores
+    for layer in layers:
+        _load(layer, *folds[0].heads[layer])
+    weights = {name: files.on_host(tensor) for name, tensor in model.state_dict().items()}
+    context.save_blob("weights", files.pack(weights), files.SUFFIX)
+    for number, fold in enumerate(folds if job.teaches else ()):
+        teaching = {"rows": rows[fold.train], "logits": fold.logits(layers, fold.train)}
+        context.save_blob(files.blob_name("logits", number), files.pack(teaching), files.SUFFIX)
+    metrics = {name: statistics.fmean(score[name] for score in scores) for name in scores[0]}
+    return Outcome(metrics, epochs=0, inherited=0, details=details)
+
+
+class _Fold:
+    """Heads that have seen none of one fold's validation examples."""
+
+    def __init__(
+        self, task: Classification, rows: Tensor, features: Features, classes: int
+    ) -> None:
+        self._task, self._rows, self._features = task, rows, features
+        self.train = ~torch.isin(rows, torch.from_numpy(task.fold.valid))
+        labels = task.labels[rows[self.train]]
+        self.heads = {
+            module: fit_head(read[self.train], labels, classes) for module, read in features.items()
+        }
+
+    def logits(self, modules: Sequence[nn.Module], chosen: Tensor) -> Tensor:
+        """Of several heads, as a distilled transformer has, the mean."""
+        return torch.stack([self.heads[m](self._features[m][chosen]) for m in modules]).mean(dim=0)
+
+    def score(self, modules: Sequence[nn.Module]) -> dict[str, float]:
+        scores = self._task.score_logits(self.logits(modules, ~self.train), self._rows[~self.train])
+        fitted = self._task.score_logits(self.logits(modules, self.train), self._rows[self.train])
+        return scores | {"train_loss": fitted["valid_loss"]}
+
+
+@torch.no_grad()
+def _load(layer: nn.Linear | nn.Conv2d, weight: Tensor, bias: Tensor) -> None:
+    assert layer.bias is not None
+    layer.weight.copy_(weight.reshape(layer.weight.shape))
+    layer.bias.copy_(bias)
