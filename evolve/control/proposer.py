@@ -66,7 +66,8 @@ class Proposer:
         """The trials whose blobs must be kept."""
         needed = {trial.id for trial in history.front}
         for trial in history.pending.values():
-            needed.update({trial.donor, trial.teacher}.intersection(history.stored))
+            sources = (trial.donor, trial.teacher)
+            needed.update(n for n in sources if n is not None and n in history.stored)
         needed.update(self._strategy.teachers(history))
         gives = self._inherits and any(self._gives(history.trials[n]) for n in history.stored)
         if gives or self._strategy.continues:

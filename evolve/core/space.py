@@ -114,7 +114,7 @@ class NeuralSpace(Space, ABC):
         *("valid_acc", "valid_loss", "balanced_acc", "macro_f1", "train_loss", "latency_ms"),
     )
     inputs: ClassVar[Literal["images", "text", "tensors"]] = "images"
-    probes: ClassVar[bool] = False
+    can_be_probed: ClassVar[bool] = False
     """Whether its networks come trained, and have what `evolve_trainers.probing` asks of them."""
 
     def __init__(self, settings: Any, data: DataInfo) -> None:

@@ -100,7 +100,7 @@ def check_choices(strategy: Strategy, settings: Settings) -> None:
     if settings.data.min_valid and settings.data.folds > 1:
         raise UsageError("data.min_valid and data.folds both set the folds. Remove one.")
     if any(_values(settings, "fit_head")):
-        if not (isinstance(problem.space, NeuralSpace) and problem.space.probes):
+        if not (isinstance(problem.space, NeuralSpace) and problem.space.can_be_probed):
             raise UsageError("train.fit_head is for --space pretrained. Remove it.")
         if settings.parallel is not None:
             raise UsageError("train.fit_head does not work with --parallel. Remove one.")

@@ -26,7 +26,7 @@ import evolve
 from evolve.settings import Settings
 from evolve.settings.presets import PROBING_RECIPE
 from evolve_trainers import data
-from evolve_trainers.latency import median_ms, onnx_pass
+from evolve_trainers.export.timing import median_ms, onnx_pass
 
 RESULTS = Path(__file__).with_name("photos.jsonl")
 TEST_PHOTOS = 1000

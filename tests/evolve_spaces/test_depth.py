@@ -78,14 +78,14 @@ def test_a_named_strategy_keeps_its_genes(tmp_path):
     assert genes() - genes(strategy="nsga2") == {"depth"}
 
 
-def test_a_usual_model_that_cannot_be_had_is_named_and_left_out(here, monkeypatch):
+def test_a_usual_model_that_cannot_be_had_is_named_and_left_out(here, monkeypatch, caplog):
     cache = here / "hub" / "models--timm--resnet18.a1_in1k"
     timm_folder(cache / "snapshots" / ("0" * 40), "resnet18")
     (cache / "refs").mkdir()
     (cache / "refs" / "main").write_text("0" * 40)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(here / "hub"))
     small = ("--set", "pretrained.resolutions=32", "--set", "data.limit=40", "--epochs", 1)
-    ran = run(
+    run(
         "search",
         "--space",
         "pretrained",
@@ -98,8 +98,8 @@ def test_a_usual_model_that_cannot_be_had_is_named_and_left_out(here, monkeypatc
         "r",
     )
     assert evolve.load("r").settings.models == ("timm/resnet18.a1_in1k",)
-    assert ran.err.count("cannot be downloaded, and is left out") == 4
-    assert "timm/efficientnet_b0.ra_in1k" in ran.err
+    assert caplog.text.count("cannot be downloaded, and is left out") == 4
+    assert "timm/efficientnet_b0.ra_in1k" in caplog.text
 
 
 def test_text_still_needs_its_models(here):

@@ -20,7 +20,7 @@ def test_a_head_separates_what_can_be_whatever_the_features_number_and_scale(see
     generator = torch.Generator().manual_seed(seed)
     labels = torch.arange(120) % 3
     features = 0.1 * torch.randn(120, width, generator=generator)
-    features[:, :3] += 2 * functional.one_hot(labels)
+    features += 2 * (torch.arange(width) % 3 == labels[:, None])
     features[:, 3] = 7
     head = fit_head(scale * features[:60], labels[:60], 3)
     assert (head(scale * features[60:]).argmax(dim=1) == labels[60:]).all()

@@ -1,47 +1,18 @@
-"""Timing a network's forward pass, in PyTorch or in ONNX Runtime."""
+"""A trial's latency, in PyTorch or in ONNX Runtime."""
 
 from __future__ import annotations
 
-import statistics
-import time
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from evolve.core import Job
-from evolve.core.config import LatencySettings
 from evolve_trainers.devices import Device
 from evolve_trainers.export import onnx
 from evolve_trainers.export.standardised import Standardised
+from evolve_trainers.export.timing import median_ms, onnx_pass
 from evolve_trainers.factory import TrainingFactory
-
-_WARM_UPS = 5
-_REPEATS, _FEWEST = 31, 5
-_SHORTEST_SECONDS, _LONGEST_SECONDS = 0.1, 0.5
-
-
-def median_ms(run: Callable[[], object]) -> float:
-    """Of 31 calls after some to warm up: more if they are very quick, and fewer if slow."""
-    began = time.perf_counter()
-    for done in range(_WARM_UPS):  # the first two may compile
-        if done < 2 or time.perf_counter() - began < _SHORTEST_SECONDS:
-            run()
-    seconds: list[float] = []
-    total = 0.0
-    while total < _SHORTEST_SECONDS or len(seconds) < (
-        _REPEATS if total < _LONGEST_SECONDS else _FEWEST
-    ):
-        began = time.perf_counter()
-        run()
-        seconds.append(time.perf_counter() - began)
-        total += seconds[-1]
-    return round(1000 * statistics.median(seconds), 4)
-
-
-def onnx_pass(graph: bytes, example: Tensor, options: LatencySettings) -> Callable[[], object]:
-    session, inputs = onnx.Session(graph, options.threads or 1), example.contiguous()
-    return lambda: session(inputs)
 
 
 @torch.no_grad()

@@ -54,12 +54,15 @@ class Screening(Strategy):
         "pretrained.inherit": True,
         "pretrained.resolutions": (32, 48, 64, 80, 96, 112, 128, 160, 224),
     }
-    ending = "the time is spent"
+    ending = "nothing more is worth the time left"
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         space, settings = problem.space, problem.space.settings
-        if not (isinstance(space, NeuralSpace) and space.probes) or self.settings.time is None:
+        if (
+            not (isinstance(space, NeuralSpace) and space.can_be_probed)
+            or self.settings.time is None
+        ):
             raise UsageError(
                 "The strategy screening fits pretrained image models to a deadline. Give --time "
                 "and --space pretrained, or choose another --strategy."
@@ -126,7 +129,7 @@ class Screening(Strategy):
         return np.array([key not in history.keys for key in self._keys])
 
     def _first_probe(self, history: History, span: float) -> Proposal | None:
-        """Each model at a low resolution: the cheapest, the likeliest teacher, and then the rest."""
+        """Each model at a low resolution: the cheapest, the likeliest teacher, then the rest."""
         met = {trial.genome["model"] for trial in history.trials.values() if is_probe(trial)}
         distances = np.abs(np.log([g["resolution"] / _FIRST_RESOLUTION for g in self._genomes]))
         rows = [
@@ -140,7 +143,7 @@ class Screening(Strategy):
         )
 
     def _teacher_probe(self, history: History, forecast: Forecast, span: float) -> Proposal | None:
-        """Once the largest model is known, the most accurate that there is time for, at any price."""
+        """Once the largest model is known, the most accurate that there is time for."""
         own = [t for t in history.trials.values() if t.notes.get("deadline") == self._deadline]
         met = {t.genome["model"] for t in history.finished if is_probe(t)}
         if (
@@ -242,14 +245,14 @@ class Screening(Strategy):
         """Those of a model that has been probed, which have not failed themselves."""
         models = [trial.genome["model"] for trial in history.finished if is_scored(trial)]
         failed = {trial.key for trial in history.finished if trial.state == "failed"}
-        return np.isin(self._models, models) & np.array([key not in failed for key in self._keys])
+        return np.asarray(np.isin(self._models, models) & [k not in failed for k in self._keys])
 
     def _admitted(self) -> Mask:
         """Within the limits, or expected to be."""
         problem = self.problem
         within = [problem.broken_limit(problem.cost(genome)) is None for genome in self._genomes]
         most = problem.settings.max_latency or math.inf
-        return np.array(within) & (problem.latencies.expected(self._genomes) <= most)
+        return np.asarray((problem.latencies.expected(self._genomes) <= most) & within)
 
     def _prices(self, genomes: list[Genome]) -> Array:
         if self._price == "latency_ms":

@@ -21,10 +21,10 @@ def block_names(model: Any) -> list[str]:
     """In order, by the groups that timm makes for layer-wise learning rates."""
     if not hasattr(model, "group_matcher") or not hasattr(model, "forward_features"):
         return []
-    groups = group_modules(model, model.group_matcher(coarse=False))  # type: ignore[no-untyped-call]
+    groups = group_modules(model, model.group_matcher(coarse=False))
     classifier = model.get_classifier()
     heads = set(classifier if isinstance(classifier, tuple) else [classifier])
-    found = []
+    found: list[str] = []
     for names in [groups[number] for number in sorted(groups)][1:]:  # the first is the stem
         # A group may also hold a stage's downsampling, or the layers that close the model.
         parts = (_largest_part(model, name, set(names), heads) for name in reversed(names))

@@ -42,7 +42,7 @@ class PretrainedSpace(PublishedSpace):
         "timm/resnet18.a1_in1k",
         "timm/vit_small_patch14_dinov2.lvd142m",
     )
-    probes = True
+    can_be_probed = True
     defaults: ClassVar[Mapping[str, Any]] = FINE_TUNING | {
         "data.max_size": 224,
         "genes.train.label_smoothing": [0.0, 0.1],

@@ -25,7 +25,7 @@ from evolve_trainers.data.folds import shuffled
 from evolve_trainers.data.images import Rows
 from evolve_trainers.export import onnx
 from evolve_trainers.export.card import ModelCard
-from evolve_trainers.latency import median_ms, onnx_pass
+from evolve_trainers.export.timing import median_ms, onnx_pass
 
 _CALIBRATED, _SCORED, _BATCH = 256, 2000, 16
 
@@ -59,7 +59,7 @@ def quantise(path: Path, card: ModelCard, settings: Settings) -> Comparison:
         return Figures(accuracy, median_ms(onnx_pass(graph, example, settings.latency)), len(graph))
 
     before, after = figures(path.read_bytes()), figures(model.SerializeToString())
-    metrics = {name: card.metrics[name] for name in ("flops", "params") if name in card.metrics}
+    metrics = {name: value for name, value in card.metrics.items() if name in ("flops", "params")}
     metrics |= {"valid_acc": after.valid_acc, "latency_ms": after.latency_ms}
     described = card.model_copy(update={"metrics": metrics}).model_dump_json()
     onnx.need("onnx").helper.set_model_props(model, {onnx.CARD_KEY: described})

@@ -42,12 +42,20 @@ def convert(
     model: nn.Module, inputs: tuple[Any, ...], card: BaseModel, path: Path, **options: Any
 ) -> None:
     """`options` are those of `torch.onnx.export`."""
+    program = _program(model, inputs, **options)
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    program.model.metadata_props[CARD_KEY] = card.model_dump_json()
+    path.write_bytes(program.model_proto.SerializeToString())
+
+
+def _program(model: nn.Module, inputs: tuple[Any, ...], **options: Any) -> Any:
     chatty = logging.getLogger("torch.onnx")
     level = chatty.level
     chatty.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(model, inputs, dynamo=True, verbose=False, **options)
+            return torch.onnx.export(model, inputs, dynamo=True, verbose=False, **options)
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise UsageError(
@@ -55,11 +63,6 @@ def convert(
         ) from None
     finally:
         chatty.setLevel(level)
-    assert program is not None
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.model.metadata_props[CARD_KEY] = card.model_dump_json()
-    path.write_bytes(program.model_proto.SerializeToString())
 
 
 def traced(model: nn.Module, example: Tensor) -> bytes:
@@ -67,8 +70,12 @@ def traced(model: nn.Module, example: Tensor) -> bytes:
     need("onnx")
     file: Any = io.BytesIO()
     options: dict[str, Any] = {"input_names": ["inputs"], "dynamic_axes": {"inputs": {0: "batch"}}}
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(model, (example,), file, dynamo=False, **options)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(model, (example,), file, dynamo=False, **options)
+    except torch.onnx.errors.UnsupportedOperatorError:  # the tracer knows fewer
+        program = _program(model, (example,), input_names=["inputs"])
+        return bytes(program.model_proto.SerializeToString())
     return bytes(file.getvalue())
 
 
