@@ -48,6 +48,7 @@ BY_HAND = {
     "strategy": "photos:FourByHand",
     "pretrained.resolutions": [64, 128],
     "objectives": "valid_acc,latency_ms",
+    "keep_blobs": "all",
     "train.flip": True,
     "train.crop": "half",
     "train.precision": "fastest",

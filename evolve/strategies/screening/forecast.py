@@ -21,6 +21,8 @@ _SPEED = Prior(slope=0.75, families=0.5, noise=0.15)
 _TRAINING_PASSES = 4.5
 """A training step and its share of validation, in forward passes."""
 _SETUP_SECONDS = 2.0
+_ENOUGH_PIXELS = 128
+"""Enlarging an image past this side is expected to gain nothing."""
 _CUT_SATURATION = 0.5
 """A cut model gains less from more pixels than the whole, by this much in log odds and log size."""
 _REACH, _FLOOR, _HALF_EPOCHS = 0.5, 0.6, 3.0
@@ -40,6 +42,17 @@ def error_of(trial: Trial) -> float:
     return 1 - trial.metrics["valid_acc"] / 100
 
 
+def _running_least(genomes: Sequence[Genome], odds: Array) -> Array:
+    """Halfway to the best of its own cuts, whose features a fine-tuned network can pass on."""
+    least: dict[tuple[str, int], float] = {}
+    found = odds.copy()
+    for row in sorted(range(len(genomes)), key=lambda row: genomes[row].get("depth", 0)):
+        place = genomes[row]["model"], genomes[row]["resolution"]
+        least[place] = min(least.get(place, math.inf), odds[row])
+        found[row] = (odds[row] + least[place]) / 2
+    return found
+
+
 class Forecast:
     """Arrays with an entry for each of the `genomes`. It needs one probe."""
 
@@ -54,10 +67,12 @@ class Forecast:
         self._data = data
         wholes = [self._whole(problem, genome) for genome in genomes]
         seen = [t for t in probes if t.genome == self._whole(problem, t.genome)] or probes
-        odds = [(trial.genome, self._odds(error_of(trial))) for trial in seen]
-        mean, self.doubt = Trend(problem.genes, problem.flops, _ERROR, odds).predict(wholes)
+        odds = [(self._as_sharp(problem, t.genome), self._odds(error_of(t))) for t in seen]
+        trend = Trend(problem.genes, problem.flops, _ERROR, odds)
+        mean, self.doubt = trend.predict([self._as_sharp(problem, whole) for whole in wholes])
         self.odds = mean + [self._cut_odds(genome, seen) for genome in genomes]
         """The log odds of a probe's error, whose standard deviation is `doubt`."""
+        self._start = expit(_running_least(genomes, self.odds))
         self.least_error = min(map(error_of, probes))
         paces = [
             (t.genome, math.log(max(t.details["pass_seconds"], 1e-3) / t.details["examples"]))
@@ -85,9 +100,8 @@ class Forecast:
 
     def tuned_error(self, epochs: Array) -> Array:
         """After this much training in all."""
-        probed = expit(self.odds)
-        gap = np.maximum(probed - _FLOOR * self.least_error, 0)
-        return np.asarray(probed - _REACH * gap * epochs / (epochs + _HALF_EPOCHS))
+        gap = np.maximum(self._start - _FLOOR * self.least_error, 0)
+        return np.asarray(self._start - _REACH * gap * epochs / (epochs + _HALF_EPOCHS))
 
     def _nearby(self, values: Sequence[float]) -> Array:
         """A mean of the finalists' values that favours those of like FLOPs, shrunk towards 0."""
@@ -97,6 +111,13 @@ class Forecast:
     @staticmethod
     def _whole(problem: Problem, genome: Genome) -> Genome:
         return problem.space.completed({n: v for n, v in genome.items() if n != "depth"})
+
+    def _as_sharp(self, problem: Problem, genome: Genome) -> Genome:
+        """The same network at the least resolution that shows as much."""
+        enough = max(_ENOUGH_PIXELS, min(self._data.height, self._data.width))
+        sides = next(gene for gene in problem.genes if gene.name == "resolution").levels
+        lower = (genome | {"resolution": s} for s in sides if enough <= s < genome["resolution"])
+        return next(filter(problem.space.valid, lower), genome)
 
     def _odds(self, error: float) -> float:
         least = 0.5 / (self._data.valid_size * self._data.folds + 1)
@@ -114,4 +135,4 @@ class Forecast:
             return 0.0
         growth, trial = min(known, key=lambda pair: abs(pair[0]))
         cut = self._odds(1 - trial.details["probes"][depth] / 100)
-        return cut - self._odds(error_of(trial)) + _CUT_SATURATION * growth
+        return cut - self._odds(error_of(trial)) + _CUT_SATURATION * max(growth, 0)

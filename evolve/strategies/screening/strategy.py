@@ -36,6 +36,8 @@ _FEWEST_EPOCHS, _MOST_EPOCHS = 1.5, 30
 _LEAST_WORTH = 0.01
 _INHERITED = 0.5
 """What another resolution's or depth's epochs are worth."""
+_NEAR = 2
+"""Weights that were tuned at a resolution further off than this are worse than the published."""
 _PRICES = ("flops", "params", "latency_ms")
 
 
@@ -154,7 +156,8 @@ class Screening(Strategy):
         seconds = _TEACHER_SHARE * span
         open_ = self._whole & self._untried(history) & self._working(history)
         open_ &= (forecast.pass_seconds <= seconds) & (self._distils | self._admitted())
-        row = int(np.where(open_, forecast.odds - forecast.doubt, np.inf).argmin())
+        hopes = np.where(open_, forecast.odds - forecast.doubt, np.inf)
+        row = int(np.lexsort((self._flops, hopes.round(6)))[0])
         return self._as_probe(row, 1.5 * seconds, teacher=True) if open_[row] else None
 
     def _for_the_front(
@@ -213,21 +216,18 @@ class Screening(Strategy):
         )
 
     def _donors_of(self, history: History) -> list[Trial | None]:
-        """For each network, the most accurate fine-tuned trial of itself, or else of its model."""
-        kept = sorted(
-            (t for t in history.complete if t.epochs and t.id in history.stored), key=error_of
-        )
+        """For each network, the best fine-tuned trial of itself, or else of one like it."""
+        tuned = (t for t in history.complete if t.epochs and t.id in history.stored)
+        kept = sorted(tuned, key=error_of) if self.settings.weight_init == "lamarckian" else []
         by_key = {trial.key: trial for trial in reversed(kept)}
-        by_model = {trial.genome["model"]: trial for trial in reversed(kept)}
-        found = [
-            by_key.get(key) or by_model.get(genome["model"])
+        return [
+            next((t for t in (by_key.get(key), *kept) if t and self._suits(t, genome)), None)
             for key, genome in zip(self._keys, self._genomes, strict=True)
         ]
-        inherits, space = self.settings.weight_init == "lamarckian", self.problem.space
-        return [
-            donor if donor and inherits and space.coverage(donor.trained_as, genome) else None
-            for donor, genome in zip(found, self._genomes, strict=True)
-        ]
+
+    def _suits(self, donor: Trial, genome: Genome) -> bool:
+        near = 1 / _NEAR <= donor.genome["resolution"] / genome["resolution"] <= _NEAR
+        return near and self.problem.space.coverage(donor.trained_as, genome) > 0
 
     def _worth_of(self, donor: Trial | None, row: int) -> float:
         if donor is None:
