@@ -30,7 +30,8 @@ from evolve_trainers.export.timing import median_ms, onnx_pass
 
 RESULTS = Path(__file__).with_name("photos.jsonl")
 TEST_PHOTOS = 1000
-MODELS = ["timm/resnet18.a1_in1k", "timm/mobilenetv3_small_100.lamb_in1k"]
+RATES = {"timm/resnet18.a1_in1k": 1e-3, "timm/mobilenetv3_small_100.lamb_in1k": 3e-4}
+"""For each model the better of these two, on another seed."""
 
 
 class FourByHand(Fixed):
@@ -39,12 +40,15 @@ class FourByHand(Fixed):
     epochs = 30
 
     def networks(self):
-        pairs = itertools.product((128, 64), MODELS)
-        return [{"model": model, "resolution": resolution} for resolution, model in pairs]
+        evolves = "train.lr" in self.settings.genes
+        return [
+            {"model": model, "resolution": resolution} | ({"train.lr": rate} if evolves else {})
+            for resolution, (model, rate) in itertools.product((128, 64), RATES.items())
+        ]
 
 
 BY_HAND = {
-    "models": MODELS,
+    "models": list(RATES),
     "strategy": "photos:FourByHand",
     "pretrained.resolutions": [64, 128],
     "objectives": "valid_acc,latency_ms",
@@ -58,7 +62,7 @@ BY_HAND = {
 }
 SIDES = {
     "search": {},
-    "by hand": BY_HAND | {"train.lr": 5e-4},
+    "by hand": BY_HAND | {"genes.train.lr": list(RATES.values())},
     "by hand, our recipe": {n: v for n, v in PROBING_RECIPE.items() if not n.startswith("genes.")}
     | BY_HAND
     | {"train.lr": 2e-4},
@@ -139,7 +143,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("datasets", nargs="*")
     parser.add_argument("--photos", type=int, default=1500)
-    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--seconds", type=float, default=180)
     parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--export", action="store_true")

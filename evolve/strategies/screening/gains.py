@@ -8,7 +8,7 @@ from evolve.core.objectives import Array
 
 _BEYOND = 1.0
 """How far in log price the front counts past its dearest network, if there is no limit."""
-_TOP_WEIGHT = 3.0
+_TOP_WEIGHT = 10.0
 """Under a limit the best network is what was asked for, so its lead counts for this much more."""
 
 
