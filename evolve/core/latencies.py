@@ -12,10 +12,12 @@ from evolve.core.objectives import Array
 from evolve.core.trend import Prior, Trend
 from evolve.core.trial import Trial
 
-_PRIOR = Prior(slope=0.7, families=0.5, noise=0.1)
+_PRIOR = Prior(slope=0.7, families=0.5, noise=0.15)
 _RECENT = 100
 _SURE = 2.0
 """Standard deviations."""
+_FEWEST = 3
+"""Measurements, before a prediction rules a network out. One may be noise."""
 
 
 class Latencies:
@@ -55,6 +57,8 @@ class Latencies:
 
     def at_least(self, genome: Genome) -> float:
         """A latency that it is all but sure to have."""
+        if len(self._measured) < _FEWEST:
+            return self.measured(genome) or 0.0
         return float(self.expected([genome], -_SURE)[0])
 
     def _architecture(self, genome: Genome) -> str:

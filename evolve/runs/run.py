@@ -74,7 +74,14 @@ class Run:
     @cached_property
     def settings(self) -> Settings:
         """The settings that the run last ran with."""
-        return Settings.model_validate(self._record.fact("settings"))
+        try:
+            return Settings.model_validate(self._record.fact("settings"))
+        except ValidationError as error:
+            name = ".".join(map(str, error.errors()[0]["loc"]))
+            raise UsageError(
+                f"{self.location} has the unknown setting {name!r}. Upgrade evolve if a later "
+                "version wrote it. Otherwise its study.journal is damaged: restore it from a copy."
+            ) from None
 
     @cached_property
     def data(self) -> DataInfo | None:

@@ -107,8 +107,6 @@ def assemble_plan(
         if given.carried:  # whose genes are all that there are
             base = {n: v for n, v in base.items() if not n.startswith("genes.")} | given.carried
     settings = given.settings(base).model_copy(update={"stream": hardware.stream})
-    if not stored and issubclass(kind, NeuralSpace):
-        settings = settings.model_copy(update=kind.supplied(settings))
     pickled = None
     if "dataset" in objects:
         settings, pickled = adopt_dataset(settings, kind, objects["dataset"])
@@ -121,6 +119,8 @@ def assemble_plan(
         )
     check_training(settings, built_in=issubclass(kind, NeuralSpace) and trainer == kind.trainer)
     check_pipeline(settings)
+    if not stored and issubclass(kind, NeuralSpace):
+        settings = settings.model_copy(update=kind.supplied(settings))
     space = make_space(settings, given=kind, pickled=pickled, functions=objects)
     problem = Problem(space)
     if isinstance(space, TensorSpace):

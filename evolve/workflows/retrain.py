@@ -172,9 +172,14 @@ def _source(run: Run, trial: Trial, fixed: set[str], onward: bool) -> dict[str, 
 
 def _folder(run: Run, given: Overrides, request: Request) -> Path:
     """Named after what is trained, so that repeating a command continues its work."""
+    # A setting that is newer than the run must not give the same training another name.
+    newer = flat(run.settings.model_dump(mode="json"))
+    for name in flat(run.settings.model_dump(mode="json", exclude_unset=True)):
+        newer.pop(name, None)
     decisive = {
         name: name_of(value) if name in FUNCTIONS else value
         for name, value in given.values.items()
+        if name not in newer or value != newer[name]
         if not {name, name.partition(".")[0]} & {*CHANGEABLE, "space"}
         if name != "trainer" or value is None
         if value or name not in FUNCTIONS

@@ -95,6 +95,7 @@ def test_a_setting_that_is_given_is_not_searched(tmp_path, models):
     assert names == [
         "model",
         "resolution",
+        "depth",
         "train.weight_decay",
         "train.frozen",
         "train.label_smoothing",
@@ -103,7 +104,8 @@ def test_a_setting_that_is_given_is_not_searched(tmp_path, models):
 
 @pytest.mark.parametrize("number", [0, 1])
 def test_the_cache_changes_no_result_of_a_real_backbone(tmp_path, models, number):
-    rig = Rig(tmp_path, space="pretrained", models=[models[number]], pretrained={"resolutions": 16})
+    whole = {"resolutions": 16, "min_depth": 1}
+    rig = Rig(tmp_path, space="pretrained", models=[models[number]], pretrained=whole)
     recipe = {"train.frozen": 0.25, "train.freeze_alpha": 0.5, "train.optimizer": "sgd"}
     cached, plain = (rig.train(recipe | {"train.cache_frozen": on}) for on in (True, False))
     assert cached.outcome.details["frozen_cached"]

@@ -119,8 +119,8 @@ def test_a_setting_that_cannot_act_is_refused(here, flags, message):
 def searched(tmp_path_factory):
     folder = tmp_path_factory.mktemp("int8")
     photos = digits_folder(folder / "photos", train=60)
-    settings = STAGES | {"dataset": photos, "epochs": 6, "genome": "resnet8", "executor": "inline"}
-    return evolve.search(settings, trials=1, out=folder / "r", quiet=True)
+    settings = STAGES | {"dataset": photos, "epochs": 20, "genome": "resnet8"}
+    return evolve.search(settings, trials=1, executor="inline", out=folder / "r", quiet=True)
 
 
 @pytest.mark.slow

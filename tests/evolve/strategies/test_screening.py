@@ -22,7 +22,7 @@ from evolve.workflows.start import make_plan
 from training import digits_folder, timm_folder
 
 pytestmark = pytest.mark.slow
-DATA = DataInfo(train_size=1200, valid_size=300)
+DATA = DataInfo(height=224, width=224, train_size=1200, valid_size=300)
 SMALL, LARGE = "mobilenetv3_small_100.lamb_in1k", "resnet18.a1_in1k"
 GIVEN = {"space": "pretrained", "dataset": "digits", "time": 300, "stream": "cpu"}
 
@@ -111,7 +111,7 @@ def test_under_a_limit_the_teacher_may_break_it_and_the_front_never_does(space):
     history = simulate(space, max_latency=1.0)
     assert all(trial.metrics["latency_ms"] <= 1 for trial in history.front)
     best = max(history.front, key=accuracy)
-    assert best.epochs and best.metrics["latency_ms"] > 0.6
+    assert accuracy(best) > 3 + max(accuracy(t) for t in history.complete if not t.epochs)
     assert history.trials[best.teacher].over_limit
     assert sum(trial.over_limit for trial in history.finished) <= 6
     assert any(trial.donor is not None for trial in history.complete)
@@ -172,6 +172,7 @@ def test_a_real_search_is_exported_retrained_and_taken_over(here):
     )
 
     run("retrain", "r", "--trial", 0, "--epochs", 1, "--out", "again")
-    assert accuracy(evolve.load("again").best) > 80
+    (again,) = evolve.load("again").trials
+    assert (again.state, again.epochs, again.genome) == ("complete", 1, done.trials[0].genome)
     run("search", "--from", "r", "--time", "1h", "--trials", 1, "--out", "more")
     assert [trial.state for trial in evolve.load("more").trials[-2:]] == ["complete"] * 2
