@@ -184,6 +184,8 @@ def _folder(run: Run, given: Overrides, request: Request) -> Path:
         if name != "trainer" or value is None
         if value or name not in FUNCTIONS
     }
+    # These may change too, but stored folders' names depend on what the run had.
+    decisive |= run.settings.model_dump(mode="json", include={"parallel", "devices_per_trial"})
     digest = hashlib.sha256(json.dumps(decisive, sort_keys=True, default=str).encode()).hexdigest()
     name = f"{'retrain' if request.final else 'confirm'}-{digest[:6]}"
     return Path("runs", f"{run.id}-{name}") if is_url(run.location) else run.folder / name
