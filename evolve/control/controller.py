@@ -125,6 +125,8 @@ class Controller:
         return spent or self._target_reached() or self._limit_out_of_reach()
 
     def _limit_out_of_reach(self) -> bool:
+        if self._settings.time is not None and self._history.front:
+            return False
         last = self._history.finished[-_MOST_OVER_LIMIT:]
         new = len(self._history.finished) - self._finished_before
         return new >= _MOST_OVER_LIMIT and all(trial.over_limit for trial in last)

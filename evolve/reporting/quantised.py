@@ -8,7 +8,7 @@ from rich.text import Text
 
 from evolve.reporting.table import Column, render
 
-_NOTICEABLE_POINTS = 1.0
+_NOTICEABLE_POINTS, _NOTICEABLE_IMAGES = 1.0, 3
 _NOTICEABLE_SPEEDUP = 1.1
 
 
@@ -24,6 +24,7 @@ class Comparison:
     before: Figures
     after: Figures
     method: str
+    images: int
 
     def table(self) -> Text:
         both = (self.before, self.after)
@@ -38,7 +39,8 @@ class Comparison:
 
     def warnings(self) -> list[str]:
         found = []
-        if (lost := self.before.valid_acc - self.after.valid_acc) > _NOTICEABLE_POINTS:
+        lost = self.before.valid_acc - self.after.valid_acc
+        if lost > _NOTICEABLE_POINTS and round(lost * self.images / 100) >= _NOTICEABLE_IMAGES:
             found.append(f"int8 lost {lost:.1f} points of accuracy. Consider exporting without it.")
         if self.after.latency_ms * _NOTICEABLE_SPEEDUP > self.before.latency_ms:
             found.append("int8 gained no speed on this machine.")

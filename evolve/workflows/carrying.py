@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from evolve.plugins import STRATEGIES
@@ -10,8 +11,23 @@ from evolve.runs.run import Run
 from evolve.settings import Settings
 from evolve.settings.components import strategy_class
 from evolve.settings.overrides import Overrides, flat
+from evolve.settings.presets import PROBING_RECIPE
 
 _NOT_CARRIED = ("out", "start_from", "from_run", "guide_only")
+_YIELDS_TO = {
+    "train.fit_head": "parallel",
+    "data.min_valid": "data.folds",
+    "tie_margin": "objectives",
+}
+_SCREENING = {
+    *(name for name in PROBING_RECIPE if not name.startswith("genes.")),
+    *("pretrained.min_depth", "tie_margin", "data.min_valid"),
+}
+
+
+def displaced_by(values: Mapping[str, Any]) -> set[str]:
+    """A run's settings that evolve may have chosen, and that these values would clash with."""
+    return {name for name, rival in _YIELDS_TO.items() if values.get(rival) not in (None, 1)}
 
 
 def is_run(source: str) -> bool:
@@ -29,13 +45,14 @@ def with_carried_settings(given: Overrides) -> Overrides:
     same_preset = values.get("preset", old.preset) == old.preset
     if not (same_preset and _same_kind(values.get("space", old.space), old.space)):
         return given
-    left = {*_NOT_CARRIED, "retrain", *(f"genes.{name}" for name in values)}
+    left = {*_NOT_CARRIED, "retrain", *displaced_by(values), *(f"genes.{name}" for name in values)}
     if values.keys() & {"trials", "time"}:
         left |= {"trials", "time"}
     if "executor" in values:
         left.add("ray_address")
     if values.get("strategy", old.strategy) != old.strategy:
         left |= _suited(old) | set(strategy_class(values["strategy"]).defaults)
+        left |= _SCREENING if values["strategy"] == "screening" else set()
     for name in [name for name in values if name.startswith("genes.") and values[name] is None]:
         left.add(name)
         del values[name]

@@ -124,6 +124,12 @@ def _translate(trial: Trial, source: Source, plan: Plan) -> tuple[Genome, str | 
         raise _Unfit("they are invalid here or over the limits")
     if trial.metrics.get("latency_ms", 0) > (plan.settings.max_latency or float("inf")):
         raise _Unfit("they are over the limit on latency")
+    if (
+        plan.settings.max_latency
+        and trial.state == "complete"
+        and "latency_ms" not in trial.metrics
+    ):
+        inexact = "their latency was not measured"
     for objective in problem.objectives if trial.state == "complete" else ():
         if objective.name not in trial.metrics and objective.name not in problem.cost(genome):
             raise _Unfit(f"they have no {objective.name}")
@@ -156,7 +162,7 @@ def _difference(source: Source, plan: Plan) -> str | None:
     for section, free in (
         ("data", {"mirror", "cache_gb"}),
         ("network", {*SEARCHABLE, "ops"}),
-        ("pretrained", {"min_depth", "inherit"}),
+        ("pretrained", {"min_depth", "inherit", "resolutions"}),
         ("latency", set()),
     ):
         was, now = (getattr(s, section).model_dump(exclude=free) for s in (old, new))

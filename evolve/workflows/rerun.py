@@ -6,14 +6,14 @@ import codecs
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, BinaryIO
 
 from evolve.blobs import BlobStore
 from evolve.control.ledger import extend_curves, job_for, judge
 from evolve.control.scratch import run_jobs, scratch_setup
-from evolve.core.job import BlobError, Job, Result, Workload
+from evolve.core.job import Blob, BlobError, Job, Result, Workload
 from evolve.core.problem import Problem
 from evolve.core.space import NeuralSpace
 from evolve.core.trial import Trial
@@ -63,6 +63,7 @@ def rerun(run: Run, number: int, changes: Overrides, **objects: Any) -> Trial:
     ) as setup:
         job = job_for(with_job_spec(before, settings), dict(enumerate(run.trials)), settings.seed)
         job = _with_donor(replace(job, attempt=0, checkpoint=None), run.store, setup.store)
+        job = _with_teacher(job, run.store, setup.store)
         trial = replace(before, metrics=problem.cost(before.genome), curves={}, attempt=0, losses=0)
         with trial_log(setup.logs, number).open("w+b") as log, executor(setup, hardware) as workers:
             trial, result = _follow(trial, run_jobs(workers, [job]), log, settings.trial_timeout)
@@ -102,10 +103,7 @@ def _with_donor(job: Job, kept: BlobStore, scratch: BlobStore) -> Job:
     if job.start is None:
         return job
     try:
-        if not job.start.blobs:
-            raise BlobError("they were not kept; keep_blobs=all keeps every trial's")
-        for blob in job.start.blobs.values():
-            scratch.write(blob.name, kept.get(blob))
+        _copy(job.start.blobs, kept, scratch)
     except BlobError as error:
         _log.warning(
             "Trial %d started from the weights of trial %d, and now starts from scratch: %s.",
@@ -113,6 +111,29 @@ def _with_donor(job: Job, kept: BlobStore, scratch: BlobStore) -> Job:
         )
         return replace(job, start=None)
     return job
+
+
+def _with_teacher(job: Job, kept: BlobStore, scratch: BlobStore) -> Job:
+    """The same for its teacher's logits."""
+    if job.teacher is None:
+        return job
+    try:
+        logits = {n: blob for n, blob in job.teacher_blobs.items() if n.startswith("logits")}
+        _copy(logits, kept, scratch)
+    except BlobError as error:
+        _log.warning(
+            "Trial %d learnt from the logits of trial %d, and now has no teacher: %s.",
+            *(job.trial, job.teacher, error),
+        )
+        return replace(job, teacher_blobs={})
+    return job
+
+
+def _copy(blobs: Mapping[str, Blob], kept: BlobStore, scratch: BlobStore) -> None:
+    if not blobs:
+        raise BlobError("they were not kept; keep_blobs=all keeps every trial's")
+    for blob in blobs.values():
+        scratch.write(blob.name, kept.get(blob))
 
 
 def _follow(

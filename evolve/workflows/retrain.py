@@ -32,6 +32,7 @@ from evolve.settings.presets import FINAL_RECIPES
 from evolve.settings.sweeps.applicable import idle_settings
 from evolve.strategies.retraining import Retraining, Source
 from evolve.sweeps.space import runs_own_code
+from evolve.workflows.carrying import displaced_by
 from evolve.workflows.launch import Displays, Planner, launch
 from evolve.workflows.plan import Plan, assemble_plan
 from evolve.workflows.sweep import plan_sweep
@@ -103,6 +104,7 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
         name: value
         for name, value in flat(settings.model_dump(mode="json")).items()
         if not {name, name.partition(".")[0]}.intersection(_SEARCH_ONLY)
+        and name not in displaced_by(changes.values)
     }
     planner: Planner = plan_retraining
     if runs_own_code(settings):
@@ -115,6 +117,9 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
     kind = space_class(settings.space, changes.values.get("space"))
     fine_tunes = (kind.defaults and not settings.build) or runs_own_code(settings)
     recipe = FINAL_RECIPES[settings.preset] if request.final and not fine_tunes else {}
+    if request.final and settings.strategy == "screening":  # which does not use train.epochs
+        longest = math.ceil(max(trial.lineage_epochs for trial in trials))
+        recipe = {"train.epochs": max(longest, settings.train.epochs)}
     final = {name: value for name, value in recipe.items() if name not in kind.unused}
     fixed = {*changes.values.keys() & settings.searchable(), *final.keys() & {"train.epochs"}}
     for name in fixed:

@@ -9,7 +9,7 @@ from typing import Any
 
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
-from evolve.settings.presets import PROBING_RECIPE, SHORT_RECIPE, SIZE_GENES
+from evolve.settings.presets import ACCURACIES, PROBING_RECIPE, SHORT_RECIPE, SIZE_GENES
 from evolve.workflows.plan import Plan, assemble_plan
 
 _OWN_BUDGETS = (
@@ -37,9 +37,15 @@ def plan_search(given: Overrides, stored: Settings | None = None) -> Plan:
 def _only_a_deadline(given: Overrides) -> bool:
     """Whether the user has given data and a time, and left it to evolve how to spend that."""
     values = given.values
-    built_in = values.get("space", "stages") in SIZE_GENES or _can_probe(given)
+    screens = _can_probe(given) and _first_objective(given) in ACCURACIES
+    built_in = values.get("space", "stages") in SIZE_GENES or screens
     asked = values.get("time") is not None and values.get("dataset") is not None
     return asked and built_in and not _names(given, _OWN_BUDGETS)
+
+
+def _first_objective(given: Overrides) -> str:
+    names = given.values.get("objectives") or "valid_acc"
+    return str(names.split(",")[0] if isinstance(names, str) else names[0]).strip()
 
 
 def _can_probe(given: Overrides) -> bool:

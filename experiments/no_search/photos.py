@@ -117,7 +117,7 @@ def table(rows):
         cases[tuple(row["case"][:4])][row["case"][4]] = row["front"]
     lines = [["Data, seed", "Control", "Its best", "evolve's best", "Matched", "At latency"]]
     for (dataset, _, _, seed), fronts in sorted(cases.items()):
-        for side in [side for side in fronts if side != "search"]:
+        for side in [side for side in fronts if side != "search" and "search" in fronts]:
             ratios = list(savings(fronts["search"], fronts[side], "latency_ms"))
             matched = f"{sum(ratio <= 1 for ratio in ratios)} of {len(ratios)}"
             bests = (best(fronts[name]) for name in (side, "search"))

@@ -155,5 +155,6 @@ def test_int8_is_refused_where_it_cannot_be_had_and_leaves_nothing(here, searche
 @pytest.mark.parametrize(("lost", "slow"), list(itertools.product([False, True], repeat=2)))
 def test_int8_warns_of_lost_accuracy_and_of_no_gain_in_speed(lost, slow):
     after = Figures(88.0 if lost else 89.5, 1.95 if slow else 1.0, 1)
-    said = " ".join(Comparison(Figures(90.0, 2.0, 4), after, "").warnings())
+    said = " ".join(Comparison(Figures(90.0, 2.0, 4), after, "", 200).warnings())
+    assert "lost" not in " ".join(Comparison(Figures(90.0, 2.0, 4), after, "", 50).warnings())
     assert ("lost 2.0 points" in said, "no speed" in said) == (lost, slow)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from scipy.special import expit, logit
@@ -38,8 +39,8 @@ def is_scored(trial: Trial) -> bool:
     return "valid_acc" in trial.metrics and (trial.ranked or trial.over_limit) and not trial.guide
 
 
-def error_of(trial: Trial) -> float:
-    return 1 - trial.metrics["valid_acc"] / 100
+def error_of(trial: Trial, metric: str) -> float:
+    return 1 - trial.metrics[metric] / 100
 
 
 def _running_least(genomes: Sequence[Genome], odds: Array) -> Array:
@@ -65,15 +66,16 @@ class Forecast:
         probes: Sequence[Trial],
     ) -> None:
         self._data = data
+        error = partial(error_of, metric=problem.objectives[0].name)
         wholes = [self._whole(problem, genome) for genome in genomes]
         seen = [t for t in probes if t.genome == self._whole(problem, t.genome)] or probes
-        odds = [(self._as_sharp(problem, t.genome), self._odds(error_of(t))) for t in seen]
+        odds = [(self._as_sharp(problem, t.genome), self._odds(error(t))) for t in seen]
         trend = Trend(problem.genes, problem.flops, _ERROR, odds)
         mean, self.doubt = trend.predict([self._as_sharp(problem, whole) for whole in wholes])
         self.odds = mean + [self._cut_odds(genome, seen) for genome in genomes]
         """The log odds of a probe's error, whose standard deviation is `doubt`."""
         self._start = expit(_running_least(genomes, self.odds))
-        self.least_error = min(map(error_of, probes))
+        self.least_error = min(map(error, probes))
         paces = [
             (t.genome, math.log(max(t.details["pass_seconds"], 1e-3) / t.details["examples"]))
             for t in probes
@@ -92,7 +94,7 @@ class Forecast:
             math.log(max(h, 0.1) / max(t.epochs, 0.1)) for t, h in zip(tuned, hopes, strict=True)
         ]
         self._epoch_seconds *= np.exp(self._nearby(lags))
-        self.shortfall = self._nearby([error_of(t) - t.notes["promise"] for t in tuned])
+        self.shortfall = self._nearby([error(t) - t.notes["promise"] for t in tuned])
         """By how much finalists of about its size have missed their `tuned_error`."""
 
     def epochs_in(self, seconds: float) -> Array:
@@ -116,7 +118,9 @@ class Forecast:
         """The same network at the least resolution that shows as much."""
         enough = max(_ENOUGH_PIXELS, min(self._data.height, self._data.width))
         sides = next(gene for gene in problem.genes if gene.name == "resolution").levels
-        lower = (genome | {"resolution": s} for s in sides if enough <= s < genome["resolution"])
+        lower = (
+            genome | {"resolution": s} for s in sides or () if enough <= s < genome["resolution"]
+        )
         return next(filter(problem.space.valid, lower), genome)
 
     def _odds(self, error: float) -> float:
@@ -135,4 +139,5 @@ class Forecast:
             return 0.0
         growth, trial = min(known, key=lambda pair: abs(pair[0]))
         cut = self._odds(1 - trial.details["probes"][depth] / 100)
-        return cut - self._odds(error_of(trial)) + _CUT_SATURATION * max(growth, 0)
+        whole = self._odds(error_of(trial, "valid_acc"))
+        return cut - whole + _CUT_SATURATION * max(growth, 0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from evolve.core.problem import Problem
 from evolve.core.space import NeuralSpace
 from evolve.core.trial import Trial
 from evolve.errors import UsageError
+from evolve.settings.presets import ACCURACIES
 from evolve.strategies.base import Proposal, Strategy
 from evolve.strategies.deadline import time_left
 from evolve.strategies.screening.forecast import Forecast, error_of, is_probe, is_scored
@@ -74,6 +76,12 @@ class Screening(Strategy):
                 "The strategy screening chooses among networks, each on one device. Remove genome "
                 "and --parallel, or choose another --strategy."
             )
+        if (metric := problem.objectives[0].name) not in ACCURACIES:
+            raise UsageError(
+                f"The strategy screening cannot forecast {metric}. Put one of "
+                f"{', '.join(ACCURACIES)} first in --objectives, or choose another --strategy."
+            )
+        self._error = partial(error_of, metric=metric)
         self._data, self._deadline = space.data, self.settings.time
         self._distils = settings.train.distill > 0 or "train.distill" in settings.genes
         self._genomes = [self._filled(rung) for ladder in space.ladders() for rung in ladder]
@@ -115,7 +123,7 @@ class Screening(Strategy):
         able = (
             t for t in history.finished if t.teaches and is_scored(t) and t.id in history.stored
         )
-        return min(able, key=lambda t: (error_of(t), t.metrics["valid_loss"]), default=None)
+        return min(able, key=lambda t: (self._error(t), t.metrics["valid_loss"]), default=None)
 
     def _filled(self, rung: Genome) -> Genome:
         """The same genome at every call, with any genes that the user has added."""
@@ -128,11 +136,23 @@ class Screening(Strategy):
         return Proposal(self._genomes[row], notes=notes, budget=budget, teaches=self._distils)
 
     def _untried(self, history: History) -> Mask:
-        return np.array([key not in history.keys for key in self._keys])
+        tried = {trial.key for trial in self._counted(history)}
+        return np.array([key not in tried for key in self._keys])
+
+    def _counted(self, history: History) -> list[Trial]:
+        """All but guides, and those that an earlier deadline or run cut off."""
+        return [
+            trial
+            for trial in history.trials.values()
+            if is_scored(trial) or not (trial.imported or self._was_cut_off(trial))
+        ]
+
+    def _was_cut_off(self, trial: Trial) -> bool:
+        return trial.state == "pruned" and trial.notes.get("deadline") != self._deadline
 
     def _first_probe(self, history: History, span: float) -> Proposal | None:
         """Each model at a low resolution: the cheapest, the likeliest teacher, then the rest."""
-        met = {trial.genome["model"] for trial in history.trials.values() if is_probe(trial)}
+        met = {trial.genome["model"] for trial in self._counted(history) if is_probe(trial)}
         distances = np.abs(np.log([g["resolution"] / _FIRST_RESOLUTION for g in self._genomes]))
         rows = [
             int(np.where(self._whole & (self._models == model), distances, np.inf).argmin())
@@ -146,8 +166,9 @@ class Screening(Strategy):
 
     def _teacher_probe(self, history: History, forecast: Forecast, span: float) -> Proposal | None:
         """Once the largest model is known, the most accurate that there is time for."""
-        own = [t for t in history.trials.values() if t.notes.get("deadline") == self._deadline]
-        met = {t.genome["model"] for t in history.finished if is_probe(t)}
+        trials = self._counted(history)
+        own = [t for t in trials if t.notes.get("deadline") == self._deadline and not t.imported]
+        met = {t.genome["model"] for t in trials if is_probe(t) and t.state != "running"}
         if (
             any(t.notes.get("teacher") for t in own)
             or self._models[self._flops.argmax()] not in met
@@ -170,7 +191,8 @@ class Screening(Strategy):
         if early and probe is not None:
             return probe
         rival, finalist = self._finalist(history, forecast, left if left < 1.5 * turn else turn)
-        return finalist if rival > worth else probe
+        chosen = finalist if rival > worth else probe
+        return chosen or self._finalist(history, forecast, left)[1]  # which may need a long turn
 
     def _probe(
         self, history: History, forecast: Forecast, seconds: float, hopeful: bool
@@ -196,7 +218,7 @@ class Screening(Strategy):
         errors = promised + forecast.shortfall
         for row, donor in enumerate(donors):
             if donor is not None and donor.key == self._keys[row]:
-                errors[row] = error_of(donor) + promised[row] - before[row]
+                errors[row] = self._error(donor) + promised[row] - before[row]
         busy = {trial.key for trial in history.pending.values() if not is_probe(trial)}
         open_ = self._admitted() & self._working(history) & (epochs >= _FEWEST_EPOCHS)
         open_ &= np.array([key not in busy for key in self._keys])
@@ -204,7 +226,7 @@ class Screening(Strategy):
         if worth[row := int(worth.argmax())] <= 0:
             return 0.0, None
         donor, teacher = donors[row], self._teacher(history)
-        learns = teacher is not None and error_of(teacher) < errors[row]
+        learns = teacher is not None and self._error(teacher) < errors[row]
         notes = {"promise": promised[row], "expected_error": errors[row]}
         return worth[row] / math.sqrt(seconds), Proposal(
             self._genomes[row],
@@ -218,7 +240,7 @@ class Screening(Strategy):
     def _donors_of(self, history: History) -> list[Trial | None]:
         """For each network, the best fine-tuned trial of itself, or else of one like it."""
         tuned = (t for t in history.complete if t.epochs and t.id in history.stored)
-        kept = sorted(tuned, key=error_of) if self.settings.weight_init == "lamarckian" else []
+        kept = sorted(tuned, key=self._error) if self.settings.weight_init == "lamarckian" else []
         by_key = {trial.key: trial for trial in reversed(kept)}
         return [
             next((t for t in (by_key.get(key), *kept) if t and self._suits(t, genome)), None)
@@ -244,7 +266,7 @@ class Screening(Strategy):
     def _working(self, history: History) -> Mask:
         """Those of a model that has been probed, which have not failed themselves."""
         models = [trial.genome["model"] for trial in history.finished if is_scored(trial)]
-        failed = {trial.key for trial in history.finished if trial.state == "failed"}
+        failed = {trial.key for trial in self._counted(history) if trial.state == "failed"}
         return np.asarray(np.isin(self._models, models) & [k not in failed for k in self._keys])
 
     def _admitted(self) -> Mask:
@@ -263,7 +285,7 @@ class Screening(Strategy):
 
     def _gains(self, history: History, errors: Array) -> Array:
         """Over the front, and over what the running finalists promise."""
-        points = [(t.genome, error_of(t)) for t in history.front]
+        points = [(t.genome, self._error(t)) for t in history.front]
         running = history.pending.values()
         points += [
             (t.genome, t.notes["expected_error"]) for t in running if "expected_error" in t.notes

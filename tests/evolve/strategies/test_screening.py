@@ -12,11 +12,13 @@ import evolve
 from commands import run
 from evolve.control.ledger import judge
 from evolve.control.proposer import Proposer
-from evolve.core import Blob, DataInfo, Outcome
+from evolve.core import Blob, Budget, DataInfo, Outcome
 from evolve.core.history import History
 from evolve.core.job import Result
 from evolve.core.problem import Problem
+from evolve.core.trial import Origin
 from evolve.settings.overrides import Overrides
+from evolve.strategies import Proposal
 from evolve.strategies.screening import Screening
 from evolve.workflows.start import make_plan
 from training import digits_folder, timm_folder
@@ -129,12 +131,29 @@ def test_more_time_goes_on_from_what_there_is(space):
     assert max(map(accuracy, history.front)) > before
 
 
+def test_guides_are_probed_again(space):
+    history = History(Problem(space).objectives)
+    for trial in simulate(space, time=60.0).finished:
+        history.put(replace(trial, imported=Origin("old", trial.id, trial.genome, guide=True)))
+    before = len(history)
+    simulate(space, history=history)
+    assert history.trials[before].genome == history.trials[0].genome
+    assert any(trial.epochs for trial in history.front)
+
+
+def test_a_network_too_slow_for_one_turn_gets_a_longer_one(space):
+    history = simulate(space, time=14.0)
+    assert any(trial.epochs for trial in history.complete)
+
+
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
         ({}, ("screening", True, "flops")),
         ({"max_latency": "5ms"}, ("screening", True, "latency_ms")),
         ({"train.lr": 0.001}, ("screening", False, "flops")),
+        ({"objectives": "balanced_acc,params"}, ("screening", True, "params")),
+        ({"objectives": "valid_loss,params"}, ("surrogate", False, "params")),
         ({"epochs": 3}, ("surrogate", False, "flops")),
         ({"pretrained.weights": "random"}, ("surrogate", False, "flops")),
     ],
@@ -148,6 +167,24 @@ def test_it_is_the_default_for_a_deadline_and_what_is_given_keeps_its_meaning(gi
         settings.train.freeze_norms,
         plan.problem.objectives[1].name,
     ) == expected
+
+
+class Pupil(Screening):
+    def propose(self, history, rng):
+        if not history.trials:
+            return Proposal(self._genomes[-1], budget=Budget(0), teaches=True)
+        return Proposal(self._genomes[0], budget=Budget(1), teacher=0)
+
+
+def test_a_rerun_has_its_teacher_and_a_new_limit_trusts_no_unmeasured_trial(here):
+    settings = GIVEN | {"models": timm_folder(here / "tiny", "test_resnet"), "data.limit": 100}
+    settings |= {"pretrained.resolutions": [32, 64], "keep_blobs": "all", "workers": 1}
+    done = evolve.search(settings, strategy=Pupil, trials=2, executor="inline", out="r")
+    assert evolve.rerun("r", 1).metrics == pytest.approx(done.trials[1].metrics, rel=1e-4)
+
+    limit = ("--strategy", "screening", "--max-latency", "1s", "--time", "1h", "--trials", 1)
+    run("search", "--from", "r", *limit, "--out", "more")
+    assert [trial.id for trial in evolve.load("more").front] == [2]
 
 
 def test_a_real_search_is_exported_retrained_and_taken_over(here):
@@ -171,7 +208,7 @@ def test_a_real_search_is_exported_retrained_and_taken_over(here):
         alone(images), evolve.load_model("safetensors")(images), atol=1e-3, rtol=0
     )
 
-    run("retrain", "r", "--trial", 0, "--epochs", 1, "--out", "again")
+    run("retrain", "r", "--trial", 0, "--epochs", 1, "--set", "data.folds=2", "--out", "again")
     (again,) = evolve.load("again").trials
     assert (again.state, again.epochs, again.genome) == ("complete", 1, done.trials[0].genome)
     run("search", "--from", "r", "--time", "1h", "--trials", 1, "--out", "more")

@@ -93,6 +93,7 @@ def test_few_examples_are_scored_on_more_shares_and_none_twice(sizes, wanted, gr
     made = make_folds(given, rows, DataSettings(min_valid=wanted))
     scored = np.concatenate([fold.valid for fold in made])
     assert len(set(scored)) == len(scored) >= 0.5 * min(wanted, len(labels))
+    assert grouped or len({len(fold.valid) for fold in made}) == 1
     assert len(made) <= max(np.ceil(wanted / (0.2 * len(labels))), 1)
     assert all(len(fold.train) + len(fold.valid) == len(labels) for fold in made)
 

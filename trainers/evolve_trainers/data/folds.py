@@ -52,8 +52,10 @@ def make_folds(source: Source, rows: Rows, options: DataSettings) -> tuple[Fold,
     elif source.groups is not None:
         shares = [*[share] * repeats, 1 - share * repeats] if count == 1 else [1 / count] * count
         parts = _deal_groups(labels, source.groups[rows], np.array([s for s in shares if s > 1e-9]))
+    elif count > 1:
+        parts = _deal(labels, count)
     else:
-        parts = _cut(labels, share, repeats) if count == 1 else _deal(labels, count)
+        parts = _cut(labels, share) if repeats == 1 else _equal_shares(labels, share)
     scored = [*range(count), *(part for part in range(count, repeats) if part in parts)]
     folds = tuple(
         Fold(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in scored
@@ -84,13 +86,19 @@ def _stratified_order(labels: NDArray[np.int64]) -> Rows:
     return np.argsort(place, kind="stable")
 
 
-def _cut(labels: NDArray[np.int64], share: float, count: int = 1) -> NDArray[np.int64]:
-    """Each of `count` parts is a share of each class, but never the whole class."""
+def _cut(labels: NDArray[np.int64], share: float) -> NDArray[np.int64]:
+    """Part 0 is a share of each class, but never the whole class."""
     parts = np.full(len(labels), -1)
     for rows in _by_class(labels):
         size = min(max(round(share * len(rows)), 1), len(rows) - 1)
-        for part in range(count):
-            parts[rows[part * size : (part + 1) * size]] = part
+        parts[rows[:size]] = 0
+    return parts
+
+
+def _equal_shares(labels: NDArray[np.int64], share: float) -> NDArray[np.int64]:
+    """Parts of one size, so that their scores weigh the same. The last holds what is over."""
+    parts = np.empty(len(labels), np.int64)
+    parts[_stratified_order(labels)] = np.arange(len(labels)) // max(int(share * len(labels)), 1)
     return parts
 
 

@@ -65,7 +65,7 @@ def quantise(path: Path, card: ModelCard, settings: Settings) -> Comparison:
     onnx.need("onnx").helper.set_model_props(model, {onnx.CARD_KEY: described})
     path.write_bytes(model.SerializeToString())
     timing = settings.latency.model_copy(update={"runtime": "onnx"}).described()
-    return Comparison(before, after, f"On {len(valid):,} validation images; {timing}.")
+    return Comparison(before, after, f"On {len(valid):,} validation images; {timing}.", len(valid))
 
 
 def _some(rows: Rows, count: int) -> Rows:

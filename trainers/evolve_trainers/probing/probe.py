@@ -20,6 +20,8 @@ from evolve_trainers.weights import files
 
 _PER_CLASS = 10
 """The training examples that are read however short the time."""
+_ENOUGH = 1000
+"""A probe also reads as many as it validates on, up to this, or its score would mislead."""
 _START_SCALE = 0.5
 """A head that is sure of itself from the first step would hold the features back."""
 
@@ -43,7 +45,7 @@ def probe(factory: TrainingFactory, job: Job, context: Context) -> Outcome:
     others = passes.training_rows()
     wanted = np.concatenate([validating, others[~np.isin(others, validating)]])
     began, cuts = time.monotonic(), passes.model.cuts()
-    needed = len(validating) + _PER_CLASS * passes.classes
+    needed = len(validating) + max(_PER_CLASS * passes.classes, min(len(validating), _ENOUGH))
     rows, features = passes.features(wanted, needed, context.seconds_left, cuts)
     if context.should_stop:
         return Outcome(epochs=0, inherited=0)
