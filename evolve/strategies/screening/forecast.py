@@ -26,7 +26,7 @@ _ENOUGH_PIXELS = 128
 """Enlarging an image past this side is expected to gain nothing."""
 _CUT_SATURATION = 0.5
 """A cut model gains less from more pixels than the whole, by this much in log odds and log size."""
-_REACH, _FLOOR, _HALF_EPOCHS = 0.5, 0.6, 3.0
+_REACH, _FLOOR, _HALF_EPOCHS = 0.5, 0.4, 3.0
 """Fine-tuning closes up to `_REACH` of the gap between a probe's error and `_FLOOR` times the best
 probe's, and half of that in `_HALF_EPOCHS`."""
 
@@ -71,7 +71,9 @@ class Forecast:
         seen = [t for t in probes if t.genome == self._whole(problem, t.genome)] or probes
         odds = [(self._as_sharp(problem, t.genome), self._odds(error(t))) for t in seen]
         trend = Trend(problem.genes, problem.flops, _ERROR, odds)
-        mean, self.doubt = trend.predict([self._as_sharp(problem, whole) for whole in wholes])
+        mean, self.doubt = trend.predict(wholes)
+        self.sharp = np.array([self._as_sharp(problem, whole) == whole for whole in wholes])
+        """False where a lower resolution would show as much."""
         self.odds = mean + [self._cut_odds(genome, seen) for genome in genomes]
         """The log odds of a probe's error, whose standard deviation is `doubt`."""
         self._start = expit(_running_least(genomes, self.odds))

@@ -36,6 +36,12 @@ _FIRST_RESOLUTION = 64
 _FINALISTS = 6
 _FEWEST_EPOCHS, _MOST_EPOCHS = 1.5, 30
 _LEAST_WORTH = 0.01
+_NEW_DOUBT, _CONTINUED_DOUBT = 0.2, 0.03
+"""The standard deviation of a finalist's log error."""
+_DEVIATIONS = (-1.4, -0.5, 0.0, 0.5, 1.4)
+"""Equally likely outcomes, over which its gain is averaged."""
+_TEACHERS_LEAD = 0.85
+"""A teacher with more than this share of its pupil's expected error would hold it back."""
 _INHERITED = 0.5
 """What another resolution's or depth's epochs are worth."""
 _NEAR = 2
@@ -175,10 +181,9 @@ class Screening(Strategy):
         ):
             return None
         seconds = _TEACHER_SHARE * span
-        open_ = self._whole & self._untried(history) & self._working(history)
+        open_ = self._whole & self._untried(history) & self._working(history) & forecast.sharp
         open_ &= (forecast.pass_seconds <= seconds) & (self._distils | self._admitted())
-        hopes = np.where(open_, forecast.odds - forecast.doubt, np.inf)
-        row = int(np.lexsort((self._flops, hopes.round(6)))[0])
+        row = int(np.where(open_, forecast.odds - forecast.doubt, np.inf).argmin())
         return self._as_probe(row, 1.5 * seconds, teacher=True) if open_[row] else None
 
     def _for_the_front(
@@ -198,7 +203,7 @@ class Screening(Strategy):
         self, history: History, forecast: Forecast, seconds: float, hopeful: bool
     ) -> tuple[float, Proposal | None]:
         """The best that fits in the seconds, with its gain for the root of its time."""
-        open_ = self._untried(history) & self._admitted() & self._working(history)
+        open_ = self._untried(history) & self._admitted() & self._working(history) & forecast.sharp
         open_ &= (self._whole | self._is_probed(history)) & (forecast.pass_seconds <= seconds)
         worth = self._gains(history, expit(forecast.odds - hopeful * forecast.doubt))
         worth = np.where(open_, worth / np.sqrt(forecast.pass_seconds + 2), 0)
@@ -215,18 +220,20 @@ class Screening(Strategy):
         donors = self._donors_of(history)
         behind = np.array([self._worth_of(donor, row) for row, donor in enumerate(donors)])
         promised, before = forecast.tuned_error(behind + epochs), forecast.tuned_error(behind)
-        errors = promised + forecast.shortfall
+        errors, doubt = promised + forecast.shortfall, np.full(len(donors), _NEW_DOUBT)
         for row, donor in enumerate(donors):
             if donor is not None and donor.key == self._keys[row]:
                 errors[row] = self._error(donor) + promised[row] - before[row]
+                doubt[row] = _CONTINUED_DOUBT
         busy = {trial.key for trial in history.pending.values() if not is_probe(trial)}
         open_ = self._admitted() & self._working(history) & (epochs >= _FEWEST_EPOCHS)
-        open_ &= np.array([key not in busy for key in self._keys])
-        worth = np.where(open_, self._gains(history, np.maximum(errors, 0)), 0)
+        open_ &= forecast.sharp & np.array([key not in busy for key in self._keys])
+        outcomes = (np.maximum(errors, 0) * np.exp(z * doubt) for z in _DEVIATIONS)
+        worth = np.where(open_, np.mean([self._gains(history, e) for e in outcomes], axis=0), 0)
         if worth[row := int(worth.argmax())] <= 0:
             return 0.0, None
         donor, teacher = donors[row], self._teacher(history)
-        learns = teacher is not None and self._error(teacher) < errors[row]
+        learns = teacher is not None and self._error(teacher) < _TEACHERS_LEAD * errors[row]
         notes = {"promise": promised[row], "expected_error": errors[row]}
         return worth[row] / math.sqrt(seconds), Proposal(
             self._genomes[row],
