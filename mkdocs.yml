@@ -48,6 +48,7 @@ nav:
       - reference/architecture.md
   - Benchmarks:
       - benchmarks/no-search.md
+      - benchmarks/photos.md
       - benchmarks/time-to-front.md
       - benchmarks/search-quality.md
       - benchmarks/inheritance.md

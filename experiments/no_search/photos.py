@@ -129,7 +129,7 @@ def table(rows):
 
 def best(points):
     point = next(point for point in points if point["best"])
-    return f"{point['test_acc']:.1f} at {point['latency_ms']:.1f}"
+    return f"{point['test_acc']:.1f} at {point['latency_ms']:.2g}"
 
 
 def honesty(rows):
