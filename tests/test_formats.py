@@ -37,6 +37,13 @@ def test_a_run_resumes_from_its_checkpoint_and_its_weights(expected):
     assert "blob_errors" not in resumed.details | child.details
 
 
+@pytest.mark.slow
+def test_a_retraining_goes_on_in_the_folder_that_the_first_release_named(here):
+    shutil.copytree(FORMATS[0] / "run", "run")
+    run("retrain", "run", "--epochs", 1, "--trial", 0, "--executor", "inline")
+    assert [folder.name for folder in Path("run").glob("retrain-*")] == ["retrain-be775c"]
+
+
 def test_a_model_computes_what_it_did(expected):
     run("export", "run", "--out", "again")
     images = torch.linspace(0, 1, 128).view(2, 1, 8, 8)

@@ -20,6 +20,8 @@ _BETTER_LOW = {
     *("loss", "error", "err", "mse", "rmse", "mae", "perplexity", "ppl"),
     *("flops", "params", "latency", "seconds", "cost"),
 }
+ACCURACIES = ("valid_acc", "balanced_acc", "macro_f1")
+"""A classifier's scores in percent, of which more is better."""
 
 
 @dataclass(frozen=True)

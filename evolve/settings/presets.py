@@ -57,8 +57,6 @@ SIZE_GENES: dict[str, dict[str, list[int]]] = {
 }
 """What such a search evolves beside each space's own genes, unless the user fixes it."""
 
-ACCURACIES = ("valid_acc", "balanced_acc", "macro_f1")
-"""The first objectives that probes can forecast."""
 PROBING_RATES = (3e-5, 2e-4)
 """Without batch norms, and with."""
 PROBING_RECIPE: dict[str, Any] = {

@@ -7,9 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from evolve.core.objectives import ACCURACIES
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
-from evolve.settings.presets import ACCURACIES, PROBING_RECIPE, SHORT_RECIPE, SIZE_GENES
+from evolve.settings.presets import PROBING_RECIPE, SHORT_RECIPE, SIZE_GENES
 from evolve.workflows.plan import Plan, assemble_plan
 
 _OWN_BUDGETS = (

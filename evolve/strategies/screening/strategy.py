@@ -15,12 +15,11 @@ from scipy.special import expit
 from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.job import Budget
-from evolve.core.objectives import Array
+from evolve.core.objectives import ACCURACIES, Array
 from evolve.core.problem import Problem
 from evolve.core.space import NeuralSpace
 from evolve.core.trial import Trial
 from evolve.errors import UsageError
-from evolve.settings.presets import ACCURACIES
 from evolve.strategies.base import Proposal, Strategy
 from evolve.strategies.deadline import time_left
 from evolve.strategies.screening.forecast import Forecast, error_of, is_probe, is_scored
