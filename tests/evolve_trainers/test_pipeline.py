@@ -126,7 +126,7 @@ def test_four_stages_become_four_replicas_and_end_as_one_device_does_even_if_kil
     assert sum(held) == pytest.approx(whole, rel=0.01)
     assert max(held) < 0.33 * whole
 
-    rig, parent = Rig(four.folder, base=settings), four.trials[1]
+    rig, parent = Rig(four.folder, base=settings, strategy="random"), four.trials[1]
     checkpoint = rig.setup.store.put("c", Path("checkpoint").read_bytes())
     resumed = rig.train(parent.genome, seed=int(Path("seed").read_text()), checkpoint=checkpoint)
     assert len(resumed.reports) < 7
