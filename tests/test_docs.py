@@ -193,6 +193,14 @@ def test_xla_on_the_cpu(follow):
     assert evolve.load("runs/xla").best.details["device"] == "xla:CPU"
 
 
+def test_the_guides_can_be_followed_in_one_folder():
+    outputs = r'(?:--out |out="|export\(\w+, ")([\w./-]+)'
+    pages = [page for page in PAGES if page == "README.md" or "guides" in page]
+    codes = [code for page in pages for kind, code in blocks(page) if kind in ("sh", "python")]
+    names = re.findall(outputs, "".join(codes))
+    assert len(names) == len(set(names)) > 10
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_a_page_with_examples_is_followed(page):
     runnable = {"sh", "python"} & {language for language, _ in blocks(page)}

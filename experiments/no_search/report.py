@@ -39,11 +39,12 @@ def tables(rows):
     cases = defaultdict(dict)
     for row in rows:
         cases[tuple(row["case"][:3])][row["case"][3]] = row["front"]
-    fronts = ("by hand", "TPE", "MO-ASHA")
-    bests, matches = [["Data, seconds, seed", *SIDES]], [["Data, seconds, seed", *fronts]]
+    ran = [side for side in SIDES if any(side in sides for sides in cases.values())]
+    fronts = [side for side in ("by hand", "TPE", "MO-ASHA") if side in ran]
+    bests, matches = [["Data, seconds, seed", *ran]], [["Data, seconds, seed", *fronts]]
     for (data, seconds, seed), sides in sorted(cases.items()):
         case = f"{data}, {seconds:g}, {seed}"
-        bests.append([case, *(best(sides.get(side)) for side in SIDES)])
+        bests.append([case, *(best(sides.get(side)) for side in ran)])
         matches.append([case, *(matched(sides.get("stages"), sides.get(side)) for side in fronts)])
     return f"{markdown(bests)}\n\n{markdown(matches)}"
 
