@@ -9,23 +9,12 @@ import torch
 import evolve
 from commands import refused, run
 from evolve.executors import devices
-from training import TINY, TINY_FLAGS, Dense, weights_of
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-CELLS = "3,0,0,1, 5,2,2,0,  1,0,8,1, 2,1,4,2"
+from training import TINY_FLAGS, Dense, needs_gpu, train, weights_of
 
 
 class Dropping(Dense):
     def build(self, genome):
         return super().build(genome).insert(2, torch.nn.Dropout(0.2))
-
-
-def train(out, stream, **settings):
-    base = TINY | {"stream": stream, "workers": 1, "strategy": "random", "keep_blobs": "all"}
-    base |= {"train.precision": "fp32", "trials": 1, "start_from": [CELLS], "train.lr": 0.005}
-    done = evolve.search(base | settings, out=out)
-    assert {trial.state for trial in done.trials} == {"complete"}
-    return done
 
 
 @pytest.mark.slow
@@ -120,49 +109,6 @@ def test_a_schedulers_grant_is_respected(tmp_path, monkeypatch):
         assert devices.find_hardware("cpu").label == "1 CPU core"
     finally:
         os.sched_setaffinity(0, granted)
-
-
-@pytest.mark.slow
-@pytest.mark.gpu
-@needs_gpu
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_two_workers_share_a_gpu_in_mixed_precision(here, precision):
-    done = train("r", "gpu", workers=2, trials=2, epochs=4, train={"precision": precision})
-    for trial in done.trials:
-        assert trial.details["peak_memory_bytes"] > 0
-        assert trial.curves["train_loss"][-1] < trial.curves["train_loss"][0]
-
-
-@pytest.mark.slow
-@pytest.mark.gpu
-@needs_gpu
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
-def test_captured_trials_side_by_side_on_a_gpu_learn_as_eager_ones_do(here, precision, optimizer):
-    recipe = {"precision": precision, "optimizer": optimizer, "drop_path": 0.2, "crop": 1}
-    settings = {"trials": 4, "epochs": 4, "batch_size": 16, "train": recipe}
-    eager = train("eager", "gpu", **settings, **{"train.capture": "never"})
-    shared = train("shared", "gpu", **settings, trials_per_device=3)
-    for ours, theirs in zip(shared.trials, eager.trials, strict=True):
-        assert ours.details["step"] == "captured", ours.details
-        assert theirs.details["step"] == "eager"
-        assert ours.curves["train_loss"] == pytest.approx(theirs.curves["train_loss"], rel=0.05)
-
-
-class Reading(Dense):
-    def build(self, genome):
-        model = super().build(genome)
-        model.register_forward_hook(lambda _, __, y: y if y.is_meta else y - y.mean().item())
-        return model
-
-
-@pytest.mark.slow
-@pytest.mark.gpu
-@needs_gpu
-def test_a_model_that_the_host_reads_trains_eagerly_on_a_gpu(here):
-    details = train("r", "gpu", space=Reading, start_from=[{"width": 16}]).trials[0].details
-    assert details["step"] == "eager"
-    assert "the host takes part" in details["not_captured"]
 
 
 @pytest.mark.slow

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 import safetensors.torch
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
 
+import evolve
 from evolve.blobs import FolderStore
 from evolve.core import Job, Ordered, Start
 from evolve.core.job import Placement, Preempted
@@ -33,6 +35,8 @@ TINY = {
 TINY_FLAGS = [part for name, value in TINY.items() for part in ("--set", f"{name}={value}")]
 _CELLS = ("init_channels", "layers", "network.blocks")
 STAGES = {name: value for name, value in TINY.items() if name not in _CELLS} | {"space": "stages"}
+CELLS = "3,0,0,1, 5,2,2,0,  1,0,8,1, 2,1,4,2"
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 class Block(nn.Module):
@@ -110,6 +114,14 @@ class Rig:
         saved = [event.blob for event in events if isinstance(event, Checkpointed)]
         checkpoint = saved[-1] if saved else None
         return Trained(job, outcome, reports, context.saved, checkpoint, self.setup.store)
+
+
+def train(out, stream, **settings):
+    base = TINY | {"stream": stream, "workers": 1, "strategy": "random", "keep_blobs": "all"}
+    base |= {"train.precision": "fp32", "trials": 1, "start_from": [CELLS], "train.lr": 0.005}
+    done = evolve.search(base | settings, out=out)
+    assert {trial.state for trial in done.trials} == {"complete"}
+    return done
 
 
 def weights_of(run, trial=0):
