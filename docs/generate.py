@@ -18,7 +18,13 @@ from evolve.plugins import LOAD_MODEL
 from evolve.settings import Settings
 from evolve.settings.model import CHANGEABLE
 from evolve.settings.overrides import sections
-from evolve.settings.presets import FINAL_RECIPES, PRESETS, PROBING_RECIPE, SHORT_RECIPE
+from evolve.settings.presets import (
+    FINAL_RECIPES,
+    FINALS_DISTILL,
+    PRESETS,
+    PROBING_RECIPE,
+    SHORT_RECIPE,
+)
 
 DOCS = Path(__file__).parent
 NOTICE = "<!-- Generated from the code by `make docs`. Edit the docstrings, not this page. -->"
@@ -109,7 +115,8 @@ def settings():
     yield "What each `preset` changes, and what `evolve retrain` then changes in that."
     rows = [(f"`{n}`", changes(p), changes(FINAL_RECIPES[n])) for n, p in PRESETS.items()]
     yield table(("Preset", "Search", "Retraining"), rows)
-    yield f"A search to a deadline changes {changes(SHORT_RECIPE)}."
+    short = SHORT_RECIPE | {"train.distill": FINALS_DISTILL}
+    yield f"A search to a deadline changes {changes(short)}."
     yield f"For pretrained models, it instead changes {changes(PROBING_RECIPE)}."
 
 

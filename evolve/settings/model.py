@@ -106,6 +106,11 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
             **{f"network.{name}": self.network for name in SEARCHABLE},
         }
 
+    @property
+    def distils(self) -> bool:
+        """Whether any trial is to learn from a teacher."""
+        return self.train.distill > 0 or "train.distill" in self.genes
+
     def own_genes(self) -> tuple[Gene, ...]:
         """The entries of the `genes` section that `build` reads."""
         return tuple(g.declare_own(name) for name, g in self.genes.items() if self._is_own(name))

@@ -47,8 +47,11 @@ SHORT_RECIPE: dict[str, Any] = {
     "train.child_warmup": 0.03,
     "train.label_smoothing": 0.1,
     "train.grad_clip": 0,
+    "train.precision": "fastest",
 }
 """For a search with a deadline."""
+FINALS_DISTILL = 0.4
+"""Its `train.distill`, for new networks on images."""
 _WIDTHS = [2, 4, 6, 8, 12, 16, 24, 32, 48, 64]
 SIZE_GENES: dict[str, dict[str, list[int]]] = {
     "micro": {"network.init_channels": _WIDTHS, "network.layers": [2, 3, 5, 8, 11, 14]},

@@ -93,7 +93,7 @@ def check_choices(strategy: Strategy, settings: Settings) -> None:
     names = [objective.name for objective in problem.objectives]
     if settings.tie_margin and (names[0] != "valid_acc" or len(names) < 2):
         raise UsageError("tie_margin needs valid_acc and then a cost as the objectives. Remove it.")
-    if any(_values(settings, "distill")) and not strategy.distils:
+    if settings.distils and not strategy.distils:
         raise UsageError(
             f"The strategy {settings.strategy} chooses no teachers. Remove train.distill."
         )

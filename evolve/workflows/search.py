@@ -10,7 +10,7 @@ from typing import Any
 from evolve.core.objectives import ACCURACIES
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
-from evolve.settings.presets import PROBING_RECIPE, SHORT_RECIPE, SIZE_GENES
+from evolve.settings.presets import FINALS_DISTILL, PROBING_RECIPE, SHORT_RECIPE, SIZE_GENES
 from evolve.workflows.plan import Plan, assemble_plan
 
 _OWN_BUDGETS = (
@@ -79,6 +79,8 @@ def _for_a_deadline(given: Overrides, preset: dict[str, Any]) -> dict[str, Any]:
     genes = {f"genes.{name}": values for name, values in sizes.items() if name not in given.values}
     # Cell networks are slow for their size, and so get few steps.
     recipe = SHORT_RECIPE | {"train.batch_size": 64 if sizes else 128}
+    if given.values.get("space", "micro") in SIZE_GENES and not _names(given, ("trainer",)):
+        recipe["train.distill"] = FINALS_DISTILL
     return preset | genes | ({} if own else recipe)
 
 

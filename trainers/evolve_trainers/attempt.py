@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from evolve.core import Blob, Context, Genome, Job, Outcome
 from evolve.core.job import BlobError
 from evolve_trainers.factory import TrainingFactory
-from evolve_trainers.probing.passes import Passes
+from evolve_trainers.probing.passes import MOST_ROWS, Passes
 from evolve_trainers.probing.probe import start_head
 from evolve_trainers.tasks.task import Task
 from evolve_trainers.training.loop import fit
@@ -136,7 +136,7 @@ class Attempt:
         folds, done, timer = self.factory.task.folds, len(self.folds) - 1, None
         if (seconds := self.context.seconds_left) < math.inf:
             later_folds = max(seconds, 0) * (1 - 1 / (folds - done))
-            inferred = self.job.teaches * self.factory.space.data.train_size
+            inferred = self.job.teaches * min(self.factory.space.data.train_size, MOST_ROWS)
             timer = Timer(training, lambda: self.context.seconds_left - later_folds, inferred)
 
         def after_step() -> None:
@@ -161,7 +161,11 @@ class Attempt:
         if self.job.keep == "state":
             self._files[blob_name("optimizer", fold)] = engine.moments()
         if self.job.teaches:
-            passes = Passes(self.factory, engine.model, self.recipe, self.context, fold)
+            model = engine.model
+            if engine.parallel:  # whose model may be in parts
+                model = self.factory.network(self.job.genome, self.job.seed)
+                model.load_state_dict(weights)
+            passes = Passes(self.factory, model, self.recipe, self.context, fold)
             self._files[blob_name("logits", fold)] = passes.teaching()
         if self._test is not None:
             scores = training.evaluate(self.factory.bound(self._test, engine.model))

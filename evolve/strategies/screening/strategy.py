@@ -88,7 +88,7 @@ class Screening(Strategy):
             )
         self._error = partial(error_of, metric=metric)
         self._data, self._deadline = space.data, self.settings.time
-        self._distils = settings.train.distill > 0 or "train.distill" in settings.genes
+        self._distils = settings.distils
         self._genomes = [self._filled(rung) for ladder in space.ladders() for rung in ladder]
         self._keys = [problem.key(genome) for genome in self._genomes]
         self._models = np.array([genome["model"] for genome in self._genomes])

@@ -18,7 +18,7 @@ from evolve.strategies.surrogate.model import Model
 
 Parents = tuple[int, ...]
 Effort = Callable[[Sequence[Genome]], Array]
-"""How long each genome takes to try, in any unit."""
+"""How long each genome takes to try, in any unit, or infinity for one that is not wanted."""
 
 _REACH = 0.04
 """Prices within about this share of their range count as the same."""
@@ -118,7 +118,7 @@ class Candidates:
         gain /= np.sqrt(effort)  # in full, it would only ever try the cheapest
         # Where nothing is to be gained, as with exact costs alone, the nearest miss is best.
         miss = (medians[:, None] - self._front).min(axis=2).max(axis=1)
-        return np.where(gain > 0, gain, -np.abs(miss))
+        return np.where(gain > 0, gain, np.where(np.isinf(effort), -np.inf, -np.abs(miss)))
 
     def _crowd(self, losses: Array) -> Array:
         """About how many trials have been spent at each candidate's price.

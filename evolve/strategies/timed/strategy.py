@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -12,6 +13,7 @@ import numpy as np
 from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.job import Budget
+from evolve.core.objectives import Array
 from evolve.core.problem import Problem
 from evolve.core.space import NeuralSpace
 from evolve.core.trial import Trial
@@ -37,6 +39,8 @@ _PROMOTE_EVERY = 4
 _CONSIDERED = 100
 _RANGE = 16
 """Children cost at least the front's dearest over this, since finals reach no lower."""
+_LEAP = 2
+"""And at most this many times as much."""
 _FIRST_FLOPS = 2.25e6
 """The most that is tried before anything is known of the machine."""
 
@@ -45,9 +49,11 @@ class Timed(Strategy):
     """Probes the space's designs and then the surrogate's children, as far as they are affordable.
 
     Promising ones go on for longer. The finalists then train until the deadline, from where their
-    lineages had come to. A resume with more time does the same again in the time that it adds.
+    lineages had come to, and the later ones distil an earlier. A resume with more time does the
+    same again in the time that it adds.
     """
 
+    distils = True
     unused: ClassVar = frozenset({"train.epochs"})
     ending = "the time is spent"
 
@@ -59,6 +65,9 @@ class Timed(Strategy):
                 "a space, or choose another --strategy."
             )
         self._space, self._data = problem.space, problem.space.data
+        self._distils = self._space.settings.distils
+        if self._distils and self._space.inputs == "tensors":
+            raise UsageError("Only classifiers of images or text can distil. Remove train.distill.")
         self._deadline = self.settings.time
         self._surrogate = Surrogate(problem)
         self._score_first = sorted(problem.objectives, key=lambda o: o.name in _PRICES)
@@ -82,6 +91,14 @@ class Timed(Strategy):
     def donors(self, history: History) -> Collection[int]:
         return self._surrogate.donors(history)
 
+    def teachers(self, history: History) -> Collection[int]:
+        return [
+            trial.id
+            for trial in history.complete
+            if trial.teaches and trial.notes.get("deadline") == self._deadline
+            if trial.id in history.stored and not trial.imported
+        ]
+
     def _final(self, history: History, speed: Speed, span: float, left: float) -> Proposal | None:
         started = [
             trial
@@ -102,12 +119,22 @@ class Timed(Strategy):
         taken = sum(max(until - history.seconds, 0) for until in running)
         seconds = max(finals.seconds(waiting, not finalists, left, taken), SHORTEST_SECONDS)
         expected = min(seconds, MOST_EPOCHS * speed.epoch_seconds(waiting[0].genome))
+        teacher = self._teacher_for(waiting[0], history)
         return Proposal(
             waiting[0].genome,
             (waiting[0].id,),
             notes={"until": round(history.seconds + expected, 3)},
             budget=Budget(MOST_EPOCHS, round(seconds, 3)),
+            teacher=teacher,
+            teaches=self._distils and teacher is None and len(waiting) > 1 and expected < left,
         )
+
+    def _teacher_for(self, pupil: Trial, history: History) -> int | None:
+        """The most accurate finalist that has left its logits, if it is ahead of the pupil."""
+        score = self._score_first[0]
+        rivals = [pupil, *(history.trials[number] for number in self.teachers(history))]
+        best = min(rivals, key=lambda trial: score.loss(trial.metrics[score.name]))
+        return None if best is pupil else best.id
 
     def _kept(self, history: History) -> list[Trial]:
         """The trials that could go on, less those that already have."""
@@ -130,15 +157,31 @@ class Timed(Strategy):
         if proposal is None and speed is not None and len(history) % _PROMOTE_EVERY == 0:
             proposal = self._promotion(history, seconds)
         if proposal is None:
-            children = self._surrogate.proposals(history, rng, speed.relative if speed else None)
-            best = list(itertools.islice(children, _CONSIDERED))
-            least = max((t.metrics.get("flops", 1) for t in history.front), default=0) / _RANGE
-            sizeable = (child for child in best if self._flops_of(child) >= least)
-            fitting = (child for child in sizeable if self._affordable(child.genome, speed, span))
-            proposal = next(fitting, None) or min(best, key=self._flops_of, default=None)
+            proposal = self._child(history, speed, span, rng)
         if proposal is None or proposal.budget is not None:
             return proposal
         return self._as_probe(proposal, seconds)
+
+    def _child(
+        self, history: History, speed: Speed | None, span: float, rng: np.random.Generator
+    ) -> Proposal | None:
+        """The surrogate's favourite among the sizes that a final might have."""
+        dearest = max((t.metrics.get("flops", 1) for t in history.front), default=_FIRST_FLOPS)
+        least, most = dearest / _RANGE, dearest * _LEAP
+
+        def effort(genomes: Sequence[Genome]) -> Array:
+            assert speed is not None
+            flops = np.array(list(map(speed.flops, genomes)))
+            return np.where((least <= flops) & (flops <= most), speed.relative(genomes), np.inf)
+
+        def rank(child: Proposal) -> float:
+            return abs(math.log(self._flops_of(child) / least))
+
+        children = self._surrogate.proposals(history, rng, effort if speed else None)
+        best = list(itertools.islice(children, _CONSIDERED))
+        sizeable = (child for child in best if self._flops_of(child) >= least)
+        fitting = (child for child in sizeable if self._affordable(child.genome, speed, span))
+        return next(fitting, None) or min(best, key=rank, default=None)
 
     def _as_probe(self, proposal: Proposal, seconds: float) -> Proposal:
         epochs = _PROBE_SHARE * needed_epochs(self._flops_of(proposal), self._data)

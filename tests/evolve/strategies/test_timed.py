@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 
 import pytest
+import safetensors.torch
+import torch
 
 import evolve
 from commands import run
@@ -90,6 +92,27 @@ def test_networks_are_sized_to_the_machine():
     assert quick > 4 * slow
 
 
+def test_no_probe_is_spent_on_a_network_far_too_small_for_a_final():
+    history = simulate(300, workers=4, slowness=0.3)
+    children = [t for t in history.complete if t.parents and "until" not in t.notes]
+    bred = [t for t in children if t.genome != history.trials[t.parents[0]].genome]
+    assert len(bred) >= 10
+    for child in bred:
+        before = [t for t in history.complete if t.order < child.order - 1]
+        dearest = max(before, key=lambda trial: trial.metrics["valid_acc"]).metrics["flops"]
+        assert child.metrics["flops"] > dearest / 32
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_later_finalists_distil_one_that_has_finished_ahead_of_them(workers):
+    history = simulate(100, workers, train={"distill": 0.4})
+    (teacher,) = [trial for trial in history.complete if trial.teaches]
+    pupils = [trial for trial in history.complete if trial.teacher is not None]
+    assert pupils == [trial for trial in finals(history) if trial.id > teacher.id] != []
+    assert {pupil.teacher for pupil in pupils} == {teacher.id}
+    assert not any(trial.teaches for trial in simulate(100, workers).complete)
+
+
 def test_more_time_goes_on_from_the_best_so_far():
     history = simulate(100)
     before, count = best(history), len(history)
@@ -171,6 +194,31 @@ def test_a_confirmation_is_as_long_as_the_budgets_that_the_front_had(here):
     given = {"space": "training:Dense", "executor": "inline", "trials": 1, "epochs": 1}
     found = evolve.search(**TINY | given, strategy=Long, confirm=True)
     assert found.leaderboard()[0]["confirmed"]["epochs"] == 6
+
+
+class TeacherAndPupil(Strategy):
+    distils = True
+
+    def propose(self, history, rng):
+        teacher = 0 if len(history) else None
+        return replace(self.explore(history, rng), teaches=teacher is None, teacher=teacher)
+
+    def teachers(self, history):
+        return [0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spread", [{"parallel": "ddp"}, {"parallel": "deepspeed"}])
+def test_a_teacher_on_two_devices_leaves_the_logits_of_one(here, spread):
+    given = TINY | {"space": "training:Dense", "trials": 2, "workers": 1, "train.distill": 0.4}
+    given |= {"strategy": TeacherAndPupil, "keep_blobs": "all"}
+    one = evolve.search(given, executor="inline", out="one")
+    spread = spread | ({"deepspeed.stage": 3} if spread["parallel"] == "deepspeed" else {})
+    two = evolve.search(given | spread, devices_per_trial=2, out="two")
+    logits = [safetensors.torch.load(r.store.get(r.trials[0].blobs["logits"])) for r in (one, two)]
+    torch.testing.assert_close(*logits, rtol=0.01, atol=0.01)
+    losses = [run.trials[1].metrics["train_loss"] for run in (one, two)]
+    assert losses[0] == pytest.approx(losses[1], rel=0.01)
 
 
 @pytest.mark.slow
