@@ -70,7 +70,7 @@ def test_a_search_to_a_deadline_is_captured_retrained_and_exported(here, space):
     assert not [trial.error for trial in done.trials if trial.state == "failed"]
     assert {trial.details.get("not_captured") for trial in done.trials} == {None}
     run("retrain", "r", "--trial", done.best.id, "--epochs", 20, "--out", "final")
-    assert complete(evolve.load("final")).best.metrics["test_acc"] > 90
+    assert complete(evolve.load("final")).best.metrics["valid_acc"] > 90
     evolve.export("final", "model")
     assert evolve.load_model("model")(torch.rand(2, 1, 8, 8)).shape == (2, 10)
 
