@@ -51,7 +51,9 @@ def with_carried_settings(given: Overrides) -> Overrides:
     if "executor" in values:
         left.add("ray_address")
     if values.get("strategy", old.strategy) != old.strategy:
-        left |= _suited(old) | set(strategy_class(values["strategy"]).defaults)
+        strategy = strategy_class(values["strategy"])
+        left |= _suited(old) | set(strategy.defaults)
+        left |= set() if strategy.distils else {"train.distill"}
         left |= _SCREENING if values["strategy"] == "screening" else set()
     for name in [name for name in values if name.startswith("genes.") and values[name] is None]:
         left.add(name)

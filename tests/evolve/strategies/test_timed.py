@@ -229,3 +229,7 @@ def test_a_real_search_throws_no_trial_away(here):
     assert math.isfinite(found.best.metrics["valid_loss"])
     run("export", "r", "--out", "model")
     assert len(evolve.load_model("model").classes) == 10
+
+    other = ("--strategy", "random", "--trials", 1, "--epochs", 1)
+    run("search", "--from", "r", *other, "--out", "more")
+    assert (found.settings.train.distill, evolve.load("more").settings.train.distill) == (0.4, 0)
