@@ -74,6 +74,14 @@ class LookAhead:
         noticeable = self._waiting > max(NOTICEABLE_SECONDS, _NOTICEABLE_SHARE * self._usual)
         return {"always": True, "never": False}.get(self._setting, self._compiles or noticeable)
 
+    @property
+    def most_held(self) -> int:
+        """Jobs for each that may train. A store slower than training must not fill the memory.
+
+        Until one is stored, a third would be proposed with no result to go by.
+        """
+        return 2 if self._lead == math.inf else 3
+
     def learn(self, pace: Pace) -> None:
         """From a job whose blobs have just been stored."""
         storing = time.monotonic() - pace.ended

@@ -198,8 +198,8 @@ class Worker:
             limit, count = self._concurrency.limit, len(self._held)
             ending = sum(map(self._look_ahead.due, paces.values()))
             ending += len(self._at("storing")) * self._look_ahead.on
-            # The second bound keeps a store that is slower than training from filling the memory.
-            if count - ending < limit and count < 3 * limit and self._placement.rank == 0:
+            room = min(limit + ending, limit * self._look_ahead.most_held)
+            if count < room and self._placement.rank == 0:
                 self._asking = True
                 self._send(Notice.WANTED)
 

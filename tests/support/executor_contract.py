@@ -227,6 +227,18 @@ class Contract:
         (tmp_path / "closed").unlink()
         assert driver.store.get(driver.first(0, Finished).result.blobs["weights"]) == b"x"
 
+    def test_no_third_job_is_asked_for_before_there_is_a_result(self, make, tmp_path):
+        driver = make(store=Gated, look_ahead="always")
+        (tmp_path / "closed").touch()
+        driver.submit(0, "save")
+        driver.submit(1, "loop")
+        driver.pump(lambda: len(driver.seen(1, Reported)) > 20)
+        assert not driver.executor.capacity
+        (tmp_path / "closed").unlink()
+        driver.first(0, Finished)
+        driver.executor.answer(1, stop=True)
+        assert driver.result(2, "work").state == "complete"
+
     def test_a_held_job_has_its_donor_fetched_and_can_be_taken_back(self, make, tmp_path):
         driver = make(store=Gated, look_ahead="always")
         driver.submit(0, "loop")
