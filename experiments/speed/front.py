@@ -1,6 +1,6 @@
 """How much sooner evolve reaches the front that NSGA-Net's method ends with.
 
-python experiments/speed/front.py fashion-mnist --ablations
+python experiments/speed/front.py fashion-mnist
 
 Run nothing else meanwhile. Repeat the command to continue after an interruption.
 """
@@ -19,11 +19,15 @@ from judge import Judge
 SHARES = (0.2, 0.5, 1.0)
 """Of the baseline's time. evolve runs for the first, and goes on only while it is behind."""
 ABLATIONS = {
+    "fixed epochs": {},
     "no surrogate": {"strategy": "nsga2"},
     "no inheritance": {"weight_init": "kaiming"},
     "plain loop": {"trainer": "slow_trainer:SlowTrainer", "workers": 1},
     "early stopping": {"early_stopping.enabled": True, "early_stopping.grace": 1},
 }
+"""Each is the search with fixed epochs, but for these settings."""
+_OF_THE_TASK = ("dataset", "data.", "stream", "seed")
+"""All that evolve is told, beside the space and the time."""
 _PRIVATE = ("genome", "weights")
 
 
@@ -34,7 +38,8 @@ def race(shared, size, seconds, scale, home, judge, ablations):
     judge.add_scores(fronts.entrants(baseline))
     judge.add_scores(fronts.front(baseline), retrained=True)
 
-    ours = shared | size.ours
+    ours = {name: value for name, value in shared.items() if name.startswith(_OF_THE_TASK)}
+    ours["space"] = "micro"
     for share in SHARES:
         trials = sides.ours(ours | {"time": share * seconds}, home / "evolve")
         judge.add_scores(fronts.entrants(trials))
@@ -43,12 +48,10 @@ def race(shared, size, seconds, scale, home, judge, ablations):
         if max(times) < math.inf:
             break
 
-    short = {"time": SHARES[0] * seconds}
-    others = {"control": sides.no_search(shared | short, home / "control")}
+    fixed, others = shared | size.fixed | {"time": SHARES[0] * seconds}, {}
     for name in ablations:
-        others[name] = sides.ours(ours | short | ABLATIONS[name], home / name.replace(" ", "-"))
-    for other in others.values():
-        judge.add_scores(fronts.entrants(other))
+        others[name] = sides.ours(fixed | ABLATIONS[name], home / name.replace(" ", "-"))
+        judge.add_scores(fronts.entrants(others[name]))
     return {"baseline": baseline, "evolve": trials} | others
 
 

@@ -13,7 +13,7 @@ import store
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-_COLOURS = {"evolve": "C0", "baseline": "C3", "control": "C2"}
+_COLOURS = {"evolve": "C0", "baseline": "C3"}
 
 
 def markdown(header, rows):
@@ -112,7 +112,7 @@ def plot(everything, path):
         axes.xaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
     lines, labels = last.get_legend_handles_labels()
-    figure.legend(lines[:3], labels[:3], loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(lines[:2], labels[:2], loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(path, dpi=90)
 
 

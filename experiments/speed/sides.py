@@ -10,7 +10,6 @@ import sys
 import time
 from pathlib import Path
 
-import control
 import sizes
 import store
 
@@ -22,16 +21,6 @@ def baseline(settings, home):
     if not trials or trials[-1]["at"] < settings["time"]:
         subprocess.run(sizes.command("baseline.py", settings, home), check=True)
     return store.read(home / "trials.json")
-
-
-def no_search(settings, home):
-    files = [home / place / "trials.json" for place in control.PLACES]
-    if not all(file.exists() for file in files):
-        commands = [sizes.command("control.py", settings, file.parent) for file in files]
-        processes = list(map(subprocess.Popen, commands))
-        if {process.wait() for process in processes} != {0}:
-            raise SystemExit("The control failed.")
-    return [trial for file in files for trial in store.read(file)]
 
 
 def ours(settings, home):

@@ -14,11 +14,11 @@ from evolve.workflows.start import make_plan
 @dataclass(frozen=True)
 class Size:
     shared: dict
-    """Settings of both sides."""
+    """The data, and the networks and recipe of the sides that do not choose their own."""
     baseline: dict
     """Over the `nsganet` preset."""
-    ours: dict
-    """Over the `standard` preset."""
+    fixed: dict
+    """Over the `standard` preset, for a search with fixed epochs."""
     minutes: float
     """The baseline's time."""
     retrain_epochs: int
@@ -44,7 +44,7 @@ SIZES = {
             "train.lr": 0.1,  # from scratch, the best of 0.05, 0.1, 0.2 and 0.4 on both data sets
         },
         baseline={"epochs": 2, "evolution.population": 8},
-        ours={"epochs": 2, "evolution.population": 8},
+        fixed={"epochs": 2, "evolution.population": 8},
         minutes=8,
         retrain_epochs=3,
         test_images=4000,
@@ -55,7 +55,7 @@ SIZES = {
     "accelerator": Size(
         shared={"init_channels": 16, "layers": 8, "batch_size": 128},
         baseline={"evolution.population": 20},
-        ours={},
+        fixed={"preset": "standard"},
         minutes=720,
         retrain_epochs=40,
         test_images=None,

@@ -13,15 +13,11 @@ def open_factory(plan, sharers=1):
     return TrainingFactory(plan.workload, Placement(plan.settings.stream, threads))
 
 
-def train_at(training, rates):
-    """Take one step at each of the learning rates."""
-    with training.device.trial():
-        for rate in rates:
-            training.step(rate)
-        training.device.wait()
-    return training
-
-
 def train_for(training, steps, start=None):
     """A whole schedule of this length."""
-    return train_at(training, map(Schedule.of(training.recipe, steps, start).lr, range(steps)))
+    schedule = Schedule.of(training.recipe, steps, start)
+    with training.device.trial():
+        for step in range(steps):
+            training.step(schedule.lr(step))
+        training.device.wait()
+    return training
