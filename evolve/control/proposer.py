@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ from evolve.core.history import History
 from evolve.core.trial import Trial
 from evolve.strategies.base import Proposal, Strategy, proposal_rng
 from evolve.strategies.variation import distance
+
+_log = logging.getLogger("evolve")
 
 _CLOSEST = 3
 """How many of the nearest genomes are compared by coverage, which costs far more than distance."""
@@ -43,6 +46,13 @@ class Proposer:
         origin = donor or proposal.start
         if self._strategy.continues:
             proposal = replace(proposal, keep="state")
+        if proposal.teacher is not None and not self._can_teach(proposal.teacher, history):
+            _log.warning(
+                "Trial %d has no teacher, since no logits of trial %d are stored. A strategy must "
+                "wait for a trial that `teaches` to complete, and list it in `teachers`.",
+                *(number, proposal.teacher),
+            )
+            proposal = replace(proposal, teacher=None)
         return Trial(
             id=number,
             genome=proposal.genome,
@@ -76,6 +86,9 @@ class Proposer:
 
     def _gives(self, trial: Trial) -> bool:
         return self.problem.space.hands_on(trial.blobs)
+
+    def _can_teach(self, number: int, history: History) -> bool:
+        return number in history.stored and "logits" in history.trials[number].blobs
 
     def _donor(self, proposal: Proposal, history: History) -> tuple[Trial | None, float]:
         if proposal.start is not None:

@@ -68,7 +68,8 @@ def finished(trial, problem):
         behind = epochs + trial.prior_epochs / 2
         error = probed(genome) * (1 - 0.3 * behind / (behind + 3))
         metrics |= {"valid_acc": 100 - 100 * error, "valid_loss": error}
-    blobs = {"weights": Blob(str(trial.id), "", 0)} if len(metrics) > 1 else {}
+    kinds = ["weights"] + ["logits"] * trial.teaches
+    blobs = dict.fromkeys(kinds, Blob(str(trial.id), "", 0)) if len(metrics) > 1 else {}
     result = Result("complete", Outcome(metrics, epochs, None, details), blobs, bool(trial.parents))
     return replace(judge(trial, result, problem), seconds=seconds)
 

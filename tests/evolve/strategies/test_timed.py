@@ -42,7 +42,7 @@ def trained(trial, slowness):
         metrics={**trial.metrics, "valid_acc": 100 - error},
         epochs=epochs,
         seconds=epochs * epoch,
-        blobs={"weights": Blob(str(trial.id), "", 0)},
+        blobs=dict.fromkeys(["weights"] + ["logits"] * trial.teaches, Blob(str(trial.id), "", 0)),
     )
 
 
@@ -200,11 +200,30 @@ class TeacherAndPupil(Strategy):
     distils = True
 
     def propose(self, history, rng):
+        if history.pending:
+            return None
         teacher = 0 if len(history) else None
         return replace(self.explore(history, rng), teaches=teacher is None, teacher=teacher)
 
     def teachers(self, history):
         return [0]
+
+
+@pytest.mark.parametrize("teacher", ["running", "without logits", "collected", "unknown"])
+def test_a_trial_is_never_said_to_distil_logits_that_it_was_not_given(teacher, caplog):
+    class Hasty(Strategy):
+        def propose(self, history, rng):
+            return replace(self.explore(history, rng), teacher=0)
+
+    source = proposer(100)
+    history = History(source.problem.objectives)
+    first = replace(source.next_trial(history), teaches=teacher != "without logits")
+    if teacher != "unknown":
+        history.put(first if teacher == "running" else replace(trained(first, 1), order=0))
+    if teacher == "collected":
+        history.stored.clear()
+    assert Proposer(Hasty(source.problem)).next_trial(history).teacher is None
+    assert "no logits of trial 0 are stored" in caplog.text
 
 
 @pytest.mark.slow
