@@ -104,7 +104,7 @@ class Controller:
         elif idle and self._limit_out_of_reach():
             reason = f"the last {_MOST_OVER_LIMIT} networks were all over the limit"
         elif idle and self._all_proposed():
-            reason = f"{own} trials are done"
+            reason = "1 trial is done" if own == 1 else f"{own} trials are done"
         elif idle and self._nothing_after == len(history.finished):
             reason = f"{self._ledger.ending} after {own} trials"
         else:
