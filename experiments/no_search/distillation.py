@@ -10,7 +10,7 @@ from bare import accuracy_after, factory_for
 
 from evolve_trainers.probing.passes import Passes
 
-TEACHER, PUPILS = 6, (2, 4)
+TEACHER, PUPILS = 7, (3, 5)
 """Rungs of the first ladder."""
 TEACHER_EXAMPLES, PUPIL_EXAMPLES = 300_000, 150_000
 SHARES = (0.0, 0.4, 0.8)

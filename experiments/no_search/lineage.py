@@ -26,7 +26,7 @@ def main():
     parser.add_argument("datasets", nargs="+")
     for dataset in parser.parse_args().datasets:
         factory, _ = factory_for(dataset)
-        genome = factory.space.ladders()[0][4]
+        genome = factory.space.ladders()[0][5]
         for trials in (1, 4):
             scores = [accuracy(factory, genome, seed, trials) for seed in SEEDS]
             each = ", ".join(f"{score:.1f}" for score in scores)

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evolve.core.data import DataInfo
 from evolve.core.objectives import Objective
 from evolve.core.trial import Trial
-from evolve.strategies.timed.outlook import MOST_EPOCHS, log_error
+from evolve.strategies.timed.outlook import MOST_EPOCHS, log_error, needed_epochs
 from evolve.strategies.timed.speed import Speed
 
 _SPACING = 1.8
 """Each finalist costs at most the last one's price over this."""
 _WIDEST_GAP = 4.5
 """And no less than that over this, if any does. The outlook compares unlike sizes poorly."""
-_FEWEST = 4
+_MOST = 10
+"""Finalists, unless there are more workers. The cheap ones need little time."""
+_NEED_POWER = 0.75
+"""Finalists share time by this power of the seconds that each needs."""
+_LEADERS = 3
+"""A finalist is chosen as if this many shared the time that the most accurate leaves."""
 _BEST_SHARE = 0.55
 """Of the time, for the most accurate network, where there is no other worker for the rest."""
 
@@ -58,14 +62,14 @@ class Finals:
         """For the first of those `waiting`. Running trials have `taken` some of what is `left`."""
         if first and len(waiting) > 1:
             return left * self._best_share
-        paces = [math.sqrt(self.speed.epoch_seconds(trial.genome)) for trial in waiting]
-        share = (self.workers * left - taken) * paces[0] / sum(paces)
+        claims = [self._needed_seconds(trial) ** _NEED_POWER for trial in waiting]
+        share: float = (self.workers * left - taken) * claims[0] / sum(claims)
         # A remainder too short for the next network is better spent on this one.
         return left if share > 0.85 * left else share
 
     @property
     def _count(self) -> int:
-        return max(_FEWEST, self.workers) if len(self.objectives) > 1 else self.workers
+        return max(_MOST, self.workers) if len(self.objectives) > 1 else self.workers
 
     @property
     def _best_share(self) -> float:
@@ -73,7 +77,11 @@ class Finals:
 
     @property
     def _others_share(self) -> float:
-        return min((self.workers - self._best_share) / (self._count - 1), 1)
+        return min((self.workers - self._best_share) / _LEADERS, 1)
+
+    def _needed_seconds(self, trial: Trial) -> float:
+        epochs = needed_epochs(self.speed.flops(trial.genome), self.data)
+        return epochs * self.speed.epoch_seconds(trial.genome)
 
     def _near(self, trials: Sequence[Trial], last: Trial) -> list[Trial]:
         name = self.objectives[1].name

@@ -38,7 +38,7 @@ _PRICES = ("flops", "params", "latency_ms")
 _PROMOTE_EVERY = 4
 _CONSIDERED = 100
 _RANGE = 16
-"""Children cost at least the front's dearest over this, since finals reach no lower."""
+"""Children cost at least the front's dearest over this, below which designs alone are tried."""
 _LEAP = 2
 """And at most this many times as much."""
 _FIRST_FLOPS = 2.25e6

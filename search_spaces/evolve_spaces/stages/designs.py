@@ -69,6 +69,7 @@ _TAPERED = (1.5, 2, 1.5, 1.5)
 # In short training, a stride in the stem beat a lower resolution, pooling beat strides, and a
 # fourth stage beat a second block. So the ladder gives up each of those last.
 LADDER = (
+    Design("plain", 8, _SHALLOW[:3], "stride", 0.375, 2, _TAPERED),
     Design("plain", 8, _SHALLOW, "stride", 0.375, 2, _TAPERED),
     Design("plain", 8, _SHALLOW, "stride", 0.625, 2, _TAPERED),
     Design("plain", 8, _SHALLOW, "stride", 1, 2),

@@ -1,5 +1,6 @@
 """The timed strategy, on a simulated machine with its own clock, and then on this one."""
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -85,6 +86,17 @@ def test_the_time_is_used_and_kept_to_and_the_front_ends_well_trained(workers):
         assert (final.genome, final.inherited) == (donor.genome, 1)
         assert final.epochs > donor.epochs
     assert best(history).seconds > 35
+
+
+@pytest.mark.parametrize(("workers", "span"), [(1, 20), (2, 100), (4, 100)])
+def test_finalists_reach_the_cheapest_probe_and_dearer_ones_get_more_time(workers, span):
+    history = simulate(400, workers, slowness=0.5)
+    chain = sorted(finals(history), key=lambda trial: trial.id)
+    flops = [trial.metrics["flops"] for trial in chain]
+    assert all(1.8 <= dear / cheap <= 4.5 for dear, cheap in itertools.pairwise(flops))
+    assert flops[-1] < 1.8 * min(trial.metrics["flops"] for trial in history.front)
+    assert flops[0] > span * flops[-1]
+    assert chain[1].seconds > 3 * chain[-1].seconds
 
 
 def test_networks_are_sized_to_the_machine():
