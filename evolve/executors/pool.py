@@ -56,7 +56,9 @@ class _Slot(Generic[H]):
 
     @property
     def open(self) -> bool:
-        return self.ready and self.wanting and not self.spent
+        """Rank 0 asks once it is done, but the next proposal should know the trial's result."""
+        ending = any(0 in given.results for given in self.jobs.values())
+        return self.ready and self.wanting and not (self.spent or ending)
 
     @property
     def living(self) -> list[Job]:

@@ -128,6 +128,7 @@ class Ranks:
         print(json.dumps(own), file=self.peer, flush=True)
         both = [own, json.loads(self.peer.readline())]
         context.report({"valid_acc": rank})
+        time.sleep(rank * (act == "lag"))
         return Outcome(details={"ranks": both})
 
 
@@ -328,6 +329,12 @@ class ProcessContract(Contract):
         driver.submit(3, "evicted")  # only rank 1 gets the signal, and only rank 0 checkpoints
         assert driver.first(3, Lost).preempted
         assert driver.seen(3, Checkpointed)
+
+    def test_no_job_is_asked_for_before_the_slowest_rank_has_given_the_last_result(self, make):
+        driver = make(**TWO_RANKS, look_ahead="never")
+        driver.submit(0, "lag")
+        driver.pump(lambda: driver.executor.capacity)
+        assert driver.seen(0, Finished)
 
     def test_no_trial_pays_for_a_neighbour_that_hangs_or_kills_the_worker(self, make, tmp_path):
         driver = make(**SHARING)

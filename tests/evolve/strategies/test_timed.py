@@ -212,8 +212,6 @@ class TeacherAndPupil(Strategy):
     distils = True
 
     def propose(self, history, rng):
-        if history.pending:
-            return None
         teacher = 0 if len(history) else None
         return replace(self.explore(history, rng), teaches=teacher is None, teacher=teacher)
 
