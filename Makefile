@@ -6,20 +6,28 @@ BIN := .venv/bin
 # The demo needs no extra, but does not install torch twice.
 DEMO := $(if $(wildcard .venv/.installed),.venv,.venv-demo)
 
-.PHONY: demo test quick floors smoke browser lint docs site constraints
+# What runs on the newest torch too: our loop, its kernels, the parallel modes and inheritance.
+ON_NEWEST := tests/evolve_trainers --ignore tests/evolve_trainers/data
+PARALLEL := -n auto --maxprocesses 8
+
+.PHONY: demo test test-newest quick floors smoke browser lint docs site constraints
 
 demo: $(DEMO)/.installed  ## Search the bundled digits on the CPU.
 	$(DEMO)/bin/evolve search --space micro --stream cpu
 	@echo "To type those commands, first: source $(DEMO)/bin/activate"
 
-test: .venv/.installed browser  ## The whole suite.
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
+test: .venv/.installed browser  ## The whole suite on torch 2.9, which XLA needs, then test-newest.
+	$(BIN)/pytest $(PARALLEL) --dist loadgroup -m "not triton" $(ARGS)
+	$(MAKE) test-newest
+
+test-newest: .venv-newest/.installed  ## The trainers' tests on the torch that a new install gets.
+	.venv-newest/bin/pytest $(PARALLEL) --dist loadgroup -m "not xla" $(ON_NEWEST) $(ARGS)
 
 quick: .venv/.installed  ## The tests that take a moment each.
-	$(BIN)/pytest -n auto --maxprocesses 8 -m "not slow" $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m "not slow and not triton" $(ARGS)
 
 floors: .venv-floors/.installed  ## The quick tests, with each dependency at its lowest version.
-	.venv-floors/bin/pytest -m "not slow" $(ARGS)
+	.venv-floors/bin/pytest -m "not slow and not triton" $(ARGS)
 
 smoke: .venv/.installed  ## Check this machine's GPU or TPU, and print its images a second.
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[tpu]"
@@ -54,6 +62,13 @@ constraints: .venv/.installed  ## Pin what .venv holds.
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[dev]"
+	touch $@
+
+# Everything keeps its pin but torch and what is built for it.
+.venv-newest/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-newest
+	grep -viE '^torch(vision|-xla)?==' constraints.txt > .venv-newest/constraints.txt
+	.venv-newest/bin/pip install --quiet --no-compile -c .venv-newest/constraints.txt -e ".[test]"
 	touch $@
 
 .venv-demo/.installed: pyproject.toml
