@@ -47,4 +47,5 @@ def watch(
 
     with ReportServer(run, port) as server, suppress(KeyboardInterrupt):
         say(f"Watching {run} at {server.url} until Ctrl-C.")
+        say("Only those who have this address, with its token, can read the page.")
         server.serve_forever()

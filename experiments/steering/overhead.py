@@ -62,15 +62,15 @@ def watch(folder, trials):
     command = [*EVOLVE, "watch", folder, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
-            port = int(re.search(r"127.0.0.1:(\d+)", server.stderr.readline())[1])
+            port, token = re.search(r":(\d+)/\?token=(\w+)", server.stderr.readline()).groups()
             process, known, updates = psutil.Process(server.pid), "", 0
             starting, began = sum(process.cpu_times()[:2]), time.perf_counter()
             with ThreadPoolExecutor(1) as pool:
                 more = {"trials": trials + 80, "out": folder, "resume": True}
                 search = pool.submit(evolve.sweep, train, **SWEEP, **more)
                 while not search.done():
-                    connection = http.client.HTTPConnection("127.0.0.1", port)
-                    connection.request("GET", f"/data?{known}")
+                    connection = http.client.HTTPConnection("127.0.0.1", int(port))
+                    connection.request("GET", f"/data?token={token}&version={known}")
                     if data := json.load(connection.getresponse()):
                         known, updates = data["live"], updates + 1
                     time.sleep(1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import re
+import secrets
 import threading
 import time
 import uuid
@@ -12,6 +13,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
+from urllib.parse import parse_qsl
 
 from evolve.blobs import is_url
 from evolve.core.trial import Trial
@@ -87,22 +89,30 @@ class ReportServer(ThreadingHTTPServer):
             raise UsageError(
                 f"Cannot use port {port}: {error.strerror}. Give another --port."
             ) from None
-        self.url = f"http://127.0.0.1:{self.server_port}/"
+        self.token = secrets.token_hex(24)
+        # The token stays in the address. A cookie would also be sent to other users' ports.
+        self.url = f"http://127.0.0.1:{self.server_port}/?token={self.token}"
 
 
 class _Handler(BaseHTTPRequestHandler):
     server: ReportServer
 
     def do_GET(self) -> None:
-        path, _, known = self.path.partition("?")
+        path, _, query = self.path.partition("?")
+        given = dict(parse_qsl(query))
         if not _OUR_HOST.fullmatch(self.headers.get("Host", "")):
             return self.send_error(HTTPStatus.FORBIDDEN, "Open it as localhost or 127.0.0.1")
+        if not secrets.compare_digest(given.get("token", "").encode(), self.server.token.encode()):
+            return self.send_error(
+                HTTPStatus.FORBIDDEN, "Open the address that evolve watch printed, with its token"
+            )
         if path not in ("/", "/data"):
             return self.send_error(HTTPStatus.NOT_FOUND)
         data = self.server.report.current()
         if path == "/":
             return self._send(page(data), "text/html")
-        return self._send("null" if known == data["live"] else as_json(data), "application/json")
+        unchanged = given.get("version") == data["live"]
+        return self._send("null" if unchanged else as_json(data), "application/json")
 
     def _send(self, text: str, kind: str) -> None:
         content = text.encode(errors="backslashreplace")
@@ -110,6 +120,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", f"{kind}; charset=utf-8")
         self.send_header("Content-Length", str(len(content)))
         self.send_header("Cache-Control", "no-store")
+        self.send_header("Referrer-Policy", "no-referrer")
         self.send_header("X-Content-Type-Options", "nosniff")
         self.send_header("X-Frame-Options", "DENY")
         with suppress(ConnectionError):  # the reader has left

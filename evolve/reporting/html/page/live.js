@@ -42,7 +42,7 @@ async function keepUp() {
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, ASK_EVERY));
     if (document.hidden) continue;
-    const next = await fetch(`data?${report.live}`)
+    const next = await fetch(`data${location.search}&version=${report.live}`)
       .then((answer) => answer.json())
       .catch(() => undefined);
     if (next === undefined) byId("summary").append(lost);

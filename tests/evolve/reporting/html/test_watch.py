@@ -13,6 +13,7 @@ import evolve
 from commands import refused, run, until
 from evolve.reporting.html.server import ReportServer
 from pages import TOY, drawn, ids, shows, traces
+from records import done, write_run
 
 
 @contextmanager
@@ -34,11 +35,25 @@ def test_it_only_reads_and_answers_only_to_its_own_name(toy):
     with watching(toy.folder) as server:
         assert server.socket.getsockname()[0] == "127.0.0.1"
         for host, code in (("localhost:9", 200), ("other.test", 403), ("localhost.test", 403)):
-            assert session.get(f"{server.url}data", headers={"Host": host}).status_code == code
-        assert session.get(f"{server.url}study.journal").status_code == 404
+            assert session.get(server.url, headers={"Host": host}).status_code == code
+        assert session.get(server.url.replace("/?", "/study.journal?")).status_code == 404
         assert session.post(server.url).status_code == 501
         assert "another --port" in refused("watch", toy.folder, "--port", server.server_port)
     assert files() == before
+
+
+def test_watch_shows_nothing_without_the_token_that_it_printed(here):
+    write_run("run", ["loss:min"], [done({}, {}, state="failed", error="a private error")])
+    session = requests.Session()
+    session.trust_env = False
+    with watching("run") as server, watching("run") as other:
+        home = f"http://127.0.0.1:{server.server_port}/"
+        for path in ("", "data"):
+            assert "a private error" in session.get(f"{home}{path}?token={server.token}").text
+            for query in ("", "?token=", "?token=é", f"?token={other.token}"):
+                answer = session.get(home + path + query)
+                assert answer.status_code == 403 and "address that evolve watch" in answer.text
+                assert "private" not in answer.text and server.token not in answer.text
 
 
 @pytest.mark.slow
