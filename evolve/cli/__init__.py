@@ -25,6 +25,7 @@ from evolve.cli import (
     sweep,
 )
 from evolve.errors import EvolveError
+from evolve.files.secrets import without_secrets
 from evolve.reporting.text import printable
 from evolve.version import __version__
 
@@ -81,5 +82,5 @@ def main() -> None:
     try:
         app(prog_name="evolve")
     except EvolveError as error:
-        print(f"Error: {printable(error)}", file=sys.stderr)
+        print(f"Error: {printable(without_secrets(str(error)))}", file=sys.stderr)
         sys.exit(error.exit_code)

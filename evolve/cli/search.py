@@ -153,6 +153,7 @@ def _next_steps(run: Run) -> dict[str, str]:
 def _dry_run(given: Overrides, resume: bool) -> None:
     import yaml
 
+    from evolve.files.secrets import json_without_secrets
     from evolve.reporting.terminal import headline
     from evolve.reporting.text import duration
     from evolve.workflows.beginning import begin
@@ -169,7 +170,7 @@ def _dry_run(given: Overrides, resume: bool) -> None:
         section, _, key = name.rpartition(".")
         del resolved.get(section, resolved)[key]
     resolved["objectives"] = [str(objective) for objective in plan.problem.objectives]
-    print(yaml.safe_dump(resolved, sort_keys=False), end="", flush=True)
+    print(yaml.safe_dump(json_without_secrets(resolved), sort_keys=False), end="", flush=True)
     # A comment, so that the whole output is a config file.
     if settings.time and "train.epochs" in plan.strategy.unused:
         print(f"# The strategy fits its trials into {duration(settings.time)}.")

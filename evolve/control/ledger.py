@@ -18,6 +18,7 @@ from evolve.core.job import Blob, Job, Result, Start
 from evolve.core.problem import Problem
 from evolve.core.trial import Curves, Trial
 from evolve.errors import UsageError
+from evolve.files.secrets import json_without_secrets
 from evolve.record.study import Record
 
 _SHARE_OF_TIMEOUT = 0.8
@@ -172,7 +173,7 @@ def extend_curves(trial: Trial, metrics: Mapping[str, float]) -> None:
 
 
 def judge(trial: Trial, result: Result, problem: Problem) -> Trial:
-    """The finished trial. One that lacks a finite value for an objective has failed."""
+    """Make the finished trial from a result. It has failed if an objective is not finite."""
     outcome, state, error = result.outcome, result.state, result.error
     if outcome.declined:
         state, error = "pruned", outcome.declined
@@ -202,9 +203,9 @@ def judge(trial: Trial, result: Result, problem: Problem) -> Trial:
         epochs=reports if outcome.epochs is None else outcome.epochs,
         checkpoint=None,
         blobs={} if state == "failed" else blobs,
-        details=details,
-        error=error,
-        log=result.log,
+        details=json_without_secrets(details),
+        error=json_without_secrets(error),
+        log=json_without_secrets(result.log),
     )
 
 

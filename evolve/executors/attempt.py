@@ -16,6 +16,7 @@ from evolve.core.job import Outcome, Preempted, Result
 from evolve.errors import EvolveError
 from evolve.executors.context import JobContext, as_numbers
 from evolve.executors.logs import tail
+from evolve.files.secrets import without_secrets
 
 _OUT_OF_MEMORY = "out of memory"
 _MEMORY_SIGNS = ("memoryerror", _OUT_OF_MEMORY, "can't allocate memory", "resource_exhausted")
@@ -74,7 +75,7 @@ def _train(trainer: Any, context: JobContext) -> Outcome:
 
 def _cause(error: BaseException) -> str:
     # Half of a surrogate pair, as from a file name, could be neither stored nor shown.
-    message = str(error).strip()[:1000].encode(errors="backslashreplace").decode()
+    message = without_secrets(str(error)).strip()[:1000].encode(errors="backslashreplace").decode()
     if isinstance(error, EvolveError):
         return message
     cause = f"{type(error).__name__}: {message}".rstrip(": ")

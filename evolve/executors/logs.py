@@ -10,26 +10,53 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
+from evolve.files.secrets import bytes_without_secrets
+
 _TAIL_BYTES = 4000
+_CHUNK_BYTES = 1 << 22
+_LONGEST_SECRET = 4096
+"""How far to read back, so that a secret is whole even where a read would have cut it."""
 
 
 def trial_log(logs: Path, trial: int) -> Path:
-    """The file that all of a trial's attempts append to."""
+    """Return the file that all of a trial's attempts append to."""
     return logs / f"trial-{trial}.log"
 
 
 def tail(path: Path) -> str:
-    """The end of a log, or nothing if there is none."""
+    """Read the end of a log, with secrets masked. A missing log reads as empty."""
     try:
         with path.open("rb") as file:
-            file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
-            return file.read().decode(errors="replace")
+            file.seek(max(0, path.stat().st_size - _TAIL_BYTES - _LONGEST_SECRET))
+            return bytes_without_secrets(file.read())[-_TAIL_BYTES:].decode(errors="replace")
     except OSError:
         return ""
 
 
+class LogMasker:
+    """Overwrites the secrets in log files, which trials and C libraries write to directly.
+
+    The masked text has the same length, so writers may go on appending meanwhile.
+    """
+
+    def __init__(self) -> None:
+        self._masked_bytes: dict[Path, int] = {}
+
+    def mask(self, path: Path) -> None:
+        """Mask what the file has gained since the last call."""
+        with suppress(OSError):
+            while (done := self._masked_bytes.get(path, 0)) < path.stat().st_size:
+                with path.open("r+b") as file:
+                    start = file.seek(max(0, done - _LONGEST_SECRET))
+                    content = file.read(_CHUNK_BYTES)
+                    if (masked := bytes_without_secrets(content)) != content:
+                        file.seek(start)
+                        file.write(masked)
+                self._masked_bytes[path] = start + len(content)
+
+
 def remove_if_empty(path: Path) -> None:
-    """Spare a long run thousands of empty files."""
+    """Delete a log if it is empty, which spares a long run thousands of files."""
     if path.exists() and path.stat().st_size == 0:
         path.unlink(missing_ok=True)
 
@@ -42,7 +69,7 @@ class LogReader:
         self._read: dict[Path, int] = {}
 
     def fresh(self) -> dict[str, bytes]:
-        """What each log has gained since the last call, by file name."""
+        """Return what each log has gained since the last call, by file name."""
         output = {}
         for path in self._logs.glob("*.log"):
             with path.open("rb") as file:

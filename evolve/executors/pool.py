@@ -7,6 +7,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from evolve.core.job import Job
@@ -14,8 +15,9 @@ from evolve.errors import RunError, UsageError
 from evolve.executors.base import Executor, Setup
 from evolve.executors.events import Event, Finished, Lost, Started
 from evolve.executors.handle import Handle
-from evolve.executors.logs import remove_if_empty, tail, trial_log
+from evolve.executors.logs import LogMasker, remove_if_empty, tail, trial_log
 from evolve.executors.messages import Answer, Began, Broken, Gone, Notice
+from evolve.files.secrets import without_secrets
 
 _log = logging.getLogger("evolve")
 
@@ -75,6 +77,8 @@ class Pool(Executor, Generic[H]):
         self._alone: set[int] = set()
         self._has_started = False
         self._replacing = True
+        self._masker = LogMasker()
+        self._written_logs: set[Path] = set()
         setup.logs.mkdir(parents=True, exist_ok=True)
         try:
             for name in names:
@@ -88,6 +92,7 @@ class Pool(Executor, Generic[H]):
         """Start the named worker, without waiting for it."""
 
     def _add(self, name: str) -> None:
+        self._written_logs.add(self._setup.logs / f"{name}.log")
         self._slots.append(_Slot(name, self._start(name)))
 
     @property
@@ -107,6 +112,7 @@ class Pool(Executor, Generic[H]):
     def submit(self, job: Job) -> None:
         slot = min((slot for slot in self._slots if slot.open), key=lambda slot: len(slot.jobs))
         slot.jobs[job.trial], slot.wanting = _Assigned(job), False
+        self._written_logs.add(trial_log(self._setup.logs, job.trial))
         slot.jobs_given += 1
         slot.spent = slot.jobs_given == self._setup.settings.recycle_after
         alone = job.resources.alone or bool(job.resources.threads) or job.trial in self._alone
@@ -121,6 +127,9 @@ class Pool(Executor, Generic[H]):
                     self._receive(slots[handle], rank, message)
         for slot in list(self._slots):
             self._end_hung(slot)
+        running = [trial for slot in self._slots for trial in slot.jobs]
+        for trial in {*running, *(event.trial for event in self._events)}:
+            self._masker.mask(trial_log(self._setup.logs, trial))
         events, self._events = self._events, []
         return events
 
@@ -136,7 +145,8 @@ class Pool(Executor, Generic[H]):
             else:
                 self._replace(slot)
         self._events = [event for event in self._events if event.trial != trial]
-        return tail(trial_log(self._setup.logs, trial))
+        self._masker.mask(log := trial_log(self._setup.logs, trial))
+        return tail(log)
 
     def preempt(self) -> None:
         self._replacing = False
@@ -147,6 +157,8 @@ class Pool(Executor, Generic[H]):
     def close(self) -> None:
         while self._slots:
             self._slots.pop().handle.end()
+        for log in self._written_logs:
+            self._masker.mask(log)
         for log in self._setup.logs.glob("*.log"):
             remove_if_empty(log)
 
@@ -162,12 +174,12 @@ class Pool(Executor, Generic[H]):
             case Notice.WANTED:
                 slot.wanting = True
             case Broken(text, True):
-                raise UsageError(text)
+                raise UsageError(without_secrets(text))
             case Broken(text):
                 # Where others have started, it may be a passing fault, such as a peer's death.
                 if not self._has_started:
-                    raise RunError(text)
-                self._start_again(slot, text)
+                    raise RunError(without_secrets(text))
+                self._start_again(slot, without_secrets(text))
             case Gone(preempted):
                 self._bury(slot, preempted)
             case Notice.SPENT:

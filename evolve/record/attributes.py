@@ -17,6 +17,7 @@ from evolve.core.genes import Genome
 from evolve.core.job import Blob, JobSpec, Start
 from evolve.core.objectives import Objective
 from evolve.core.trial import Origin, Trial
+from evolve.files.secrets import json_without_secrets
 
 _PROPOSAL = (
     *("genome", "key", "parents", "generation", "donor", "start_mode", "inherited"),
@@ -73,6 +74,10 @@ def to_trial(number: int, attributes: Mapping[str, Any], freed: bool) -> Trial:
         "checkpoint": Blob(**known["checkpoint"]) if known.get("checkpoint") else None,
         "curves": {name: list(curve) for name, curve in known.get("curves", {}).items()},
     }
+    if known.get("error"):  # the first release stored a failure's text unmasked
+        known |= {
+            name: json_without_secrets(known[name]) for name in ("error", "log") if name in known
+        }
     if "spec" in attributes:
         known |= _SPEC.validate_python(attributes["spec"]).spec()
     if "start" in attributes:

@@ -7,18 +7,20 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from evolve.files.secrets import without_passwords
+
 CUT = "..."
 """Stands for what a cell has no room for, in any encoding."""
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: object) -> str:
-    """The text with its control characters spelled out, so that it cannot drive the terminal."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
+    """Mask passwords, and spell out control characters so that they cannot drive a terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], without_passwords(str(text)))
 
 
 def one_line(text: object, width: int = 200) -> str:
-    """Printable, on one line, and no longer than `width`."""
+    """Make the text printable, and fit it on one line of at most `width` characters."""
     line = " ".join(printable(text).split())
     return line if len(line) <= width else line[: width - len(CUT)] + CUT
 

@@ -7,11 +7,12 @@ import re
 import socket
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from evolve.errors import unknown
+from evolve.sweeps.credentials import REFERENCE
 from evolve.sweeps.place import Place
 
 DEFAULT = ("${env}", "${interpreter}", "${program}", "${args}")
@@ -36,21 +37,23 @@ _INLINE = re.compile(r"\$\{(trial_dir|port|envvar:(\w+))\}")
 
 @dataclass(frozen=True)
 class Workspace:
-    """What one trial has to itself."""
+    """The folder and port that one trial has to itself, and the values of its macros."""
 
     folder: Path
     port: int
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The variables that stand for secrets in the parameters' values."""
 
     @classmethod
-    def at(cls, folder: Path) -> Workspace:
-        """With a port that is free now."""
+    def at(cls, folder: Path, secrets: Mapping[str, str] | None = None) -> Workspace:
+        """Make a workspace in `folder`, with a port that is free now."""
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
-            return cls(folder, probe.getsockname()[1])
+            return cls(folder, probe.getsockname()[1], secrets or {})
 
     @property
     def scratch(self) -> Path:
-        """For our own files. Some trainers refuse an output folder that is not empty."""
+        """The folder for evolve's files, since some trainers refuse a non-empty output folder."""
         return self.folder.with_name(f".{self.folder.name}")
 
     @property
@@ -61,7 +64,7 @@ class Workspace:
         return str(self.folder if name == "trial_dir" else self.port)
 
     def fill(self, value: Any) -> Any:
-        """A config, with `${trial_dir}` and `${port}` replaced in its text."""
+        """Replace `${trial_dir}`, `${port}` and references to secrets in a config's text."""
         if isinstance(value, dict):
             return {key: self.fill(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -69,7 +72,8 @@ class Workspace:
         if value == "${port}":
             return self.port
         if isinstance(value, str):
-            return _OURS.sub(lambda found: self.macro(found[1]), value)
+            value = _OURS.sub(lambda found: self.macro(found[1]), value)
+            return REFERENCE.sub(lambda found: self.secrets.get(found[1], found[0]), value)
         return value
 
 
@@ -80,7 +84,7 @@ def expand(
     workspace: Workspace,
     variables: Mapping[str, str],
 ) -> list[str]:
-    """The arguments of one trial's process. What a macro becomes is never read again."""
+    """Build the arguments of one trial's process. Macros inside a macro's value stay text."""
     whole = {
         "env": ["/usr/bin/env"],
         "interpreter": ["python" if (BIN / "python").exists() else sys.executable],

@@ -27,7 +27,7 @@ from evolve.sweeps.numbers import as_number
 from evolve.sweeps.parameters import config_of, varied
 from evolve.sweeps.reporting import running
 from evolve.sweeps.signature import count_arguments, suits_wandb
-from evolve.sweeps.space import CHECKPOINT, continued, donor_weights
+from evolve.sweeps.space import CHECKPOINT, SweepSpace, continued, donor_weights
 from evolve.sweeps.usage import Usage
 
 CALL_AGAIN = "To continue, call evolve.sweep again as before, with out=RUN and resume=True."
@@ -115,6 +115,10 @@ class FunctionTrainer:
     def prepare(self, workload: Workload, placement: Placement) -> None:
         sweep: SweepSettings = workload.settings.sweep
         self._parameters = sweep.declared()
+        self._secrets: Mapping[str, str] = {}
+        if isinstance(workload.space, SweepSpace):
+            workload.space.check_secrets()
+            self._secrets = workload.space.variables
         self._warnings: list[str] = []
         if threading.current_thread() is threading.main_thread():  # not an inline worker
             orphans.guard()
@@ -156,7 +160,7 @@ class FunctionTrainer:
     def train(self, job: Job, context: Context) -> Outcome:
         config = config_of(self._parameters, job.genome)
         if "${" in str(config):
-            config = Workspace.at(context.folder).fill(config)
+            config = Workspace.at(context.folder, self._secrets).fill(config)
         metrics = Metrics(context, config, job)
         metrics.warnings += self._warnings
         usage = Usage(config, varied(self._parameters))

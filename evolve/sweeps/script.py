@@ -20,6 +20,7 @@ from typing import Any
 from evolve.core.job import BlobError, Context, Job, Outcome, Placement, Workload
 from evolve.errors import EvolveError, UsageError
 from evolve.executors.placement import thread_environment
+from evolve.files.secrets import without_secrets
 from evolve.sweeps import failure, inheritance, offline, orphans
 from evolve.sweeps.capture import Capture
 from evolve.sweeps.command import BIN, Workspace, expand, variables_in
@@ -46,6 +47,7 @@ def check_runnable(space: SweepSpace) -> None:
         )
     if not folder.is_dir():
         raise UsageError(f"The sweep's folder {folder} is gone. Give --set sweep.folder=PATH.")
+    space.check_secrets()
     for name in variables_in(sweep.command):
         if name not in space.variables:
             raise UsageError(f"The sweep's command reads the variable {name}. Set it first.")
@@ -69,7 +71,7 @@ class ScriptTrainer:
         self._parameters = self._sweep.declared()
 
     def train(self, job: Job, context: Context) -> Outcome:
-        workspace = Workspace.at(context.folder)
+        workspace = Workspace.at(context.folder, self._space.variables)
         if job.keep == "state" or continued(job):
             _restore(job, context)
         config = workspace.fill(config_of(self._parameters, job.genome))
@@ -94,7 +96,7 @@ class ScriptTrainer:
             if context.workload.settings.wandb:
                 offline.discard(workspace.folder)
         if code and not context.should_stop:
-            raise EvolveError(failure.explain(code, output))
+            raise EvolveError(failure.explain(code, without_secrets(output)))
         capture.release()
         capture.check_exit_code()
         if job.keep == "state" and not context.should_stop:

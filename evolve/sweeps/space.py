@@ -16,6 +16,7 @@ from evolve.core.tensors import FEW_NETWORKS
 from evolve.errors import UsageError
 from evolve.sweeps.command import variables_in
 from evolve.sweeps.config import SweepSettings
+from evolve.sweeps.credentials import REFERENCE, mark_secret_variables
 from evolve.sweeps.inheritance import COSTS, WEIGHTS
 from evolve.sweeps.networks import Networks, load_build
 
@@ -47,9 +48,19 @@ class SweepSpace(Space):
             )
         self.folder = Path(sweep.folder) if sweep.folder and sweep.command else None
         """Executors whose workers are elsewhere copy it to them, and set EVOLVE_FOLDER."""
-        names = variables_in(sweep.command or ())
+        names = [*variables_in(sweep.command or ()), *REFERENCE.findall(sweep.parameters)]
         self.variables = {name: os.environ[name] for name in names if name in os.environ}
         """Read where the sweep is started. They may be secrets, so the record lacks them."""
+        mark_secret_variables(sweep.command or (), self.variables)
+
+    def check_secrets(self) -> None:
+        """Raise UsageError if a secret that the sweep file spelled out is not known here."""
+        for name in REFERENCE.findall(f"{self.sweep.command} {self.sweep.parameters}"):
+            if name not in self.variables:
+                raise UsageError(
+                    f"The sweep was given a secret, which the run does not store. Set {name} to "
+                    "it, or start the sweep again as before, with --out RUN --resume."
+                )
 
     def local_folder(self) -> Path | None:
         """The folder, or this worker's copy of it."""

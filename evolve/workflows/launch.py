@@ -25,6 +25,7 @@ from evolve.core.job import IMPORTED, Blob
 from evolve.core.space import NeuralSpace
 from evolve.errors import ChangedError, RunError, UsageError
 from evolve.executors import Setup
+from evolve.files.secrets import without_passwords
 from evolve.record.folder import FORMAT, RunFolder
 from evolve.record.mirror import Mirror
 from evolve.record.requests import Requests
@@ -155,7 +156,11 @@ def fresh_folder(settings: Settings) -> RunFolder:
 
 
 def _stored(settings: Settings) -> dict[str, object]:
-    return settings.model_dump(mode="json") | {"out": None}  # the folder may move
+    """Return the settings as the record keeps them, with no password in any address."""
+    stored = settings.model_dump(mode="json") | {"out": None}  # the folder may move
+    for section, name in ((stored, "dataset"), (stored, "ray_address"), (stored["data"], "mirror")):
+        section[name] = section[name] and without_passwords(section[name])
+    return stored
 
 
 def _create(

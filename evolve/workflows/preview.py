@@ -8,6 +8,7 @@ from typing import Any
 
 from evolve.control.proposer import Proposer
 from evolve.core.history import History
+from evolve.files.secrets import json_without_secrets
 from evolve.settings.overrides import Overrides
 from evolve.sweeps.command import Workspace, expand
 from evolve.sweeps.parameters import config_of
@@ -17,7 +18,7 @@ from evolve.workflows.plan import Plan
 
 
 def preview(plan: Plan, trials: int, given: Overrides | None = None) -> Iterator[dict[str, Any]]:
-    """Each trial's `config` and `command`. Without results, `bayes` can only draw at random."""
+    """Yield each trial's `config` and `command`. Without results, `bayes` draws at random."""
     settings, space = plan.settings, plan.workload.space
     sweep, parameters = settings.sweep, settings.sweep.declared()
     beginning = begin(plan, given or Overrides())
@@ -32,4 +33,4 @@ def preview(plan: Plan, trials: int, given: Overrides | None = None) -> Iterator
         config, command = workspace.fill(config_of(parameters, trial.genome)), None
         if isinstance(space, SweepSpace) and sweep.command:
             command = expand(sweep.command, sweep.program, config, workspace, space.variables)
-        yield {"config": config, "command": command}
+        yield {"config": config, "command": json_without_secrets(command)}

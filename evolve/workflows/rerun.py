@@ -21,6 +21,7 @@ from evolve.errors import UsageError, unknown
 from evolve.executors import Executor
 from evolve.executors.events import Event, Finished, Reported, Started
 from evolve.executors.logs import trial_log
+from evolve.files.secrets import bytes_without_secrets
 from evolve.plugins import EXECUTORS, resolve
 from evolve.runs.failures import python_objects, rerun_command
 from evolve.runs.run import Run
@@ -151,7 +152,9 @@ def _follow(
                     extend_curves(trial, metrics)
                 case Finished():
                     result = event.result
-        print(decoder.decode(log.read()), end="", file=sys.stderr, flush=True)
+        print(
+            decoder.decode(bytes_without_secrets(log.read())), end="", file=sys.stderr, flush=True
+        )
         seconds = 0.0 if began is None else time.monotonic() - began
         if result is None and limit is not None and seconds > limit:
             result = Result("failed", error=f"it passed the trial_timeout of {limit:g} s")

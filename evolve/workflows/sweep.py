@@ -1,4 +1,4 @@
-"""A sweep: the values that its file gives, each from scratch unless the code inherits."""
+"""Planning a sweep over the values that a sweep file gives."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from evolve.reporting.text import printable
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
 from evolve.settings.sweeps.file import Sweep
+from evolve.sweeps.credentials import move_secrets
 from evolve.sweeps.methods import as_method
 from evolve.sweeps.script import check_runnable
 from evolve.sweeps.space import NAME, SweepSpace, runs_own_code
@@ -18,12 +19,25 @@ from evolve.workflows.plan import Plan, assemble_plan
 
 
 def plan_sweep(given: Overrides, stored: Settings | None = None) -> Plan:
-    """A head start would confound the values that a sweep compares, so the code must ask for it."""
-    plan = assemble_plan(given, stored, _defaults)
+    """Plan a sweep. Trials inherit weights only if their code asks, as that confounds values."""
+    plan = assemble_plan(_without_secrets(given, stored), stored, _defaults)
     sweep = plan.settings.sweep
     modules = sweep.folder if sweep.function else None
     plan = replace(plan, strategy=as_method(plan.strategy), target=sweep.target, modules=modules)
     return replace(plan, inherits=runs_own_code(plan.settings))
+
+
+def _without_secrets(given: Overrides, stored: Settings | None) -> Overrides:
+    """Replace the secrets in the given command and parameters by environment variables."""
+    command, parameters = given.values.get("sweep.command"), given.values.get("sweep.parameters")
+    if not isinstance(parameters, str) or not isinstance(command, list | tuple | None):
+        return given
+    written = (command and tuple(map(str, command)), parameters)
+    if stored and written == (stored.sweep.command, stored.sweep.parameters):
+        return given  # a resumed run keeps the genes that it recorded
+    command, parameters = move_secrets(*written)
+    moved = {"sweep.parameters": parameters} | ({"sweep.command": command} if command else {})
+    return replace(given, values=given.values | moved)
 
 
 def _defaults(preset: dict[str, Any]) -> dict[str, Any]:
@@ -33,7 +47,7 @@ def _defaults(preset: dict[str, Any]) -> dict[str, Any]:
 
 
 def runnable(read: Sweep, resume: bool) -> Overrides:
-    """The sweep's settings. What cannot start or cannot act is refused before a run is created."""
+    """Return the sweep's settings, after refusing a command or setting that cannot work."""
     values = read.given.values
     if resume and RunFolder(str(values.get("out"))).holds_run():
         for fault in read.idle:

@@ -14,6 +14,7 @@ import numpy as np
 
 from evolve.errors import UsageError
 from evolve.files.cache import cache_folder
+from evolve.files.secrets import HIDDEN, without_passwords
 from evolve_trainers.data.images import Source
 
 _RETRIES = 2
@@ -79,8 +80,11 @@ def fetch(name: str, mirror: str | None, test: bool) -> Path:
             try:
                 _download(url, folder / file, checksum)
             except (OSError, ValueError) as error:
+                cause = without_passwords(f"{url}: {error}")
+                if mirror and HIDDEN in mirror:
+                    cause += "; a run stores no password, so give --set data.mirror=URL again"
                 raise UsageError(
-                    f"Could not download {name} ({url}: {error}). Fetch {' and '.join(files)} "
+                    f"Could not download {name} ({cause}). Fetch {' and '.join(files)} "
                     f"from {published.url} on any machine, and either put the files in {folder} "
                     "or give their folder as --dataset PATH."
                 ) from None
