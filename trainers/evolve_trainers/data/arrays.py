@@ -15,6 +15,9 @@ from evolve.core.data import DataInfo, Values
 from evolve.errors import UsageError
 from evolve_trainers.data.cache import WORTH_SHARING_BYTES, CacheError, shared_array
 
+Rows = NDArray[np.int64]
+"""Positions of examples in a data set."""
+
 _USUAL_CHANNELS = (1, 3, 4)
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _FULL_SCALE = {"uint8": 1, "uint16": 257}  # types that state their range, and what divides it

@@ -18,12 +18,14 @@ import numpy as np
 from evolve.errors import UsageError, missing_extra
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
+from evolve_trainers.data.arrays import Rows
 from evolve_trainers.data.cache import cached, open_cached
-from evolve_trainers.data.images import Rows, Source, Split
+from evolve_trainers.data.images import Source
 from evolve_trainers.data.labelled import entries_of, source_of
 from evolve_trainers.data.pictures import Content, Files, StoredPictures, as_content, stamp_files
 from evolve_trainers.data.sheets import Locator
 from evolve_trainers.data.splits import split_columns, splits_by_columns, splits_by_folders
+from evolve_trainers.data.tree import Split
 
 try:
     import pyarrow

@@ -14,11 +14,11 @@ from evolve.core import DataInfo
 from evolve.errors import UsageError
 from evolve.settings import Settings
 from evolve.settings.data import DataSettings
-from evolve_trainers.data.arrays import central, converted, rescale, with_channels
+from evolve_trainers.data.arrays import Rows, central, converted, rescale, with_channels
 from evolve_trainers.data.decoding import LazyPixels, shared
 from evolve_trainers.data.duplicates import Examples, Selection, compare_splits
 from evolve_trainers.data.folds import Fold, limited, make_folds, shuffled
-from evolve_trainers.data.images import Images, Rows, Source
+from evolve_trainers.data.images import Images, Source
 from evolve_trainers.data.lists import warn_of_file_names
 from evolve_trainers.data.pictures import Files, Form, StoredPictures
 from evolve_trainers.data.sources import read_source

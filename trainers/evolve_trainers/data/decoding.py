@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evolve_trainers.data.arrays import Rows
 from evolve_trainers.data.cache import shared_array
-from evolve_trainers.data.images import Rows
 from evolve_trainers.data.pictures import Form, Pictures, explain, in_batches
 from evolve_trainers.data.summary import unreadable
 

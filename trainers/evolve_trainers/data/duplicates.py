@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,16 +11,12 @@ from numpy.typing import NDArray
 
 from evolve.core import DataInfo
 from evolve.errors import UsageError
+from evolve_trainers.data.arrays import Rows
 from evolve_trainers.data.folds import Fold
-from evolve_trainers.data.images import Rows, Source
+from evolve_trainers.data.images import Source
 from evolve_trainers.data.labels import renumbered
 
 _log = logging.getLogger("evolve")
-
-
-def identity(content: bytes) -> str:
-    """A short hash, of which a large data set can keep one for each example."""
-    return hashlib.sha256(content).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

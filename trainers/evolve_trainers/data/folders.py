@@ -14,13 +14,14 @@ import numpy as np
 
 from evolve.errors import UsageError
 from evolve.settings.data import DataSettings
-from evolve_trainers.data.images import Source, Split
+from evolve_trainers.data.images import Source
 from evolve_trainers.data.kaggle import read_listed
 from evolve_trainers.data.labels import as_labels
 from evolve_trainers.data.lists import has_lists, listed_splits, warn_of_leaks
 from evolve_trainers.data.pictures import Files
 from evolve_trainers.data.tree import (
     IMAGE_SUFFIXES,
+    Split,
     filled,
     is_image,
     listing,

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from evolve.errors import UsageError
 from evolve.settings.data import DataSettings
-from evolve_trainers.data.images import Rows, Source
+from evolve_trainers.data.arrays import Rows
+from evolve_trainers.data.images import Source
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from evolve_trainers.data.decoding import LazyPixels
-    from evolve_trainers.data.pictures import Pictures
-    from evolve_trainers.data.summary import Summary
-
-Rows = NDArray[np.int64]
-Split = Literal["train", "valid", "test"]
+from evolve_trainers.data.arrays import Rows
+from evolve_trainers.data.decoding import LazyPixels
+from evolve_trainers.data.pictures import Pictures
+from evolve_trainers.data.summary import Summary
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,14 @@ from numpy.typing import NDArray
 from evolve.core import DataInfo
 from evolve.errors import UsageError
 from evolve.settings.data import DataSettings
-from evolve_trainers.data.arrays import central, measure, rescale, resized_batch, with_channels
-from evolve_trainers.data.images import Rows
+from evolve_trainers.data.arrays import (
+    Rows,
+    central,
+    measure,
+    rescale,
+    resized_batch,
+    with_channels,
+)
 from evolve_trainers.data.npz import read_npz_inputs
 from evolve_trainers.data.pictures import Files, Form, explain, in_batches
 from evolve_trainers.data.sheets import Sheet

@@ -13,13 +13,21 @@ from evolve.errors import UsageError
 from evolve.files.numbers import is_missing, is_number
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
-from evolve_trainers.data.images import Source, Split
+from evolve_trainers.data.images import Source
 from evolve_trainers.data.labelled import Entry, entries_of, source_of
 from evolve_trainers.data.labels import whole_number
 from evolve_trainers.data.pictures import Files
 from evolve_trainers.data.sheets import Sheet
 from evolve_trainers.data.splits import YES_NO, splits_by_folders
-from evolve_trainers.data.tree import filled, is_sheet, listing, split_called, split_in, words
+from evolve_trainers.data.tree import (
+    Split,
+    filled,
+    is_sheet,
+    listing,
+    split_called,
+    split_in,
+    words,
+)
 
 _log = logging.getLogger("evolve")
 _METADATA = "metadata.csv"  # Hugging Face's image folders have one in each split's folder

@@ -14,9 +14,10 @@ from evolve.errors import UsageError
 from evolve.files.numbers import is_missing
 from evolve.files.tables import Table
 from evolve_trainers.data import columns
-from evolve_trainers.data.images import Source, Split
+from evolve_trainers.data.images import Source
 from evolve_trainers.data.labels import as_labels, number_texts, whole_number
 from evolve_trainers.data.splits import split_columns, splits_by_columns
+from evolve_trainers.data.tree import Split
 
 
 @dataclass(frozen=True)

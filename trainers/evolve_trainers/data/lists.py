@@ -15,10 +15,10 @@ from typing import NamedTuple
 from evolve.errors import UsageError
 from evolve.files.tables import MAX_BYTES, read_table
 from evolve.files.text import read_text
-from evolve_trainers.data.images import Split
 from evolve_trainers.data.labelled import SplitTable
 from evolve_trainers.data.splits import HELD_OUT
 from evolve_trainers.data.tree import (
+    Split,
     holds_images,
     is_image,
     is_sheet,

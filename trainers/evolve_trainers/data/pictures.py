@@ -19,8 +19,7 @@ from rich.console import Console
 from rich.progress import track
 
 from evolve.core.data import Values
-from evolve_trainers.data.arrays import central, channels_last, rescale, with_channels
-from evolve_trainers.data.images import Rows
+from evolve_trainers.data.arrays import Rows, central, channels_last, rescale, with_channels
 
 Content = bytes | NDArray[Any]
 """An image file's bytes, or pixels with their channels last."""

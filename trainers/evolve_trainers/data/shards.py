@@ -12,8 +12,8 @@ from evolve.errors import UsageError
 from evolve.files.atomic import write_atomically
 from evolve.settings.data import DataSettings
 from evolve_trainers.data.cache import cached
-from evolve_trainers.data.images import Source, Split
-from evolve_trainers.data.tree import split_in, walk
+from evolve_trainers.data.images import Source
+from evolve_trainers.data.tree import Split, split_in, walk
 
 HUB = "hf://"
 SUFFIXES = (".parquet", ".pq", ".arrow")

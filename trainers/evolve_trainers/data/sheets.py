@@ -14,9 +14,8 @@ from evolve.errors import UsageError
 from evolve.files.tables import Table, read_table
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
-from evolve_trainers.data.images import Split
 from evolve_trainers.data.labelled import SplitTable
-from evolve_trainers.data.tree import IMAGE_SUFFIXES, is_image, split_in, walk
+from evolve_trainers.data.tree import IMAGE_SUFFIXES, Split, is_image, split_in, walk
 
 _TRIED_ROWS = 50
 _Parts = tuple[str, ...]

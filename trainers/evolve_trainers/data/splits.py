@@ -11,8 +11,7 @@ from pathlib import Path
 from evolve.errors import UsageError
 from evolve.files.numbers import is_number
 from evolve_trainers.data import columns
-from evolve_trainers.data.images import Split
-from evolve_trainers.data.tree import split_called, split_in, words
+from evolve_trainers.data.tree import Split, split_called, split_in, words
 
 Fault = Callable[[int, str], UsageError]
 """Makes the error for a row."""

@@ -14,10 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evolve.errors import UsageError
-from evolve_trainers.data.arrays import Levels, measure, merge, rescale
+from evolve_trainers.data.arrays import Levels, Rows, measure, merge, rescale
 from evolve_trainers.data.cache import cached, read_cached
-from evolve_trainers.data.duplicates import identity
-from evolve_trainers.data.images import Rows
 from evolve_trainers.data.pictures import Content, StoredPictures, decode, explain, in_batches
 
 _DRAFT_SIDE = 64
@@ -91,6 +89,11 @@ def summarize_picture(content: Content) -> PictureSummary:
     levels = measure(pixels, "it")
     identity = _identity(rescale(pixels[..., :channels], levels.scale, levels.values))
     return PictureSummary(hashlib.sha256(stored).digest(), size, channels, levels, identity)
+
+
+def identity(content: bytes) -> str:
+    """Return a hash so short that a large data set can keep one for each example."""
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _identity(pixels: NDArray[Any]) -> str:

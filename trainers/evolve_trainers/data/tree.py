@@ -7,9 +7,11 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from evolve.errors import UsageError
-from evolve_trainers.data.images import Split
+
+Split = Literal["train", "valid", "test"]
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),

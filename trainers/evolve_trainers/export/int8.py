@@ -20,9 +20,8 @@ from evolve.runs.run import Run
 from evolve.settings import Settings
 from evolve.settings.components import space_class
 from evolve_trainers import data
-from evolve_trainers.data.arrays import resized
+from evolve_trainers.data.arrays import Rows, resized
 from evolve_trainers.data.folds import shuffled
-from evolve_trainers.data.images import Rows
 from evolve_trainers.export import onnx
 from evolve_trainers.export.card import ModelCard
 from evolve_trainers.export.timing import median_ms, onnx_pass

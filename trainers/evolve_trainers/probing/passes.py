@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from evolve.core import Context
 from evolve.settings.training import TrainSettings
+from evolve_trainers.data.arrays import Rows
 from evolve_trainers.data.folds import shuffled
-from evolve_trainers.data.images import Rows
 from evolve_trainers.factory import TrainingFactory
 from evolve_trainers.tasks.classification import Classification
 from evolve_trainers.tasks.draws import plain_draws

@@ -21,11 +21,11 @@ from evolve.files.text import read_text
 from evolve.settings import Settings
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import Fold, columns
-from evolve_trainers.data.duplicates import Examples, Selection, compare_splits, identity
+from evolve_trainers.data.duplicates import Examples, Selection, compare_splits
 from evolve_trainers.data.folds import limited, make_folds
-from evolve_trainers.data.images import Split
 from evolve_trainers.data.labelled import Entry, SplitTable, entries_of, source_of
-from evolve_trainers.data.tree import is_sheet, split_in
+from evolve_trainers.data.summary import identity
+from evolve_trainers.data.tree import Split, is_sheet, split_in
 
 Text = str | tuple[str, str]
 
