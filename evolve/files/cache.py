@@ -6,20 +6,20 @@ import os
 import re
 from pathlib import Path
 
+from platformdirs import user_cache_dir
+
 from evolve.errors import UsageError
 
 _DECODED_GB = "32"
 
 
 def cache_folder() -> Path:
-    """Where this machine keeps what evolve downloads."""
-    if chosen := os.environ.get("EVOLVE_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "evolve"
+    """Return the folder in which this machine keeps downloads and decoded data sets."""
+    return Path(os.environ.get("EVOLVE_CACHE") or user_cache_dir("evolve")).expanduser()
 
 
 def decoded_limit_bytes() -> float:
-    """How much this machine keeps of decoded images that are not in use."""
+    """Return the size above which unused decoded data sets are deleted from the cache."""
     size = os.environ.get("EVOLVE_CACHE_GB", "").strip() or _DECODED_GB
     if not re.fullmatch(r"\d+(\.\d+)?", size):
         raise UsageError(f"EVOLVE_CACHE_GB is {size!r}. Set it to a number, such as {_DECODED_GB}.")
