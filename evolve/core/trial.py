@@ -12,6 +12,8 @@ from evolve.core.job import Blob, JobSpec, Start, StartMode
 State = Literal["running", "complete", "pruned", "failed"]
 Curves = dict[str, list[float | None]]
 """Each metric's reported values in order, with None for one that was not finite."""
+DIFFERENCE = "transfer_difference"
+"""The key in a trial's details for how far its outputs began from its donor's: 0.1 is 10%."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from evolve.core.objectives import best_first, losses
 from evolve.core.problem import Problem
 from evolve.core.trial import Trial
 from evolve.strategies.population import PopulationStrategy
+from evolve.strategies.trust import kept_epochs
 
 
 class Nsga2(PopulationStrategy):
@@ -37,7 +38,7 @@ class Nsga2(PopulationStrategy):
         size = self.evolution.population
         points = losses(trials, self.problem.objectives)
         order = best_first(points)
-        ages = np.array([trial.prior_epochs for trial in trials], dtype=np.float64)
+        ages = kept_epochs(trials)
         if len(trials) > size and ages.any():
             safe = set(order[: size - size // 4])
             with_age = best_first(np.column_stack([points, ages]))

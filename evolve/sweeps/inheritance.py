@@ -46,7 +46,7 @@ class Summary:
 
     share: float
     cost: dict[str, int]
-    details: dict[str, str]
+    details: dict[str, Any]
     warnings: list[str] = field(default_factory=list)
 
 

@@ -25,9 +25,8 @@ from evolve_trainers.training.mirroring import mirroring_is_harmless
 from evolve_trainers.training.state import Progress, Training, diverged, mix
 from evolve_trainers.training.timer import Timer
 from evolve_trainers.weights import files, inherit
+from evolve_trainers.weights.difference import transfer_and_measure
 from evolve_trainers.weights.files import blob_name
-from evolve_trainers.weights.tracing import trace
-from evolve_trainers.weights.transfer import transfer
 
 _HEAD_SHARE = 0.25
 """The most of a fold's seconds that fitting its head may take."""
@@ -126,8 +125,8 @@ class Attempt:
             plan = space.transfer(genome, self.job.genome)
             inherit(model, weights, plan)
             return plan.coverage
-        donor = trace(self.factory.network(genome, self.job.seed), example)
-        inherited = transfer(model, trace(model, example), weights, donor, example)
+        donor = self.factory.network(genome, self.job.seed)
+        inherited = transfer_and_measure(model, donor, weights, example)
         self.details |= inherited.facts()
         return inherited.share
 

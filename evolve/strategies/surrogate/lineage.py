@@ -1,4 +1,4 @@
-"""What a child's inherited training is worth, beside its architecture."""
+"""Weigh a candidate by how much training it would inherit from its parents."""
 
 from __future__ import annotations
 
@@ -7,10 +7,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from evolve.core.objectives import Array
+from evolve.core.trial import DIFFERENCE, Trial
 from evolve.strategies.surrogate.evidence import Evidence
+from evolve.strategies.trust import kept_epochs, kept_share
 
 _KEPT = 0.85
-"""About the share of a lineage's training that survives one changed gene of a micro network."""
+"""About the share of a lineage's training that survives one changed gene of a micro network.
+
+It stands for a gene until a transfer that changed that gene has been measured.
+"""
+_LEAST_KEPT = 0.1
+"""A transfer that kept less counts as this, so that one result cannot rule a gene out."""
 _HALFWAY = 5
 """After this many trials, a lineage has half of what training can give."""
 _WEIGHT = 10
@@ -27,15 +34,32 @@ class LineageBonus:
         trials = evidence.trials[: evidence.complete]
         self._rows = {trial.id: row for row, trial in enumerate(trials)}
         self._codes = evidence.codes
-        rounds = np.array([trial.lineage_epochs / (trial.epochs or 1) for trial in trials])
+        epochs = np.array([trial.epochs for trial in trials])
+        rounds = (kept_epochs(trials) + epochs) / np.where(epochs > 0, epochs, 1)
         self._trained = rounds / (rounds + _HALFWAY)
+        self._kept = self._kept_by_gene(trials)
+
+    def _kept_by_gene(self, trials: Sequence[Trial]) -> Array:
+        """Estimate, from the measured transfers, the share of training that each change keeps.
+
+        This is a ridge regression of the log of the kept share on the genes that changed.
+        """
+        measured = [t for t in trials if DIFFERENCE in t.details and t.donor in self._rows]
+        own = self._codes[[self._rows[trial.id] for trial in measured]]
+        theirs = self._codes[[self._rows[t.donor] for t in measured if t.donor is not None]]
+        changed = (~np.isclose(own, theirs, equal_nan=True)).astype(np.float64)
+        logs = np.log([max(kept_share(trial), _LEAST_KEPT) for trial in measured])
+        surprise = logs - changed.sum(axis=1) * np.log(_KEPT)
+        normal = changed.T @ changed + np.eye(changed.shape[1])
+        return np.minimum(_KEPT * np.exp(np.linalg.solve(normal, changed.T @ surprise)), 1)
 
     def factors(self, codes: Array, parents: Sequence[Sequence[int]]) -> Array:
-        """What to multiply each child's gain by; 1 for one without parents."""
+        """Return a factor for each child's expected gain. It is 1 for a child without parents."""
         kept = np.zeros(len(codes))
         children = [child for child, its in enumerate(parents) for _ in its]
         rows = [self._rows[parent] for its in parents for parent in its]
         own, theirs = codes[children], self._codes[rows]
         changed = ~np.isclose(own, theirs, equal_nan=True)
-        np.maximum.at(kept, children, _KEPT ** changed.sum(axis=1) * self._trained[rows])
+        shares = np.where(changed, self._kept, 1).prod(axis=1)
+        np.maximum.at(kept, children, shares * self._trained[rows])
         return (1 + _WEIGHT * kept) ** 2

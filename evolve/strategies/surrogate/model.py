@@ -19,6 +19,7 @@ from evolve.strategies.surrogate.features import Features
 from evolve.strategies.surrogate.hypervolume import Shortfall, certain
 from evolve.strategies.surrogate.process import Inputs, Kernel, Process, fit_kernel
 from evolve.strategies.surrogate.warp import Warp, tame
+from evolve.strategies.trust import kept_epochs
 
 _MOST_FITTED = 200
 _MOST_REMEMBERED = 500
@@ -51,7 +52,7 @@ class Viewpoint:
 
         complete = evidence.trials[: evidence.complete]
         # Only inherited training is age. A trial's own epochs are a setting, and may be a gene.
-        prior = np.array([trial.prior_epochs for trial in evidence.trials], dtype=np.float64)
+        prior = kept_epochs(evidence.trials)
         rounds = prior[:, None] / (np.median([trial.epochs for trial in complete]) or 1)
         ages = rounds / (rounds + np.array([1.0, 5.0] if lineage else []))
         self._common_age = np.median(ages[: evidence.complete], axis=0)

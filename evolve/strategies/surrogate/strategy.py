@@ -17,6 +17,7 @@ from evolve.strategies.surrogate.candidates import Candidates, Effort, Parents
 from evolve.strategies.surrogate.encoding import Encoding
 from evolve.strategies.surrogate.model import Learner, Model
 from evolve.strategies.surrogate.opening import Opening
+from evolve.strategies.trust import kept_epochs
 
 _CHILDREN = 300
 _STRANGERS = 30
@@ -98,7 +99,7 @@ class Surrogate(Strategy):
         """The rows of the best trials. Youth counts as an objective for a quarter of the places."""
         size = self._evolution.population
         order = best_first(model.merits)
-        ages = [trial.prior_epochs for trial in model.evidence.trials[: len(order)]]
+        ages = kept_epochs(model.evidence.trials[: len(order)])
         if self._lineage and any(ages):
             with_age = best_first(np.column_stack([model.merits, ages]))
             order = list(dict.fromkeys([*order[: size - size // 4], *with_age]))

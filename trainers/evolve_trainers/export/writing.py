@@ -24,6 +24,7 @@ from evolve_trainers.export.card import CARD, WEIGHTS, ModelCard
 from evolve_trainers.export.int8 import check_quantisable, quantise
 from evolve_trainers.export.model import assemble, rebuild
 from evolve_trainers.export.python import python_files
+from evolve_trainers.weights.files import pack
 
 
 def export(
@@ -93,13 +94,14 @@ def export(
 def _export_swept(run: Run, trial: Trial, format: str, out: Path, build: Any) -> None:
     if format == "python":
         raise UsageError("This model's code is your own. Use --format safetensors or onnx.")
-    card, content = swept.SweptCard.of(run, trial), _weights(run, trial)
+    card, weights = swept.SweptCard.of(run, trial), safetensors.torch.load(_weights(run, trial))
     with output_path(out) as temporary:
         if format == "onnx":
-            swept.write_onnx(run, card, safetensors.torch.load(content), build, temporary)
+            swept.write_onnx(run, card, weights, build, temporary)
         else:
             described = card.model_dump_json(indent=1).encode()
-            _write_folder(temporary, {WEIGHTS: content, CARD: described})
+            # Packed anew, since the blob's metadata holds rows of the user's data.
+            _write_folder(temporary, {WEIGHTS: pack(weights), CARD: described})
 
 
 def _write_folder(folder: Path, files: dict[str, bytes]) -> None:

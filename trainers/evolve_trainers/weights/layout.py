@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 
 class Channels(BaseModel):
@@ -73,7 +74,11 @@ class Layout(BaseModel):
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
     """The model's own parameters and buffers, so that tied ones are one object."""
     state = model.state_dict(keep_vars=True)
-    return {name: value for name, value in state.items() if isinstance(value, Tensor)}
+    return {
+        name: value
+        for name, value in state.items()
+        if isinstance(value, Tensor) and not is_lazy(value)
+    }
 
 
 def layers_of(model: nn.Module) -> dict[str, Layer]:

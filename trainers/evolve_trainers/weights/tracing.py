@@ -14,7 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from evolve_trainers.weights import operators
 from evolve_trainers.weights.axes import Axis, unknown
-from evolve_trainers.weights.examples import beside, call, tensors_in
+from evolve_trainers.weights.examples import as_arguments, run, tensors_in
 from evolve_trainers.weights.layout import Channels, Layout, by_shapes, layers_of, tensors_of
 from evolve_trainers.weights.operators import Findings, Projection, Value
 
@@ -26,9 +26,9 @@ _MOST_WRITERS = 8
 def trace(model: nn.Module, example: Any) -> Layout:
     """The model's layout or, if it cannot be traced, its names and shapes with the reason."""
     try:
-        tracer, example = _Tracer(model), beside(model, example)
+        tracer, example = _Tracer(model), as_arguments(model, example)
         with tracer:
-            output = call(model, example)
+            output = run(model, example)
         return tracer.layout(output)
     except Exception as error:  # the user's code may raise anything
         reason = str(error).strip().partition("\n")[0][:200]

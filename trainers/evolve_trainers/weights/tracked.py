@@ -1,4 +1,4 @@
-"""A model that the user's own loop trains: its cost, its start, and its weights as a blob."""
+"""Count, start and store a model that the user's own loop trains."""
 
 from __future__ import annotations
 
@@ -8,28 +8,32 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Size, nn
+from torch import Size, Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parameter import is_lazy
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from evolve.errors import UsageError
 from evolve.sweeps.inheritance import TRANSFER, Summary
-from evolve_trainers.weights import files
-from evolve_trainers.weights.examples import beside, call, tensors_in
+from evolve_trainers.weights import examples, files
+from evolve_trainers.weights.difference import difference_from_record, record_outputs
 from evolve_trainers.weights.layout import Layout, tensors_of
 from evolve_trainers.weights.tracing import trace
 from evolve_trainers.weights.transfer import transfer
 
 _LAYOUT = "evolve_layout"
+_OUTPUTS = "evolve_outputs"
 
 
 class TrackedModel:
+    """A model that was given to `inherit`, with its example."""
+
     def __init__(self, model: Any, example: Any) -> None:
-        if not isinstance(model, nn.Module) or not tensors_in(example):
+        if not isinstance(model, nn.Module) or not examples.tensors_in(example):
             raise UsageError(
                 f"inherit was given a {type(model).__name__} and a {type(example).__name__}. Give "
-                "a torch.nn.Module and one batch of its inputs: a tensor, a tuple of arguments or "
-                "a dict of keywords."
+                "a torch.nn.Module and one batch of its inputs: a tensor, or tuples, lists, "
+                "mappings and dataclasses that hold tensors."
             )
         self._ranks = None
         while True:  # the stored names are the plain model's
@@ -42,21 +46,26 @@ class TrackedModel:
             else:
                 break
         self._model: nn.Module = model
-        self._example = example
-        self._cost = self._count()  # first, since a pass gives lazy modules their shapes
-        self._layout = trace(model, example)
+        self._example = examples.as_arguments(model, example)
+        examples.initialise_lazy_layers(model, self._example)
+        self._cost = self._count()
+        self._layout = trace(model, self._example)
+
+    def _parameters(self) -> list[Tensor]:
+        """List the model's parameters, without those of lazy layers that have never run."""
+        return [parameter for parameter in self._model.parameters() if not is_lazy(parameter)]
 
     def _count(self) -> dict[str, int]:
-        cost, first = {}, tensors_in(self._example)[0]
+        cost, first = {}, examples.tensors_in(self._example)[0]
         fused = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
         with suppress(Exception):  # the trace fails too, and says why
             with FlopCounterMode(display=False, custom_mapping=fused) as counter:
-                call(self._model, beside(self._model, self._example))
+                examples.run(self._model, self._example)
             cost["flops"] = counter.get_total_flops() // 2 // (len(first) if first.dim() else 1)
-        return cost | {"params": sum(p.numel() for p in self._model.parameters())}
+        return cost | {"params": sum(p.numel() for p in self._parameters())}
 
     def start_from(self, donor: bytes | None) -> Summary:
-        """`donor` is what another's `pack` gave."""
+        """Change the model in place to start from `donor`, which another model's `pack` gave."""
         summary, why = Summary(0.0, self._cost, {TRANSFER: "none"}), self._layout.untraced
         if why is not None:
             summary.warnings.append(
@@ -65,25 +74,33 @@ class TrackedModel:
             )
         if donor is None:
             return summary
-        header = json.loads(donor[8 : 8 + int.from_bytes(donor[:8], "little")])
-        layout = Layout.model_validate_json(header["__metadata__"][_LAYOUT])
+        metadata = json.loads(donor[8 : 8 + int.from_bytes(donor[:8], "little")])["__metadata__"]
+        layout = Layout.model_validate_json(metadata[_LAYOUT])
         weights = safetensors.torch.load(donor)
         inherited = transfer(self._model, self._layout, weights, layout, self._example)
-        summary.share, summary.details = inherited.share, inherited.facts()
         if self._ranks is not None:  # new norms have learnt from each rank's own example
             for tensor in tensors_of(self._model).values():
                 torch.distributed.broadcast(tensor.detach(), group=self._ranks, group_src=0)
+        if record := metadata.get(_OUTPUTS):
+            measured = difference_from_record(self._model, self._example, record)
+            inherited = inherited._replace(difference=measured)
+        summary.share, summary.details = inherited.share, inherited.facts()
         return summary
 
     def pack(self) -> bytes:
-        """A safetensors file of its state. Raises ValueError if that is of no use to a child."""
+        """Return the model's state as a safetensors file, with what a child needs to inherit it.
+
+        Raises ValueError if the weights are of no use to a child.
+        """
         # Checked first, since gathering shards would wait for ranks that have ended.
-        if any(hasattr(p, "placements") or not p.numel() for p in self._model.parameters()):
+        if any(hasattr(p, "placements") or not p.numel() for p in self._parameters()):
             raise ValueError("they are sharded over processes")
         weights = {name: files.on_host(t) for name, t in tensors_of(self._model).items()}
-        if not all(parameter.isfinite().all() for parameter in self._model.parameters()):
+        if not all(parameter.isfinite().all() for parameter in self._parameters()):
             raise ValueError("some are not finite")
         metadata = {"evolve_format": files.FORMAT, _LAYOUT: self._layout.model_dump_json()}
+        if record := record_outputs(self._model, self._example):
+            metadata[_OUTPUTS] = record
         return safetensors.torch.save(weights, metadata=metadata)
 
 

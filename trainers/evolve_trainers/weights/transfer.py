@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from evolve.core.trial import DIFFERENCE
 from evolve_trainers.weights.alignment import NEW, Entries, pair_tensors
-from evolve_trainers.weights.examples import beside, call
+from evolve_trainers.weights.examples import as_arguments, run
 from evolve_trainers.weights.files import on_host
 from evolve_trainers.weights.importance import ranked
 from evolve_trainers.weights.layout import Layout, by_shapes, tensors_of
@@ -28,12 +29,14 @@ class Inherited(NamedTuple):
     """Of the child's parameters, how many came from the donor."""
     untraced: str | None
     """Why tensors were matched by name and shape alone."""
+    difference: float | None = None
+    """How far the child's outputs are from the donor's, if that has been measured."""
 
-    def facts(self) -> dict[str, str]:
-        """For the trial's record."""
-        if self.untraced is None:
-            return {"transfer": "traced"}
-        return {"transfer": "names", "untraced": self.untraced}
+    def facts(self) -> dict[str, Any]:
+        """Describe the transfer for the trial's details."""
+        how = "traced" if self.untraced is None else "names"
+        facts = {"transfer": how, "untraced": self.untraced, DIFFERENCE: self.difference}
+        return {name: value for name, value in facts.items() if value is not None}
 
 
 @torch.no_grad()
@@ -57,7 +60,7 @@ def transfer(
             _keep_scale(filled, index, name, layout, donor.head_sizes.get(pairs[name]))
             tensor.copy_(filled)
             taken[id(tensor)] = math.prod(int((axis != NEW).sum()) for axis in index)
-    parameters = list(model.parameters())
+    parameters = [p for p in model.parameters() if not nn.parameter.is_lazy(p)]
     share = sum(taken.get(id(p), 0) for p in parameters) / max(sum(map(torch.numel, parameters)), 1)
     if share and not why:
         new = {name for name, tensor in tensors.items() if id(tensor) not in taken}
@@ -146,7 +149,7 @@ def _start_new_layers(model: nn.Module, layout: Layout, new: set[str], example: 
         with ExitStack() as hooks:
             for norm in norms:
                 hooks.enter_context(norm.register_forward_pre_hook(_restore_moments))
-            call(model, beside(model, example))
+            run(model, as_arguments(model, example))
 
 
 def _pass_on(weight: Tensor, groups: int) -> None:

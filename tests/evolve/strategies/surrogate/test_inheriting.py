@@ -11,6 +11,7 @@ from evolve.strategies.base import proposal_rng
 from evolve.strategies.surrogate import Surrogate
 from evolve.strategies.surrogate.evidence import Evidence
 from evolve.strategies.surrogate.lineage import LineageBonus
+from evolve.strategies.trust import kept_epochs
 from evolve_spaces.micro import MicroSpace
 from networks import make
 
@@ -63,3 +64,24 @@ def test_of_equal_children_the_nearest_to_the_best_trained_parent_is_worth_most(
     codes, parents = zip(*children, strict=True)
     both, of_old, distant, of_young, stranger = bonus.factors(np.array(codes), parents)
     assert both == of_old > distant > of_young > stranger == 1
+
+
+def heir(number, donor, prior_epochs, difference):
+    details = {"transfer_difference": difference}
+    return Trial(number, {}, "", epochs=2, donor=donor, prior_epochs=prior_epochs, details=details)
+
+
+def test_training_that_a_transfer_lost_is_lost_to_the_whole_lineage():
+    founder = Trial(0, {}, "", epochs=8)
+    trials = [heir(2, 1, 10, 0.0), founder, heir(1, 0, 8, 0.25), heir(3, 2, 12, 1.4)]
+    assert kept_epochs(trials).tolist() == [8, 0, 6, 0]
+
+
+def test_a_donor_is_trusted_less_after_a_lossy_transfer_and_so_is_the_gene_that_caused_it():
+    trials = [Trial(0, {}, "", epochs=2), heir(1, 0, 2, 0.0), heir(2, 0, 2, 0.9)]
+    codes = np.array([[0, 0], [1, 0], [0, 1]])
+    bonus = LineageBonus(Evidence(trials, codes, np.zeros((3, 0)), np.zeros((3, 1)), 3, 3))
+    of_intact, of_damaged = bonus.factors(codes[1:], [(1,), (2,)])
+    harmless_change, harmful_change = bonus.factors(np.array([[2, 0], [0, 2]]), [(0,), (0,)])
+    assert of_intact > 1.5 * of_damaged
+    assert harmless_change > 1.5 * harmful_change
