@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import logging
 import math
+import os
 import signal
 import time
 from collections import deque
@@ -18,6 +20,7 @@ from evolve.core.trial import Trial
 from evolve.errors import RunError
 from evolve.executors import Executor
 from evolve.executors.events import Checkpointed, Event, Finished, Lost, Reported, Started
+from evolve.files.secrets import without_secrets
 from evolve.record.requests import Requests
 from evolve.record.snapshot import STOPPED
 from evolve.strategies.stopping import Stopper
@@ -31,6 +34,7 @@ _MOST_OVER_LIMIT = 25
 """In a row. They cost no trial, so nothing else would end a run whose limit cannot be met."""
 _OUT_OF_TIME = "stopped when the run's time was up"
 _ON_REQUEST = "stopped on request"
+_DISK_FULL = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
 
 
 class AllFailedError(RunError):
@@ -68,6 +72,7 @@ class Controller:
         self._stopping: dict[int, tuple[str, float]] = {}
         """Why and when each running trial was told to stop."""
         self._warned: set[str] = set()
+        self._storage_fault: str | None = None
         self._nothing_after = -1
         """The number of finished trials at which the strategy last had nothing to propose."""
         self._finished_before = len(self._history.finished)
@@ -78,8 +83,10 @@ class Controller:
         while not self._signals:
             self._inbox.read()
             self._stop_trials()
-            if self._inbox.stop:
+            if self._inbox.stop or self._storage_fault:
                 self._wind_down(self._settings.grace)
+            if self._storage_fault:
+                raise OSError(self._storage_fault)
             if ending := STOPPED if self._inbox.stop else self._ending():
                 self._inbox.close()
                 self._show()
@@ -99,6 +106,12 @@ class Controller:
         idle, own = not (history.pending or self._inbox.enqueued), history.spent
         if self._overtime() >= 0 and len(history.pending) == len(self._queued):
             reason = "the time is up"
+            if waiting := len(self._inbox.enqueued):
+                _log.warning(
+                    "%d enqueued trial(s) have not run, since the time is up. To run them, resume "
+                    "with a --time above %.0fs.",
+                    *(waiting, self._ledger.seconds),
+                )
         elif idle and self._target_reached():
             reason = f"the target of {self._target:g} is reached"
         elif idle and self._limit_out_of_reach():
@@ -174,6 +187,10 @@ class Controller:
                     self._executor.answer(trial.id, stop and not self._ledger.spared(trial))
             case Checkpointed(blob=blob, since=since):
                 self._ledger.checkpointed(trial, blob, since)
+            case Finished() if fault := self._fault_of_storage(trial, event):
+                self._storage_fault = fault
+                self._stopping.pop(trial.id, None)
+                self._queued.append(self._ledger.retry(trial, event.result.state == "failed").id)
             case Finished(result=result):
                 self._finish(trial, result)
             case Lost(preempted=False) if trial.losses >= self._settings.retries:
@@ -187,6 +204,17 @@ class Controller:
                     _log.warning("Trial %d will be retried: %s.", trial.id, event.cause)
                 self._stopping.pop(trial.id, None)
                 self._queued.append(self._ledger.retry(trial, lost=not event.preempted).id)
+
+    def _fault_of_storage(self, trial: Trial, event: Finished) -> str | None:
+        """Describe a full disk or lost weights, for which the run stops and the trial waits."""
+        result = event.result
+        if result.state == "complete" and (cause := event.unstored):
+            if _is_disk_full(cause) or self._ledger.needs_weights(trial, result):
+                return f"The weights of trial {trial.id} could not be stored: {cause}"
+        # A trial that fills any disk by itself must fail in the end, so this uses up its retries.
+        elif _is_disk_full(result.error or "") and trial.losses < self._settings.retries:
+            return f"Trial {trial.id} found a disk full: {without_secrets(result.error or '')}"
+        return None
 
     def _finish(self, trial: Trial, result: Result) -> None:
         if (told := self._stopping.pop(trial.id, None)) and result.state == "pruned":
@@ -252,6 +280,10 @@ class Controller:
                 self._handle(event)
 
 
+def _is_disk_full(error: str) -> bool:
+    return any(sign in error for sign in _DISK_FULL)
+
+
 def _is_timed(trial: Trial) -> bool:
-    """Such a trial ends by itself, and a stop in its last steps would throw its result away."""
+    """Tell whether the trial ends itself in time, so that a stop would only lose its result."""
     return trial.budget is not None and trial.budget.seconds is not None

@@ -15,6 +15,7 @@ from evolve.control.proposer import Proposer
 from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.job import Blob, Job, Result, Start
+from evolve.core.objectives import front_of
 from evolve.core.problem import Problem
 from evolve.core.trial import Curves, Trial
 from evolve.errors import UsageError
@@ -76,7 +77,8 @@ class Ledger:
 
     def enqueue(self, request: str, genome: Genome) -> Trial:
         """Record a user's genome as the next trial. Raises UsageError if it does not fit."""
-        if not self._problem.admits(self._problem.checked(genome)):
+        genome = self._problem.checked(genome)
+        if not self._problem.admits(genome):
             raise UsageError("It is invalid in the space, or over the limits.")
         trial = self._proposer.next_trial(self.history, genome)
         assert trial is not None
@@ -130,6 +132,12 @@ class Ledger:
         self._record.progress(trial)
         self.history.put(trial)
         return trial
+
+    def needs_weights(self, trial: Trial, result: Result) -> bool:
+        """Tell whether users would expect to export the trial if this result were recorded."""
+        done = judge(trial, result, self._problem)
+        front = front_of([*self.history.front, done], self.history.objectives)
+        return self.settings.keep_blobs == "all" or any(member is done for member in front)
 
     def finish(self, trial: Trial, result: Result) -> Trial:
         """Record a result, and then delete the blobs that it leaves unneeded."""

@@ -59,6 +59,10 @@ class Gene(ABC):
     def allows(self, value: Any) -> bool:
         """Whether the gene can take this value."""
 
+    def exact(self, value: Any) -> Any:
+        """Return an allowed value as the gene itself would give it, such as 16 for 16.0."""
+        return value
+
     def active(self, genome: Mapping[str, Any]) -> bool:
         """Whether the gene's condition holds, given the genes before it."""
         if self.when is None:
@@ -109,6 +113,9 @@ class Categorical(Gene):
 
     def allows(self, value: Any) -> bool:
         return any(same_value(value, known) for known in self.values)
+
+    def exact(self, value: Any) -> Any:
+        return self.values[self.index(value)]
 
 
 @dataclass(frozen=True)
@@ -161,6 +168,9 @@ class Numeric(Gene):
         if isinstance(value, bool) or not isinstance(value, int if self.integer else int | float):
             return False
         return bool(self.low <= value <= self.high)
+
+    def exact(self, value: Any) -> Any:
+        return value if self.integer else float(value)
 
 
 def check_declarations(genes: Sequence[Gene]) -> None:

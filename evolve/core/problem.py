@@ -118,8 +118,13 @@ class Problem:
         except json.JSONDecodeError as error:
             raise UsageError(f"The genome {text[:60]!r} is not valid JSON: {error}.") from None
 
+    def exact(self, genome: Genome) -> Genome:
+        """Spell each allowed value as its gene does, so that equal genomes get equal keys."""
+        genes = (gene for gene in self.genes if gene.name in genome)
+        return genome | {g.name: g.exact(genome[g.name]) for g in genes if g.allows(genome[g.name])}
+
     def checked(self, genome: Genome) -> Genome:
-        """The genome, if it sets or implies all of the space's genes, to allowed values."""
+        """Return the genome with exact values. Raises UsageError if one is missing or wrong."""
         genes = {gene.name: gene for gene in self.genes}
         for name, value in genome.items():
             if name not in genes:
@@ -128,7 +133,7 @@ class Problem:
                 low, high = genes[name].from_unit(0), genes[name].from_unit(1)
                 allowed = f"{low} to {high}" if genes[name].ordered else genes[name].levels
                 raise UsageError(f"The gene {name!r} cannot be {value!r}. It allows {allowed}.")
-        genome = self.space.completed(genome)
+        genome = self.space.completed(self.exact(genome))
         for gene in self.space.genes:
             if gene.active(genome) and gene.name not in genome:
                 raise UsageError(f"The genome has no value for the gene {gene.name!r}. Add one.")

@@ -68,7 +68,8 @@ class JobContext:
         seconds = job.budget.seconds if job.budget else None
         self._deadline = time.monotonic() + (math.inf if seconds is None else seconds)
         self._written = 0
-        self._incomplete = False
+        self.unstored: str | None = None
+        """The reason, if one of the result's blobs could not be stored."""
 
     @cached_property
     def folder(self) -> Path:
@@ -130,10 +131,12 @@ class JobContext:
             raise ValueError(f"the blob name {name + suffix!r} may hold only a-z, 0-9, '.' and '-'")
 
         def store(content: bytes) -> None:
-            if not self._incomplete and (blob := self._put(name + suffix, content)):
+            if self.unstored is not None:
+                return
+            if blob := self._put(name + suffix, content):
                 self.saved[name] = blob
-            else:  # the result still counts, but nothing can start from it
-                self.saved, self._incomplete = {}, True
+            else:  # the others are of no use without it
+                self.saved, self.unstored = {}, self.blob_errors[-1]
 
         if self.placement.rank == 0:
             self._later(store, bytes(content))

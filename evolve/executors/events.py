@@ -36,6 +36,8 @@ class Checkpointed(Event):
 @dataclass(frozen=True)
 class Finished(Event):
     result: Result
+    unstored: str | None = None
+    """The reason, if the blobs that the trainer saved with the result could not be stored."""
 
 
 @dataclass(frozen=True)

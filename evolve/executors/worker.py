@@ -245,7 +245,7 @@ def _ending(held: _Held, result: Result | None) -> Event:
     if held.context.placement.trials > 1:
         details = {**result.outcome.details, "trials_at_once": held.company}
         result = replace(result, outcome=replace(result.outcome, details=details))
-    return Finished(job.trial, job.attempt, with_blobs(result, held.context))
+    return Finished(job.trial, job.attempt, with_blobs(result, held.context), held.context.unstored)
 
 
 def _preempted(job: Job) -> Lost:

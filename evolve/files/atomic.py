@@ -14,7 +14,7 @@ from evolve.errors import UsageError
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """A temporary path to make a file or a folder at, which then durably becomes `path`."""
+    """Yield a temporary path for a file or a folder, and then durably rename it to `path`."""
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield temporary
@@ -28,7 +28,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def output_path(path: Path, flag: str = "--out") -> Iterator[Path]:
-    """As `atomic_path`, for a place that the user has chosen."""
+    """Do as `atomic_path` for a path that the user chose, with a UsageError if that fails."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_path(path.absolute()) as temporary:
@@ -41,6 +41,13 @@ def write_atomically(path: Path, content: bytes) -> None:
     """Replace `path` by a file with this content."""
     with atomic_path(path) as temporary:
         temporary.write_bytes(content)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Delete the files that killed writers left in a folder. No writer may be at work there."""
+    for path in folder.glob(".*.????????.partial"):
+        if path.is_file():
+            path.unlink(missing_ok=True)
 
 
 def _sync(path: Path) -> None:

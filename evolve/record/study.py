@@ -144,6 +144,11 @@ class Record:
     def set_fact(self, name: str, value: Any) -> None:
         self.study.set_user_attr(name, value)
 
+    @property
+    def store_name(self) -> str:
+        """The name of the run's folder or prefix under `--blobs`."""
+        return str((self.fact("store") or {}).get("name", self.header["id"]))
+
     def seconds(self, trials: Sequence[Trial]) -> float:
         """The run's running time, as last noted or as its `trials` show."""
         return float(max([self.fact("seconds") or 0, *(trial.finished_at for trial in trials)]))

@@ -96,7 +96,7 @@ class Run:
         settings = BucketSettings.model_validate(stored["bucket"])
         if self._prefix:  # which may be a copy of the place that the settings name
             return BucketStore(self._prefix, settings)
-        return open_store(stored["blobs"], self.folder, self.id, settings)
+        return open_store(stored["blobs"], self.folder, self._record.store_name, settings)
 
     @property
     def study(self) -> optuna.Study:

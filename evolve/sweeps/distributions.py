@@ -215,9 +215,14 @@ class Prior(Gene):
         return (self._share_below(value - half) + self._share_below(value + half)) / 2
 
     def allows(self, value: Any) -> bool:
-        if type(value) not in (int, float) or not self.from_unit(0) <= value <= self.from_unit(1):
+        if type(value) not in (int, float) or not math.isfinite(value / (self.q or 1)):
             return False
-        return self.q is None or math.isclose(value, self.origin + self._multiple(value) * self.q)
+        exact, rounding = self.exact(value), 1e-9 * (self.q or 0)
+        in_range = self.from_unit(0) <= exact <= self.from_unit(1)
+        return in_range and math.isclose(value, exact, abs_tol=rounding)
+
+    def exact(self, value: Any) -> Any:
+        return float(value) if self.q is None else self.origin + self._multiple(value) * self.q
 
     def _multiple(self, value: float) -> int:
         assert self.q is not None

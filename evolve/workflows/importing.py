@@ -1,4 +1,4 @@
-"""Another run's trials, in the terms of a new run's genes and objectives."""
+"""Translating another run's trials into a new run's genes and objectives."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from evolve.settings import Settings
 from evolve.settings.network import SEARCHABLE
 from evolve.workflows.plan import Plan
 from evolve.workflows.seeds import nearest_value
+from evolve.workflows.studies import INFEASIBLE
 
 _SIZES = tuple(f"network.{name}" for name in SEARCHABLE)
 
@@ -35,7 +36,7 @@ class _Unfit(Exception):
 
 
 def imported_trials(source: Source, plan: Plan) -> list[Trial]:
-    """The trials that fit, numbered from 0. It says what it took and what it could not."""
+    """Translate the trials that fit the new run, number them from 0, and log what was left out."""
     fitting: list[tuple[Trial, Genome, str | None]] = []
     unfit: Counter[str] = Counter()
     for trial in source.trials:
@@ -87,6 +88,8 @@ def imported_trials(source: Source, plan: Plan) -> list[Trial]:
     said = f"Took {len(trials)} of the {len(source.trials)} trials of {source.name}"
     said += f", {sum(bool(trial.blobs) for trial in trials)} with weights."
     said += f" Only as guides, which never enter the front: {_listed(guides)}." * bool(guides)
+    infeasible = sum(trial.error == INFEASIBLE for trial in trials)
+    said += f" {infeasible} broke the study's constraints, and count as pruned." * bool(infeasible)
     said += f" Left out: {_listed(unfit)}." * bool(unfit)
     logging.getLogger("evolve").warning("%s", printable(said))
     return trials
@@ -97,7 +100,7 @@ def _listed(reasons: Counter[str]) -> str:
 
 
 def _translate(trial: Trial, source: Source, plan: Plan) -> tuple[Genome, str | None]:
-    """The trial's genome here and, if its score does not hold for that, why not."""
+    """Return the trial's genome in the new run, and the reason if its score does not hold there."""
     problem = plan.problem
     if trial.state == "running":
         raise _Unfit("they have not finished")
@@ -110,7 +113,7 @@ def _translate(trial: Trial, source: Source, plan: Plan) -> tuple[Genome, str | 
         if not gene.active(genome):
             continue
         if gene.name in had and gene.allows(had[gene.name]):
-            genome[gene.name] = had[gene.name]
+            genome[gene.name] = gene.exact(had[gene.name])
         elif gene.name in trial.genome:
             raise _Unfit(f"{gene.name} is out of range")
         else:
@@ -137,19 +140,19 @@ def _translate(trial: Trial, source: Source, plan: Plan) -> tuple[Genome, str | 
 
 
 def _fixed(settings: Settings | None) -> dict[str, Any]:
-    """The value of each setting that can be a gene, which holds where it is none."""
+    """Return the fixed value of each setting that can also be searched as a gene."""
     sections = settings.searchable() if settings else {}
     return {name: getattr(part, name.partition(".")[2]) for name, part in sections.items()}
 
 
 def _other_sizes(source: Source, plan: Plan) -> Genome:
-    """The network's width and depth, where the new run's settings would give others."""
+    """Return the source's network width and depth, where they differ from the new run's."""
     old, new = _fixed(source.settings), _fixed(plan.settings)
     return {name: old[name] for name in _SIZES if name in old and old[name] != new[name]}
 
 
 def _difference(source: Source, plan: Plan) -> str | None:
-    """Why none of the source's scores and weights hold in the new run, if they do not."""
+    """Give the reason why the source's scores and weights do not hold in the new run, or None."""
     old, new, data = source.settings, plan.settings, plan.workload.data
     if new.guide_only:
         return "guide_only is set"
@@ -159,6 +162,11 @@ def _difference(source: Source, plan: Plan) -> str | None:
         return "the data differs"
     if _code(old) != _code(new):
         return "the space, trainer, loss or program differs"
+    if _command(old) != _command(new):
+        return "the command differs"
+    for name in old.metrics.keys() & new.metrics.keys():
+        if old.metrics[name] != new.metrics[name]:
+            return f"the metric {name} differs"
     for section, free in (
         ("data", {"mirror", "cache_gb"}),
         ("network", {*SEARCHABLE, "ops"}),
@@ -171,7 +179,13 @@ def _difference(source: Source, plan: Plan) -> str | None:
     return None
 
 
-def _code(settings: Settings) -> tuple[str | None, ...]:
+def _command(settings: Settings) -> tuple[Sequence[str], Sequence[str]]:
+    """Return a swept script's command, and the arguments that a swept function can read."""
+    return settings.sweep.command or (), (settings.sweep.argv or ())[1:]
+
+
+def _code(settings: Settings) -> tuple[object, ...]:
     space = "table" if settings.space.startswith("table:") else settings.space
     sweep = settings.sweep
-    return space, settings.trainer, settings.build, settings.loss, sweep.program, sweep.function
+    functions = settings.trainer, settings.build, settings.loss, sweep.function
+    return space, sweep.program, *functions

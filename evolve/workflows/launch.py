@@ -10,7 +10,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from evolve.blobs import BlobStore, BucketStore, is_url, open_store
@@ -21,10 +21,13 @@ from evolve.control.observer import Observer, Opening, Status
 from evolve.control.proposer import Proposer
 from evolve.control.signals import caught_signals, warn_of_short_notice
 from evolve.control.snapshots import Snapshots
+from evolve.control.storage import folder_identity, own_store
 from evolve.core.job import IMPORTED, Blob
 from evolve.core.space import NeuralSpace
+from evolve.core.trial import Trial
 from evolve.errors import ChangedError, RunError, UsageError
 from evolve.executors import Setup
+from evolve.files.atomic import remove_partial_files
 from evolve.files.secrets import without_passwords
 from evolve.record.folder import FORMAT, RunFolder
 from evolve.record.mirror import Mirror
@@ -53,7 +56,7 @@ Imports = Sequence[tuple[BlobStore, Blob]]
 
 
 def plan_for(planner: Planner, given: Overrides, resume: bool) -> tuple[Plan, RunFolder | None]:
-    """The plan, and the folder that `out` names. Nothing is written."""
+    """Make the plan and find the folder that `out` names, without writing anything."""
     out = given.values.get("out")
     if out is None:
         if resume:
@@ -80,7 +83,7 @@ def plan_for(planner: Planner, given: Overrides, resume: bool) -> tuple[Plan, Ru
 
 
 def folder_to_resume(run: str, out: str | None) -> Path:
-    """The folder in which `evolve resume` continues a run."""
+    """Return the folder in which `evolve resume` continues a run."""
     if is_url(run):
         return restore(run, out)
     if out is not None:
@@ -117,6 +120,7 @@ def launch(
             store.warn_of_soft_delete()
     folder = folder or fresh_folder(plan.settings)
     with _resumable(folder), folder.locked():
+        remove_partial_files(folder.path)
         if creating:
             _create(folder, run_id, plan, beginning, imports)
         try:
@@ -180,14 +184,17 @@ def _create(
         "seeds": beginning.seeds,
     }
     facts = {"run": header, "settings": _stored(plan.settings), **beginning.facts}
+    if plan.settings.blobs is not None and not is_url(plan.settings.blobs):
+        facts["store"] = {"name": run_id, "owner": folder_identity(folder.path)}
     Record.create(folder.journal, objectives, facts, beginning.copied_to(store), plan.problem.genes)
 
 
 def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
     settings = plan.settings
     record = Record.take_over(folder.journal)
-    store = open_store(settings.blobs, folder.path, record.header["id"], settings.bucket)
+    store = open_store(settings.blobs, folder.path, record.store_name, settings.bucket)
     store.check()
+    store = own_store(store, record, folder.path)
     home = folder.path.absolute()
     setup = Setup(plan.workload, plan.trainer, store, folder.logs.absolute(), folder=home)
 
@@ -208,7 +215,7 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
         signals = stack.enter_context(caught_signals())
         proposer = Proposer(plan.strategy, record.header["seeds"], plan.inherits)
         code = CodeVersions(plan, record)
-        trials = [with_job_spec(trial, settings) for trial in record.trials()]
+        trials = [_with_exact_genome(with_job_spec(t, settings), plan) for t in record.trials()]
         ledger = Ledger(record, trials, settings, proposer, collector, code.current)
         collector.sweep(ledger.referenced_blobs())
         stack.callback(ledger.note_time)
@@ -229,6 +236,14 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
         if not ledger.history.front and ending != STOPPED:
             own = ledger.history.finished[ledger.history.imported :]
             _log.warning("%s", explain_incomplete(own, settings, ending))
+
+
+def _with_exact_genome(trial: Trial, plan: Plan) -> Trial:
+    """Respell a stored value that is off its gene's grid by a rounding error, such as 0.3."""
+    genome = plan.problem.exact(trial.genome)
+    if genome == trial.genome:
+        return trial
+    return replace(trial, genome=genome, key=plan.problem.key(genome))
 
 
 class _Fence(Observer):

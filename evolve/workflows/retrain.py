@@ -9,6 +9,7 @@ import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,18 @@ def plan_retraining(given: Overrides, stored: Settings | None = None) -> Plan:
     return replace(plan, workload=workload)
 
 
+def _plan_on_same_split(run: Run, given: Overrides, stored: Settings | None) -> Plan:
+    """Plan an onward training, unless it could validate on examples that `run` trained on."""
+    plan = plan_retraining(given, stored)
+    if run.data and plan.workload.data and run.data.fingerprint != plan.workload.data.fingerprint:
+        raise UsageError(
+            f"--onward needs the data and the validation split of {run.location}, since its "
+            "weights may have trained on any other validation example. Put the data and its "
+            "settings back as they were, or retrain from scratch, without --onward."
+        )
+    return plan
+
+
 def confirm(run: Run, given: Overrides, displays: Displays) -> Run:
     """Train a finished run's front from scratch, and note the scores in its record."""
     lineage = statistics.fmean(trial.lineage_epochs for trial in run.front)
@@ -110,6 +123,8 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
     if runs_own_code(settings):
         sweep = settings.sweep.model_copy(update={"target": None, "bands": ()})
         values, planner = values | flat({"sweep": sweep.model_dump(mode="json")}), plan_sweep
+    elif request.onward:
+        planner = partial(_plan_on_same_split, run)
     if settings.train.flip == "auto" and any(trial.details.get("flip") for trial in trials):
         values["train.flip"] = True  # from scratch there is no network to ask
     if "executor" in changes.values:

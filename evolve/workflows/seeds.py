@@ -19,7 +19,7 @@ _log = logging.getLogger("evolve")
 
 
 def seed_genomes(plan: Plan) -> list[Genome]:
-    """The genomes to try first, each whole, admitted and distinct."""
+    """List the genomes to try first. Each is complete, within the limits and distinct."""
     problem, settings = plan.problem, plan.settings
     seeds: dict[str, Genome] = {}
     for source in settings.start_from:
@@ -66,7 +66,7 @@ def _tell_what_differs(source: str, given: list[Genome], filled: list[Genome]) -
 
 
 def _opening_value(opener: Genome, settings: Settings, gene: Gene) -> Any:
-    """The opener's value or else the setting's, or whatever the gene allows that is nearest."""
+    """Return the allowed value nearest to the opener's, or to the setting's if it has none."""
     wanted = opener.get(gene.name)
     if gene.name not in opener:
         section, _, name = gene.name.partition(".")
@@ -75,9 +75,9 @@ def _opening_value(opener: Genome, settings: Settings, gene: Gene) -> Any:
 
 
 def nearest_value(gene: Gene, wanted: Any) -> Any:
-    """The value itself, or the nearest that the gene allows, or else the middle of its prior."""
+    """Return the allowed value nearest to `wanted`, or else the middle of the gene's prior."""
     if gene.allows(wanted):
-        return wanted
+        return gene.exact(wanted)
     if gene.ordered and isinstance(wanted, int | float):
         return min((gene.from_unit(n / 20) for n in range(21)), key=lambda v: abs(v - wanted))
     return gene.from_unit(0.5)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -62,6 +63,10 @@ def enqueue(
     if "build" not in python_objects(opened.settings) and not problem.admits(genome):
         raise UsageError(f"{genome} is invalid in the space or over the limits. Change a value.")
     requests.add(Enqueue(genome))
+    if opened.settings.time is not None and opened.seconds >= opened.settings.time:
+        logging.getLogger("evolve").warning(
+            "The run has used up its time. Resume it with a --time above %.0fs.", opened.seconds
+        )
     return genome
 
 

@@ -19,11 +19,11 @@ from evolve.files.secrets import without_passwords
 from evolve.reporting.text import one_line
 
 _STATES: dict[str, State] = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed"}
-_SQLITE = "sqlite:///"
+INFEASIBLE = "it broke a constraint of its Optuna study"
 
 
 def read_study(source: str, objectives: Sequence[Objective]) -> list[Trial]:
-    """`source` is a database's URL, an SQLite file or a journal, and may end in #STUDY."""
+    """Read a study from a database's URL, an SQLite file or a journal, with an optional #STUDY."""
     place, _, name = (source, "", "") if os.path.isfile(source) else source.partition("#")
     try:
         storage = _open(place)
@@ -46,20 +46,28 @@ def read_study(source: str, objectives: Sequence[Objective]) -> list[Trial]:
 
 
 def _open(place: str) -> BaseStorage:
-    if "://" not in place or place.startswith(_SQLITE):
-        path = place.removeprefix(_SQLITE)
+    from sqlalchemy import URL, make_url  # slow to import, and only needed here
+
+    url = make_url(place) if "://" in place else URL.create("sqlite", database=place)
+    if url.get_backend_name() == "sqlite":
+        path = (url.database or "").removeprefix("file:" if "uri" in url.query else "")
         with open(path, "rb") as file:  # Optuna would create one that is missing
             if not file.read(6).startswith(b"SQLite"):
                 return JournalStorage(JournalFileBackend(path))
-        place = _SQLITE + path
-    return RDBStorage(place, skip_table_creation=True)
+    return RDBStorage(url.render_as_string(hide_password=False), skip_table_creation=True)
 
 
 def _metric_names(study: optuna.Study, objectives: Sequence[Objective]) -> list[str]:
-    """A study's values without names are taken for the run's first objectives, in order."""
-    if study.metric_names:
-        return study.metric_names
+    """Name the study's values. Unnamed ones are taken for the run's first objectives, in order."""
     rises = [direction == StudyDirection.MAXIMIZE for direction in study.directions]
+    if study.metric_names:
+        for name, up in zip(study.metric_names, rises, strict=True):
+            if Objective(name, not up) in objectives:
+                raise UsageError(
+                    f"The study {'maximises' if up else 'minimises'} {name}, and this run has the "
+                    f"other direction. Give the objective {Objective(name, up)}, or remove --from."
+                )
+        return study.metric_names
     if rises != [objective.maximize for objective in objectives[: len(rises)]]:
         raise UsageError(
             f"The study's values ({', '.join('max' if up else 'min' for up in rises)}) do not "
@@ -72,14 +80,18 @@ def _metric_names(study: optuna.Study, objectives: Sequence[Objective]) -> list[
 def _trial(frozen: FrozenTrial, names: Sequence[str]) -> Trial:
     given = frozen.user_attrs | dict(zip(names, frozen.values or (), strict=False))
     curve = [v if math.isfinite(v) else None for _, v in sorted(frozen.intermediate_values.items())]
+    state = _STATES.get(frozen.state.name, "running")
+    error = "it failed in Optuna" if state == "failed" else None
+    if state == "complete" and not all(value <= 0 for value in frozen.constraints.values()):
+        state, error = "pruned", INFEASIBLE
     return Trial(
         id=frozen.number,
         order=frozen.number,
         genome=frozen.params,
         key="",
-        state=_STATES.get(frozen.state.name, "running"),
+        state=state,
         metrics={n: v for n, v in given.items() if type(v) in (int, float) and math.isfinite(v)},
         curves={names[0]: curve} if curve else {},
         epochs=len(curve),
-        error="it failed in Optuna" if frozen.state.name == "FAIL" else None,
+        error=error,
     )

@@ -129,13 +129,22 @@ def test_a_child_whose_donor_is_damaged_trains_from_scratch_and_says_so(bucket, 
     assert damage in child["details"]["blob_errors"][0]
 
 
-def test_a_trial_whose_weights_cannot_be_uploaded_keeps_its_result(bucket, faults):
+def test_a_trial_off_the_front_whose_weights_cannot_be_uploaded_keeps_its_result(bucket, faults):
     faults.rule = lambda kind, text: 503 if kind == "upload" and "-000002-" in text else None
     found = search(bucket, 8, **{"bucket.retry_for": 0.1})
     assert [trial.state for trial in found.trials] == ["complete"] * 8
     assert not found.trials[2].blobs
     assert "HTTP 503" in found.trials[2].details["blob_errors"][0]
     assert all(trial.donor != 2 for trial in found.trials)
+
+
+def test_a_run_stops_if_the_weights_of_its_best_trial_cannot_be_uploaded(bucket, faults):
+    faults.rule = lambda kind, text: 503 if kind == "upload" and "-000000-0-" in text else None
+    with pytest.raises(evolve.RunError, match=r"weights of trial 0 .*HTTP 503.*evolve resume"):
+        search(bucket, 1, **{"bucket.retry_for": 0.1})
+    run("resume", "run")
+    found = evolve.load("run")
+    assert found.store.get(found.best.blobs["weights"]) == b"[0]"
 
 
 def test_no_blob_is_deleted_while_the_mirror_points_to_it(bucket, faults, caplog):

@@ -151,7 +151,16 @@ def test_a_sweep_with_a_widened_file_is_offered_and_takes_the_old_trials():
     assert [trial.genome for trial in own(evolve.load("second"))] == [{"x": 0}]
 
 
-@pytest.mark.parametrize("source", ["sqlite:///study.db", "study.db#mine", "study.log"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "sqlite:///study.db",
+        "sqlite:///study.db?timeout=10#mine",
+        "sqlite+pysqlite:///file:study.db?mode=ro&uri=true",
+        "study.db#mine",
+        "study.log",
+    ],
+)
 def test_an_optuna_study(source):
     def objective(trial):
         x = trial.suggest_float("x", 0, 2)
@@ -191,6 +200,59 @@ def test_an_optuna_study(source):
         sweep(source, "maximize")
     with pytest.raises(evolve.UsageError, match="Choose from: mine"):
         sweep(f"{file}#other")
+
+
+def study_of_sizes(sizes, objective, **keys):
+    study = optuna.create_study(storage="sqlite:///old.db", **keys)
+    for size in sizes:
+        study.enqueue_trial({"size": size})
+    study.optimize(objective, len(sizes))
+    return study
+
+
+def sweep_from_study(size, objectives="loss"):
+    keys = {"trials": 2, "from_run": "old.db", "executor": "inline", "quiet": True}
+    return evolve.sweep(
+        lambda config: 2.0, parameters={"size": size}, objectives=objectives, **keys
+    )
+
+
+def test_a_trial_that_broke_a_studys_constraint_stays_off_the_front(caplog):
+    def objective(trial):
+        size = trial.suggest_float("size", 0, 1)
+        trial.set_constraint("memory", size - 0.6)
+        return 1 - size
+
+    study = study_of_sizes([0.2, 0.55, 0.95], objective)
+    found = sweep_from_study({"min": 0.0, "max": 1.0})
+    assert found.best.genome == study.best_params == {"size": 0.55}
+    assert "1 broke the study's constraints" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+def test_a_named_value_of_a_study_with_the_other_direction_is_refused():
+    study = study_of_sizes([0.2], lambda t: t.suggest_float("size", 0, 1), direction="maximize")
+    study.set_metric_names(["loss"])
+    with pytest.raises(evolve.UsageError, match=r"maximises loss.* loss:max"):
+        sweep_from_study({"min": 0.0, "max": 1.0})
+
+
+def test_a_studys_stepped_values_fit_a_quantised_parameter():
+    study_of_sizes([0.3, 0.4, 0.5, 0.7], lambda trial: trial.suggest_float("size", 0, 1))
+    found = sweep_from_study({"distribution": "q_uniform", "min": 0.3, "max": 0.7, "q": 0.1})
+    assert [round(t.genome["size"], 6) for t in found.trials] == [0.3, 0.4, 0.5, 0.7, 0.6]
+
+
+def test_the_trials_of_a_sweep_with_another_command_only_guide(caplog):
+    write("train.py", "import sys; print(f'loss={sys.argv[1]}')")
+    text = "command: [python, train.py, %d]\nmetric: {name: loss}\nparameters: {x: {values: [1]}}"
+    command = ("sweep", "sweep.yaml", "--executor", "inline", "--strategy", "grid", "--out")
+    write("sweep.yaml", text % 1)
+    run(*command, "first")
+    write("sweep.yaml", text % 5)
+    run(*command, "second", "--from", "first")
+    assert "1 because the command differs" in caplog.text
+    assert evolve.load("second").best.metrics["loss"] == 5
 
 
 def test_what_cannot_be_a_source_is_refused_before_anything_is_written():

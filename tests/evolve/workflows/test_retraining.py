@@ -56,9 +56,11 @@ def test_retraining_reports_mean_and_spread_and_alone_reads_the_test_split(photo
 
 
 @pytest.mark.slow
-def test_onward_retraining_can_grow_a_network_and_needs_its_search_no_more(photos):
+def test_onward_retraining_keeps_the_split_can_grow_a_network_and_outlives_its_search(photos):
     best = searched(photos, trials=1, epochs=6).best
     bigger = ("--init-channels", 6, "--layers", 4, "--set", "network.auxiliary=true", "--epochs", 1)
+    for other in ("data.valid_share=0.5", "data.limit=20", "data.folds=2"):
+        assert "validation split of r" in refused("retrain", "r", "--onward", "--set", other)
     run("retrain", "r", "--onward", *bigger, "--out", "onward")
     run("retrain", "r", *bigger, "--out", "scratch")
     onward, scratch = (evolve.load(name).best for name in ("onward", "scratch"))

@@ -1,0 +1,40 @@
+"""Giving a copy of a run a blob folder of its own, so that it cannot delete the original's."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from pathlib import Path
+
+from evolve.blobs import BlobStore, FolderStore
+from evolve.core.job import IMPORTED
+from evolve.record.study import Record
+
+
+def folder_identity(folder: Path) -> int:
+    """Return a number that stays when the folder is moved on its disk, and not when copied."""
+    return folder.stat().st_ino
+
+
+def own_store(store: BlobStore, record: Record, folder: Path) -> BlobStore:
+    """Return a store that only the run in `folder` writes to and deletes from.
+
+    A folder under `--blobs` is not copied with its run. So unless it was made for this very run
+    folder, the run's blobs are linked into a new one beside it, which the record then names.
+    """
+    if not isinstance(store, FolderStore) or record.fact("settings")["blobs"] is None:
+        return store
+    identity = folder_identity(folder)
+    if (record.fact("store") or {}).get("owner") == identity:
+        return store
+    own = FolderStore(store.root.with_name(f"{record.header['id']}-{secrets.token_hex(4)}"))
+    own.check()
+    used = {b.name for t in record.trials() for b in (*t.blobs.values(), t.checkpoint) if b}
+    for name in store.names():
+        if name in used or name.startswith(IMPORTED):
+            try:
+                os.link(store.root / name, own.root / name)
+            except OSError:  # not every file system has hard links
+                own.write(name, store.read(name))
+    record.set_fact("store", {"name": own.root.name, "owner": identity})
+    return own
