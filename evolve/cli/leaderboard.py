@@ -65,13 +65,15 @@ def leaderboard(
 
 
 def show_comparison(groups: Sequence[Group], format: str) -> None:
-    """A row for each run, or for each folder of seeds."""
-    from evolve.reporting.comparison import summaries
+    """Print a row for each run, or for each folder of seeds."""
+    from evolve.reporting.comparison import data_difference, summaries
     from evolve.reporting.rows import write_csv
     from evolve.reporting.table import render
     from evolve.reporting.typeset import summary_columns
 
     rows = summaries(groups)
+    if difference := data_difference([run for group in groups for run in group.runs]):
+        say(f"{difference}, so the scores do not compare and no hypervolume is given.")
     if format == "json":
         return show_json(rows)
     if format == "csv":

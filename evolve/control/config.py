@@ -15,6 +15,9 @@ class ControlSettings(RunSettings):
 
     keep_blobs: Literal["needed", "all"] = "needed"
     """`all` keeps every trial's weights."""
+    remeasure: bool = True
+    """When your code or table changes, stop ranking the earlier trials, and run their front again.
+    Set it to false if the change leaves scores comparable."""
     trial_timeout: Duration | None = None
     """A trial that runs for longer is killed and fails."""
     retries: int = Field(2, ge=0)

@@ -11,17 +11,25 @@ from evolve.record.requests import Enqueue, Requests, StopRun, StopTrial
 
 
 class Inbox:
-    """A request goes only once the record shows it done, so no crash loses or repeats one."""
+    """Holds users' requests, and those to measure an outdated front again.
+
+    A request is removed only once the record shows it done, so no crash loses or repeats one.
+    """
 
     def __init__(self, requests: Requests, ledger: Ledger) -> None:
         self._requests, self._ledger = requests, ledger
         self.enqueued: dict[str, Enqueue] = {}
         self.trials_to_stop: set[int] = set()
         self.stop = False
+        self._dropped: set[str] = set()
 
     def read(self) -> None:
         history = self._ledger.history
-        self.enqueued, self.trials_to_stop = {}, set()
+        again = self._ledger.to_remeasure().items()
+        self.enqueued = {
+            name: Enqueue(genome) for name, genome in again if name not in self._dropped
+        }
+        self.trials_to_stop = set()
         for name, request in self._requests.waiting().items():
             match request:
                 case Enqueue() if name not in history.enqueued:
@@ -39,6 +47,7 @@ class Inbox:
         try:
             trial = self._ledger.enqueue(name, self.enqueued.pop(name).genome)
         except UsageError as error:
+            self._dropped.add(name)
             logging.getLogger("evolve").warning("An enqueued trial is dropped. %s", error)
         self._requests.remove(name)
         return trial

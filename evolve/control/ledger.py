@@ -17,7 +17,7 @@ from evolve.core.history import History
 from evolve.core.job import Blob, Job, Result, Start
 from evolve.core.objectives import front_of
 from evolve.core.problem import Problem
-from evolve.core.trial import Curves, Trial
+from evolve.core.trial import REMEASURE, Curves, Trial
 from evolve.errors import UsageError
 from evolve.files.secrets import json_without_secrets
 from evolve.record.study import Record
@@ -50,6 +50,7 @@ class Ledger:
         self._checkpointed = {t.id: _copy(t.curves) for t in self.history.pending.values()}
         """Each running trial's curves as of its last checkpoint, where a retry picks up."""
         self._since: dict[int, float] = {}
+        self._changes = len(record.fact("outdated") or ())
 
     @property
     def seconds(self) -> float:
@@ -86,6 +87,29 @@ class Ledger:
         self._record.add(trial, self._problem.genes)
         self.history.put(trial)
         return trial
+
+    def outdate(self) -> int:
+        """Void the scores of the trials that ran the code as it was, and return their number."""
+        trials = self.history.trials.values()
+        ids = [t.id for t in trials if not t.outdated and (t.state != "running" or self._runs(t))]
+        if ids:
+            self._changes += 1
+            self._record.set_fact("outdated", [*(self._record.fact("outdated") or ()), ids])
+            self.history.outdate(ids, self._changes)
+        return len(ids)
+
+    def _runs(self, trial: Trial) -> bool:
+        return trial.id in self._since and trial.worker is not None
+
+    def to_remeasure(self) -> dict[str, Genome]:
+        """List the outdated fronts' genomes that still need a score, by the id of their request."""
+        history = self.history
+        requests = {
+            f"{REMEASURE}{self._changes}-{trial.key}": trial.genome
+            for trial in history.outdated_front
+            if history.trials[history.latest[trial.key]].outdated == trial.outdated
+        }
+        return {name: genome for name, genome in requests.items() if name not in history.enqueued}
 
     def spared(self, trial: Trial) -> bool:
         """Whether the trial is a seed or was enqueued, and so is never stopped early."""

@@ -74,7 +74,7 @@ class Proposer:
 
     def needed(self, history: History) -> set[int]:
         """The trials whose blobs must be kept."""
-        needed = {trial.id for trial in history.front}
+        needed = {trial.id for trial in (*history.front, *history.outdated_front)}
         for trial in history.pending.values():
             sources = (trial.donor, trial.teacher)
             needed.update(n for n in sources if n is not None and n in history.stored)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from evolve.core.objectives import Objective, front_of
 from evolve.core.trial import Trial
@@ -31,6 +32,9 @@ class History:
         """By request, the id of each trial that the user enqueued."""
         self.seconds, self.workers = 0.0, 1
         """The run's running time, and how many trials it runs at once, as of this proposal."""
+        self.latest: dict[str, int] = {}
+        """By key, the id of the last trial that completed with it."""
+        self._outdated_front: list[Trial] | None = None
         self._front: list[Trial] = []
         self._ranked = 0
 
@@ -50,7 +54,7 @@ class History:
     def put(self, trial: Trial) -> None:
         """Add a trial, or replace a running one by its newer state."""
         self.trials[trial.id] = trial
-        if not trial.guide:
+        if not (trial.imported and trial.imported.guide):
             self.keys.add(trial.key)
         if trial.request is not None:
             self.enqueued[trial.request] = trial.id
@@ -63,8 +67,32 @@ class History:
         self.over_limit += trial.over_limit and trial.imported is None
         if trial.state == "complete":
             self.complete.append(trial)
+            self.latest[trial.key] = trial.id
+        if trial.outdated:
+            self._outdated_front = None
         if trial.blobs:
             self.stored.add(trial.id)
+
+    def outdate(self, ids: Collection[int], change: int) -> None:
+        """Turn these trials into guides, because of the run's `change`th change of code."""
+        for number in ids:
+            self.trials[number] = replace(self.trials[number], outdated=change)
+        self.pending.update({number: self.trials[number] for number in self.pending})
+        for trials in (self.finished, self.complete):
+            trials[:] = [self.trials[trial.id] for trial in trials]
+        self._front, self._ranked, self._outdated_front = [], 0, None
+
+    @property
+    def outdated_front(self) -> list[Trial]:
+        """The trials that made up the front under each earlier version of the code."""
+        if self._outdated_front is None:
+            versions: dict[int, list[Trial]] = {}
+            for trial in self.complete:
+                if trial.outdated:
+                    versions.setdefault(trial.outdated, []).append(replace(trial, outdated=0))
+            fronts = (front_of(trials, self.objectives) for trials in versions.values())
+            self._outdated_front = [self.trials[t.id] for front in fronts for t in front]
+        return self._outdated_front
 
     @property
     def front(self) -> list[Trial]:

@@ -12,6 +12,8 @@ from evolve.core.job import Blob, JobSpec, Start, StartMode
 State = Literal["running", "complete", "pruned", "failed"]
 Curves = dict[str, list[float | None]]
 """Each metric's reported values in order, with None for one that was not finite."""
+REMEASURE = "remeasure-"
+"""Begins the `request` of a trial that repeats one of the front after a change of code."""
 DIFFERENCE = "transfer_difference"
 """The key in a trial's details for how far its outputs began from its donor's: 0.1 is 10%."""
 
@@ -71,6 +73,8 @@ class Trial(JobSpec):
     """The id of the user's request that enqueued it."""
     code: str | None = None
     """The version of the user's code that its last attempt ran, if it ran any."""
+    outdated: int = 0
+    """The number of the change of code or table that voided its score, from 1; else 0."""
     start: Start | None = None
     """Weights from another run, in place of a donor."""
 
@@ -81,8 +85,8 @@ class Trial(JobSpec):
 
     @property
     def guide(self) -> bool:
-        """Whether it was imported only to guide proposals, and may be tried again."""
-        return self.imported is not None and self.imported.guide
+        """Whether its score does not hold in this run now, so that it only guides proposals."""
+        return self.outdated > 0 or (self.imported is not None and self.imported.guide)
 
     @property
     def over_limit(self) -> bool:

@@ -45,8 +45,9 @@ _TOKEN_SHAPES = (
 
 def is_secret(name: str, value: str) -> bool:
     """Tell whether a variable, option or parameter with this name and value is a credential."""
-    named = _SECRET_NAME.search(name) and not _ORDINARY_NAME.search(name)
-    return bool(named) and len(value) >= _SHORTEST and not os.path.exists(value)
+    if len(value) < _SHORTEST or not _SECRET_NAME.search(name) or _ORDINARY_NAME.search(name):
+        return False
+    return not (re.search(r"[./]", value) and os.path.exists(value))  # a key's file is no secret
 
 
 def replace_embedded(text: str, replace: Callable[[str], str]) -> str:

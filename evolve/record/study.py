@@ -161,7 +161,13 @@ class Record:
         for number, attrs in enumerate(stored):
             with self.reading(f"trial {number}"):
                 freed.update(attrs.get("result", {}).get("frees", ()))
-        return [self._trial(n, attrs, n in freed) for n, attrs in enumerate(stored)]
+        trials = [self._trial(n, attrs, n in freed) for n, attrs in enumerate(stored)]
+        with self.reading("its list of outdated trials"):
+            changes = self.fact("outdated") if self.fact("settings").get("remeasure") else None
+            for change, ids in enumerate(changes or (), start=1):
+                for number in (n for n in ids if n < len(trials)):  # a controller may be writing
+                    trials[number] = replace(trials[number], outdated=change)
+        return trials
 
     def _trial(self, number: int, stored: Mapping[str, Any], freed: bool) -> Trial:
         with self.reading(f"trial {number}"):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -28,7 +30,7 @@ class Band(NamedTuple):
 
 
 def shared_objectives(runs: Sequence[Run]) -> list[Objective]:
-    """Raises UsageError if there is none."""
+    """List the objectives that every run has. Raises UsageError if there is none."""
     shared = [o for o in runs[0].objectives if all(o in run.objectives for run in runs)]
     if not shared:
         each = "; ".join(f"{run.location} has {listed(run.objectives)}" for run in runs)
@@ -40,9 +42,47 @@ def listed(objectives: Iterable[Objective]) -> str:
     return ", ".join(map(str, objectives))
 
 
+def data_difference(runs: Sequence[Run]) -> str | None:
+    """Say which two runs were scored on different data or tables, or return None."""
+    for first, other in itertools.combinations(runs, 2):
+        if len({_data_of(first), _data_of(other)} - {None}) > 1 or _tables_disagree(first, other):
+            return f"{first.location} and {other.location} were scored on different data"
+    return None
+
+
+def check_same_data(runs: Sequence[Run]) -> None:
+    """Raise UsageError if the runs' scores do not belong on one scale."""
+    if difference := data_difference(runs):
+        raise UsageError(
+            f"{difference} or validation splits, so they share no scale. Give each by itself, or "
+            "list them side by side with evolve leaderboard."
+        )
+
+
+def _data_of(run: Run) -> str | None:
+    """Identify a run's data. None if only the user's code knows it."""
+    kind, _, file = run.settings.space.partition(":")
+    if kind == "table":
+        return os.path.basename(file)
+    return run.data.fingerprint if run.data else None
+
+
+def _tables_disagree(first: Run, other: Run) -> bool:
+    if not first.settings.space.startswith("table:"):
+        return False
+    rows = {trial.key: trial.metrics for trial in first.trials if trial.ranked}
+    pairs = ((rows[t.key], t.metrics) for t in other.trials if t.ranked and t.key in rows)
+    return any(one[name] != two[name] for one, two in pairs for name in one.keys() & two.keys())
+
+
 def shared_scale(groups: Sequence[Group]) -> Scale:
-    """Raises UsageError if the runs cannot be compared."""
+    """Make one scale for all the runs. Raises UsageError if they cannot be compared."""
     runs = [run for group in groups for run in group.runs]
+    check_same_data(runs)
+    return _scale_of(runs)
+
+
+def _scale_of(runs: Sequence[Run]) -> Scale:
     for run in runs:
         if not run.front:
             raise UsageError(f"{run.location} has no complete trial. Resume it, or leave it out.")
@@ -50,7 +90,7 @@ def shared_scale(groups: Sequence[Group]) -> Scale:
 
 
 def progress(run: Run, scale: Scale, clock: str) -> tuple[Array, Array]:
-    """The clock and the hypervolume after each trial or, with one objective, its best value."""
+    """Return the clock and the hypervolume (or the only objective's best) after each trial."""
     finished = sorted((t for t in run.trials if t.state != "running"), key=lambda t: t.order)
     steps = hypervolume_curve(finished, scale)
     if clock == "compute":
@@ -67,7 +107,7 @@ def progress(run: Run, scale: Scale, clock: str) -> tuple[Array, Array]:
 
 
 def band(curves: Sequence[tuple[Array, Array]]) -> Band:
-    """From where every curve has begun. One that ends early keeps its last value."""
+    """Take quartiles from where every curve has begun. A curve keeps its last value."""
     x = np.unique(np.concatenate([along for along, _ in curves]))
     x = x[x >= max(along[0] for along, _ in curves)]
     values = [y[np.searchsorted(along, x, "right") - 1] for along, y in curves]
@@ -78,10 +118,14 @@ def band(curves: Sequence[tuple[Array, Array]]) -> Band:
 
 
 def summaries(groups: Sequence[Group]) -> list[dict[str, Any]]:
-    """For each group, the quartiles over its runs of each figure."""
-    scale = shared_scale(groups)
+    """Give each group's quartiles of each figure. Runs on different data get no hypervolume."""
+    runs = [run for group in groups for run in group.runs]
+    scale = _scale_of(runs)
+    if data_difference(runs):
+        scale = Scale.of((trial for run in runs for trial in run.trials), scale.objectives[:1])
     rows = []
     for group in groups:
+        check_same_data(group.runs)
         each = [_figures(run, scale) for run in group.runs]
         rows.append(
             {

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from evolve.core.objectives import Objective
-from evolve.core.trial import Trial
+from evolve.core.trial import REMEASURE, Trial
 from evolve.reporting import text
 from evolve.reporting.rows import Row
 
@@ -88,6 +88,10 @@ def trial_table(
 
 def origin(trial: Trial) -> str:
     """What marks a trial that the run's strategy did not propose."""
+    if trial.outdated:
+        return "outdated"
+    if (trial.request or "").startswith(REMEASURE):
+        return "remeasured"
     if trial.imported:
         return "guide" if trial.guide else "imported"
     return "enqueued" if trial.request else ""

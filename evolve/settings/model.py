@@ -140,7 +140,7 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
 CHANGEABLE = frozenset(
     {
         *("trials", "time", "stream", "workers", "cpus_per_trial", "executor", "out"),
-        *("keep_blobs", "trial_timeout", "retries", "give_up_after", "recycle_after"),
+        *("keep_blobs", "remeasure", "trial_timeout", "retries", "give_up_after", "recycle_after"),
         *("sweep.folder", "sweep.function", "sweep.target", "sweep.project", "sweep.entity"),
         *("sweep.argv", "sweep.cwd", "sweep.variables"),
         *("checkpoint_every", "grace", "dataset", "data.mirror", "data.cache_gb"),

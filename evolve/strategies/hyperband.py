@@ -41,7 +41,9 @@ class Hyperband:
             pairs = ((o, values[o.name]) for o in history.objectives)
             return [math.inf if value is None else o.loss(value) for o, value in pairs]
 
-        field = np.array([standing(t) for t in history.trials.values() if iterations(t) >= band])
+        # A guide's curve may be on another scale.
+        rivals = (t for t in history.trials.values() if t.id == trial.id or not t.guide)
+        field = np.array([standing(rival) for rival in rivals if iterations(rival) >= band])
         own = np.array(standing(trial))
         better = (field <= own).all(axis=1) & (field < own).any(axis=1)
         return int(better.sum()) > int(len(field) / self.eta)

@@ -78,6 +78,7 @@ def imported_trials(source: Source, plan: Plan) -> list[Trial]:
             ),
             start=None,
             request=None,
+            outdated=0,
             worker=None,
             seconds=0.0,  # this run paid nothing for it
             finished_at=0.0,

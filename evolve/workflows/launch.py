@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import math
 import re
 import shlex
 import time
@@ -225,7 +226,8 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
             observer.open(opening, ledger.history)
             displays.callback(observer.close)
         warn_of_short_notice(settings.grace)
-        code.update()
+        if ledger.seconds < (settings.time or math.inf):  # or else nothing could be measured again
+            code.watch(ledger)
         with plan.executor(plan.placed(setup), plan.hardware) as executor:
             ending = Controller(
                 ledger, executor, Requests(folder), plan.stopper, observers, signals, plan.target
@@ -234,7 +236,7 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
         for observer in observers:
             observer.ended(ending)
         if not ledger.history.front and ending != STOPPED:
-            own = ledger.history.finished[ledger.history.imported :]
+            own = [t for t in ledger.history.finished if not (t.imported or t.outdated)]
             _log.warning("%s", explain_incomplete(own, settings, ending))
 
 

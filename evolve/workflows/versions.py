@@ -8,23 +8,29 @@ import json
 import logging
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from evolve.control.ledger import Ledger
 from evolve.core.tensors import TensorSpace
+from evolve.files.secrets import without_secrets
 from evolve.files.sources import is_users, source_files
 from evolve.record.study import Record
 from evolve.reporting.text import printable
 from evolve.sweeps.folder import files_named
+from evolve.sweeps.space import SweepSpace
 from evolve.workflows.plan import Plan
 
 _MOST_NAMED = 10
+_REWRITES = 3
+"""A file that changes this often, and with most trials, is their output and not their code."""
 
 
 class CodeVersions:
-    """Keeps the record's `code`: a digest of each file, as of the last trial that started."""
+    """Keeps a digest of each file in the record, and outdates the trials when one changes."""
 
     def __init__(self, plan: Plan, record: Record) -> None:
         self._plan, self._record = plan, record
@@ -36,35 +42,61 @@ class CodeVersions:
         self._read_each_time = bool(settings.sweep.command) and not copied
         self._paths: dict[str, Path] = {}
         self._version: str | None = None
+        self._started = 0
+        self._outputs: set[str] = set()
+        self._rewritten: Counter[str] = Counter()
+
+    def watch(self, ledger: Ledger) -> None:
+        """Look for changes since the last controller, and tell `ledger` of them from now on."""
+        self._ledger, space = ledger, self._plan.problem.space
+        self._update()
+        ranked = (trial for trial in ledger.history.complete if trial.ranked)
+        if any(space.valid(t.genome) and space.contradicts(t.genome, t.metrics) for t in ranked):
+            self._announce(f"The scores in {self._plan.settings.space} have changed.")
 
     def current(self) -> str | None:
-        """The version for a trial that starts now. None if it runs no code of the user's."""
-        watched = self._paths if self._read_each_time else {}
-        if watched and self._changed({name: self._digest(path) for name, path in watched.items()}):
-            self.update()
+        """Return the version for a trial that starts now, or None if it runs no user's code."""
+        self._started += 1
+        if self._read_each_time and self._changed(self._digests()):
+            self._update()
         return self._version
 
-    def update(self) -> None:
-        """Read the code, and say which files differ from the record's."""
+    def _digests(self) -> dict[str, str]:
+        files = {name: self._digest(path) for name, path in self._paths.items()}
+        return files | _without_a_file(self._plan) | _variables(self._plan)
+
+    def _update(self) -> None:
+        """Read the code again, and record it if it differs from the record's."""
         # A new file is no change: it may be a trial's output, and runs only if an old one says so.
         self._paths = dict(_files(self._plan))
-        now = {name: self._digest(path) for name, path in self._paths.items()}
-        now |= _without_a_file(self._plan)
-        changed, before = self._changed(now), _version(self._known)
+        now = self._digests()
+        changed = self._changed(now)
+        self._rewritten.update(changed)
+        if now and changed:  # before the digests are recorded, so that a crash cannot hide it
+            names = ", ".join(changed[:_MOST_NAMED]) + ", ..." * (len(changed) > _MOST_NAMED)
+            self._announce(f"The code has changed: {names}.")
         if now and (changed or not self._known):
             self._known = now
             self._record.set_fact("code", now)
         self._version = _version(self._known)
-        if now and changed:
-            names = ", ".join(changed[:_MOST_NAMED]) + ", ..." * (len(changed) > _MOST_NAMED)
-            logging.getLogger("evolve").warning(
-                "The code has changed: %s. Trials from here on record the version %s, and are "
-                "ranked with those of %s. If their scores are not comparable, start a new run.",
-                *(printable(names), self._version, before),
+
+    def _announce(self, change: str) -> None:
+        settings = self._plan.settings
+        if not settings.remeasure or settings.retrain.sources:
+            change += " Old and new trials are ranked together."
+        elif count := self._ledger.outdate():
+            change += (
+                f" The {count} trial(s) so far now only guide the search, and their front is "
+                "measured again. If the change leaves scores comparable, resume with "
+                "--set remeasure=false."
             )
+        logging.getLogger("evolve").warning("%s", printable(change))
 
     def _changed(self, now: dict[str, str]) -> list[str]:
-        return [name for name, digest in self._known.items() if now.get(name) != digest]
+        often = max(_REWRITES, self._started / 2)
+        self._outputs |= {name for name, count in self._rewritten.items() if count >= often}
+        code = (name for name in self._known if name not in self._outputs)
+        return [name for name in code if now.get(name) != self._known[name]]
 
     def _digest(self, path: Path) -> str:
         try:
@@ -86,7 +118,7 @@ def _version(digests: dict[str, str]) -> str | None:
 
 
 def _files(plan: Plan) -> Iterator[tuple[str, Path]]:
-    """Each file under its name from its folder, so that code that has moved has not changed."""
+    """Yield each file with its relative name, so that moving the code is no change."""
     sweep = plan.settings.sweep
     if sweep.folder:
         root = Path(sweep.folder)
@@ -100,7 +132,7 @@ def _files(plan: Plan) -> Iterator[tuple[str, Path]]:
 
 
 def _modules(plan: Plan) -> Iterator[tuple[str, str]]:
-    """The name and file of the modules that hold the space, trainer, build and loss."""
+    """Yield the name and file of the modules that hold the space, trainer, build and loss."""
     space = plan.workload.space
     own = [space.builder, space.loss] if isinstance(space, TensorSpace) else []
     for part in (type(space), *map(_code_of, [plan.trainer, *own])):
@@ -115,7 +147,7 @@ def _modules(plan: Plan) -> Iterator[tuple[str, str]]:
 
 
 def _without_a_file(plan: Plan) -> dict[str, str]:
-    """A notebook's function has only its source."""
+    """Digest the source of a function that was defined in a notebook."""
     function = _code_of(plan.trainer)
     if inspect.isfunction(function) and not function.__globals__.get("__file__"):
         with suppress(OSError):
@@ -123,7 +155,14 @@ def _without_a_file(plan: Plan) -> dict[str, str]:
     return {}
 
 
+def _variables(plan: Plan) -> dict[str, str]:
+    """Digest the variables that a sweep's command reads. A renewed secret is no change."""
+    space = plan.workload.space
+    variables = space.variables if isinstance(space, SweepSpace) else {}
+    return {f"${n}": _hash(os.fsencode(without_secrets(v))) for n, v in variables.items()}
+
+
 def _code_of(trainer: Any) -> Any:
-    """The function within a swept function's trainer, and within a partial."""
+    """Unwrap the function inside a swept function's trainer or a partial."""
     function = getattr(trainer, "function", None) or trainer
     return getattr(function, "func", function)

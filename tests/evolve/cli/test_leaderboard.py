@@ -12,8 +12,9 @@ import pytest
 
 import evolve
 from bucket import bucket  # noqa: F401
-from commands import run
+from commands import refused, run
 from evolve.cli import main
+from evolve.core.data import DataInfo
 from evolve.record.folder import RunFolder
 from evolve.record.mirror import Mirror
 from evolve.record.study import Record
@@ -120,3 +121,23 @@ def test_a_csv_cannot_drive_a_terminal_and_is_exact_in_a_file(monkeypatch):
     os.close(screen)
     assert "\x1b" not in shown and "\\x1b[2J" in shown and "a\\x1b]0;b\\x07\\r" in shown
     assert "a\x1b]0;b\x07\r" in run("leaderboard", "run", "--format", "csv").out
+
+
+def test_runs_on_different_data_are_listed_but_never_put_on_one_scale():
+    trials = [done({"a": n}, {"loss": 2 - n, "flops": 1 + n}) for n in range(2)]
+    for name, fingerprint in (("a", "cats"), ("b", "cats"), ("c", "dogs")):
+        write_run(name, ["loss:min", "flops:min"], trials, DataInfo(fingerprint=fingerprint))
+    assert "hypervolume" in run("leaderboard", "a", "b").out
+    listed = run("leaderboard", "a", "c", "--format", "json")
+    assert [row["figures"]["best loss"]["median"] for row in listed.json()] == [1, 1]
+    assert "hypervolume" not in listed.out
+    assert "a and c were scored on different data" in listed.err
+    for kind in ("front", "progress"):
+        assert "different data" in refused("plot", "a", "c", "--kind", kind, "--out", "plot.svg")
+
+
+def test_runs_on_a_table_that_was_rewritten_between_them_are_not_plotted_together():
+    for out, score in (("a", 50), ("b", 90)):
+        Path("table.csv").write_text(f"x_a,valid_acc\n1,{score}\n2,3\n")
+        run("search", "--space", "table:table.csv", "--out", out)
+    assert "different data" in refused("plot", "a", "b", "--out", "plot.svg")

@@ -38,10 +38,10 @@ def test_a_resume_names_the_files_that_changed_and_no_others():
     write("moved/lib/model.py", "WIDTH = 2")
     write("moved/base.yaml", "a: 2")
     said = run("resume", "run", "--trials", 3).err
-    first, second, third = versions()
-    assert first == second != third
+    first, second, third, fourth = versions()  # the two tied, so both are measured again
+    assert first == second != third == fourth
     assert "The code has changed: base.yaml, lib/model.py. " in said
-    assert f"version {third}, and are ranked with those of {first}" in said
+    assert "The 2 trial(s) so far now only guide" in said
 
 
 def test_a_script_that_is_edited_while_the_sweep_runs_is_noticed():
@@ -51,7 +51,7 @@ def test_a_script_that_is_edited_while_the_sweep_runs_is_noticed():
     assert said.count("The code has changed: lib/model.py. ") == 1
 
 
-def test_so_is_a_searchs_own_trainer(monkeypatch):
+def test_a_change_to_a_searchs_own_trainer_is_noticed(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     write("versioned.py", "def train(job, context): return {'loss': 1}")
     flags = ("--set", "trainer=versioned:train", "--objectives", "loss", "--executor", "inline")
@@ -59,3 +59,77 @@ def test_so_is_a_searchs_own_trainer(monkeypatch):
     Path("versioned.py").write_text("def train(job, context): return {'loss': 20}")
     assert "changed: versioned.py. " in run("resume", "run", "--trials", 2).err
     assert len({trial.code for trial in evolve.load("run").trials} - {None}) == 2
+
+
+SCALED = "import os, sys; print('loss=%d' % (SCALE * int(sys.argv[-1][-1])))"
+
+
+def start_scaled(scale, trials, code=0):
+    write("code/train.py", SCALED.replace("SCALE", scale))
+    text = SWEEP.replace("--config=base.yaml", "'${envvar:SCALE}', '${args}'")
+    flags = ("--out", "run", "--resume", "--trials", trials, "--executor", "inline")
+    return run("sweep", write("code/sweep.yaml", text), *flags, code=code)
+
+
+def scores():
+    return [
+        (row["genome"]["x"], row["metrics"]["loss"]) for row in evolve.load("run").leaderboard()
+    ]
+
+
+def test_after_a_change_the_front_is_measured_again_even_if_the_trials_are_used_up(monkeypatch):
+    monkeypatch.setenv("SCALE", "1")
+    start_scaled("1", 3)
+    start_scaled("10", 3)
+    assert scores() == [(1, 10)]
+    start_scaled("10", 5)
+    assert scores() == [(1, 10), (4, 40)]
+    table = run("leaderboard", "run", "--all").out
+    assert (table.count("outdated"), table.count("remeasured")) == (3, 1)
+
+    run("resume", "run", "--set", "remeasure=false")
+    assert scores() == [(1, 1), (2, 2), (3, 3), (1, 10), (4, 40)]
+
+
+def test_a_front_whose_new_measurement_failed_is_measured_after_the_next_change(monkeypatch):
+    monkeypatch.setenv("SCALE", "1")
+    start_scaled("1", 2)
+    start_scaled("misspelt", 2, code=1)
+    start_scaled("7", 2)
+    assert scores() == [(1, 7)]
+
+
+def test_a_variable_that_the_command_reads_counts_as_code(monkeypatch):
+    for scale in ("1", "5"):
+        monkeypatch.setenv("SCALE", scale)
+        said = start_scaled("int(sys.argv[1])", 2).err
+    assert "changed: $SCALE." in said
+    assert scores() == [(1, 5)]
+
+
+def test_a_file_that_every_trial_rewrites_does_not_keep_the_sweep_going_for_ever():
+    start("open('lib/model.py', 'a').write('#'); print('loss=1')", 6)
+    assert evolve.load("run").best
+    assert len(versions()) < 10
+
+
+def test_a_changed_table_is_crowned_by_its_new_scores():
+    flags = ("--space", "table:t.csv", "--strategy", "grid", "--out", "run", "--resume")
+    write("t.csv", "x_a,valid_acc\n1,90\n2,80\n3,70\n")
+    run("search", *flags, "--trials", 2)
+    write("t.csv", "x_a,valid_acc\n1,40\n2,30\n3,70\n")
+    run("search", *flags, "--trials", 4)
+    assert [row["metrics"]["valid_acc"] for row in evolve.load("run").leaderboard()] == [70, 40]
+
+
+def test_an_outdated_front_keeps_its_weights_and_hands_them_to_its_new_measurement(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    write("edited.py", "from toy import train")
+    flags = ("--set", "trainer=edited:train", "--executor", "inline", "--strategy", "aging")
+    run("search", "--space", "toy:Toy", *flags, "--trials", 4, "--out", "run")
+    front = {trial.id for trial in evolve.load("run").front}
+    write("edited.py", "from toy import train  # changed")
+    run("resume", "run")
+    found = evolve.load("run")
+    assert {trial.donor for trial in found.trials[4:]} == front
+    assert all(found.store.get(found.trials[number].blobs["weights"]) for number in front)
