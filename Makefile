@@ -31,7 +31,7 @@ floors: .venv-floors/.installed  ## The quick tests, with each dependency at its
 
 smoke: .venv/.installed  ## Check this machine's GPU or TPU, and print its images a second.
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[tpu]"
-	$(BIN)/pytest -m "smoke or gpu" -rs $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m "smoke or gpu" -rs $(ARGS)
 	$(BIN)/python experiments/speed/accelerator.py
 
 browser: .venv/.installed  ## Chromium for the report's tests, unless there is one.

@@ -145,7 +145,7 @@ CHANGEABLE = frozenset(
         *("sweep.argv", "sweep.cwd", "sweep.variables"),
         *("checkpoint_every", "grace", "dataset", "data.mirror", "data.cache_gb"),
         *("confirm", "confirm_epochs", "trials_per_device", "look_ahead", "train.capture"),
-        *("parallel", "devices_per_trial", "pipeline"),
+        *("train.kernels", "parallel", "devices_per_trial", "pipeline"),
         *("ray_address", "ray", "bucket", "wandb"),
     }
 )

@@ -93,3 +93,5 @@ class TrainSettings(Section):
     capture: Literal["auto", "always", "never"] = "auto"
     """On a GPU, replay the step as one CUDA graph. `always` fails a trial that cannot be
     captured."""
+    kernels: bool = True
+    """On a GPU in bf16, train `stages`, `micro` and `macro` with evolve's fused Triton kernels."""

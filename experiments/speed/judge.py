@@ -53,5 +53,5 @@ def _score(settings, size, workers, genome, weights, file):
     training = factory.start(model, factory.recipe(genome), seed=0)
     if not weights:
         steps.train_for(training, size.retrain_epochs * training.steps_per_epoch)
-    batches = size.test_images and round(size.test_images / len(training.valid_draws(test)[0]))
+    batches = size.test_images and round(size.test_images / len(training.validator.draws(test)[0]))
     return store.write(file, round(training.evaluate(test, batches)["valid_acc"], 2))

@@ -15,7 +15,7 @@ def open_factory(plan, sharers=1):
 
 def train_for(training, steps, start=None):
     """A whole schedule of this length."""
-    schedule = Schedule.of(training.recipe, steps, start)
+    schedule = Schedule.of(training.engine.recipe, steps, start)
     with training.device.trial():
         for step in range(steps):
             training.step(schedule.lr(step))

@@ -5,12 +5,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 from evolve.core import Budget
-from evolve_trainers.training import timer
-from evolve_trainers.training.engine import Engine
-from evolve_trainers.training.muon import MATRIX_SCALE, Muon
+from evolve_trainers import attempt
+from evolve_trainers.training import stopwatch, timer
+from evolve_trainers.training.muon import MATRIX_SCALE, Muon, Packing
+from evolve_trainers.training.state import Training
 from tape import Tape
 from training import Dense, Interrupted, Rig
 
@@ -20,8 +23,13 @@ SMALL = {"width": 16}
 @pytest.fixture
 def rates(monkeypatch):
     """Each step's rate. Every step takes one second of the clock that budgets are read by."""
-    seen, set_rate = [], Engine.set_rate
-    monkeypatch.setattr(Engine, "set_rate", lambda self, lr: (seen.append(lr), set_rate(self, lr)))
+    seen, step = [], Training.step
+
+    def noted(training):
+        step(training)
+        seen.append(training.engine.rates[0].item())
+
+    monkeypatch.setattr(Training, "step", noted)
     monkeypatch.setattr(timer, "time", SimpleNamespace(monotonic=lambda: len(seen)))
     left = property(lambda self: (self.job.budget.seconds or float("inf")) - len(seen))
     monkeypatch.setattr(Interrupted, "seconds_left", left, raising=False)
@@ -97,7 +105,9 @@ def test_muon_steps_about_equally_far_in_every_direction(shape):
     weight.grad = torch.randn(shape) * torch.logspace(0, 1, shape[0]).view(
         -1, *[1] * (len(shape) - 1)
     )
-    optimizer = Muon([{"params": [weight], "orthogonal": True, "weight_decay": 0}], 1.0, 0.9)
+    optimizer = Muon(
+        [{"params": [weight], "orthogonal": True, "weight_decay": 0}], 1.0, 0.9, Packing()
+    )
     optimizer.step()
     step = -weight.detach().flatten(1)
     values = (
@@ -105,3 +115,64 @@ def test_muon_steps_about_equally_far_in_every_direction(shape):
     )
     assert 0.6 < values.min() <= values.max() < 1.3
     assert (step * weight.grad.flatten(1)).sum() > 0
+
+
+@given(st.lists(st.tuples(st.integers(1, 30), st.integers(1, 30)), min_size=1, max_size=5))
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_muon_takes_the_same_steps_however_it_packs_the_matrices(padded, in_place, sides):
+    def trained(groups):
+        generator = torch.Generator().manual_seed(0)
+        weights = [torch.randn(*side, 2, 1, generator=generator) for side in sides * 2]
+        weights = [torch.nn.Parameter(w.to(memory_format=torch.channels_last)) for w in weights]
+        strides, optimizer = [weight.stride() for weight in weights], groups(weights)
+        for step in range(3):
+            for weight in weights[step // 2 :]:  # the first is frozen for the last step
+                weight.grad = torch.randn(weight.shape, generator=generator)
+            optimizer.step()
+            optimizer.zero_grad()
+        assert [weight.stride() for weight in weights] == strides
+        return weights, [optimizer.state[weight] for weight in weights]
+
+    def muon(groups, packing):
+        options = {"orthogonal": True, "weight_decay": 0.01}
+        return Muon([{"params": group, **options} for group in groups], 0.1, 0.9, packing)
+
+    together = trained(lambda weights: muon([weights], Packing(torch.float32, padded, in_place)))
+    apart = trained(lambda weights: muon([[w] for w in weights], Packing(in_place=False)))
+    torch.testing.assert_close(together, apart)
+
+
+def test_muon_skips_a_step_that_overflowed_in_fp16():
+    weight, scaler = torch.nn.Parameter(torch.ones(4, 6)), torch.GradScaler("cpu")
+    group = {"params": [weight], "orthogonal": True, "weight_decay": 0.1}
+    optimizer, seen = Muon([group], 0.1, 0.9, Packing()), []
+    for factor in (1, float("inf"), 1):
+        scaler.scale(factor * weight.square().sum()).backward()
+        scaler.unscale_(optimizer)
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        seen.append(torch.cat([weight.detach(), optimizer.state[weight]["momentum_buffer"]]))
+    assert seen[0].equal(seen[1])
+    assert (seen[2][:4] < seen[1][:4]).all()
+
+
+def test_a_trial_reports_its_start_up_apart_from_its_steady_speeds(tmp_path, monkeypatch):
+    clock, shapes = SimpleNamespace(now=0.0), set()
+    for module in (stopwatch, attempt):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def take_time(module, inputs):
+        """An example takes 3 ms to train on and 1 ms to validate on. A new shape takes 5 s."""
+        if isinstance(module, torch.nn.Flatten):
+            clock.now += len(inputs[0]) * (0.003 if module.training else 0.001)
+            clock.now += 5 * ((inputs[0].shape, module.training) not in shapes)
+            shapes.add((inputs[0].shape, module.training))
+
+    rig = Rig(tmp_path, space=Dense, epochs=3)
+    with torch.nn.modules.module.register_module_forward_pre_hook(take_time):
+        details = rig.train(SMALL).outcome.details
+    assert details["startup_seconds"] == pytest.approx(10)
+    assert details["train_examples_per_second"] == pytest.approx(1 / 0.003, rel=0.001)
+    assert details["valid_examples_per_second"] == pytest.approx(1 / 0.001, rel=0.001)

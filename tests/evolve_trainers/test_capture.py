@@ -9,7 +9,7 @@ from evolve.errors import RunError
 from evolve_trainers.training import capture
 from evolve_trainers.training.engine import Engine
 from tape import Tape
-from training import TINY_FLAGS, Dense, Rig, digits_folder
+from training import STAGES, TINY_FLAGS, Dense, Rig, digits_folder
 
 SMALL = {"width": 16}
 AUGMENTED = {"crop": 1, "flip": True, "cutout": 2, "mixup": 0.4}
@@ -33,18 +33,16 @@ def both_ways(rig, genes=SMALL):
 def unchecked(monkeypatch):
     """Every step after the second is a replay, and nothing falls back on eager ones."""
 
-    def capture_only(self, inputs, seed):
-        if self._graph is None:
-            with capture._undone(self._engine.live() | {"loss": [self._loss]}):
-                self._graph = Tape(lambda: self._step(self._inputs))
+    def replay_only(self, live, inputs, seed):
         self._replay(inputs, seed)
+        return live
 
-    def eager(self, inputs, seed):
-        self._eager(inputs, seed)
-        self._inputs = [[tensor.clone() for tensor in fetched] for fetched in inputs]
+    def never(self, reason):
+        raise RuntimeError(reason)
 
-    monkeypatch.setattr(capture.Stepper, "_checked", capture_only)
-    monkeypatch.setattr(capture.Stepper, "_watched", eager)
+    monkeypatch.setattr(capture.Stepper, "_checked", replay_only)
+    monkeypatch.setattr(capture.Stepper, "_give_up", never)
+    monkeypatch.setattr(capture.Stepper, "_watched", capture.Stepper._eager)
     monkeypatch.setattr(capture.Stepper, "review", lambda self: None)
 
 
@@ -67,9 +65,11 @@ RECIPES = {
     "passes": {"train": {"accumulate": 3, "grad_clip": 0.1}, "max_weight": 0.2},
     "bf16": {"train": {"precision": "bf16"}},
     "fp16": {"train": {"precision": "fp16", "optimizer": "adamw"}},
+    "fp16-muon": {"train": {"precision": "fp16", "optimizer": "muon"}},
     "cached": {"train": {"frozen": 0.4}},
     "micro": {"space": "micro", "network.auxiliary": True, "train": AUGMENTED | {"drop_path": 0.3}},
     "macro": {"space": "macro"},
+    "stages": {"base": STAGES, "space": "stages", "train": AUGMENTED | {"optimizer": "muon"}},
 }
 
 
@@ -86,8 +86,10 @@ def test_a_learning_rate_that_is_a_python_number_would_be_caught(tmp_path, unche
             group["lr"] = lr
 
     monkeypatch.setattr(Engine, "set_rate", set_rate)
+    rig = Rig(tmp_path, space=Dense)
+    rig.trainer.factory.task.resident = False
     with pytest.raises(AssertionError, match="not equal"):
-        same(*both_ways(Rig(tmp_path, space=Dense)))
+        same(*both_ways(rig))
 
 
 class Odd(nn.Module):
@@ -109,6 +111,11 @@ class Odd(nn.Module):
                 x = x / 2 if x.mean() > 0 else x
             case "masks":
                 x = x - x[x > 0].mean()
+            case "assigns":
+                x = x.clone()
+                x[x > 0] = x.detach().mean()
+            case "solves":
+                x = torch.linalg.solve(2 * torch.eye(16), x.T).T
             case "lists":
                 x = x - x.mean().tolist()
             case "counts":
@@ -141,6 +148,8 @@ def test_a_host_read_would_be_caught(tmp_path, unchecked):
     [
         ("branches", "the host takes part in it, by aten._local_scalar_dense"),
         ("masks", "the host takes part in it, by aten.index"),
+        ("assigns", "the host takes part in it, by aten.index_put_"),
+        ("solves", "the host takes part in it, by aten._linalg_check_errors"),
         ("lists", "capturing raised 'the host read a tensor by tolist'"),
         ("counts", "the model sets calls as it runs"),
         ("rebinds", "the model sets mean as it runs"),
@@ -169,11 +178,12 @@ def test_the_check_finds_a_frozen_number_that_nothing_else_shows(tmp_path, monke
     ("settings", "genes"),
     [
         ({"space": "micro", "train": AUGMENTED | {"drop_path": 0.3}}, {}),
+        ({"space": "micro", "train": {"freeze_alpha": 0.3, "optimizer": "muon"}}, {}),
         ({"space": Odds}, {"habit": "anneals"}),
         ({"space": Dense, "train": {"freeze_alpha": 0.3, "precision": "bf16"}}, SMALL),
         ({"space": Dense, "train": {"optimizer": "adamw", "precision": "fp16"}}, SMALL),
     ],
-    ids=["micro", "python-state", "freezing", "fp16"],
+    ids=["micro", "micro-freezing", "python-state", "freezing", "fp16"],
 )
 def test_a_checked_capture_changes_no_weight_and_follows_changes_between_epochs(
     tmp_path, settings, genes
@@ -194,6 +204,40 @@ def test_images_that_the_host_feeds_are_captured_too(tmp_path):
     eager, captured = both_ways(rig)
     assert captured.outcome.details["step"] == "captured"
     same(eager, captured)
+
+
+def test_a_replayed_step_and_its_validation_take_nothing_from_the_host(tmp_path, monkeypatch):
+    rig = Rig(tmp_path, base=STAGES, epochs=1, batch_size=8, train=AUGMENTED)
+    factory, genome = rig.trainer.factory, rig.plan.problem.parse("resnet8")
+    eager = factory.start(factory.network(genome, 0), factory.recipe(genome), seed=0)
+    while not eager.finished:
+        eager.step()
+    expected, factory.device.capture = eager.evaluate(), Tape
+    training = factory.start(factory.network(genome, 0), factory.recipe(genome), seed=0)
+    for _ in range(2):
+        training.step()
+    assert training.evaluate() != expected
+    monkeypatch.delattr(type(factory.device), "send")
+    monkeypatch.delattr(Engine, "set_rate")
+    monkeypatch.delattr(Engine, "forward")
+    while not training.finished:
+        training.step()
+    assert training.evaluate() == expected
+
+
+@pytest.mark.parametrize("settings", [{}, {"train.accumulate": 2}, {"batch_size": 500}])
+def test_where_shapes_are_planned_validation_has_only_trainings_shape(tmp_path, settings):
+    rig, shapes = Rig(tmp_path, space=Dense, **settings), set()
+    usual = rig.train(SMALL).outcome.metrics
+    rig.trainer.factory.device.plans_shapes = True
+
+    def note(module, inputs):
+        if isinstance(module, nn.Flatten):
+            shapes.add(inputs[0].shape)
+
+    with nn.modules.module.register_module_forward_pre_hook(note):
+        assert rig.train(SMALL).outcome.metrics == pytest.approx(usual)
+    assert len(shapes) == 1
 
 
 class Tied(nn.Module):

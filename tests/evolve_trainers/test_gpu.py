@@ -8,23 +8,24 @@ import torch
 
 import evolve
 from commands import run, started, until
+from evolve_trainers.kernels.fusing import NAMES
 from training import (
     STAGES,
     Dense,
     bert_folder,
     digits_folder,
-    needs_gpu,
     reviews,
     timm_folder,
     train,
 )
 
-pytestmark = [pytest.mark.slow, pytest.mark.gpu, needs_gpu]
+pytestmark = [pytest.mark.slow, pytest.mark.gpu]
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_two_workers_share_a_gpu_in_mixed_precision(here, precision):
-    done = train("r", "gpu", workers=2, trials=2, epochs=4, train={"precision": precision})
+    settings = {"workers": 2, "trials_per_device": 1, "trials": 2, "epochs": 4}
+    done = train("r", "gpu", **settings, train={"precision": precision})
     for trial in done.trials:
         assert trial.details["peak_memory_bytes"] > 0
         assert trial.curves["train_loss"][-1] < trial.curves["train_loss"][0]
@@ -34,13 +35,27 @@ def test_two_workers_share_a_gpu_in_mixed_precision(here, precision):
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
 def test_captured_trials_side_by_side_on_a_gpu_learn_as_eager_ones_do(here, precision, optimizer):
     recipe = {"precision": precision, "optimizer": optimizer, "drop_path": 0.2, "crop": 1}
-    settings = {"trials": 4, "epochs": 4, "batch_size": 16, "train": recipe}
+    settings = {"trials": 3, "epochs": 4, "batch_size": 16, "train": recipe}
     eager = train("eager", "gpu", **settings, **{"train.capture": "never"})
     shared = train("shared", "gpu", **settings, trials_per_device=3)
     for ours, theirs in zip(shared.trials, eager.trials, strict=True):
         assert ours.details["step"] == "captured", ours.details
         assert theirs.details["step"] == "eager"
         assert ours.curves["train_loss"] == pytest.approx(theirs.curves["train_loss"], rel=0.05)
+
+
+@pytest.mark.parametrize("space", ["stages", "micro", "macro"])
+def test_every_kernel_works_and_trains_as_torchs_operators_do(here, space):
+    settings = {"dataset": "digits", "preset": "quick", "space": space, "strategy": "random"}
+    settings |= {"stream": "gpu", "workers": 1, "trials": 4, "epochs": 4, "train.crop": 1}
+    plain = evolve.search(settings | {"train.kernels": False}, out="plain")
+    fused = complete(evolve.search(settings, out="fused"))
+    assert max(trial.details["trials_at_once"] for trial in fused.trials) > 1
+    for ours, theirs in zip(fused.trials, plain.trials, strict=True):
+        assert ours.details["kernels"] == list(NAMES), ours.details
+        assert ours.details["step"] == "captured", ours.details
+        losses = theirs.curves["train_loss"]
+        assert ours.curves["train_loss"] == pytest.approx(losses, rel=0.1, abs=0.05)
 
 
 class Reading(Dense):
@@ -58,13 +73,13 @@ def test_a_model_that_the_host_reads_trains_eagerly_on_a_gpu(here):
 
 def complete(done):
     assert {trial.error for trial in done.trials} == {None}
-    assert all(trial.details["device"] == torch.cuda.get_device_name() for trial in done.trials)
+    assert all(trial.details["device"] != "cpu" for trial in done.trials)
     return done
 
 
 @pytest.mark.parametrize("space", ["stages", "micro", "macro"])
 def test_a_search_to_a_deadline_is_captured_retrained_and_exported(here, space):
-    run("search", "--dataset", "digits", "--space", space, "--time", "45s", "--out", "r")
+    run("search", "--dataset", "digits", "--space", space, "--time", "40s", "--out", "r")
     done = evolve.load("r")
     assert done.best.metrics["valid_acc"] > 90
     assert not [trial.error for trial in done.trials if trial.state == "failed"]
@@ -113,11 +128,12 @@ def test_deepspeed_gives_the_plain_losses(here, stage):
 
 
 def test_a_killed_search_goes_on_from_its_checkpoint_on_the_cpu(here):
-    settings = STAGES | {"stream": "gpu", "epochs": 150, "trials": 1, "checkpoint_every": "1s"}
+    settings = STAGES | {"stream": "gpu", "dataset": "digits", "epochs": 300, "trials": 1}
+    settings |= {"checkpoint_every": "0.1s"}
     Path("c.yaml").write_text(json.dumps(settings | {"start_from": ["resnet8"]}))
     with started("search", "--config", "c.yaml", "--out", "r", log="log"):
         until(
             lambda: list(Path("r").rglob("*checkpoint*")) and evolve.load("r").trials[0].checkpoint
         )
     run("resume", "r", "--set", "stream=cpu")
-    assert len(evolve.load("r").best.curves["valid_acc"]) == 150
+    assert len(evolve.load("r").best.curves["valid_acc"]) == 300

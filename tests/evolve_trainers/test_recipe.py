@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from evolve.core.job import Placement
 from evolve.settings.training import TrainSettings
+from evolve_trainers.augmentation import Augmentation
 from evolve_trainers.data import Fold
 from evolve_trainers.devices import Device
-from evolve_trainers.tasks.augment import Augmentation
 from evolve_trainers.tasks.classification import Classification
 from evolve_trainers.tasks.task import Batch
 from evolve_trainers.training.optimizers import make_optimizer

@@ -9,7 +9,7 @@ import torch
 import evolve
 from commands import refused, run
 from evolve.executors import devices
-from training import TINY_FLAGS, Dense, needs_gpu, train, weights_of
+from training import TINY_FLAGS, Dense, train, weights_of
 
 
 class Dropping(Dense):
@@ -18,7 +18,7 @@ class Dropping(Dense):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stream", ["tpu", pytest.param("gpu", marks=[pytest.mark.gpu, needs_gpu])])
+@pytest.mark.parametrize("stream", ["tpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_a_stream_gives_the_cpus_losses(here, monkeypatch, stream):
     monkeypatch.setenv("PJRT_DEVICE", "CPU")
     settings = {"train.crop": 1, "train.flip": True, "train.cutout": 2, "network.auxiliary": True}

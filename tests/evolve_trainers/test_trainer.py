@@ -1,5 +1,6 @@
 """Real training, in this process."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,11 @@ from evolve_trainers.freezing.freezer import find_layers
 from training import TINY, TINY_FLAGS, Dense, Rig, digits_folder
 
 SMALL = {"width": 16}
+
+
+def untimed(outcome):
+    details = {name: value for name, value in outcome.details.items() if "second" not in name}
+    return replace(outcome, details=details)
 
 
 def same(first, second, **tolerance):
@@ -44,7 +50,7 @@ def test_a_preempted_trial_ends_with_the_weights_of_an_undisturbed_one(tmp_path,
     for name in whole.blobs:
         same(rest.tensors(name), whole.tensors(name))
     assert first.reports + rest.reports == whole.reports
-    assert rest.outcome == whole.outcome
+    assert untimed(rest.outcome) == untimed(whole.outcome)
 
 
 def test_a_child_starts_ahead_unless_its_donors_blob_is_corrupt(tmp_path):

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pytest
 import safetensors.torch
 import torch
 from sklearn.datasets import load_digits
@@ -36,7 +35,6 @@ TINY_FLAGS = [part for name, value in TINY.items() for part in ("--set", f"{name
 _CELLS = ("init_channels", "layers", "network.blocks")
 STAGES = {name: value for name, value in TINY.items() if name not in _CELLS} | {"space": "stages"}
 CELLS = "3,0,0,1, 5,2,2,0,  1,0,8,1, 2,1,4,2"
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 class Block(nn.Module):
@@ -118,6 +116,7 @@ class Rig:
 
 def train(out, stream, **settings):
     base = TINY | {"stream": stream, "workers": 1, "strategy": "random", "keep_blobs": "all"}
+    base |= {"dataset": "digits", "preset": "quick"} if stream == "gpu" else {}
     base |= {"train.precision": "fp32", "trials": 1, "start_from": [CELLS], "train.lr": 0.005}
     done = evolve.search(base | settings, out=out)
     assert {trial.state for trial in done.trials} == {"complete"}

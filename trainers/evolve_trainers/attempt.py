@@ -1,10 +1,11 @@
-"""One attempt at one trial: each fold started, fitted and stored."""
+"""One attempt at one trial, which starts, fits and stores the network of each fold."""
 
 from __future__ import annotations
 
 import json
 import math
 import statistics
+import time
 from contextlib import closing
 from dataclasses import asdict
 from functools import partial
@@ -22,7 +23,8 @@ from evolve_trainers.probing.probe import start_head
 from evolve_trainers.tasks.task import Task
 from evolve_trainers.training.loop import fit
 from evolve_trainers.training.mirroring import mirroring_is_harmless
-from evolve_trainers.training.state import Progress, Training, diverged, mix
+from evolve_trainers.training.seeds import mix
+from evolve_trainers.training.state import Progress, Training, diverged
 from evolve_trainers.training.timer import Timer
 from evolve_trainers.weights import files, inherit
 from evolve_trainers.weights.difference import transfer_and_measure
@@ -33,7 +35,7 @@ _HEAD_SHARE = 0.25
 
 
 class Attempt:
-    """Takes up the job's checkpoint, if it has one that can be read."""
+    """Trains a job's network, from the job's checkpoint if it has one that can be read."""
 
     def __init__(
         self, factory: TrainingFactory, job: Job, context: Context, test: Task | None = None
@@ -53,9 +55,11 @@ class Attempt:
 
     def run(self) -> Outcome:
         for fold in range(max(len(self.folds) - 1, 0), self.factory.task.folds):
+            began = time.monotonic()
             with closing(self._start(fold)) as training:
+                building = time.monotonic() - began + self.details.get("startup_seconds", 0)
                 finished = self._fit(training)
-                self.details |= training.facts()
+                self.details |= training.facts() | training.timings(building)
                 epochs = training.epochs
                 if not finished:
                     epochs = self.recipe.epochs if fold else round(epochs, 2)
@@ -70,7 +74,7 @@ class Attempt:
         return Outcome(metrics, epochs, self.folds[0].inherited, self.details)
 
     def _start(self, fold: int) -> Training:
-        """The fold's training: as the checkpoint left it, or from the donor's same fold."""
+        """Set up the fold's training, as the checkpoint left it or from the donor's same fold."""
         genome, start, seed = self.job.genome, self.job.start, mix(self.job.seed, -1 - (fold << 20))
         model, donor = self.factory.network(genome, seed), None
         if not self._saved:
@@ -100,12 +104,12 @@ class Attempt:
         if (fits or (donor and (same or self.recipe.fit_head))) and self.recipe.flip == "auto":
             progress.flips = self._may_mirror(training)
         if progress.flips:
-            training.recipe = self.recipe.model_copy(update={"flip": True})
+            training.engine.recipe = self.recipe.model_copy(update={"flip": True})
             self.details["flip"] = True
         return training
 
     def _may_mirror(self, training: Training) -> bool:
-        """A pretrained network's word is good for the worker's later trials, if time is short."""
+        """Test that flips keep the accuracy. Under a deadline, reuse a pretrained model's yes."""
         factory = self.factory
         harmless = factory.mirrors or mirroring_is_harmless(
             training, len(factory.space.data.classes)
@@ -114,7 +118,7 @@ class Attempt:
         return harmless
 
     def _has_head(self) -> bool:
-        """Whether the donor's head reads the same features, as it does at another resolution."""
+        """Tell whether the donor's head reads the same features, as at another resolution."""
         start = self.job.start
         return start is not None and start.genome.get("depth") == self.job.genome.get("depth")
 
@@ -182,7 +186,7 @@ class Attempt:
         self.context.save_checkpoint(files.pack(tensors))
 
     def _fetch(self, blob: Blob | None) -> dict[str, Tensor] | None:
-        """A blob's tensors, or None if any rank finds it lost or corrupt, as the record says."""
+        """Load a blob's tensors, or give None if any rank finds it lost or corrupt."""
         if blob is None:
             return None
         try:

@@ -1,4 +1,4 @@
-"""What a worker sets up once, and from which it makes each trial's training."""
+"""Setting up a worker's device and data once, and making each trial's training from them."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import math
 import os
 import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evolve.core import Budget, Genome, NeuralSpace
+from evolve.core import Budget, Genome, NeuralSpace, Space
 from evolve.core.job import Placement, Workload
 from evolve.core.tensors import TensorSpace
 from evolve.errors import UsageError, missing_extra
@@ -39,6 +40,11 @@ from evolve_trainers.weights import initialise
 _Loaded = data.Dataset | reading.Texts | tensors.Pairs
 
 
+def is_built_in(space: Space) -> bool:
+    """Tell whether the space's own class, and not only a base class, says that it is `fusable`."""
+    return bool(vars(type(space)).get("fusable"))
+
+
 class TrainingFactory:
     """Holds a worker process's device, ranks and data, once for all of its trials."""
 
@@ -59,8 +65,20 @@ class TrainingFactory:
         self.mirrors = False
         """Whether mirroring is known to be harmless."""
         self._dataset = workload.dataset
-        self.task = self._load_task()
+        self.built_in = is_built_in(self.space)
+        with ThreadPoolExecutor(1) as background:
+            checking = background.submit(self._check_kernels)
+            self.task = self._load_task()
+            checking.result()
         torch.optim.SGD([torch.zeros(1)])  # its slow first import belongs to no trial's time
+
+    def _check_kernels(self) -> None:
+        """Get the device's kernels ready, if any of this run's trials could use them."""
+        recipe, precision = self.settings.train, self.device.kernel_precision
+        varied = {"train.kernels", "train.precision"} & self.settings.genes.keys()
+        suited = recipe.kernels and recipe.precision in ("auto", "fastest", precision)
+        if self.built_in and precision is not None and (suited or varied):
+            self.device.check_kernels()
 
     def _engine_for(self, parallel: str | None, placement: Placement) -> Callable[..., Engine]:
         if parallel == "pipeline":
@@ -96,7 +114,7 @@ class TrainingFactory:
         return self._task_of(loaded)
 
     def load_test(self) -> Task | None:
-        """A task whose validation examples are the test split. No search may call this."""
+        """Load the test split as a task's validation examples. No search may call this."""
         info = self.space.data
         if self.space.inputs == "text":
             texts = reading.load_test(self.settings, info)
@@ -128,7 +146,7 @@ class TrainingFactory:
         return recipe.model_copy(update={"epochs": math.ceil(budget.epochs)}) if budget else recipe
 
     def network(self, genome: Genome, seed: int) -> nn.Module:
-        """A network as it starts without a donor: on the host, and so the same on every stream."""
+        """Build a network with its first weights, on the host so that every stream has the same."""
         with self._building, self.device.host_seeding()(seed):
             model: nn.Module | None = self.space.published(genome)
             if model is None:
@@ -141,7 +159,7 @@ class TrainingFactory:
             return task.bound(model, fold)
 
     def example(self, task: Task, recipe: TrainSettings, count: int) -> Tensor:
-        """The first input, `count` times, on the device."""
+        """Make a batch on the device that holds the data set's first input `count` times."""
         fetched = next(task.fetch([torch.zeros(count, 1, dtype=torch.int64)], recipe))
         return task.batch(list(map(self.device.send, fetched)), recipe).inputs
 
@@ -156,7 +174,7 @@ class TrainingFactory:
         budget: Budget | None = None,
         teacher: Mapping[str, Tensor] | None = None,
     ) -> Training:
-        """A training of the model. `mode` is that of the start from which its weights came."""
+        """Set up the model's training. `mode` is `inherit` or `continue` if it had a donor."""
         task = self.bound(self.task, model, fold)
         if teacher is not None and isinstance(task, Classification):
             task = task.taught(teacher["rows"], teacher["logits"])
@@ -165,5 +183,7 @@ class TrainingFactory:
             make = partial(make, example=self.example(task, recipe, 2))
         elif self.group.ranks > 1 and recipe.sync_norm:
             synchronise(model, self.device.torch)
-        engine = make(model, recipe, self.device, self.group, self.settings.max_weight)
+        engine = make(
+            model, recipe, self.device, self.group, self.settings.max_weight, self.built_in
+        )
         return Training(engine, task, seed, progress, mode, budget)

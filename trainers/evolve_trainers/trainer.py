@@ -19,7 +19,7 @@ from evolve_trainers.training.state import Training
 
 _TIMED_STEPS = 4
 _STEPS_TO_SETTLE = 4
-"""Those that may compile, or capture and check."""
+"""The number of first steps that may compile, or capture and check."""
 
 
 class NetworkTrainer:
@@ -38,8 +38,6 @@ class NetworkTrainer:
 
     def train(self, job: Job, context: Context) -> Outcome:
         device, limit = self.factory.device, self.factory.settings.max_latency
-        if device.worn_out:
-            context.recycle()
         with device.trial(), device.cores.shared():
             measured = self._latency(job)
             if job.budget and not job.budget.epochs:
@@ -48,6 +46,8 @@ class NetworkTrainer:
                 outcome = Outcome(epochs=0, inherited=0)
             else:
                 outcome = self._attempt(job, context).run()
+        if device.worn_out:
+            context.recycle()
         return replace(outcome, metrics={**outcome.metrics, **measured})
 
     def _attempt(self, job: Job, context: Context) -> Attempt:
@@ -56,7 +56,7 @@ class NetworkTrainer:
         )
 
     def _latency(self, job: Job) -> dict[str, float]:
-        """Before training, so that a network over the limit costs next to nothing."""
+        """Measure the latency before training, so that a network over the limit costs little."""
         if not self.factory.settings.measures_latency:
             return {}
         return {"latency_ms": job.latency_ms or latency_of(self.factory, job)}
@@ -73,19 +73,20 @@ class NetworkTrainer:
             return
         with self.factory.device.trial(), self._scratch(job) as training:
             for _ in range(2):  # in the first step's graph, the norms' counters are constants
-                training.step(training.recipe.lr / 7)  # a rate that XLA takes for no other constant
-            training.evaluate(steps=1)
+                # XLA takes this rate for no other constant.
+                training.step(training.engine.recipe.lr / 7)
+            training.evaluate(batches=1)
 
     def rehearse(self, job: Job, context: Context) -> float:
-        """The job's seconds, from its first steps."""
+        """Estimate how many seconds the job will take, by timing its first steps."""
         began = time.perf_counter()
         with self.factory.device.trial(), self._scratch(job) as training:
-            recipe, seconds = training.recipe, time.perf_counter() - began
+            recipe, seconds = training.engine.recipe, time.perf_counter() - began
             seconds += self._extrapolate(
                 lambda: training.step(recipe.lr / 10), training.schedule.steps
             )
-            batches = recipe.epochs * len(training.valid_draws(training.task))
-            seconds += self._extrapolate(lambda: training.evaluate(steps=1), batches)
+            batches = recipe.epochs * len(training.validator.draws(training.task))
+            seconds += self._extrapolate(lambda: training.evaluate(batches=1), batches)
         return seconds * self.factory.task.folds
 
     def _extrapolate(self, step: Callable[[], Any], count: int) -> float:

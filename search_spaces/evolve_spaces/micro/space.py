@@ -45,6 +45,8 @@ def _genes(blocks: int, ops: tuple[str, ...]) -> list[Categorical]:
 class MicroSpace(NeuralSpace):
     """A normal and a reduction cell. Each block picks two ops and the input of each."""
 
+    fusable = True
+
     def __init__(self, settings: Settings, data: DataInfo) -> None:
         super().__init__(settings, data)
         network = settings.network

@@ -10,8 +10,11 @@ from evolve_spaces.parts.layers import Pair
 from evolve_spaces.stages import layout as plain
 
 
-class ConvNorm(nn.Module):
-    """Pools before the norm and the ReLU, which then have a quarter of the work."""
+class ConvNorm(nn.Sequential):
+    """A convolution, perhaps 2×2 max pooling, a batch norm, and perhaps a ReLU.
+
+    Pooling comes before the norm and the ReLU, which then have a quarter of the work.
+    """
 
     def __init__(self, conv: plain.Conv) -> None:
         super().__init__()
@@ -20,16 +23,16 @@ class ConvNorm(nn.Module):
         self.conv = kind(
             inputs, outputs, conv.kernel, conv.stride, conv.kernel // 2, groups=groups, bias=False
         )
+        if conv.pool:
+            self.pool = nn.MaxPool2d(2, ceil_mode=True)
         self.norm = nn.BatchNorm2d(outputs)
-        self.pool, self.relu = conv.pool, conv.relu
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)
-        y: Tensor = self.norm(functional.max_pool2d(x, 2, ceil_mode=True) if self.pool else x)
-        return y.relu_() if self.relu else y
+        if conv.relu:
+            self.relu = nn.ReLU(inplace=True)
 
 
 class Block(nn.Module):
+    """The branch's layers in order, plus any shortcut of the input, and perhaps a ReLU."""
+
     def __init__(self, block: plain.Block) -> None:
         super().__init__()
         self.roles = [conv.name.rpartition(".")[2] for conv in block.branch]
@@ -39,15 +42,19 @@ class Block(nn.Module):
         self.halves = block.branch[0].pool or block.branch[0].stride > 1
         self.skip, self.relu = block.skip, block.relu
 
-    def forward(self, x: Tensor) -> Tensor:
-        y = x
-        for role in self.roles:
-            y = getattr(self, role)(y)
+    def residual_form(self, x: Tensor) -> tuple[list[ConvNorm], Tensor | None, bool]:
+        """Give the layers to run on `x`, what to add to their output, and whether to rectify."""
+        skip = x if self.skip else None
         if self.shortcut is not None:
-            y = y + self.shortcut(functional.avg_pool2d(x, 2, ceil_mode=True) if self.halves else x)
-        elif self.skip:
-            y = y + x
-        return y.relu_() if self.relu else y
+            skip = self.shortcut(functional.avg_pool2d(x, 2, ceil_mode=True) if self.halves else x)
+        return [getattr(self, role) for role in self.roles], skip, self.relu
+
+    def forward(self, x: Tensor) -> Tensor:
+        branch, skip, relu = self.residual_form(x)
+        for layer in branch:
+            x = layer(x)
+        x = x if skip is None else x + skip
+        return x.relu_() if relu else x
 
 
 class StagesNetwork(nn.Module):

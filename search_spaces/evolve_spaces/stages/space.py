@@ -28,6 +28,7 @@ class StagesSpace(NeuralSpace):
 
     genes: list[Categorical]
     unused: ClassVar[frozenset[str]] = frozenset(_UNUSED)
+    fusable = True
 
     def __init__(self, settings: Settings, data: DataInfo) -> None:
         super().__init__(settings, data)

@@ -19,7 +19,11 @@ sweep = functools.partial(
     evolve.sweep,
     lambda config: config["drop"] + 1 / config["width"],
     parameters={"drop": DROP, "width": {"values": [8, 16, 32]}},
-    objectives="loss", out="run", resume=True, executor="inline", quiet=True,
+    objectives="loss",
+    out="run",
+    resume=True,
+    executor="inline",
+    quiet=True,
 )
 
 

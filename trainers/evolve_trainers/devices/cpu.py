@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from evolve.core.job import Placement
 from evolve_trainers.devices.cores import Cores
 from evolve_trainers.devices.generator import Generator
+from evolve_trainers.kernels import Kernels
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -25,7 +26,7 @@ Seeding = Callable[[int], AbstractContextManager[None]]
 
 @cache
 def _bf16_is_quicker() -> bool:
-    """Without instructions for it, a CPU emulates bf16, and slowly."""
+    """Time whether this CPU is quicker in bf16. Without instructions for it, it is slower."""
 
     def seconds(dtype: torch.dtype) -> float:
         matrix = torch.ones(512, 512, dtype=dtype)
@@ -48,6 +49,14 @@ class Device:
     """Whether one operator can work on many tensors, such as all parameters."""
     traces = False
     """Whether each new shape or sequence of operations costs a compilation."""
+    plans_shapes = False
+    """Whether a library takes noticeable time to plan for each new shape of batch."""
+    slow_launches = False
+    """Whether launching a small operator takes longer than running it."""
+    kernel_precision: str | None = None
+    """The precision in which the device can run evolve's Triton kernels, if there is one."""
+    kernels: Kernels | None = None
+    """Those kernels, once `check_kernels` has run."""
     capture: Callable[[Callable[[], None]], Graph] | None = None
     """Records a function as a graph, where the device has graphs."""
 
@@ -58,13 +67,19 @@ class Device:
         self.cores = Cores()
         torch.set_num_threads(placement.threads)
 
+    def check_kernels(self) -> None:
+        """Compile the kernels, or load them from Triton's cache, and compare them with torch."""
+        assert self.kernel_precision is not None
+        with self.trial():
+            self.kernels = Kernels.checked(self.torch, DTYPES[self.kernel_precision])
+
     def precision(self, asked: str) -> str:
-        """`fp32`, `bf16` or `fp16`, with `auto` decided."""
+        """Turn the setting into `fp32`, `bf16` or `fp16`, deciding what `auto` means."""
         # On a CPU bf16 speeds up dense convolutions and slows large depthwise ones.
         return "fp32" if asked == "auto" else asked
 
     def precision_for(self, model: nn.Module, asked: str) -> str:
-        """The same, with `fastest` decided too."""
+        """Choose the precision for a model, deciding what `auto` and `fastest` mean."""
         if asked != "fastest":
             return self.precision(asked)
         dense = not any(isinstance(m, nn.Conv2d) and m.groups > 1 for m in model.modules())
@@ -77,11 +92,11 @@ class Device:
         return torch.autocast(self.torch.type, dtype, dtype is not None, cache_enabled=False)
 
     def host_seeding(self) -> Seeding:
-        """A new generator for what is drawn on the host, such as a network's first weights."""
+        """Make a generator for what is drawn on the host, such as a network's first weights."""
         return Generator(torch.default_generator, self._host_lock).seeded
 
     def seeding(self) -> Seeding:
-        """A new generator for what is drawn on the device, such as dropout's masks."""
+        """Make a generator for what is drawn on the device, such as dropout's masks."""
         return self.host_seeding()
 
     def place(self, model: nn.Module) -> nn.Module:
@@ -103,18 +118,18 @@ class Device:
         return torch.zeros_like(tensor)
 
     def can_hold(self, size: int) -> bool:
-        """Whether this many bytes of data may stay on the device."""
+        """Tell whether this many bytes of data may stay on the device."""
         return size < psutil.virtual_memory().available / 4 / self.placement.sharers
 
     def has_room(self, trials: int) -> bool:
-        """Whether there is memory to spare for one more trial like the `trials` that run."""
+        """Tell whether memory allows one more trial beside this many, going by those so far."""
         memory = psutil.Process().memory_info()
         each = (memory.rss - getattr(memory, "shared", 0)) / trials
         return 2 * each < psutil.virtual_memory().available / self.placement.sharers
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        """Within it, the calling thread works on one trial, and `facts` counts for that."""
+        """Give the context in which a thread works on one trial, which `facts` then describes."""
         yield
 
     def end_step(self, results: Iterable[Tensor]) -> None:
@@ -124,7 +139,7 @@ class Device:
         """Wait until the device has done all of this trial's work."""
 
     def facts(self) -> dict[str, Any]:
-        """What the trial's record says about the device."""
+        """Describe the device, for the trial's details."""
         return {"device": "cpu", "threads": self.placement.threads}
 
     @property

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,8 +16,8 @@ from evolve.errors import UsageError
 from evolve_trainers.devices.cpu import Device, Graph, Seeding
 from evolve_trainers.devices.generator import Generator
 
-_STEPS_AHEAD = 8
-"""How far the host may run ahead: enough to hide its work, and few enough to stop a trial soon."""
+_STEPS_PER_EVENT = 4
+"""The host runs one to two such stretches ahead: enough to hide its work, and few to stop soon."""
 
 
 class _Queue(threading.local):
@@ -26,11 +25,14 @@ class _Queue(threading.local):
 
     def __init__(self, device: torch.device) -> None:
         self.stream = torch.cuda.Stream(device)
-        self.steps: deque[torch.cuda.Event] = deque()
+        self.steps = 0
+        self.event: torch.cuda.Event | None = None
 
 
 class Cuda(Device):
     """One GPU: this rank's among those that its worker was given."""
+
+    plans_shapes = slow_launches = True
 
     def __init__(self, placement: Placement) -> None:
         super().__init__(placement)
@@ -43,13 +45,16 @@ class Cuda(Device):
         torch.cuda.set_device(self.torch)
         torch.cuda.init()
         self._alone = placement.trials == 1
-        # Tuning waits for the whole device, which would break another trial's capture.
-        torch.backends.cudnn.benchmark = self._alone
+        # Tuning takes seconds for each new architecture, and then gains a tenth at most.
+        torch.backends.cudnn.benchmark = False
+        self.kernel_precision = "bf16" if self.precision("auto") == "bf16" else None
         self._default = torch.cuda.default_generators[index]
         self._lock = threading.RLock()
         """Held to capture, to swap the default generator, and to give memory back."""
         self._queue = _Queue(self.torch)
         self.capture = self._capture
+        self._capture_failed = False
+        self._running, self._idle_bytes, self._trial_bytes = 0, 0, 1.0
 
     def precision(self, asked: str) -> str:
         if asked != "auto":
@@ -61,7 +66,15 @@ class Cuda(Device):
 
     def _capture(self, function: Callable[[], None]) -> Graph:
         with self._lock:
-            return _CudaGraph(function, self._default)
+            try:
+                return _CudaGraph(function, self._default)
+            except Exception:
+                self._capture_failed = True
+                raise
+
+    @property
+    def worn_out(self) -> bool:
+        return self._capture_failed  # torch 2.9 never frees a failed capture's memory pool
 
     def send(self, tensor: Tensor) -> Tensor:
         return tensor.contiguous().pin_memory().to(self.torch, non_blocking=True)
@@ -71,22 +84,35 @@ class Cuda(Device):
         return size < free / 4 / self.placement.sharers
 
     def has_room(self, trials: int) -> bool:
+        # Each trial is taken to need the most that any have had on average, and one is to spare.
         free, _ = torch.cuda.mem_get_info(self.torch)
-        return 2 * torch.cuda.memory_reserved(self.torch) / trials < free / self.placement.sharers
+        used = torch.cuda.memory_reserved(self.torch) - self._idle_bytes
+        self._trial_bytes = max(self._trial_bytes, used / max(self._running, 1))
+        return (trials + 2) * self._trial_bytes < used + free / self.placement.sharers
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        with self._lock:  # no other stream or worker can use what earlier trials left cached
-            torch.cuda.empty_cache()
+        with self._lock:
+            if not self._running:
+                self._idle_bytes = torch.cuda.memory_reserved(self.torch)
+            self._running += 1
         torch.cuda.reset_peak_memory_stats(self.torch)
-        with torch.cuda.stream(self._queue.stream):
-            yield
+        try:
+            with torch.cuda.stream(self._queue.stream):
+                yield
+        finally:
+            with self._lock:  # no other stream or worker can use what this trial leaves cached
+                torch.cuda.empty_cache()
+                self._running -= 1
 
     def end_step(self, results: Iterable[Tensor]) -> None:
-        steps = self._queue.steps
-        steps.append(torch.cuda.current_stream().record_event(torch.cuda.Event(blocking=True)))
-        if len(steps) > _STEPS_AHEAD:
-            steps.popleft().synchronize()
+        queue = self._queue
+        queue.steps += 1
+        if queue.steps % _STEPS_PER_EVENT == 0:
+            earlier, queue.event = queue.event, torch.cuda.Event(blocking=True)
+            queue.event.record()
+            if earlier is not None:
+                earlier.synchronize()
 
     def wait(self) -> None:
         torch.cuda.current_stream().synchronize()
@@ -99,7 +125,7 @@ class Cuda(Device):
 
 
 class _CudaGraph:
-    """Captured on the current stream, into a memory pool of its own."""
+    """A function captured on the current stream, into a memory pool of its own."""
 
     def __init__(self, function: Callable[[], None], default: torch.Generator) -> None:
         # A graph reads the generator that was the default at its capture. Two graphs that shared

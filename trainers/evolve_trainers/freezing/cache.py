@@ -67,7 +67,7 @@ class OutputCache:
             yield
 
     def _survey(self, layers: Sequence[nn.Module], batch: Batch) -> list[Any]:
-        """Each layer's output for two examples, or nothing if a cache would not do."""
+        """Give each layer's output for two examples, or nothing if a cache is inexact or large."""
         samples: list[Any] = []
         hooks = [
             layer.register_forward_hook(lambda *call: samples.append(call[2])) for layer in layers
@@ -106,10 +106,13 @@ def _replaced(layers: Sequence[nn.Module], samples: Sequence[Any], last: Tensor)
             output = _first(sample).new_zeros(()).expand(len(last), *_first(sample).shape[1:])
         return (output, *sample[1:]) if isinstance(sample, tuple) else output
 
+    fused = [vars(layer).get("forward") for layer in layers]
     for number, layer in enumerate(layers):
         vars(layer)["forward"] = partial(answer, number)
     try:
         yield
     finally:
-        for layer in layers:
+        for layer, forward in zip(layers, fused, strict=True):
             del vars(layer)["forward"]
+            if forward is not None:
+                vars(layer)["forward"] = forward

@@ -27,6 +27,7 @@ _OURS = ("optimizer", "scheduler", "fp16", "bf16", "train_batch_size")
 
 class DeepSpeedEngine(Engine):
     parallel = lazy_moments = True
+    takes_kernels = False  # ZeRO-3 gathers a parameter when its module is called
     caches = False  # ZeRO-3 plans its prefetching by the order in which all layers run
 
     def __init__(self, *arguments: Any, options: DeepSpeedSettings) -> None:

@@ -19,16 +19,16 @@ from evolve_trainers.data.arrays import Rows
 from evolve_trainers.data.folds import shuffled
 from evolve_trainers.factory import TrainingFactory
 from evolve_trainers.tasks.classification import Classification
-from evolve_trainers.tasks.draws import plain_draws
+from evolve_trainers.tasks.draws import even_batch_size, plain_draws
 
 MOST_ROWS = 20_000
-"""Of the training examples, for a probe or a teacher."""
+"""The most training examples that a probe or a teacher reads."""
 
 Features = dict[nn.Module, Tensor]
 
 
 class Passes:
-    """Of one network, which it moves to the device, over one fold."""
+    """Runs one network over rows of one fold. It moves the network to the device."""
 
     def __init__(
         self,
@@ -47,12 +47,12 @@ class Passes:
         self.classes = len(factory.space.data.classes)
 
     def training_rows(self) -> Rows:
-        """Shuffled, so that those that there is time for are a fair sample."""
+        """Give the training rows, shuffled so that the first ones are a fair sample."""
         rows = self.task.fold.train
         return rows[shuffled(len(rows))[:MOST_ROWS]]
 
     def teaching(self) -> dict[str, Tensor]:
-        """A `logits` blob."""
+        """Compute the logits of the training rows, as the `logits` blob that a pupil reads."""
         rows = self.training_rows()
         logits = torch.cat([output.float().cpu() for output in self._outputs(rows)])
         return {"rows": torch.from_numpy(rows), "logits": logits[: len(rows)]}
@@ -93,9 +93,11 @@ class Passes:
         return torch.from_numpy(np.array(rows[:count])), features
 
     def _outputs(self, rows: Rows) -> Iterator[Tensor]:
-        """Batch by batch. The last is padded."""
+        """Give the network's outputs for the rows, batch by batch. The last batch is padded."""
         device, recipe = self._device, self._recipe
-        for fetched in self._task.fetch(plain_draws(rows, recipe.batch_size), recipe):
+        size = recipe.batch_size
+        size = size if device.plans_shapes else even_batch_size(len(rows), size)
+        for fetched in self._task.fetch(plain_draws(rows, size), recipe):
             device.cores.give_way()
             with torch.no_grad(), device.autocast(self.precision):
                 output = self.model(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -20,6 +21,8 @@ PADDING = -1
 
 class Draws:
     """The part of a `Task` that knows only row numbers."""
+
+    resident = False
 
     def __init__(self, size: int, folds: Sequence[Fold]) -> None:
         self.size = size
@@ -43,15 +46,16 @@ class Draws:
         # A last, smaller batch is dropped: its examples come up in other epochs.
         return max(len(self._fold.train) // recipe.batch_size, 1)
 
-    def train_draws(self, recipe: TrainSettings, seed: int) -> Sequence[Tensor]:
+    def train_draws(self, recipe: TrainSettings, seed: int) -> Tensor:
         rng = np.random.default_rng(seed)
         table = torch.from_numpy(self._draw(rng.permutation(self._fold.train), recipe, rng))
-        return list(table.split(recipe.batch_size)[: self.steps_per_epoch(recipe)])
+        steps = self.steps_per_epoch(recipe)
+        return table[: steps * recipe.batch_size].view(steps, -1, table.shape[1])
 
     def _draw(
         self, rows: NDArray[np.int64], recipe: TrainSettings, rng: np.random.Generator
     ) -> NDArray[np.int64]:
-        """A line for each of the shuffled rows: the row, and then how to augment it."""
+        """Make a line for each of the shuffled rows: the row, and then how to augment it."""
         return rows[:, None]
 
     def valid_draws(self, batch_size: int) -> Sequence[Tensor]:
@@ -59,7 +63,11 @@ class Draws:
 
 
 def plain_draws(rows: NDArray[np.int64], batch_size: int) -> Sequence[Tensor]:
-    """Tables of one length that give each row once, unaugmented."""
-    steps = -(-len(rows) // batch_size)
-    padded = np.pad(rows, (0, -len(rows) % steps), constant_values=PADDING)
-    return torch.from_numpy(padded).view(steps, -1, 1).unbind()
+    """Give the rows, unaugmented, as tables of `batch_size` lines. The last is padded."""
+    padded = np.pad(rows, (0, -len(rows) % batch_size), constant_values=PADDING)
+    return torch.from_numpy(padded).view(-1, batch_size, 1).unbind()
+
+
+def even_batch_size(examples: int, most: int) -> int:
+    """Choose a batch size of at most `most` that needs the fewest batches and the least padding."""
+    return math.ceil(examples / math.ceil(examples / most))

@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from evolve.settings.training import TrainSettings
+from evolve_trainers.augmentation import COLUMNS, Augmentation
 from evolve_trainers.data import Dataset
 from evolve_trainers.data.arrays import resized
 from evolve_trainers.devices import Device
-from evolve_trainers.tasks.augment import COLUMNS, Augmentation
 from evolve_trainers.tasks.classification import Classification
 from evolve_trainers.tasks.task import Batch
 
@@ -37,9 +37,11 @@ class ImageTask(Classification):
             self._pixels = torch.from_numpy(resized(images.pixels, info))
             self.resident = device.can_hold(self._pixels.nbytes) or device.torch.type == "cpu"
             if self.resident:
-                self._pixels = self._pixels.to(device.torch)
-        self._mean = torch.tensor(info.mean).to(device.torch)
-        self._std = torch.tensor(info.std).to(device.torch)
+                self._pixels = self._pixels.contiguous().to(device.torch)
+        self._scale = (
+            torch.tensor(info.mean).to(device.torch),
+            torch.tensor(info.std).to(device.torch),
+        )
 
     def _augmentation(self, recipe: TrainSettings) -> Augmentation:
         crop = self._crop // 2 if recipe.crop == "half" else recipe.crop
@@ -47,7 +49,7 @@ class ImageTask(Classification):
         return Augmentation(self._crop if crop is None else crop, flip, recipe.cutout)
 
     def mirrored(self) -> Self:
-        """The same task, with every image the other way round."""
+        """Give the same task with every image mirrored."""
         task = copy.copy(self)
         task._mirrored = True
         return task
@@ -83,12 +85,15 @@ class ImageTask(Classification):
     def batch(self, fetched: Sequence[Tensor], recipe: TrainSettings) -> Batch:
         drawn, table = fetched[0], _lines(fetched[0])
         augmentation = self._augmentation(recipe) if table.shape[1] > 1 else Augmentation()
-        rows = table[:, 0].clamp(min=0)
-        # The batch first: on a TPU, a view of all the images would copy them at every step.
-        pixels = fetched[1] if len(fetched) > 1 else self._pixels.index_select(0, rows)
-        pixels = pixels.flip(2) if self._mirrored else pixels
-        images = (augmentation.shift(pixels, table).float() - self._mean) / self._std
-        images, targets = augmentation.cut_out(images, table), self._targets(table[:, 0])
+        rows, kernels, images = table[:, 0].clamp(min=0), self._device.kernels, None
+        if kernels is not None and recipe.kernels and self.resident and not self._mirrored:
+            images = kernels.augmented(self._pixels, table, *self._scale, augmentation.cutout)
+        if images is None:
+            # The batch first: on a TPU, a view of all the images would copy them at every step.
+            pixels = fetched[1] if len(fetched) > 1 else self._pixels.index_select(0, rows)
+            pixels = pixels.flip(2) if self._mirrored else pixels
+            images = augmentation.apply(pixels, table, *self._scale)
+        targets = self._targets(table[:, 0])
         if len(table) > len(drawn):
             weights = drawn[:, -1:] / _WHOLE
             images = _mixed(images, weights[:, :, None, None])
@@ -97,7 +102,7 @@ class ImageTask(Classification):
 
 
 def _lines(drawn: Tensor) -> Tensor:
-    """A line for each image to read: with mixup, the examples' and then their partners'."""
+    """Give a line for each image to read: with mixup, the examples' and then their partners'."""
     return torch.cat(drawn[:, :-1].split(COLUMNS, dim=1)) if drawn.shape[1] > COLUMNS else drawn
 
 

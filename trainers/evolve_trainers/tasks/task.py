@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol, Self
 from torch import Tensor, nn
 
 from evolve.settings.training import TrainSettings
+from evolve_trainers.data import Fold
 from evolve_trainers.devices.group import Group
 
 
@@ -22,8 +23,9 @@ class Batch(NamedTuple):
 
 
 class Task(Protocol):
-    """Chance is drawn on the host, as a table of integers with a line for each example.
+    """Supplies a training with batches, their loss and the validation metrics.
 
+    Random choices are drawn on the host, as a table of integers with a line for each example.
     Those lines are dealt out among ranks and passes, so the examples of an update are the same
     however many devices share it. A batch is made in two parts: `fetch` on the host, and `batch`
     on the device, within the step that is captured.
@@ -31,42 +33,47 @@ class Task(Protocol):
 
     size: int
     """The rows of the data set, for training and validation."""
+    resident: bool
+    """Whether the data is on the device, so that `fetch` gives each table and nothing else."""
 
     def bound(self, model: nn.Module, fold: int) -> Self:
-        """The task for one model on one fold. It shares the data."""
+        """Give the task for one model on one fold, which shares this task's data."""
+
+    @property
+    def fold(self) -> Fold: ...
 
     @property
     def folds(self) -> int: ...
 
     def steps_per_epoch(self, recipe: TrainSettings) -> int: ...
 
-    def train_draws(self, recipe: TrainSettings, seed: int) -> Sequence[Tensor]:
-        """A table for each update of an epoch, all of one length."""
+    def train_draws(self, recipe: TrainSettings, seed: int) -> Tensor:
+        """Draw a table for each update of an epoch, stacked along the first axis."""
 
     def valid_draws(self, batch_size: int) -> Sequence[Tensor]:
-        """Tables of one length, in which each validation example comes exactly once."""
+        """Give tables of `batch_size` lines, in which each validation example comes once."""
 
     def fetch(self, draws: Sequence[Tensor], recipe: TrainSettings) -> Iterator[Sequence[Tensor]]:
-        """For each table, what the device lacks to make its batch: at least the table itself."""
+        """Give, for each table, what the device lacks to make its batch."""
 
     def batch(self, fetched: Sequence[Tensor], recipe: TrainSettings) -> Batch:
-        """From what `fetch` gave, now on the device, with no tensor read by the host.
+        """Make a batch on the device from what `fetch` gave, with no tensor read by the host.
 
         A table with a single column gives those rows, unaugmented.
         """
 
     def deterministic(self, recipe: TrainSettings) -> bool:
-        """Whether a row always gives the same input."""
+        """Tell whether a row always gives the same input."""
 
     def loss(
         self, output: Tensor | Sequence[Tensor], batch: Batch, recipe: TrainSettings
     ) -> Tensor:
-        """The batch's mean loss."""
+        """Compute the batch's mean loss."""
 
     def tally(self, output: Tensor, batch: Batch) -> Tensor:
-        """What the metrics need of one validation batch. It stays on the device."""
+        """Reduce one validation batch's output to what the metrics need, on the device."""
 
     def score(
         self, tallies: Sequence[Tensor], draws: Sequence[Tensor], group: Group
     ) -> dict[str, float]:
-        """The validation metrics of all ranks, each of which has a tally for each of its draws."""
+        """Compute the validation metrics over all ranks, from a tally for each table of draws."""

@@ -43,10 +43,11 @@ class TensorTask(Draws):
     def fetch(self, draws: Sequence[Tensor], recipe: TrainSettings) -> Iterator[Sequence[Tensor]]:
         for drawn in draws:
             rows = drawn[:, 0].clamp(min=0)
-            yield [rows] if self.resident else [rows, *(side[rows] for side in self._held)]
+            yield [drawn] if self.resident else [drawn, *(side[rows] for side in self._held)]
 
     def batch(self, fetched: Sequence[Tensor], recipe: TrainSettings) -> Batch:
-        rows, *sent = fetched
+        drawn, *sent = fetched
+        rows = drawn[:, 0].clamp(min=0)
         inputs, targets = sent or (side.index_select(0, rows) for side in self._held)
         return Batch(inputs, targets, rows)
 

@@ -2,89 +2,109 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from evolve.errors import RunError
 from evolve_trainers.devices import Device, Graph
 from evolve_trainers.training.engine import Engine
+from evolve_trainers.training.feeds import Inputs
 
-Inputs = Sequence[Sequence[Tensor]]
-"""What each pass of a step was fetched, on the device."""
 Live = dict[str, list[Tensor]]
 
 _WARM_UP_STEPS = 2
 _CHECKED_STEPS = 2
 _TOLERANCE = 0.05
-"""Of what a step changes. A GPU's backward pass adds up in an order that varies from run to run."""
+"""The share of a step's change by which a replay may differ. A GPU adds up in a varying order."""
 _LOSS_TOLERANCE = 1e-3
+_READING_OPERATORS = re.compile(
+    r"_?linalg_(check_errors|svd|eig.*|lstsq|pinv|matrix_exp)|cholesky.*|multinomial|histc|geqrf"
+)
+"""Operators that wait for a GPU inside themselves, though torch gives them no tag that says so."""
 
 
 class _Unfit(Exception):
-    """Why a step cannot be replayed."""
+    """Says why a step cannot be replayed."""
 
 
 class Stepper:
-    """Takes a few steps eagerly, captures the next, checks the first replays, and then replays.
+    """Takes the first steps eagerly, then captures one as a graph, and from then on replays it.
 
-    The checked steps run both ways from one state and keep the eager result. So giving up costs
-    no training, and the weights are eager training's either way.
+    A user's network is first watched for what a graph cannot repeat, and two steps run both ways
+    from one state and keep the eager result. So giving up costs no training.
+
+    A built-in network is captured at its second step, unchecked. The tests replay each of them, and
+    the kernels' sums vary from run to run by enough to change how a step's bf16 numbers round.
     """
 
-    def __init__(self, step: Callable[[Inputs], None], engine: Engine, loss: Tensor) -> None:
-        """`step` changes only what the engine has `live`, and adds to `loss`."""
-        self._step, self._engine, self._loss = step, engine, loss
+    def __init__(
+        self, step: Callable[[Inputs], None], engine: Engine, loss: Tensor, counters: list[Tensor]
+    ) -> None:
+        """`step` adds to `loss`, and changes nothing else but `counters` and `engine.live()`."""
+        self._step, self._engine = step, engine
+        self._own = {"counters": counters, "loss": [loss]}
         self._device: Device = engine.device
         self._seeded = self._device.seeding()
         self._capturing = self._device.capture is not None and engine.recipe.capture != "never"
         self.reason: str | None = None
         """Why the step is not captured, though the device has graphs."""
         self.replays = 0
-        self._begin_again()
-        if self._capturing and (engine.parallel or engine.compiled):
+        self.graph: Graph | None = None
+        self._inputs: Inputs = ()
+        self._state: dict[str, object] = {}
+        self._taken = 0
+        if self._capturing and not engine.capturable:
             self._give_up("torch.compile has it" if engine.compiled else "it spans processes")
 
     @property
     def settled(self) -> bool:
-        """Whether capturing and checking are over, so that the next step takes its usual time."""
-        return not self._capturing or self._taken >= _WARM_UP_STEPS + _CHECKED_STEPS
+        """Whether compiling and capturing are over, so that the next step takes its usual time."""
+        checks = self._capturing and not self._engine.built_in
+        return self._taken >= _WARM_UP_STEPS + _CHECKED_STEPS * checks
 
     def review(self) -> None:
-        """Between epochs: capture anew if the model's Python state has changed, as by freezing."""
-        if self._graph is not None and _changed(self._attributes, self._engine.model):
-            self._begin_again()
+        """Between epochs, capture anew if the model's Python state has changed, as by freezing."""
+        if self.graph is not None and _changed(self._state, self._python_state()):
+            self.graph, self._taken = None, 0
 
     def __call__(self, inputs: Inputs, seed: int) -> None:
         self._taken += 1
         if not self._capturing or self._taken < _WARM_UP_STEPS:
             self._eager(inputs, seed)
         elif self._taken == _WARM_UP_STEPS:
-            self._watched(inputs, seed)
-        elif _shapes(inputs) != _shapes(self._inputs):
+            self._state = self._python_state()
+            self._inputs = [[tensor.clone() for tensor in fetched] for fetched in inputs]
+            (self._capture if self._engine.built_in else self._watched)(inputs, seed)
+        elif inputs and _shapes(inputs) != _shapes(self._inputs):
             self._give_up("its batches differ in shape")
             self._eager(inputs, seed)
-        elif self._taken <= _WARM_UP_STEPS + _CHECKED_STEPS:
-            self._checked(inputs, seed)
+        elif self._taken <= _WARM_UP_STEPS + _CHECKED_STEPS and not self._engine.built_in:
+            self._capture(inputs, seed)
         else:
             self._replay(inputs, seed)
             self.replays += 1
 
-    def _begin_again(self) -> None:
-        self._graph: Graph | None = None
-        self._inputs: Inputs = ()
-        self._attributes: dict[str, object] = {}
-        self._taken = 0
+    def _python_state(self) -> dict[str, object]:
+        """Collect what a captured step depends on, beside the values of tensors."""
+        if self._engine.built_in:
+            return {"frozen": self._engine.freezer.count}
+        return {
+            f"{path}.{name}".lstrip("."): value
+            for path, module in self._engine.model.named_modules()
+            for name, value in (vars(module) | module._buffers).items()
+        }
 
     def _give_up(self, reason: str) -> None:
         if self._engine.recipe.capture == "always":
             raise RunError(f"the step cannot be captured: {reason}; use --set train.capture=auto")
-        self._begin_again()
+        self.graph, self._inputs = None, ()
         self._capturing, self.reason, self.replays = False, reason, 0
 
     def _eager(self, inputs: Inputs, seed: int) -> None:
@@ -92,44 +112,51 @@ class Stepper:
             self._step(inputs)
 
     def _watched(self, inputs: Inputs, seed: int) -> None:
-        """An eager step that looks for obstacles, since a failed capture may spoil the process."""
-        self._attributes = _attributes(self._engine.model)
+        """Take an eager step and look for obstacles, since a failed capture spoils the process."""
         with self._seeded(seed), _HostUse(self._device.torch) as use:
             self._step(inputs)
-        self._inputs = [[tensor.clone() for tensor in fetched] for fetched in inputs]
         if use.first is not None:
             self._give_up(f"the host takes part in it, by {use.first}")
-        elif name := _changed(self._attributes, self._engine.model):
+        elif name := _changed(self._state, self._python_state()):
             self._give_up(f"the model sets {name} as it runs")
 
     def _replay(self, inputs: Inputs, seed: int) -> None:
-        assert self._graph is not None
-        for static, tensor in zip(tree_leaves(self._inputs), tree_leaves(inputs), strict=True):
-            static.copy_(tensor)
-        self._graph.replay(seed)
+        assert self.graph is not None
+        for statics, fetched in zip(self._inputs, inputs, strict=True):
+            for static, tensor in zip(statics, fetched, strict=True):
+                static.copy_(tensor)
+        self.graph.replay(seed)
 
-    def _checked(self, inputs: Inputs, seed: int) -> None:
+    def _capture(self, inputs: Inputs, seed: int) -> None:
+        """Capture the step if that is still to do, and take it. Fall back on an eager step."""
         assert self._device.capture is not None
-        live = self._engine.live() | {"loss": [self._loss]}
+        live = self._engine.live() | self._own
         try:
-            if self._graph is None:
+            if self.graph is None:
                 with _undone(live):
-                    self._graph = self._device.capture(lambda: self._step(self._inputs))
-            with _undone(live):
-                self._replay(inputs, seed)
-                replayed = _copied(live)
-            with _undone(live) as before:
-                self._eager(inputs, seed)
-                eager = _copied(live)
-                _compare(replayed, eager, before)
+                    self.graph = self._device.capture(lambda: self._step(self._inputs))
+            if not self._engine.built_in:
+                return _put(live, self._checked(live, inputs, seed))
         except Exception as error:  # one that is the model's own fault comes again at once
             first_line = str(error).strip().partition("\n")[0][:200]
             reason = first_line if isinstance(error, _Unfit) else f"capturing raised {first_line!r}"
         else:
-            return _put(live, eager)
+            self.replays += 1
+            return self._replay(inputs, seed)
         self._engine.discard_update()
         self._give_up(reason)
         return self._eager(inputs, seed)
+
+    def _checked(self, live: Live, inputs: Inputs, seed: int) -> Live:
+        """Run the step both ways and undo it. If they agree, give the eager step's result."""
+        with _undone(live):
+            self._replay(inputs, seed)
+            replayed = _copied(live)
+        with _undone(live) as before:
+            self._eager(inputs, seed)
+            eager = _copied(live)
+            _compare(replayed, eager, before)
+        return eager
 
 
 class _HostUse(TorchDispatchMode):
@@ -145,27 +172,21 @@ class _HostUse(TorchDispatchMode):
         given = [t for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor)]
         # Empty tensors stand for nothing, and attention returns its seed as scalars on the host.
         made = [t for t in tree_leaves(result) if isinstance(t, Tensor) and t.numel()][:1]
-        reads = torch.Tag.data_dependent_output in func.tags
+        name = func.overloadpacket.__name__
+        reads = torch.Tag.data_dependent_output in func.tags or _READING_OPERATORS.fullmatch(name)
         shapes = torch.Tag.dynamic_output_shape in func.tags
-        if func is torch.ops.aten.index.Tensor:  # only a mask makes its shape depend on values
-            shapes = any(index.dtype == torch.bool for index in given[1:])
+        if name in ("index", "index_put", "index_put_", "_index_put_impl_"):
+            # A mask is turned into a list of places, whose length the host has to read.
+            shapes = any(index is not None and index.dtype == torch.bool for index in args[1])
         elsewhere = any(t.device.type != self._type for t in [*made, *(t for t in given if t.ndim)])
         if self.first is None and (reads or shapes or elsewhere):
             self.first = str(func.overloadpacket)
         return result
 
 
-def _attributes(model: nn.Module) -> dict[str, object]:
-    return {
-        f"{path}.{name}".lstrip("."): value
-        for path, module in model.named_modules()
-        for name, value in (vars(module) | module._buffers).items()
-    }
-
-
-def _changed(before: dict[str, object], model: nn.Module) -> str | None:
-    """The name of an attribute that is no longer what it was."""
-    for name, value in _attributes(model).items():
+def _changed(before: dict[str, object], now: dict[str, object]) -> str | None:
+    """Name an entry of a model's Python state that is no longer what it was."""
+    for name, value in now.items():
         old = before.get(name)
         if value is not old and not (
             isinstance(old, int | float | str) and repr(old) == repr(value)
@@ -179,7 +200,8 @@ def _shapes(inputs: Inputs) -> list[torch.Size]:
 
 
 def _copied(live: Live) -> Live:
-    return {kind: [tensor.detach().clone() for tensor in live[kind]] for kind in live}
+    with torch.no_grad():
+        return {kind: [tensor.clone() for tensor in live[kind]] for kind in live}
 
 
 @torch.no_grad()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
@@ -14,8 +14,9 @@ from evolve_trainers.devices import Device
 from evolve_trainers.devices.cpu import DTYPES
 from evolve_trainers.devices.group import Group
 from evolve_trainers.freezing import Freezer
-from evolve_trainers.tasks.task import Batch
+from evolve_trainers.tasks.task import Batch, Task
 from evolve_trainers.training.batching import Batching
+from evolve_trainers.training.muon import Packing
 from evolve_trainers.training.optimizers import fresh_state, make_optimizer
 from evolve_trainers.weights.files import on_host, prefixed, section
 
@@ -24,9 +25,9 @@ Serving = Callable[[Tensor], AbstractContextManager[Any]]
 
 
 class Engine:
-    """`forward`, `backward` and `update` work on tensors alone, and never wait for the device.
+    """Runs a model's passes and updates, on tensors alone and without waiting for the device.
 
-    It knows nothing of data or epochs. The parallel modes are subclasses, and all ranks of a worker
+    It knows nothing of epochs. The parallel modes are subclasses, and all ranks of a worker
     must make the same calls.
     """
 
@@ -34,6 +35,8 @@ class Engine:
     """Whether another library hooks into the step, which then stays as the model has it."""
     caches = True
     """Whether frozen layers' outputs may be cached."""
+    takes_kernels = True
+    """Whether a kernel may use a module's parameters without calling the module."""
     lazy_moments = False
     """Whether the optimiser has nowhere to put loaded state before its first step."""
 
@@ -44,13 +47,16 @@ class Engine:
         device: Device,
         group: Group,
         max_weight: float | None = None,
+        built_in: bool = False,
     ) -> None:
-        self.recipe, self.device, self.group = recipe, device, group
+        """`built_in` says that the model comes from one of evolve's own spaces of networks."""
+        self.recipe, self.device, self.group, self.built_in = recipe, device, group, built_in
         self._max_weight = max_weight
         self.precision = device.precision_for(model, recipe.precision)
         self.compiled = recipe.compile and not device.traces
         # The model moves first: on XLA an optimiser made earlier would train nothing.
         self.model = self._place(model)
+        self._kernel_facts = self._apply_kernels()
         self.freezer = Freezer(self.model, recipe)
         self._parameters = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
         self._scaler = torch.GradScaler(device.torch.type, enabled=self.precision == "fp16")
@@ -66,11 +72,36 @@ class Engine:
 
     @property
     def replica(self) -> int:
-        """Which of them this rank works on."""
+        """The number of the model's copy that this rank works on."""
         return self.group.rank
 
+    @property
+    def pass_size(self) -> int:
+        """The number of examples in one forward pass of training on this rank."""
+        return max(self.recipe.batch_size // (self.replicas * self.recipe.accumulate), 1)
+
+    @property
+    def capturable(self) -> bool:
+        """Whether the device, the recipe and the parallel mode allow a step to be captured."""
+        wanted = self.device.capture is not None and self.recipe.capture != "never"
+        return wanted and not (self.parallel or self.compiled)
+
+    @property
+    def rate_scales(self) -> list[float]:
+        """What the learning rate is multiplied by for each of the optimiser's groups."""
+        return [group["lr_scale"] for group in self._optimizer.param_groups]
+
+    def facts(self) -> dict[str, Any]:
+        """Give the precision and the kernels in use, for the trial's details."""
+        return {"precision": self.precision} | self._kernel_facts
+
+    def batch(self, task: Task, fetched: Sequence[Tensor]) -> Batch:
+        """Make the task's batch from what was sent to the device."""
+        inputs, targets, rows = task.batch(fetched, self.recipe)
+        return Batch(self.device.shard(inputs), self.device.shard(targets), rows)
+
     def layout(self) -> dict[str, Any] | None:
-        """How the model lies on the ranks, if that can change between epochs."""
+        """Describe how the model lies on the ranks, if that can change between epochs."""
         return None
 
     def rewrap(self) -> None:
@@ -78,7 +109,7 @@ class Engine:
         self._wrapped = self._compiled(self.model)
 
     def set_rate(self, lr: float) -> None:
-        """Before a step, and outside it: a graph would keep a Python number for good."""
+        """Set the next step's learning rate. Call it outside the step, which a graph repeats."""
         for group in self._optimizer.param_groups:
             if isinstance(group["lr"], Tensor):
                 group["lr"].fill_(lr * group["lr_scale"])
@@ -94,7 +125,7 @@ class Engine:
             return self._wrapped(inputs)
 
     def front(self, inputs: Tensor) -> Any:
-        """As much of the bare model as this rank can run alone, frozen layers included."""
+        """Run as much of the bare model as this rank can alone, frozen layers included."""
         return self.model(inputs)
 
     def infer(self, batch: Batch, serving: Serving) -> Any:
@@ -104,14 +135,14 @@ class Engine:
     def learn(
         self, batch: Batch, serving: Serving, loss: Callable[[Any, Batch], Tensor], last: bool
     ) -> Tensor:
-        """One of an update's passes, forward and backward. Returns its loss."""
+        """Run one of an update's passes, forward and backward, and return its loss."""
         with self.accumulating(last):
             value = loss(self.infer(batch, serving), batch)
             self.backward(value, last)
         return value.detach()
 
     def accumulating(self, last: bool) -> AbstractContextManager[Any]:
-        """Around one of an update's forward and backward passes."""
+        """Give the context for one of an update's forward and backward passes."""
         return nullcontext()
 
     def backward(self, loss: Tensor, last: bool) -> None:
@@ -138,7 +169,7 @@ class Engine:
             self._scaler._per_optimizer_states.clear()
 
     def live(self) -> dict[str, list[Tensor]]:
-        """Every tensor that an update may change in place, by kind."""
+        """List every tensor that an update may change in place, by kind."""
         scaler = (self._scaler._scale, self._scaler._growth_tracker) if self._scaling else ()
         return {
             "weights": list(self._parameters.values()),
@@ -149,11 +180,11 @@ class Engine:
         }
 
     def weights(self) -> dict[str, Tensor]:
-        """The model's whole tensors, copied to the host."""
+        """Copy the model's whole tensors to the host."""
         return {name: on_host(tensor) for name, tensor in self.model.state_dict().items()}
 
     def moments(self) -> dict[str, Tensor]:
-        """The optimiser's whole state, copied to the host."""
+        """Copy the optimiser's whole state to the host."""
         return {name: on_host(tensor) for name, tensor in self._live_moments().items()}
 
     @torch.no_grad()
@@ -166,7 +197,7 @@ class Engine:
                 tensor.copy_(moments[name])
 
     def state(self) -> dict[str, Tensor]:
-        """All that `restore` needs to go on exactly from here."""
+        """Give all that `restore` needs to go on exactly from here."""
         state = prefixed("model", self.weights()) | prefixed("optimizer", self.moments())
         state["frozen"] = torch.tensor(self.freezer.count)
         state["gradient_norms"] = on_host(self.freezer.norms)
@@ -208,12 +239,27 @@ class Engine:
     def _place(self, model: nn.Module) -> nn.Module:
         return self.device.place(model)
 
+    def _apply_kernels(self) -> dict[str, Any]:
+        """Fuse the model with the device's kernels, and say which are used and which failed."""
+        kernels = self.device.kernels
+        wanted = self.built_in and self.recipe.kernels and self.takes_kernels and not self.compiled
+        if kernels is None or not wanted or kernels.dtype != DTYPES[self.precision]:
+            return {}
+        kernels.fuse(self.model)
+        failed = {"kernels_not_used": dict(kernels.failures)} if kernels.failures else {}
+        return {"kernels": list(kernels.working), **failed}
+
     def _make_optimizer(self) -> torch.optim.Optimizer:
-        optimizer = make_optimizer(self.model, self.recipe, self.device.fused)
+        device = self.device
+        dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        packing = Packing(dtype, padded=device.slow_launches, in_place=device.fused)
+        optimizer = make_optimizer(self.model, self.recipe, device.fused, packing)
         for parameter in self._parameters.values():
-            optimizer.state[parameter] = fresh_state(parameter, self.recipe, self.device)
-        for group in optimizer.param_groups if self.device.fused else ():
-            group["lr"] = torch.zeros((), device=self.device.torch)
+            optimizer.state[parameter] = fresh_state(parameter, self.recipe, device)
+        if device.fused:  # a captured step sets all the groups' rates at once
+            self.rates = torch.zeros(len(optimizer.param_groups), device=device.torch)
+            for group, rate in zip(optimizer.param_groups, self.rates, strict=True):
+                group["lr"] = rate
         return optimizer
 
     def _compiled(self, model: nn.Module) -> nn.Module:

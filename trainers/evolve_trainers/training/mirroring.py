@@ -7,12 +7,12 @@ from evolve_trainers.training.state import Training
 
 _BATCHES = 4
 _KEPT = 0.9
-"""Of the network's lead over chance."""
+"""The share of its lead over chance that a network must keep on mirrored images."""
 _LEAST_LEAD = 10.0
 
 
 def mirroring_is_harmless(training: Training, classes: int) -> bool:
-    """Whether a network that has learnt something does about as well on mirrored images."""
+    """Tell whether a network that has learnt something does about as well on mirrored images."""
     if not isinstance(task := training.task, ImageTask):
         return False
     plain, mirrored = (

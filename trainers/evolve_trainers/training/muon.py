@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,55 +14,197 @@ MATRIX_SCALE = 0.2
 """A matrix's rate, as a share of the others'. It makes one `train.lr` suit this and SGD."""
 _POLYNOMIAL = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 3
+_PADDED_SIDES = (128, 256, 512)
+"""Matrices are padded into a batch for each of these bounds on their shorter side."""
+_LONGEST_PADDED = 8192
+"""A larger matrix keeps a GPU busy alone, so padding others to its size would only cost."""
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How Muon lays out its work for a device. Only `dtype` changes the results beyond rounding."""
+
+    dtype: torch.dtype = torch.float32
+    """The type in which matrices are orthogonalised."""
+    padded: bool = False
+    """Whether matrices of different shapes share a batch, which costs FLOPs and saves launches."""
+    in_place: bool = True
+    """Whether parameters become views of one vector. XLA has no views, and joins them each step."""
 
 
 class Muon(torch.optim.Optimizer):
-    """Nesterov SGD, but for the groups marked `orthogonal`, whose weight decay is decoupled.
+    """Nesterov SGD that orthogonalises the updates of the groups marked `orthogonal`.
 
-    torch's own takes no convolutions, and keeps its rate as a Python number, which a captured step
-    could not change.
+    Weight decay is decoupled. torch's own Muon takes no convolutions, and keeps its rate as a
+    Python number, which a captured step could not change.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], lr: float, momentum: float) -> None:
+    _step_supports_amp_scaling = True
+    """Makes fp16's scaler set `found_inf` on the device, instead of reading it on the host."""
+
+    def __init__(
+        self, groups: list[dict[str, Any]], lr: float, momentum: float, packing: Packing
+    ) -> None:
         super().__init__(groups, {"lr": lr, "momentum": momentum})
+        self._packing = packing
+        self._packs: dict[int, tuple[list[int], list[_Pack]]] = {}
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            if not (weights := [p for p in group["params"] if p.grad is not None]):
-                continue
-            for weight in (weight for weight in weights if not self.state[weight]):
-                self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
-            gradients = [weight.grad for weight in weights]
-            buffers = [self.state[weight]["momentum_buffer"] for weight in weights]
-            torch._foreach_mul_(buffers, group["momentum"])
-            torch._foreach_add_(buffers, gradients)
-            updates = list(torch._foreach_add(gradients, buffers, alpha=group["momentum"]))
-            if group["orthogonal"]:
-                updates = _orthogonalised(updates)
-            if decay := group["weight_decay"]:
-                # Under momentum, SGD's weight decay acts this much more strongly than it is given.
-                torch._foreach_add_(updates, weights, alpha=decay / (1 - group["momentum"]))
-            torch._foreach_mul_(updates, group["lr"])
-            torch._foreach_sub_(weights, updates)
+        found_inf = getattr(self, "found_inf", None)
+        for number, group in enumerate(self.param_groups):
+            beta = group["momentum"]
+            for pack in self._packs_of(number):
+                weights, momentum = pack.vectors()
+                gradient = pack.joined([parameter.grad for parameter in pack.parameters])
+                previous = momentum if found_inf is None else momentum.clone()
+                torch.add(gradient, momentum, alpha=beta, out=momentum)
+                update = gradient.add_(momentum, alpha=beta)
+                if pack.matrices is not None:
+                    update = pack.matrices.orthogonalised(update)
+                if decay := group["weight_decay"]:
+                    # Under momentum, SGD's weight decay acts this much more strongly than given.
+                    update.add_(weights, alpha=decay / (1 - beta))
+                if found_inf is not None:  # an overflow in fp16 skips the step
+                    update.masked_fill_(found_inf > 0, 0)
+                    momentum.copy_(previous.where(found_inf > 0, momentum))
+                weights.sub_(update.mul_(group["lr"]))
+                pack.store(weights, momentum)
+
+    def _packs_of(self, number: int) -> list[_Pack]:
+        """Pack the group's parameters that have gradients, anew whenever those are other ones."""
+        group = self.param_groups[number]
+        learning = [parameter for parameter in group["params"] if parameter.grad is not None]
+        identities = list(map(id, learning))
+        if number not in self._packs or self._packs[number][0] != identities:
+            alike: defaultdict[Hashable, list[Tensor]] = defaultdict(list)
+            # Odd sizes go last, so that the other parameters stay aligned for the kernels.
+            for parameter in sorted(learning, key=lambda parameter: parameter.numel() % 8 > 0):
+                batch = self._batch_of(parameter) if group["orthogonal"] else None
+                alike[parameter.dtype, batch].append(parameter)
+            self._packs[number] = (
+                identities,
+                [
+                    _Pack(
+                        members,
+                        [self.state[p] for p in members],
+                        group["orthogonal"],
+                        self._packing,
+                    )
+                    for members in alike.values()
+                ],
+            )
+        return self._packs[number][1]
+
+    def _batch_of(self, matrix: Tensor) -> Hashable:
+        short, long = sorted(shape := _matrix_shape(matrix))
+        if self._packing.padded and long <= _LONGEST_PADDED:
+            return next((side for side in _PADDED_SIDES if short <= side), shape)
+        return shape
 
 
-def _orthogonalised(updates: Sequence[Tensor]) -> list[Tensor]:
-    """By Newton-Schulz iterations, on all the updates of one shape at once."""
-    places = defaultdict(list)
-    for place, update in enumerate(updates):
-        places[update.shape].append(place)
-    results = list(updates)
-    a, b, c = _POLYNOMIAL
-    for shape, alike in places.items():
-        x = torch.stack([updates[place] for place in alike]).flatten(2)
-        rows, columns = x.shape[1:]
-        x = x.mT if rows > columns else x
-        x = x / (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) + 1e-7)
+class _Pack:
+    """Parameters that are updated as one flat vector, and their momentum as another."""
+
+    def __init__(
+        self,
+        parameters: Sequence[Tensor],
+        states: Sequence[dict[str, Tensor]],
+        orthogonal: bool,
+        packing: Packing,
+    ) -> None:
+        self.parameters = parameters
+        self.matrices = _Matrices(parameters, packing.dtype) if orthogonal else None
+        # Each tensor is flattened in the order of its memory, but with its rows kept whole.
+        self._orders = [
+            (0, *sorted(range(1, p.ndim), key=lambda axis, p=p: -p.stride(axis)))[: p.ndim]  # type: ignore[misc]
+            for p in parameters
+        ]
+        for parameter, state in zip(parameters, states, strict=True):
+            if not state:
+                state["momentum_buffer"] = torch.zeros_like(parameter)
+        self._momenta = [state["momentum_buffer"] for state in states]
+        self._vectors: tuple[Tensor, Tensor] | None = None
+        if packing.in_place:
+            self._vectors = self.vectors()
+            views = zip(parameters, states, *map(self._split, self._vectors), strict=True)
+            for parameter, state, weights, momentum in views:
+                # An axis of length 1 keeps its stride, from which torch tells the layout.
+                dense = all(
+                    size == 1 or old == new
+                    for size, old, new in zip(
+                        weights.shape, parameter.stride(), weights.stride(), strict=True
+                    )
+                )
+                strides = (parameter if dense else weights).stride()
+                parameter.data = weights.as_strided(weights.shape, strides)
+                state["momentum_buffer"] = momentum.as_strided(weights.shape, strides)
+            self._momenta = []
+
+    def joined(self, tensors: Sequence[Any]) -> Tensor:
+        """Copy one tensor for each parameter into a new flat vector."""
+        pairs = zip(tensors, self._orders, strict=True)
+        return torch.cat([tensor.permute(order).reshape(-1) for tensor, order in pairs])
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        """Give the flat weights and the flat momentum. Call `store` after changing them."""
+        return self._vectors or (self.joined(self.parameters), self.joined(self._momenta))
+
+    def store(self, weights: Tensor, momentum: Tensor) -> None:
+        """Copy the flat vectors to the parameters and their state, unless those are views."""
+        if self._vectors is None:
+            parts = [*self._split(weights), *self._split(momentum)]
+            for tensor, part in zip([*self.parameters, *self._momenta], parts, strict=True):
+                tensor.copy_(part)
+
+    def _split(self, vector: Tensor) -> list[Tensor]:
+        parts = vector.split([parameter.numel() for parameter in self.parameters])
+        return [
+            part.view([parameter.shape[axis] for axis in order]).movedim(
+                tuple(range(len(order))), order
+            )
+            for part, parameter, order in zip(parts, self.parameters, self._orders, strict=True)
+        ]
+
+
+class _Matrices:
+    """Orthogonalises the matrices in a flat vector as one batch, by Newton-Schulz iterations."""
+
+    def __init__(self, parameters: Sequence[Tensor], dtype: torch.dtype) -> None:
+        shapes, first = list(map(_matrix_shape, parameters)), parameters[0]
+        self._dtype, self._shape = dtype, (len(shapes), *shapes[0])
+        scales = [MATRIX_SCALE * max(1, rows / columns) ** 0.5 for rows, columns in shapes]
+        self._scales = torch.tensor(scales, dtype=first.dtype).view(-1, 1, 1).to(first.device)
+        self._places: Tensor | None = None
+        """Where each number of the vector lies in the padded batch, if the shapes differ."""
+        if len(set(shapes)) > 1:
+            # Rows and columns of zeros stay zero in the iterations, and change nothing else.
+            sides = (-(-max(map(side, shapes)) // 8) * 8 for side in (min, max))
+            self._padded = first.new_zeros(len(shapes), *sides)
+            grids = torch.arange(self._padded.numel(), device=first.device).view_as(self._padded)
+            places = [
+                (grid.T if rows > columns else grid)[:rows, :columns].flatten()
+                for grid, (rows, columns) in zip(grids, shapes, strict=True)
+            ]
+            self._places = torch.cat(places)
+
+    def orthogonalised(self, vector: Tensor) -> Tensor:
+        if self._places is not None:
+            self._padded.view(-1).index_copy_(0, self._places, vector)
+            return self._iterated(self._padded).flatten().index_select(0, self._places)
+        if self._shape[1] > self._shape[2]:
+            return self._iterated(vector.view(self._shape).mT).mT.flatten()
+        return self._iterated(vector.view(self._shape)).flatten()
+
+    def _iterated(self, x: Tensor) -> Tensor:
+        """Orthogonalise and scale a batch of matrices that have no more rows than columns."""
+        a, b, c = _POLYNOMIAL
+        x = (x / (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) + 1e-7)).to(self._dtype)
         for _ in range(_ITERATIONS):
             gram = x @ x.mT
             x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-        x = (x.mT if rows > columns else x) * (MATRIX_SCALE * max(1, rows / columns) ** 0.5)
-        for place, result in zip(alike, x, strict=True):
-            results[place] = updates[place].copy_(result.reshape(shape))  # in the weight's layout
-    return results
+        return x * self._scales
+
+
+def _matrix_shape(parameter: Tensor) -> tuple[int, int]:
+    return len(parameter), parameter.numel() // len(parameter)

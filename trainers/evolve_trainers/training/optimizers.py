@@ -1,4 +1,4 @@
-"""The recipe's optimiser."""
+"""Building the optimiser that the recipe names."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from evolve.settings.training import TrainSettings
 from evolve_trainers.devices import Device
-from evolve_trainers.training.muon import Muon
+from evolve_trainers.training.muon import Muon, Packing
 
 MOMENTS = {
     "sgd": ("momentum_buffer",),
@@ -23,8 +23,10 @@ MOMENTS = {
 warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
 
 
-def make_optimizer(model: nn.Module, recipe: TrainSettings, fused: bool) -> torch.optim.Optimizer:
-    """An optimiser of what is not frozen, each of whose groups has an `lr_scale`.
+def make_optimizer(
+    model: nn.Module, recipe: TrainSettings, fused: bool, packing: Packing | None = None
+) -> torch.optim.Optimizer:
+    """Build an optimiser for the parameters that are not frozen. Each group has an `lr_scale`.
 
     Norms' scales and biases, the parameters of one dimension, decay only if asked. The head is
     what the model's `get_classifier` gives, as in timm.
@@ -44,7 +46,7 @@ def make_optimizer(model: nn.Module, recipe: TrainSettings, fused: bool) -> torc
         for (decay, scale, orthogonal), parameters in kinds.items()
     ]
     if recipe.optimizer == "muon":
-        return Muon(groups, recipe.lr, recipe.momentum)
+        return Muon(groups, recipe.lr, recipe.momentum, packing or Packing())
     options: dict[str, Any] = {"fused": True} if fused else {"foreach": False}
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, recipe.lr, recipe.momentum, **options)
@@ -53,7 +55,7 @@ def make_optimizer(model: nn.Module, recipe: TrainSettings, fused: bool) -> torc
 
 
 def fresh_state(parameter: Tensor, recipe: TrainSettings, device: Device) -> dict[str, Tensor]:
-    """The state before any step. Given at the start, it makes the first step like all others."""
+    """Make a parameter's optimiser state ahead of the first step, which is then like all others."""
     state = {name: device.zeros_like(parameter) for name in MOMENTS[recipe.optimizer]}
     if recipe.optimizer == "adamw":
         state["step"] = torch.zeros((), device=parameter.device if device.fused else "cpu")

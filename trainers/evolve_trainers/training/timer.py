@@ -7,27 +7,25 @@ from collections.abc import Callable
 
 from evolve_trainers.training.state import Training
 
-_UNTIMED_STEPS = 2
-"""These may compile, or tune kernels."""
 _FORWARD_SHARE = 0.4
-"""About what validating on an example takes, as a share of training on it."""
+"""The time of validating on an example, as a share of the time of training on it."""
 
 
 class Timer:
-    """Now and then, sets how many steps are left, so that the schedule ends when the time does."""
+    """Shortens or lengthens a training now and then, so that it ends when its time does."""
 
     def __init__(
         self, training: Training, seconds_left: Callable[[], float], inferred: int = 0
     ) -> None:
         """Time is left for the last validation, and for a pass over `inferred` more examples."""
         self._training, self._seconds_left = training, seconds_left
-        self._next = training.progress.step + _UNTIMED_STEPS
+        self._next = 0
         self._first: tuple[int, float] | None = None
-        validated = inferred + sum(map(len, training.task.valid_draws(training.recipe.batch_size)))
-        self._validation_steps = _FORWARD_SHARE * validated / training.recipe.batch_size
+        validated = inferred + len(training.task.fold.valid)
+        self._validation_steps = _FORWARD_SHARE * validated / training.engine.recipe.batch_size
 
     def review(self) -> None:
-        """After each step."""
+        """Call this after each step. At intervals it measures the pace, and moves the end."""
         training, step = self._training, self._training.progress.step
         if step < self._next or step == training.steps or not training.stepper.settled:
             return

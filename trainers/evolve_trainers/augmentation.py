@@ -17,7 +17,7 @@ COLUMNS = 6
 class Augmentation:
     """Random shifts (as by padding with black and cropping), mirroring and cutout.
 
-    Chance is drawn on the host for a whole epoch, as a small table of integers. Applying it is
+    The choices are drawn on the host for a whole epoch, as a table of integers. Applying them is
     indexing and masking, so it is the same on every device and XLA compiles it once.
     """
 
@@ -28,13 +28,17 @@ class Augmentation:
     def draw(
         self, rows: NDArray[np.int64], height: int, width: int, rng: np.random.Generator
     ) -> NDArray[np.int64]:
-        """A line for each image: its row, shift, mirroring and cutout's centre."""
+        """Draw a line for each image: its row, its shift, its mirroring and the cutout's centre."""
         shift = (-self.crop, self.crop + 1)
         ranges = [shift, shift, (0, 1 + self.flip), (0, height), (0, width)]
         return np.column_stack([rows, *(rng.integers(*span, len(rows)) for span in ranges)])
 
+    def apply(self, pixels: Tensor, draws: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+        """Shift, mirror, standardise and cut out a batch of images (channels last) as drawn."""
+        return self.cut_out((self.shift(pixels, draws).float() - mean) / std, draws)
+
     def shift(self, pixels: Tensor, draws: Tensor) -> Tensor:
-        """A batch of images (channels last), shifted and mirrored as drawn."""
+        """Shift and mirror a batch of images (channels last) as drawn."""
         if not (self.crop or self.flip):
             return pixels
         down, right, mirrored = draws.unbind(1)[1:4]
@@ -50,7 +54,7 @@ class Augmentation:
         return picked.view(-1, height, width, channels) * inside[..., None]
 
     def cut_out(self, images: Tensor, draws: Tensor) -> Tensor:
-        """Standardised images (channels last) with a square of each set to the mean."""
+        """Set a square of each standardised image (channels last) to the mean."""
         if not self.cutout:
             return images
 
