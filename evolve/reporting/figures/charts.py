@@ -147,13 +147,12 @@ def _path(trial: Trial, name: str) -> Array:
 
 
 def importance(axes: Axes, run: Run, metric: str | None = None) -> None:
-    """The genes that a metric depends on most."""
+    """Draw a bar for each of the genes that a metric depends on most."""
     name = metric or run.objectives[0].name
-    scored = [trial for trial in run.trials if name in trial.metrics]
-    genes = list(dict.fromkeys(gene for trial in scored for gene in trial.genome))
-    if (found := gene_shares(scored, name, genes)) is None:
+    genes = list(dict.fromkeys(gene for trial in run.trials for gene in trial.genome))
+    if (found := gene_shares(run.trials, name, genes, _is_maximized(run, name))) is None:
         raise UsageError(
-            f"Gene importance needs 12 complete trials among which the genes and {name} vary. "
+            f"Gene importance needs 12 finished trials among which the genes and {name} vary. "
             "Run more trials, or choose another --metric."
         )
     positions, shares = zip(*found["genes"][:_MOST_BARS], strict=True)
@@ -161,6 +160,15 @@ def importance(axes: Axes, run: Run, metric: str | None = None) -> None:
     axes.barh(range(len(names)), shares, 0.65, color=COLOURS[0], tick_label=names)
     axes.invert_yaxis()
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
-    axes.set_xlabel(
-        f"added error when shuffled\n({found['explained']:.0%} of {label(name)} explained)"
-    )
+    explained = f"{found['explained']:.0%} of {label(name)} explained"
+    unsure = "; the ranking is unsure" if found["doubt"] else ""
+    axes.set_xlabel(f"added error without the gene\n({explained}{unsure})")
+
+
+def _is_maximized(run: Run, metric: str) -> bool:
+    """Say whether a metric should rise, going by the run's objectives or else by its name."""
+    try:
+        objective = next((o for o in run.objectives if o.name == metric), None)
+        return (objective or Objective.parse(metric)).maximize
+    except UsageError:
+        return False

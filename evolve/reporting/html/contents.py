@@ -54,7 +54,9 @@ def contents(runs: Sequence[Run], importance: Callable[..., Any] = importance) -
                 "trials": trial_entries(run, objectives, columns),
                 "packs": packs(run),
                 "progress": _progress(run, scale),
-                "importance": [importance(run.trials, o.name, columns.genes) for o in objectives],
+                "importance": [
+                    importance(run.trials, o.name, columns.genes, o.maximize) for o in objectives
+                ],
                 "failures": causes(run.trials),
             }
             for name, run in zip(names, runs, strict=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 import secrets
 import threading
@@ -63,11 +62,13 @@ class _Report:
             self._data = contents([self._run], self._importance) | {"live": uuid.uuid4().hex}
             self._seen = now
 
-    def _importance(self, trials: Sequence[Trial], metric: str, genes: Sequence[str]) -> Any:
-        """Its forest costs more than all the rest, so it is fitted again only as the run grows."""
+    def _importance(
+        self, trials: Sequence[Trial], metric: str, genes: Sequence[str], maximize: bool
+    ) -> Any:
+        """Its model costs more than all the rest, so it is fitted again only as the run grows."""
         count, found = self._fitted.get((metric, *genes), (0, None))
         if found is None or len(trials) >= _REFIT_GROWTH * count or not self._run.live:
-            found = importance(trials, metric, genes)
+            found = importance(trials, metric, genes, maximize)
             self._fitted[metric, *genes] = len(trials), found
         return found
 
@@ -80,7 +81,6 @@ class ReportServer(ThreadingHTTPServer):
             raise UsageError(
                 "evolve watch needs the run's folder. For a bucket, use evolve report."
             )
-        importlib.import_module("sklearn.ensemble")  # or its second would be charged to an update
         self.report = _Report(Run(run))
         page(self.report.current())  # so that a missing extra is told here
         try:

@@ -21,7 +21,7 @@ function importanceFigure(bars, chosen) {
   return [
     [trace],
     {
-      xaxis: axis("added error when shuffled", { tickformat: "~%", range, fixedrange: true }),
+      xaxis: axis("added error without the gene", { tickformat: "~%", range, fixedrange: true }),
       yaxis: axis("", { ...rowsNamed(bars.map(([gene]) => geneName(gene))), fixedrange: true }),
       hovermode: "y",
     },
@@ -66,7 +66,7 @@ function drawGenes(metric = 0) {
   const title = ofRun("Gene importance");
   section.hidden = !shown.run.trials.length;
   if (!found) {
-    const why = "This needs 12 complete trials, among which the genes and the objective vary.";
+    const why = "This needs 12 trials with a value, among which the genes and the objective vary.";
     return fill(section, head(title, why, metrics));
   }
 
@@ -82,9 +82,9 @@ function drawGenes(metric = 0) {
   const genes = menu("gene", names, 0, pick);
   const ranking = chart(320, () => importanceFigure(bars, view.gene), pick);
   const note = [
-    `A forest fitted to ${several(found.trials, "trial")} explains ${percent(found.explained)} of`,
-    ` how unseen ones rank by ${report.metrics[metric]}.`,
-    found.explained < 0.2 ? h("b", " That is too little to rely on these bars.") : null,
+    `A model fitted to ${several(found.trials, "trial")} explains ${percent(found.explained)} of`,
+    ` the variance of ${report.metrics[metric]} among unseen ones.`,
+    found.doubt && h("b", ` ${found.doubt}`),
     " Click a bar to plot its gene.",
     h("span.when-filtered", " The bars ignore the filter."),
   ];

@@ -1,8 +1,10 @@
 """Gene importance finds what matters, and says so when nothing does."""
 
 import numpy as np
+import pytest
 
-from evolve.reporting.html.importance import importance
+from evolve.reporting.html.importance import final_losses, importance
+from known_functions import PARAMETERS, bowl, sweep
 from records import done
 
 GENES = ["noise", "lr", "op", "momentum", "fixed"]
@@ -28,7 +30,7 @@ def test_the_genes_that_matter_come_first_despite_a_diverged_trial():
     found = importance([*trials(score), diverged], "loss", GENES)
     (first, _), (second, _), (_, rest), *_ = found["genes"]
     assert (GENES[first], GENES[second]) == ("lr", "op")
-    assert rest < 0.05 and found["explained"] > 0.6
+    assert rest < 0.05 and found["explained"] > 0.6 and found["doubt"] is None
     assert GENES.index("fixed") not in dict(found["genes"])
 
 
@@ -37,8 +39,49 @@ def test_a_lineages_training_is_not_credited_to_genes():
     assert found["genes"][0][0] == -1 and found["genes"][1][1] < 0.05
 
 
-def test_noise_is_not_explained():
-    assert importance(trials(lambda *given: given[2].random()), "loss", GENES)["explained"] < 0.1
+@pytest.mark.slow
+def test_the_true_first_parameter_comes_first_under_bayes_with_pruning(tmp_path):
+    names, right = list(PARAMETERS), 0
+    for seed in range(20):
+        run = sweep(bowl, seed, 25, tmp_path / str(seed))
+        assert any(trial.state == "pruned" for trial in run.trials)
+        found = importance(run.trials, "loss", names)
+        right += names[found["genes"][0][0]] == "lr"
+        assert dict(found["genes"])[names.index("batch_size")] < 0.1 or found["doubt"]
+    assert right >= 18
+
+
+def test_a_maximised_metric_ranks_genes_as_its_negation_does():
+    def score(genome, *_):
+        return abs(np.log10(genome["lr"]) + 3) + 1e6 * (genome["noise"] > 0.97)
+
+    negated = trials(lambda *given: -score(*given))
+    assert importance(negated, "loss", GENES, True) == importance(trials(score), "loss", GENES)
+
+
+def test_pruned_and_diverged_trials_get_final_losses():
+    def ended(state, *curve):
+        metrics = {} if curve[-1] is None else {"loss": curve[-1]}
+        return done({}, metrics, curves={"loss": list(curve)}, state=state)
+
+    complete = [ended("complete", 5, 3, 2), ended("complete", 6, 4, 3)]
+    others = [ended("pruned", 9), ended("pruned", 9, 8), ended("pruned", 3)]
+    others += [ended("failed", 4, None), ended("failed", 4), ended("running", 4)]
+    losses = final_losses(complete + others, "loss")
+    np.testing.assert_equal(losses, [2, 3, 6, 7, 2, 7, np.nan, np.nan])
+
+
+def test_importance_is_unsure_of_noise():
+    found = importance(trials(lambda *given: given[2].random()), "loss", GENES)
+    assert found["explained"] < 0.1 and found["genes"][0][1] < 0.1
+    assert "explain too little" in found["doubt"]
+
+
+def test_importance_is_unsure_between_two_genes_that_always_agree():
+    values = np.random.default_rng(0).random(30).tolist()
+    twins = [done({"a": value, "b": value}, {"loss": value}) for value in values]
+    found = importance(twins, "loss", ["a", "b"])
+    assert found["explained"] > 0.9 and "unsure" in found["doubt"]
 
 
 def test_there_is_none_for_few_trials_or_a_constant():
