@@ -11,8 +11,7 @@ from evolve.core.section import Section
 from evolve.core.units import Duration, Names
 
 _MOST_TRIALS = 32
-"""On one device: torch has no more streams than this."""
-_MOST_AUTO_TRIALS = 8
+"""The most trials on one device, since torch has no more CUDA streams than this."""
 
 
 def _trial_count(given: Any) -> Any:
@@ -47,8 +46,9 @@ class ExecutorSettings(RunSettings):
     """`cpu`, `gpu` or `tpu`. `auto` takes a TPU, else GPUs, else the CPU."""
     workers: int | None = Field(None, ge=1, le=4096)
     """Processes that run trials, up to 4,096. By default, one for each device or core."""
-    trials_per_device: Annotated[int | Literal["auto"], BeforeValidator(_trial_count)] = 1
-    """Trials that share a worker and its device: up to 32, or `auto`."""
+    trials_per_device: Annotated[int | Literal["auto"], BeforeValidator(_trial_count)] = "auto"
+    """Trials that share a worker and its device, up to 32. `auto` runs up to 8 networks of
+    `stages`, `micro` or `macro` on a GPU, as far as its memory allows, and otherwise one."""
     look_ahead: Literal["auto", "always", "never"] = "auto"
     """Whether a worker takes its next trial shortly before the present one ends."""
     cpus_per_trial: int | None = Field(None, ge=1)
@@ -71,5 +71,6 @@ class ExecutorSettings(RunSettings):
         return 1 if self.parallel in (None, "spmd") else self.devices_per_trial
 
     @property
-    def most_trials_per_device(self) -> int:
-        return _MOST_AUTO_TRIALS if self.trials_per_device == "auto" else self.trials_per_device
+    def fixed_trials_per_device(self) -> int:
+        """The trials that a worker is sure to run at once. Under `auto` it may run more."""
+        return 1 if self.trials_per_device == "auto" else self.trials_per_device

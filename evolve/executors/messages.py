@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 
 class Notice(Enum):
-    """The messages that carry nothing."""
+    """Control messages without a payload."""
 
     LEAVE = auto()
     """To a worker: checkpoint and give up all jobs. From one of its ranks: tell them all so."""
@@ -41,6 +41,13 @@ class Began:
     """From a worker: a job's turn has come."""
 
     trial: int
+
+
+@dataclass(frozen=True)
+class Limit:
+    """From a worker: how many jobs it can now run at once."""
+
+    jobs: int
 
 
 @dataclass(frozen=True)

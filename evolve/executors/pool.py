@@ -16,7 +16,7 @@ from evolve.executors.base import Executor, Setup
 from evolve.executors.events import Event, Finished, Lost, Started
 from evolve.executors.handle import Handle
 from evolve.executors.logs import LogMasker, remove_if_empty, tail, trial_log
-from evolve.executors.messages import Answer, Began, Broken, Gone, Notice
+from evolve.executors.messages import Answer, Began, Broken, Gone, Limit, Notice
 from evolve.files.secrets import without_secrets
 
 _log = logging.getLogger("evolve")
@@ -44,6 +44,7 @@ class _Slot(Generic[H]):
     failed_starts: int = 0
     ready_ranks: int = 0
     wanting: bool = False
+    limit: int | None = None
     jobs: dict[int, _Assigned] = field(default_factory=dict)
     failure: Finished | None = None
     """The first rank's failure, held back until the others have answered a roll call."""
@@ -101,9 +102,8 @@ class Pool(Executor, Generic[H]):
 
     @property
     def slots(self) -> int:
-        sharing = self._setup.settings.trials_per_device
-        held = (len(slot.jobs) + slot.open for slot in self._slots)
-        return max(sum(max(n, 1) if sharing == "auto" else sharing for n in held), 1)
+        fixed = self._setup.settings.fixed_trials_per_device
+        return max(sum(slot.limit or fixed for slot in self._slots), 1)
 
     @property
     def capacity(self) -> int:
@@ -173,6 +173,8 @@ class Pool(Executor, Generic[H]):
                 self._has_started |= slot.ready
             case Notice.WANTED:
                 slot.wanting = True
+            case Limit(jobs):
+                slot.limit = jobs
             case Broken(text, True):
                 raise UsageError(without_secrets(text))
             case Broken(text):

@@ -20,11 +20,13 @@ from evolve.executors.base import Setup
 from evolve.executors.context import JobContext
 from evolve.executors.events import Event, Finished, Lost
 from evolve.executors.logs import output_to, separate_threads_output, trial_log
-from evolve.executors.messages import Answer, Began, Broken, Notice
-from evolve.executors.pacing import Concurrency, LookAhead
+from evolve.executors.messages import Answer, Began, Broken, Limit, Notice
+from evolve.executors.pacing import LookAhead, trials_that_fit
 from evolve.plugins import resolve
 
 _REVIEW_SECONDS = 0.1
+_MOST_AUTO_TRIALS = 8
+"""In a prototype on an H100, four small networks at once gave most of the gain of eight."""
 
 
 @dataclass(eq=False)
@@ -95,13 +97,16 @@ class Worker:
 
     def _prepare(self) -> None:
         settings, trainer = self._setup.settings, self._setup.trainer
-        self._placement = replace(self._placement, trials=settings.most_trials_per_device)
-        self._output: Callable[[Path], AbstractContextManager[None]] = lambda _: nullcontext()
-        if self._on_hangup is not None:
-            self._output = separate_threads_output() if self._placement.trials > 1 else output_to
         if isinstance(trainer, str):
             trainer = resolve("trainer", trainer, {})
         self._trainer: Any = trainer() if isinstance(trainer, type) else trainer
+        self._limit = settings.fixed_trials_per_device
+        self._measures_room = settings.trials_per_device == "auto" and self._gains_from_sharing()
+        most = _MOST_AUTO_TRIALS if self._measures_room else self._limit
+        self._placement = replace(self._placement, trials=most)
+        self._output: Callable[[Path], AbstractContextManager[None]] = lambda _: nullcontext()
+        if self._on_hangup is not None:
+            self._output = separate_threads_output() if most > 1 else output_to
         if self._placement.trials > 1 and not hasattr(self._trainer, "has_room"):
             raise UsageError(
                 "This trainer runs one trial at a time, so it cannot have --trials-per-device "
@@ -109,10 +114,16 @@ class Worker:
             )
         if hasattr(self._trainer, "prepare"):
             self._trainer.prepare(self._setup.workload, self._placement)
-        measured = self._trainer.has_room if settings.trials_per_device == "auto" else None
-        self._concurrency = Concurrency(self._placement.trials, measured)
         self._warm_up = getattr(self._trainer, "warm_up", None)
         self._look_ahead = LookAhead(settings.look_ahead, self._warm_up is not None)
+
+    def _gains_from_sharing(self) -> bool:
+        """Tell whether `trials_per_device=auto` means more than one trial for this trainer."""
+        if not hasattr(self._trainer, "has_room") or self._placement.ranks > 1:
+            return False
+        if hasattr(self._trainer, "gains_from_sharing"):
+            return bool(self._trainer.gains_from_sharing(self._setup.workload, self._placement))
+        return self._placement.stream == "gpu"
 
     def _send(self, message: object) -> None:
         with self._sending, suppress(OSError):  # the listener deals with a hang-up
@@ -175,7 +186,7 @@ class Worker:
                 continue
             training = self._at("training")
             others = training + self._at("storing")
-            if len(training) >= self._concurrency.limit or (
+            if len(training) >= self._limit or (
                 others and any(one.alone for one in (held, *others))
             ):
                 return
@@ -186,17 +197,21 @@ class Worker:
             self._turns.put(held)
 
     def _review(self) -> None:
-        """After any change, and now and then: start what can start, and ask for more."""
+        """Start the jobs that can start, and ask for more. It runs after any change, and often."""
         with self._state:
             if not self._ready:
                 return
-            paces = {one.context.job.trial: one.context.pace for one in self._at("training")}
-            self._concurrency.observe({trial: pace.latest for trial, pace in paces.items()})
+            paces = [one.context.pace for one in self._at("training")]
+            if self._measures_room:
+                fitting = trials_that_fit(self._placement.trials, self._trainer.has_room, paces)
+                if fitting is not None and fitting != self._limit:
+                    self._limit = fitting
+                    self._send(Limit(fitting))
             self._admit()
             if self._asking or self._leaving or any(one.alone for one in self._held.values()):
                 return
-            limit, count = self._concurrency.limit, len(self._held)
-            ending = sum(map(self._look_ahead.due, paces.values()))
+            limit, count = self._limit, len(self._held)
+            ending = sum(map(self._look_ahead.due, paces))
             ending += len(self._at("storing")) * self._look_ahead.on
             room = min(limit + ending, limit * self._look_ahead.most_held)
             if count < room and self._placement.rank == 0:

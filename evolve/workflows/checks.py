@@ -125,7 +125,7 @@ def check_limits(strategy: Strategy) -> None:
 def check_training(settings: Settings, built_in: bool) -> None:
     """Refuse what the trainer, the `built_in` one or another, would ignore or cannot do."""
     parallel, devices = settings.parallel, settings.devices_per_trial
-    if settings.trials_per_device != 1 and parallel is not None:
+    if settings.fixed_trials_per_device > 1 and parallel is not None:
         raise UsageError(
             f"A trial that spans devices with --parallel {parallel} has them to itself. Use "
             "--trials-per-device 1."
@@ -138,7 +138,7 @@ def check_training(settings: Settings, built_in: bool) -> None:
         if settings.confirm and not runs_own_code(settings):
             raise UsageError("Only the built-in trainer can retrain a front. Remove --confirm.")
         return
-    recipe, shared = settings.train, settings.trials_per_device != 1
+    recipe, shared = settings.train, settings.fixed_trials_per_device > 1
     if recipe.capture == "always" and (settings.stream != "gpu" or parallel or recipe.compile):
         raise UsageError(
             "train.capture=always needs --stream gpu, without --parallel or train.compile. "

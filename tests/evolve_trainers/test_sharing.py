@@ -15,7 +15,10 @@ from commands import refused, run, started, until
 from evolve.core import Categorical
 from evolve.core.job import Placement
 from evolve.errors import RunError
+from evolve.settings.overrides import Overrides
+from evolve.workflows.start import make_plan
 from evolve_trainers.devices.generator import Generator
+from evolve_trainers.trainer import NetworkTrainer
 from training import TINY, TINY_FLAGS, Dense, Rig, weights_of
 
 
@@ -111,12 +114,32 @@ def test_a_killed_run_of_trials_that_share_a_worker_resumes_to_the_same_weights(
     [
         ("--trials-per-device 0", "auto, or a whole number from 1 to 32"),
         ("--trials-per-device 2 --parallel ddp", "has them to itself"),
-        ("--trials-per-device auto --max-latency 5ms", "measured beside other trials"),
+        ("--trials-per-device 2 --max-latency 5ms", "measured beside other trials"),
         ("--trials-per-device 2 --set train.compile=true", "train.compile does not work"),
     ],
 )
 def test_what_cannot_share_a_device_is_refused(here, flags, message):
     assert message in refused("search", *TINY_FLAGS, *flags.split())
+
+
+@pytest.mark.parametrize(
+    ("stream", "settings", "shares"),
+    [
+        ("gpu", {}, True),
+        ("gpu", {"space": "macro"}, True),
+        ("cpu", {}, False),
+        ("tpu", {}, False),
+        ("gpu", {"space": Dense}, False),
+        ("gpu", {"max_latency": "5ms"}, False),
+        ("gpu", {"trial_timeout": "1m"}, False),
+        ("gpu", {"train.compile": True}, False),
+        ("gpu", {"train.capture": "never"}, False),
+    ],
+)
+def test_by_default_only_captured_built_in_networks_share_a_gpu(stream, settings, shares):
+    workload = make_plan(Overrides().add({"stream": "cpu"} | settings)).workload
+    assert workload.settings.trials_per_device == "auto"
+    assert NetworkTrainer().gains_from_sharing(workload, Placement(stream)) == shares
 
 
 def test_a_backward_pass_never_waits_for_a_neighbour_that_captures():

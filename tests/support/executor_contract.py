@@ -95,6 +95,22 @@ class Sharing:
         return toy.act(job, context)
 
 
+class Roomy:
+    """Gains from sharing a device, which has the memory for three of its jobs."""
+
+    def gains_from_sharing(self, workload, placement):
+        return True
+
+    def has_room(self, trials):
+        return trials < 3
+
+    def train(self, job, context):
+        while not context.should_stop:
+            context.advance(0.5)
+            time.sleep(0.01)
+        return {"valid_acc": 1}
+
+
 SHARING = {"trainer": "executor_contract:Sharing", "trials_per_device": 2}
 RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
 
@@ -279,6 +295,17 @@ class Contract:
         driver.executor.answer(0, stop=True)
         assert driver.first(0, Finished).result.state == "pruned"
         assert not driver.seen(2, Finished) + driver.seen(0, Lost)
+
+    def test_by_default_a_worker_takes_as_many_jobs_as_its_memory_allows(self, make):
+        driver = make(trainer="executor_contract:Roomy")
+        driver.submit(0, "loop")
+        assert driver.pump(lambda: driver.executor.slots - 1) == 2
+        for trial in (1, 2):
+            driver.submit(trial, "loop")
+            driver.first(trial, Started)
+        assert driver.executor.capacity == 0
+        driver.executor.answer(0, stop=True)
+        assert driver.first(0, Finished).result.outcome.details == {"trials_at_once": 3}
 
     def test_a_trainer_that_is_not_made_for_sharing_is_refused(self, make):
         with pytest.raises(UsageError, match="runs one trial at a time"):

@@ -12,7 +12,7 @@ from typing import Any
 from evolve.core import Context, Job, Outcome
 from evolve.core.job import Placement, Workload
 from evolve_trainers.attempt import Attempt
-from evolve_trainers.factory import TrainingFactory
+from evolve_trainers.factory import TrainingFactory, is_built_in
 from evolve_trainers.latency import latency_of
 from evolve_trainers.probing.probe import probe
 from evolve_trainers.training.state import Training
@@ -32,6 +32,18 @@ class NetworkTrainer:
             self._load_test()
         if self.factory.device.traces:
             self.warm_up = self._compile
+
+    def gains_from_sharing(self, workload: Workload, placement: Placement) -> bool:
+        """Tell whether several trials should share this worker, if the user has left that open.
+
+        Captured steps of small networks leave much of a GPU idle. Other steps would compete for
+        Python, and neighbours would distort a latency or use up a trial's timeout.
+        """
+        settings = workload.settings
+        eager = settings.train.capture == "never" or settings.train.compile or settings.parallel
+        timed = settings.measures_latency or settings.trial_timeout is not None
+        suited = placement.stream == "gpu" and is_built_in(workload.space)
+        return suited and not (eager or timed or "train.compile" in settings.genes)
 
     def has_room(self, trials: int) -> bool:
         return self.factory.device.has_room(trials)

@@ -62,7 +62,7 @@ def _in_own_code(name: str, given: Overrides) -> str | None:
             "is for the built-in trainer. A script starts its own ranks, with torchrun in its "
             "command, on the devices that --devices-per-trial gives it."
         )
-    if name == "trials_per_device" and given.values[name] not in (1, "1"):
+    if name == "trials_per_device" and given.values[name] not in (1, "1", "auto"):
         return "is for the built-in trainer: your code runs one trial at a time. Use --workers."
     if name == "checkpoint_every" and (trainer is None or is_function):
         return "cannot be applied, since your code decides when it saves. Remove it."

@@ -1,30 +1,15 @@
 import pytest
 
-from evolve.executors.pacing import Concurrency, LookAhead, Mark, Pace
+from evolve.executors.pacing import LookAhead, Pace, trials_that_fit
 
 
-def settle(speed, has_room=lambda trials: True, length=1000):
-    """The limit on a device where `speed(n)` is each of n trials' pace, and trials differ."""
-    concurrency, running, started = Concurrency(8, has_room), {}, 0
-    for tick in range(3000):
-        while len(running) < concurrency.limit:
-            running[started], started = Mark(0, 0.0, 0.0), started + 1
-        for trial, (steps, share, _) in list(running.items()):
-            gained = 0.1 * speed(len(running)) / (length * (1 + trial % 3))
-            running[trial] = Mark(steps + 1, share + gained, tick / 10)
-        running = {trial: mark for trial, mark in running.items() if mark.share < 1}
-        concurrency.observe(running)
-    return concurrency.limit
-
-
-@pytest.mark.parametrize("length", [5, 1000])
 @pytest.mark.parametrize("fit", [1, 2, 5, 20])
-def test_auto_adds_trials_until_the_device_is_full(fit, length):
-    assert settle(lambda n: min(1, fit / n), length=length) == min(fit, 8)
-
-
-def test_auto_stops_where_memory_does():
-    assert settle(lambda n: 1, has_room=lambda trials: trials < 3) == 3
+def test_auto_takes_all_the_trials_that_fit_once_one_has_taken_its_memory(fit):
+    pace, limits = Pace(), []
+    for _ in range(3):
+        pace.advance(0.0)
+        limits.append(trials_that_fit(8, lambda trials: trials < fit, [pace, Pace()]))
+    assert limits == [None, None, min(fit, 8)]
 
 
 @pytest.mark.parametrize(

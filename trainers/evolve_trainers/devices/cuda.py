@@ -61,6 +61,14 @@ class Cuda(Device):
             return asked
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
 
+    def check_kernels(self) -> None:
+        super().check_kernels()
+        # Loading cuDNN and cuBLAS belongs to the worker's start-up, and to no trial's.
+        with self.trial():
+            maps = torch.ones(8, 8, 3, 3, dtype=torch.bfloat16, device=self.torch).requires_grad_()
+            outputs = torch.conv2d(maps, maps).flatten(1)
+            (outputs @ outputs).sum().backward()
+
     def seeding(self) -> Seeding:
         return Generator(self._default, None if self._alone else self._lock).seeded
 
