@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -9,17 +10,20 @@ from torch.nn.parallel import DistributedDataParallel
 
 from evolve_trainers.training.engine import Engine
 
+_SYNC_BUFFERS = (
+    "forward_sync_buffers"
+    if "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    else "broadcast_buffers"  # its name in older versions of torch
+)
+
 
 class DdpEngine(Engine):
     parallel = True
 
     def rewrap(self) -> None:
-        self._ddp = DistributedDataParallel(
-            self.model,
-            # Shared norms keep the buffers equal, and a broadcast would cost each step its time.
-            broadcast_buffers=not self.recipe.sync_norm,
-            find_unused_parameters=True,
-        )
+        # Shared norms keep the buffers equal, and a broadcast would cost each step its time.
+        options: dict[str, Any] = {_SYNC_BUFFERS: not self.recipe.sync_norm}
+        self._ddp = DistributedDataParallel(self.model, find_unused_parameters=True, **options)
         self._wrapped = self._compiled(self._ddp)
 
     def accumulating(self, last: bool) -> AbstractContextManager[Any]:

@@ -6,14 +6,32 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.distributed.nn.functional import all_reduce
+from torch import Tensor, distributed, nn
 
 _PLAIN = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
+class _SumOverRanks(torch.autograd.Function):
+    """An all-reduce with a gradient. torch has deprecated its public one."""
+
+    @staticmethod
+    def forward(context: Any, tensor: Tensor, group: Any) -> Tensor:
+        context.group = group
+        return _summed(tensor, group)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _summed(gradient, context.group), None
+
+
+def _summed(tensor: Tensor, group: Any) -> Tensor:
+    total = tensor.clone(memory_format=torch.contiguous_format)
+    distributed.all_reduce(total, group=group)
+    return total
+
+
 def synchronise(model: nn.Module, device: torch.device) -> None:
-    """Share the model's batch norms. Its tensors keep their names."""
+    """Make the model's batch norms use all ranks' examples. Its tensors keep their names."""
     for name, norm in list(model.named_modules()):
         if not isinstance(norm, _PLAIN):
             continue
@@ -33,14 +51,14 @@ def share_within(model: nn.Module, group: Any) -> None:
 def _forward(
     norm: nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d, group: Any, x: Tensor
 ) -> Tensor:
-    """For the CPU, which torch's SyncBatchNorm lacks, and for timm's norms with an activation."""
+    """Normalise over all ranks where SyncBatchNorm cannot: on the CPU, or in timm's fused norms."""
     if not norm.training:
         return type(norm).forward(norm, x)
     axes, shape = [0, *range(2, x.dim())], [1, -1] + [1] * (x.dim() - 2)
     wide = x.float()
     variance, mean = torch.var_mean(wide, axes, correction=0)
     here = torch.stack([torch.ones_like(mean), mean, variance + mean.double() ** 2])
-    count, total, squares = all_reduce(here * (x.numel() // len(mean)), group=group)
+    count, total, squares = _SumOverRanks.apply(here * (x.numel() // len(mean)), group)  # type: ignore[no-untyped-call]
     mean, variance = total / count, squares / count - (total / count) ** 2
     if norm.running_mean is not None and norm.running_var is not None:
         with torch.no_grad():

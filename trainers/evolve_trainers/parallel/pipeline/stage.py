@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -110,10 +111,11 @@ class Stage:
 
     def _schedule(self, count: int, rows: int) -> tuple[_Worker, Schedule1F1B]:
         # Without these shapes torch would find them by a pass, which batch norms would count.
-        takes = () if self._takes is None else (torch.empty(rows, *self._takes, device="meta"),)
-        gives = torch.empty((1,) if self.last else (rows, *self._gives), device="meta")
+        example = partial(torch.empty, device="meta", requires_grad=True)
+        takes = () if self._takes is None else (example(rows, *self._takes),)
+        gives = example((1,) if self.last else (rows, *self._gives))
         worker = _Worker(None if self.last else rows)
         stage = _TorchStage(
-            worker, self._index, self._stages, self._device, takes, gives, self._group
+            worker, self._index, self._stages, self._device, takes, gives, group=self._group
         )
         return worker, Schedule1F1B(stage, count, lambda loss, _: loss.sum(), scale_grads=False)
