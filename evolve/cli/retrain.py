@@ -34,6 +34,7 @@ def retrain(
 ) -> None:
     """Train the front again with the final recipe, and score it on the test split.
 
+    A swept script or function that inherited replays its lineage's configs in order.
     Repeat the command to continue after an interruption.
     """
     changes = flags.gather(settings)

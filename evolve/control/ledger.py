@@ -12,9 +12,10 @@ import numpy as np
 from evolve.control.collector import BlobCollector
 from evolve.control.config import ControlSettings
 from evolve.control.proposer import Proposer
+from evolve.control.shared import SharedBlobs
 from evolve.core.genes import Genome
 from evolve.core.history import History
-from evolve.core.job import Blob, Job, Result, Start
+from evolve.core.job import SEED, Blob, Job, Result, Start
 from evolve.core.objectives import front_of
 from evolve.core.problem import Problem
 from evolve.core.trial import REMEASURE, Curves, Trial
@@ -46,6 +47,7 @@ class Ledger:
         self._collector = collector
         self._code_version = code_version
         self.history = History(self._problem.objectives, trials)
+        self._shared = SharedBlobs(self.history.trials[n] for n in sorted(self.history.stored))
         self._origin = time.monotonic() - record.seconds(trials)
         self._checkpointed = {t.id: _copy(t.curves) for t in self.history.pending.values()}
         """Each running trial's curves as of its last checkpoint, where a retry picks up."""
@@ -118,6 +120,7 @@ class Ledger:
     def job(self, trial: Trial, stoppable: bool) -> Job:
         self._problem.observe(self.history.finished)
         job = job_for(trial, self.history.trials, self.settings.seed)
+        job = replace(job, shared_blobs=self._shared.offer(trial.id))
         if job.budget and job.budget.seconds is not None:  # a retry has what is left of them
             left = (self.settings.time or math.inf) - self.seconds
             allowed = _SHARE_OF_TIMEOUT * (self.settings.trial_timeout or math.inf)
@@ -165,6 +168,9 @@ class Ledger:
 
     def finish(self, trial: Trial, result: Result) -> Trial:
         """Record a result, and then delete the blobs that it leaves unneeded."""
+        written = result.blobs
+        if "blob_errors" not in result.outcome.details:  # or else the earlier copy may be lost
+            result = replace(result, blobs=self._shared.without_copies(written))
         done = replace(
             judge(trial, result, self._problem),
             seconds=round(trial.seconds + self.running_for(trial), 3),
@@ -178,9 +184,13 @@ class Ledger:
             frees = history.stored - self._proposer.needed(history)
             history.stored -= frees
         self._record.finish(done, frees)
-        freed = [blob for number in frees for blob in history.trials[number].blobs.values()]
-        unwanted = [] if done.blobs else result.blobs.values()
-        self._collector.delete(_names([*freed, *unwanted, trial.checkpoint]))
+        self._shared.hold(done.blobs)
+        freed = [history.trials[number] for number in frees]
+        spare = [blob for name, blob in written.items() if done.blobs.get(name) != blob]
+        spare += [blob for other in freed for blob in other.blobs.values()]
+        spare += self._shared.release(trial.id, freed)
+        needless = [blob for blob in spare if not self._shared.holds(blob)]
+        self._collector.delete(_names([*needless, trial.checkpoint]))
         self._checkpointed.pop(trial.id, None)
         self._since.pop(trial.id, None)
         return done
@@ -192,10 +202,20 @@ def job_for(trial: Trial, trials: Mapping[int, Trial], run_seed: int) -> Job:
     if trial.donor is not None:
         donor = trials[trial.donor]
         genome, mode = donor.trained_as, trial.start_mode
-        start = Start(donor.id, genome, donor.blobs, mode, donor.lineage_epochs)
-    seed = int(np.random.SeedSequence([run_seed, trial.id, 1]).generate_state(1)[0])
+        seed = lineage_seed(donor, run_seed)
+        start = Start(donor.id, genome, donor.blobs, mode, donor.lineage_epochs, seed)
+    seed = _own_seed(trial, run_seed)
     job = Job(trial.id, trial.attempt, trial.genome, seed, start, trial.checkpoint, **trial.spec())
     return job if trial.teacher is None else replace(job, teacher_blobs=trials[trial.teacher].blobs)
+
+
+def lineage_seed(trial: Trial, run_seed: int) -> int:
+    """Return the seed that a finished trial drew its split with, and so its children must."""
+    return int(trial.details.get(SEED, _own_seed(trial, run_seed)))
+
+
+def _own_seed(trial: Trial, run_seed: int) -> int:
+    return int(np.random.SeedSequence([run_seed, trial.id, 1]).generate_state(1)[0])
 
 
 def extend_curves(trial: Trial, metrics: Mapping[str, float]) -> None:

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evolve.core.genes import Genome
+from evolve.core.genes import Genome, same_value
 from evolve.core.history import History
 from evolve.core.trial import Trial
 from evolve.strategies.base import Proposal, Strategy, proposal_rng
@@ -87,6 +87,13 @@ class Proposer:
     def _gives(self, trial: Trial) -> bool:
         return self.problem.space.hands_on(trial.blobs)
 
+    def _same_split(self, donor: Trial, child: Genome) -> bool:
+        """Whether the child would validate on the donor's data. Changed code may split anew."""
+        if donor.outdated and self.problem.space.code_draws_split:
+            return False
+        names, theirs = self.problem.space.split_genes(), donor.trained_as
+        return all(same_value(theirs.get(name), child.get(name)) for name in names)
+
     def _can_teach(self, number: int, history: History) -> bool:
         return number in history.stored and "logits" in history.trials[number].blobs
 
@@ -101,6 +108,7 @@ class Proposer:
         # Only what is needed anyway may give, so that keeping all blobs changes no result.
         kept_anyway = history.stored & self.needed(history)
         available = {number for number in kept_anyway if self._gives(history.trials[number])}
+        available = {n for n in available if self._same_split(history.trials[n], proposal.genome)}
         candidates = [history.trials[p] for p in proposal.parents if p in available]
         if not candidates and (proposal.parents or proposal.borrow):
             candidates = sorted(

@@ -13,6 +13,10 @@ from evolve.core.space import Space
 
 IMPORTED = "start-"
 """Begins the names of blobs that were copied from another run, which are never deleted."""
+SHARED = "frozen-"
+"""A blob that is saved under a name with this prefix is stored once for all trials that have it."""
+SEED = "lineage_seed"
+"""The key in a trial's details for the seed that its descendants must draw their split with."""
 
 FinalState = Literal["complete", "pruned", "failed"]
 StartMode = Literal["inherit", "continue"]
@@ -45,6 +49,8 @@ class Start:
     mode: StartMode = "inherit"
     lineage_epochs: float = 0
     """The training behind those weights."""
+    seed: int | None = None
+    """The seed of the lineage's first trial."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +117,13 @@ class Job(JobSpec):
     latency_ms: float | None = None
     """What an earlier trial measured for the same architecture."""
     teacher_blobs: Mapping[str, Blob] = field(default_factory=dict)
+    shared_blobs: Mapping[str, Blob] = field(default_factory=dict)
+    """By checksum, the shared blobs that are in the store and stay there while the job runs."""
+
+    @property
+    def lineage_seed(self) -> int:
+        """The seed that the job has in common with the trials whose training it goes on from."""
+        return self.seed if self.start is None or self.start.seed is None else self.start.seed
 
 
 @dataclass(frozen=True)

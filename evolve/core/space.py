@@ -73,6 +73,15 @@ class Space:
         """Whether another run's result is known not to hold here, as that of another table."""
         return False
 
+    @property
+    def code_draws_split(self) -> bool:
+        """Whether the user's code decides what a trial validates on, so an edit may change that."""
+        return False
+
+    def split_genes(self) -> Collection[str]:
+        """Name the genes that choose which data a trial validates on. A lineage keeps them."""
+        return ()
+
     def hands_on(self, blobs: Collection[str]) -> bool:
         """Whether a trial that left the blobs of these names can be a donor."""
         return True

@@ -16,7 +16,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from evolve.core.job import Blob, BlobError, Job, Placement, Preempted, Workload
+from evolve.blobs.base import checksum
+from evolve.core.job import SHARED, Blob, BlobError, Job, Placement, Preempted, Workload
 from evolve.executors.base import Setup
 from evolve.executors.events import Checkpointed, Reported
 from evolve.executors.messages import Notice
@@ -133,7 +134,7 @@ class JobContext:
         def store(content: bytes) -> None:
             if self.unstored is not None:
                 return
-            if blob := self._put(name + suffix, content):
+            if blob := self._stored_already(name, content) or self._put(name + suffix, content):
                 self.saved[name] = blob
             else:  # the others are of no use without it
                 self.saved, self.unstored = {}, self.blob_errors[-1]
@@ -181,6 +182,12 @@ class JobContext:
     def _get(self, blob: Blob) -> bytes:
         with self.pace.preparing():
             return self._store.get(blob)
+
+    def _stored_already(self, name: str, content: bytes) -> Blob | None:
+        """Find a shared blob with this content, unless the store has just failed to give one."""
+        if not name.startswith(SHARED) or self.blob_errors:
+            return None
+        return self.job.shared_blobs.get(checksum(content))
 
     def _put(self, name: str, content: bytes) -> Blob | None:
         self._written += 1

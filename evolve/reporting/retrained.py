@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import statistics
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +14,11 @@ from evolve.reporting.table import Column, render
 
 if TYPE_CHECKING:
     from evolve.runs.run import Run
+    from evolve.strategies.retraining import Source
 
 
 def summarise(run: Run) -> dict[str, Any]:
-    """What `evolve retrain --format json` prints. The order is by validation, never by test."""
+    """Return what `evolve retrain --format json` prints, ordered by validation and never test."""
     retrain, first = run.settings.retrain, run.objectives[0]
     rows: list[dict[str, Any]] = []
     for place, source in enumerate(retrain.sources):
@@ -29,6 +31,7 @@ def summarise(run: Run) -> dict[str, Any]:
             {
                 "trial": source.trial,
                 "search": source.metrics | {"lineage_epochs": source.lineage_epochs},
+                "schedule": [stage.model_dump(exclude={"budget"}) for stage in source.schedule],
                 "retrained": [trial.id for trial in done],
                 "mean": {name: statistics.mean(values) for name, values in scores.items()},
                 "std": {name: statistics.stdev(v) for name, v in scores.items() if len(v) > 1},
@@ -41,8 +44,25 @@ def summarise(run: Run) -> dict[str, Any]:
     return {"run": run.location, "trials": rows, "agreement": agreement(scored)}
 
 
+def schedule_line(source: Source) -> str:
+    """Describe the stages that replay a trial's lineage, each by the values that it changes."""
+    parts, before = [], dict[str, Any]()
+    for stage in source.schedule:
+        changed = [
+            f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={json.dumps(value)}"
+            for name, value in stage.genome.items()
+            if name not in before or before[name] != value
+        ]
+        values = f" with {', '.join(changed)}" if changed else ""
+        parts.append(f"{stage.epochs:g} epoch(s) as trial {stage.trial}{values}")
+        before = stage.genome
+    return text.printable(
+        f"Trial {source.trial} is retrained by replaying its lineage: {'; then '.join(parts)}."
+    )
+
+
 def agreement(scores: list[tuple[float, float]]) -> dict[str, Any]:
-    """How many pairs two scorings order alike, and Kendall's tau-b; None where it is undefined."""
+    """Count the pairs that two scorings order alike, and give Kendall's tau-b if it is defined."""
     gaps = [(a - c, b - d) for (a, b), (c, d) in itertools.combinations(scores, 2)]
     same, opposite = sum(x * y > 0 for x, y in gaps), sum(x * y < 0 for x, y in gaps)
     untied = sum(x != 0 for x, _ in gaps) * sum(y != 0 for _, y in gaps)
@@ -51,6 +71,7 @@ def agreement(scores: list[tuple[float, float]]) -> dict[str, Any]:
 
 
 def agreement_line(found: dict[str, Any]) -> str:
+    """Put the result of `agreement` into a sentence."""
     if not found["pairs"]:
         return "One network gives no ranking to compare with the search's."
     tau = "" if found["kendall_tau"] is None else f" (Kendall's tau {found['kendall_tau']:.2f})"
@@ -61,7 +82,7 @@ def agreement_line(found: dict[str, Any]) -> str:
 
 
 def summary_table(rows: list[dict[str, Any]], score: str) -> Text:
-    """The search's `score` and the retrained ones, as mean ± standard deviation over seeds."""
+    """Tabulate the search's `score` and the retrained ones, as mean ± deviation over seeds."""
 
     def spread(row: dict[str, Any], name: str) -> str:
         deviation = f" ± {row['std'][name]:.2g}" if row["std"].get(name) else ""

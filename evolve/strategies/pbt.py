@@ -46,6 +46,7 @@ class Pbt(Strategy):
         self._size = self.settings.evolution.population
         # A checkpoint fits only the architecture that made it, and rounds must be equally long.
         frozen = {gene.name for gene in problem.genes if not gene.perturb}
+        frozen.update(problem.space.split_genes())
         if isinstance(problem.space, NeuralSpace):
             frozen.update(g.name for g in problem.genes if not g.name.startswith("train."))
             frozen.add("train.epochs")

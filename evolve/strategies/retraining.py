@@ -1,7 +1,8 @@
-"""The strategy of a retraining run, which searches for nothing."""
+"""The strategy of a retraining run, which trains given trials again and searches for nothing."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,16 +15,46 @@ from evolve.core.section import Section
 from evolve.strategies.base import Proposal, Strategy
 
 
-class Source(Section):
-    """A trial of the search."""
+class Stage(Section):
+    """One trial of a lineage, as a retraining repeats it."""
 
     trial: int
     genome: dict[str, Any]
-    """Without the genes that the retraining overrides."""
+    epochs: float
+    """How long it is expected to train."""
+    budget: int | float | None = None
+    """The epochs that the code is asked for. With None it decides, as it did in the search."""
+    continues: bool = False
+    """Whether it takes up the previous stage's checkpoint, and not only its weights."""
+
+
+def rescaled(stages: Sequence[Stage], epochs: int) -> list[Stage]:
+    """Share out whole epochs among the stages, in proportion to their own.
+
+    A stage whose share rounds to nothing is left out, unless it is the last.
+    """
+    lengths = np.array([stage.epochs or 1 for stage in stages])
+    ends = np.minimum(np.round(epochs * lengths.cumsum() / lengths.sum()), epochs - 1)
+    shares = np.diff([0, *ends[:-1], epochs]).astype(int).tolist()
+    return [
+        stage.model_copy(update={"epochs": share, "budget": share})
+        for stage, share in zip(stages, shares, strict=True)
+        if share
+    ]
+
+
+class Source(Section):
+    """A trial of the search that is to be trained again."""
+
+    trial: int
+    genome: dict[str, Any]
+    """Its genome, without the genes that the retraining overrides."""
     metrics: dict[str, float]
     lineage_epochs: float
     start: Start | None = None
-    """To train onward from its weights."""
+    """Its weights, if the retraining goes onward from them."""
+    schedule: tuple[Stage, ...] = ()
+    """The stages that replay its lineage, ending with itself. Empty if it trains in one go."""
 
 
 class RetrainSettings(Section):
@@ -40,11 +71,19 @@ class RetrainSettings(Section):
     epochs: int | None = Field(None, ge=1)
     """For a swept script or function, which has no `train.epochs`."""
 
+    def source_of(self, trial: int) -> Source | None:
+        """Return the source that a trial retrains. Each source has `seeds` trials in a row."""
+        place = trial // self.seeds
+        return self.sources[place] if place < len(self.sources) else None
+
+    def schedule_of(self, trial: int) -> tuple[Stage, ...]:
+        """Return the stages that a trial replays, if any."""
+        return source.schedule if (source := self.source_of(trial)) else ()
+
     def proposal(self, trial: int) -> Proposal | None:
-        """Each source has `seeds` trials in a row."""
-        if trial // self.seeds >= len(self.sources):
+        """Return the proposal for a trial, or None once every source has had its trials."""
+        if (source := self.source_of(trial)) is None:
             return None
-        source = self.sources[trial // self.seeds]
         return Proposal(
             source.genome,
             notes={"retrains": source.trial},

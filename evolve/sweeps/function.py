@@ -7,95 +7,36 @@ import shlex
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import partial
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from evolve.core.job import BlobError, Context, Job, Outcome, Placement, Workload
+from evolve.core.job import Context, Job, Outcome, Placement, Workload
 from evolve.errors import EvolveError, UsageError
 from evolve.files.secrets import HIDDEN, arguments_without_secrets
 from evolve.plugins import load_reference
-from evolve.sweeps import inheritance, orphans, state
+from evolve.sweeps import inheritance, orphans
 from evolve.sweeps.caller import Caller, importing, lost_on_import, recorded_variables
 from evolve.sweeps.capture import Capture
 from evolve.sweeps.command import Workspace
 from evolve.sweeps.config import SweepSettings
 from evolve.sweeps.inside.evolve_channel import scalars
+from evolve.sweeps.inside.evolve_generators import Generators
 from evolve.sweeps.metrics import Metrics
 from evolve.sweeps.numbers import as_number
 from evolve.sweeps.parameters import config_of, varied
+from evolve.sweeps.replay import with_replay
 from evolve.sweeps.reporting import running
 from evolve.sweeps.signature import count_arguments, suits_wandb
-from evolve.sweeps.space import CHECKPOINT, SweepSpace, continued, donor_weights
+from evolve.sweeps.space import SweepSpace
+from evolve.sweeps.splits import data_digests
+from evolve.sweeps.trial import SweepTrial
 from evolve.sweeps.usage import Usage
 
 CALL_AGAIN = "To continue, call evolve.sweep again as before, with out=RUN and resume=True."
 
-
-class SweepTrial:
-    """A swept function's second argument."""
-
-    def __init__(self, job: Job, context: Context, capture: Capture) -> None:
-        self.id: int = job.trial
-        self.seed: int = job.seed
-        """The same for every attempt at this trial."""
-        self.device: str = context.device
-        """For `.to(...)`: `cpu`, `cuda` or `xla`."""
-        self.epochs: float | None = job.budget.epochs if job.budget else None
-        """How long to train, if the strategy gives budgets."""
-        self._job, self._context, self._capture = job, context, capture
-        self._saved: bytes | None = None
-        self._asked = False
-        self._models = inheritance.Models(partial(donor_weights, job, context))
-
-    @property
-    def folder(self) -> Path:
-        """A folder for this trial's own files."""
-        return self._context.folder
-
-    @property
-    def should_stop(self) -> bool:
-        """Whether to return now. The trial is then recorded as pruned."""
-        return self._context.should_stop
-
-    def report(self, metrics: Mapping[str, Any] | None = None, /, **more: Any) -> bool:
-        """Add a point to the trial's curves, and return `should_stop`. Tensors are welcome."""
-        return self._capture.log(scalars({**(metrics or {}), **more}))
-
-    def inherit(self, model: Any, example: Any) -> float:
-        """Start a fresh model from a donor's weights, as `evolve.inherit` does."""
-        share = self._models.inherit(model, example)
-        self._capture.metrics.note_inheritance(self._models.summary)
-        return share
-
-    def save(self, checkpoint: Any) -> None:
-        """Keep nested dicts, lists, numbers, text, bytes, arrays and tensors, for `load`."""
-        self._saved = state.pack(checkpoint)
-        # A retry of a round starts from the parent again, or it would train a second one.
-        if self._job.keep != "state":
-            _ = self._context.checkpoint_due  # asking earns a preempted worker time to save
-            self._context.save_checkpoint(self._saved)
-
-    def load(self) -> Any:
-        """What this trial last saved, in any attempt, or else what its parent did. Or None."""
-        self._asked = True
-        inherited = start.blobs.get(CHECKPOINT) if (start := continued(self._job)) else None
-        for blob in (self._job.checkpoint, inherited):
-            if self._saved is None and blob is not None:
-                with suppress(BlobError):  # the record notes it
-                    self._saved = self._context.load_blob(blob)
-        return None if self._saved is None else state.unpack(self._saved)
-
-    def _finish(self) -> None:
-        if continued(self._job) and not (self._asked or self._models.summary):
-            self._capture.metrics.warnings.append(
-                "The function never calls trial.load, so children start from scratch."
-            )
-        if self._saved is not None and not self.should_stop:
-            self._context.save_blob(CHECKPOINT, self._saved, state.SUFFIX)
-        for name, content in () if self.should_stop else self._models.blobs():
-            self._context.save_blob(name, content, inheritance.SUFFIX)
+_generators_in_use = threading.Lock()
+"""Inline workers share a process's random generators, so trials that inherit take turns."""
 
 
 class FunctionTrainer:
@@ -109,7 +50,7 @@ class FunctionTrainer:
         self._caller: Caller | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker must not import the function's module before it has the caller's arguments."""
+        """Pickle the function apart, so that a worker gets the caller's arguments before it."""
         return {"function": None, "_caller": self.function and Caller(self.function)}
 
     def prepare(self, workload: Workload, placement: Placement) -> None:
@@ -127,7 +68,14 @@ class FunctionTrainer:
         self._accelerator = None
         if placement.stream != "cpu":
             self._accelerator = load_reference("evolve_trainers.functions:Accelerator")(placement)
-        self._call = self.function or self._load(sweep)
+        # Every worker imports the function's module afresh, and that may draw a split.
+        with closing(Generators(workload.settings.seed % 2**32)) as generators:
+            if self.function is None:
+                generators.seed()
+            self._call = self.function or self._load(sweep)
+        self._data = data_digests(self._call)
+        code = getattr(getattr(self._call, "func", self._call), "__code__", None)
+        self._inherits = code is not None and "inherit" in code.co_names
         self._arguments = count_arguments(self._call)
         self._for_wandb = self._arguments < 2 and suits_wandb(self._call)
 
@@ -158,6 +106,11 @@ class FunctionTrainer:
         return function
 
     def train(self, job: Job, context: Context) -> Outcome:
+        donated = job.start is not None and inheritance.WEIGHTS in job.start.blobs
+        with _generators_in_use if self._inherits or donated else nullcontext():
+            return with_replay(self._call_function, job, context)
+
+    def _call_function(self, job: Job, context: Context) -> Outcome:
         config = config_of(self._parameters, job.genome)
         if "${" in str(config):
             config = Workspace.at(context.folder, self._secrets).fill(config)
@@ -165,7 +118,7 @@ class FunctionTrainer:
         metrics.warnings += self._warnings
         usage = Usage(config, varied(self._parameters))
         capture = Capture(metrics, usage, context.folder.parent if self._for_wandb else None)
-        trial = SweepTrial(job, context, capture)
+        trial = SweepTrial(job, context, capture, self._data)
         if self._accelerator is not None:
             self._accelerator.begin_trial(job, context)
         returned = None
@@ -175,7 +128,7 @@ class FunctionTrainer:
 
             surroundings = as_agent(job, context, config, capture)
         try:
-            with running(trial), surroundings, _keeping_streams():
+            with running(trial), surroundings, _keeping_streams(), trial._seeded():
                 returned = self._call(*(config, trial)[: self._arguments])
         except Exception as error:
             for warning in self._warnings:  # they may be the cause
@@ -203,7 +156,7 @@ class FunctionTrainer:
 
 @contextmanager
 def _keeping_streams() -> Iterator[None]:
-    """A function may close standard output, or leave a file of its own in its place."""
+    """Put back standard output and error if the function leaves them closed."""
     before = {"stdout": (1, sys.stdout), "stderr": (2, sys.stderr)}
     try:
         yield
@@ -244,7 +197,7 @@ def _import(reference: str | None, folder: str | None) -> Callable[..., Any]:
 
 
 def locate(function: Callable[..., Any]) -> dict[str, Any]:
-    """The settings by which a later `evolve resume` finds the function, if it can."""
+    """Return the settings by which a later `evolve resume` finds the function, if it can."""
     module = sys.modules.get(getattr(function, "__module__", ""))
     name, file = getattr(function, "__qualname__", ""), getattr(module, "__file__", None)
     if module is None or file is None or getattr(module, name, None) is not function:

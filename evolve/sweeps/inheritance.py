@@ -1,42 +1,49 @@
-"""`evolve.inherit`, and how a trial's weights get to and from the user's code."""
+"""`evolve.inherit`, and the models that a trial has given to it."""
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field
-from functools import cache
-from multiprocessing.util import Finalize
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from evolve.files.atomic import write_atomically
+from evolve.core.objectives import Objective
+from evolve.files.safetensors import metadata_of, with_metadata
 from evolve.plugins import TRACKED_MODEL, load_reference
-from evolve.sweeps.inside.evolve_channel import rank
+from evolve.sweeps.inside.evolve_channel import EXCHANGE
+from evolve.sweeps.inside.evolve_generators import Generators
 from evolve.sweeps.reporting import running_trial
+from evolve.sweeps.snapshots import Snapshots, Weights
 
 WEIGHTS = "weights"
 """The blob of a trial's first model. Further ones are `weights-1` and so on."""
 SUFFIX = ".safetensors"
 COSTS = ("flops", "params")
+TRAINABLE = "trainable_params"
 TRANSFER = "transfer"
-"""Among the details of every trial that called `inherit`."""
-VARIABLE = "EVOLVE_WEIGHTS"
-"""Names the folder of a script's Exchange."""
+"""A key in the details of every trial that called `inherit`."""
+STATES = "evolve_generators"
+"""The key in the first model's metadata for the lineage's `Generators.states`."""
+DATA = "evolve_data"
+"""The key in the first model's metadata for the digests of a swept function's data."""
+
+Blobs = Iterator[tuple[str, bytes]]
 
 
 def inherit(model: Any, example: Any) -> float:
     """Start a fresh model from an earlier trial's weights, in place, and return the share taken.
 
     `example` is one batch of inputs: a tensor, a tuple of arguments or a dict of keywords. The
-    trial records the model's `flops` and `params`, and stores its weights when it ends. Outside a
-    sweep this does nothing, and returns 0.
+    trial records the model's `flops`, `params` and `trainable_params`, and stores the weights that
+    earned its score. Outside a sweep this does nothing, and returns 0.
     """
     if trial := running_trial():
         return trial.inherit(model, example)
-    if folder := os.environ.get(VARIABLE):
-        return _script(folder, os.getpid())(model, example)
+    if folder := os.environ.get(EXCHANGE):
+        from evolve.sweeps.exchange import inherit_in_script
+
+        return inherit_in_script(folder, os.getpid())(model, example)
     return 0.0
 
 
@@ -51,72 +58,80 @@ class Summary:
 
 
 class Models:
-    """A trial's models. Each inherits from the one that had its place in the donor's calls."""
+    """A trial's models. Each inherits from the one that had its place in the donor's calls.
 
-    def __init__(self, fetch: Callable[[str], bytes | None]) -> None:
-        self._fetch = fetch
+    `fetch` returns one of the donor's blobs by name, or None.
+    """
+
+    def __init__(
+        self,
+        fetch: Callable[[str], bytes | None],
+        generators: Generators,
+        objectives: Sequence[Objective],
+    ) -> None:
+        self._fetch, self._generators = fetch, generators
         self._models: dict[str, Any] = {}
+        supplied = (*COSTS, TRAINABLE, "seconds")
+        self._snapshots = Snapshots([o for o in objectives if o.name not in supplied], self._copy)
+        self._recounted = False
         self.summary: Summary | None = None
 
     def inherit(self, model: Any, example: Any) -> float:
+        """Start one more model from the donor's, and return the share that it took."""
         name = f"{WEIGHTS}-{len(self._models)}" if self._models else WEIGHTS
         tracked = load_reference(TRACKED_MODEL)(model, example)
-        summary: Summary = tracked.start_from(self._fetch(name))
+        summary: Summary = tracked.start_from(self._fetch(name), self._fetch)
+        summary.cost[TRAINABLE] = tracked.trainable_params()
         self._models[name], self.summary = tracked, self.summary or summary
+        self._generators.after_inherit()
         return summary.share
 
-    def blobs(self) -> Iterator[tuple[str, bytes]]:
-        """Their weights as they are now."""
+    def hear(self, metrics: Mapping[str, Any]) -> None:
+        """Take a report or the final metrics, at the moment when the code gives them."""
+        if self.summary is not None:
+            self._recount()
+            self._snapshots.hear(metrics)
+
+    def blobs(self) -> Blobs:
+        """Yield the weights that earned the trial's score, or else the weights as they are now."""
+        if self.summary is None:
+            return
+        self._recount()
+        if self._snapshots.lost_the_score():
+            self.summary.warnings.append(
+                "The score is that of an earlier report, whose weights were too costly to keep, so "
+                "the last ones are stored. Report less often, or load those weights at the end."
+            )
+        earned, given = self._snapshots.earned() or {}, set()
         for name, model in self._models.items():
             try:
-                yield name, model.pack()
+                for blob, content in model.blobs(name, earned.get(name)):
+                    if blob not in given:  # models may share a frozen base
+                        given.add(blob)
+                        yield blob, content
             except ValueError as fault:
-                assert self.summary is not None
                 self.summary.warnings.append(f"A model's weights were not stored: {fault}.")
 
+    def _copy(self) -> dict[str, Weights]:
+        return {name: model.copy() for name, model in self._models.items()}
 
-class Exchange:
-    """The folder in which a script finds its donor's weights, and leaves its own."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._summary = folder, folder / "summary.json"
-
-    def offer(self, name: str, content: bytes) -> None:
-        (self._folder / f"{name}.donor").write_bytes(content)
-
-    def offered(self, name: str) -> bytes | None:
-        path = self._folder / f"{name}.donor"
-        return path.read_bytes() if path.exists() else None
-
-    def note(self, models: Models) -> None:
-        assert models.summary is not None
-        write_atomically(self._summary, json.dumps(asdict(models.summary)).encode())
-
-    def leave(self, models: Models) -> None:
-        for name, content in models.blobs():
-            write_atomically(self._folder / f"{name}.trained", content)
-        if models.summary is not None:
-            self.note(models)
-
-    def summary(self) -> Summary | None:
-        return Summary(**json.loads(self._summary.read_text())) if self._summary.exists() else None
-
-    def blobs(self) -> Iterator[tuple[str, bytes]]:
-        return ((path.stem, path.read_bytes()) for path in sorted(self._folder.glob("*.trained")))
+    def _recount(self) -> None:
+        """Count again once training is under way, since code may freeze layers after `inherit`."""
+        if self.summary is not None and not self._recounted:
+            self._recounted, cost = True, self.summary.cost
+            cost[TRAINABLE] = self._models[WEIGHTS].trainable_params() or cost[TRAINABLE]
 
 
-@cache
-def _script(folder: str, process: int) -> Callable[[Any, Any], float]:
-    """`inherit` for one of a script's processes. A forked one has models of its own."""
-    exchange = Exchange(Path(folder))
-    models, first = Models(exchange.offered), rank() == 0
-    if first:  # atexit would not run in a process that multiprocessing forked
-        Finalize(None, exchange.leave, (models,), exitpriority=0)
+def with_notes(blobs: Iterable[tuple[str, bytes]], notes: Mapping[str, Any]) -> Blobs:
+    """Yield the blobs, with each note added as JSON to the metadata of the first model's."""
+    for name, content in blobs:
+        if name == WEIGHTS:
+            texts = {key: json.dumps(note, separators=(",", ":")) for key, note in notes.items()}
+            yield name, with_metadata(content, texts)
+        else:
+            yield name, content
 
-    def inherit_and_note(model: Any, example: Any) -> float:
-        share = models.inherit(model, example)
-        if first:
-            exchange.note(models)  # now, for a script that is stopped early leaves nothing
-        return share
 
-    return inherit_and_note
+def note_in(weights: bytes | None, key: str) -> str:
+    """Return a note from the metadata of a donor's first model, as JSON. It may be empty."""
+    return (metadata_of(weights) if weights else {}).get(key, "{}")

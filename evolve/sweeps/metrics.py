@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
-from evolve.core.job import Context, Job, Outcome
+from evolve.core.job import SEED, Context, Job, Outcome
 from evolve.core.objectives import Objective
 from evolve.errors import EvolveError
 from evolve.sweeps.inheritance import COSTS, Summary
@@ -31,7 +31,11 @@ class Metrics:
         self.counted = set(COSTS if context.workload.settings.build else ())
         """The metrics that evolve supplies."""
         named = context.workload.settings.objectives or context.workload.space.objectives
-        self.objectives = [Objective.parse(text).name for text in named]
+        self.directed = [Objective.parse(text) for text in named]
+        """The objectives with their directions."""
+        self.objectives = [objective.name for objective in self.directed]
+        self.listener: Callable[[Mapping[str, float]], None] | None = None
+        """Is called with the numbers of each report, and with the final metrics."""
         self._swept = dict(leaves(config))
         self._began = time.monotonic()
         self._counts: Counter[str] = Counter()
@@ -45,11 +49,14 @@ class Metrics:
     @property
     def missing(self) -> list[str]:
         """The objectives that have no value yet."""
-        return [name for name in self.objectives if name not in self._final]
+        return [name for name in self.objectives if name not in self._with_costs()]
+
+    def _with_costs(self) -> dict[str, float]:
+        return {**(self._inheritance.cost if self._inheritance else {}), **self._final}
 
     @property
     def stopped(self) -> bool:
-        """A trial ends at the point that stopped it, however far its code has run on since."""
+        """Whether the trial was stopped. What its code logs after that does not count."""
         return self._context.should_stop
 
     def log(self, values: Mapping[str, Any]) -> bool:
@@ -62,7 +69,7 @@ class Metrics:
         return self._context.report(kept) if kept else False
 
     def log_printed(self, texts: Mapping[str, str]) -> None:
-        """As `log`. A parameter that is printed is only compared with its value."""
+        """Log printed metrics. A parameter that is printed is only compared with its value."""
         numbers = {n: v for n, text in texts.items() if (v := as_number(text)) is not None}
         self.note_logged_settings(numbers, printed=True)
         self.log({n: v for n, v in texts.items() if n in self.objectives or n not in self._swept})
@@ -83,17 +90,18 @@ class Metrics:
             elif name not in self._final or any(map(str.isdigit, str(values[name]))):
                 self._unreadable[name] = str(values[name])
         self._final.update(numbers)
+        if self.listener is not None:
+            self.listener(numbers)
         return numbers
 
     def note_inheritance(self, summary: Summary | None) -> None:
-        """What the code itself gives as `flops` or `params` comes first."""
+        """Take what `inherit` found. Costs that the code itself reports override its counts."""
         if summary is not None:
             self._inheritance = summary
-            self._final = summary.cost | self._final
             self.counted.update(summary.cost)
 
     def note_logged_settings(self, values: Mapping[str, Any], printed: bool = False) -> None:
-        """A parameter that is logged with changing values has a schedule, which is no fault."""
+        """Note parameters that the code logs. One whose value changes is taken for a schedule."""
         for name in values.keys() & self._swept.keys():
             value, swept = values[name], self._swept[name]
             if printed and _rounds_to(swept, value):
@@ -104,13 +112,13 @@ class Metrics:
     def outcome(
         self, unread: Mapping[str, Any] | None = None, facts: Mapping[str, Any] | None = None
     ) -> Outcome:
-        """`unread` holds the settings that a script gave W&B and did not read back."""
+        """Make the outcome. `unread` holds the settings given to W&B and never read back."""
         for name, text in () if self.stopped else self._unreadable.items():
             raise EvolveError(
                 f"{name} was given as {text!r:.60}, which is not one number beyond doubt. Write "
                 "it plainly, as in 1234.5 or 1.2e-3, with no comma or unit."
             )
-        final = dict(self._final)
+        final = self._with_costs()
         if SECONDS in self.missing:
             final[SECONDS] = round(time.monotonic() - self._began, 3)
         warnings = self.warnings + [
@@ -126,6 +134,8 @@ class Metrics:
             epochs, share = max(epochs, 1), self._inheritance.share or share
             details |= self._inheritance.details
             warnings += self._inheritance.warnings
+        if self._inheritance is not None or self._job.keep == "state":
+            details[SEED] = self._job.lineage_seed
         # After a checkpoint there are earlier points too, which only the controller can count.
         resumed = self._job.checkpoint is not None
         retraining = self._context.workload.settings.retrain.sources
@@ -139,7 +149,7 @@ class Metrics:
 
 
 def _keep(count: int) -> bool:
-    """The first points, and then ever fewer: a loss logged each step would fill the record."""
+    """Whether to keep a curve's nth point. Ever fewer are kept, or they would fill the record."""
     return count % (1 << max((count // _POINTS_PER_DOUBLING).bit_length() - 1, 0)) == 0
 
 

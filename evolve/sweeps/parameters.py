@@ -13,7 +13,7 @@ from evolve.sweeps.distributions import read_gene
 from evolve.sweeps.place import Place
 
 MAX_PARAMETERS = 500
-_OURS = ("when", "perturb")
+_OURS = ("when", "perturb", "inherit")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Parameter:
     path: tuple[str, ...]
     gene: Gene
     place: Place
+    inherit: bool | None = None
+    """Whether trials that differ in it may inherit from each other. With None, its name decides."""
 
 
 @dataclass(frozen=True)
@@ -69,18 +71,20 @@ def _leaves(
         conditions = (
             [_Condition(inner, written["when"], here / "when")] if "when" in written else []
         )
-        perturb = written.get("perturb", True)
-        if not isinstance(perturb, bool):
-            raise (here / "perturb").error(f"is {perturb!r:.60}. Write true or false.")
+        for switch in written.keys() & {"perturb", "inherit"}:
+            if not isinstance(written[switch], bool):
+                raise (here / switch).error(f"is {written[switch]!r:.60}. Write true or false.")
+        perturb, inherit = written.get("perturb", True), written.get("inherit")
         spec = {key: value for key, value in written.items() if key not in _OURS}
         if "parameters" not in spec:
             gene = read_gene(".".join(inner), spec, here, grid)
-            yield Parameter(inner, replace(gene, perturb=perturb), here), conditions
+            yield Parameter(inner, replace(gene, perturb=perturb), here, inherit), conditions
             continue
         here.warn_of_others(spec, ["parameters", *_OURS])
         for leaf, own in _leaves(spec["parameters"], inner, here / "parameters", grid):
             gene = replace(leaf.gene, perturb=leaf.gene.perturb and perturb)
-            yield replace(leaf, gene=gene), own + conditions
+            leaf_inherit = inherit if leaf.inherit is None else leaf.inherit
+            yield replace(leaf, gene=gene, inherit=leaf_inherit), own + conditions
 
 
 def _conditional(

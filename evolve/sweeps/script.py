@@ -25,10 +25,13 @@ from evolve.sweeps import failure, inheritance, offline, orphans
 from evolve.sweeps.capture import Capture
 from evolve.sweeps.command import BIN, Workspace, expand, variables_in
 from evolve.sweeps.config import SweepSettings
+from evolve.sweeps.exchange import Exchange
 from evolve.sweeps.folder import words_of
-from evolve.sweeps.inside.evolve_channel import DEPTH, RANKS, VARIABLE
+from evolve.sweeps.inside.evolve_channel import DEPTH, EXCHANGE, RANKS, VARIABLE
+from evolve.sweeps.inside.evolve_generators import OWN_SEED, SEED
 from evolve.sweeps.metrics import Metrics
 from evolve.sweeps.parameters import config_of, varied
+from evolve.sweeps.replay import with_replay
 from evolve.sweeps.space import CHECKPOINT, SweepSpace, continued, donor_weights
 from evolve.sweeps.usage import Usage
 
@@ -71,6 +74,9 @@ class ScriptTrainer:
         self._parameters = self._sweep.declared()
 
     def train(self, job: Job, context: Context) -> Outcome:
+        return with_replay(self._run_script, job, context)
+
+    def _run_script(self, job: Job, context: Context) -> Outcome:
         workspace = Workspace.at(context.folder, self._space.variables)
         if job.keep == "state" or continued(job):
             _restore(job, context)
@@ -80,8 +86,9 @@ class ScriptTrainer:
         shutil.rmtree(workspace.scratch, ignore_errors=True)
         workspace.scratch.mkdir()
         offline.discard(workspace.folder)  # an earlier attempt's
-        exchange = inheritance.Exchange(workspace.scratch)
+        exchange = Exchange(workspace.scratch)
         try:
+            exchange.set_objectives(metrics.directed)
             for name in job.start.blobs if job.start else ():
                 if name != CHECKPOINT and (content := donor_weights(job, context, name)):
                     exchange.offer(name, content)
@@ -165,14 +172,18 @@ class ScriptTrainer:
 def _environment(
     job: Job, workspace: Workspace, config: Mapping[str, Any], sweep: SweepSettings
 ) -> dict[str, str]:
-    """The worker's, which names the trial's devices, and what W&B's agent and torchrun add."""
+    """Return the worker's variables, with evolve's own and those of W&B's agent and torchrun."""
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     leading = {"PATH": str(BIN), "PYTHONPATH": str(_HERE / "inside")}
     return inherited | {
         **{n: os.pathsep.join(filter(None, [v, os.environ.get(n)])) for n, v in leading.items()},
         "PYTHONUNBUFFERED": "1",
         DEPTH: "-1",  # the supervisor does not count
-        inheritance.VARIABLE: str(workspace.scratch),
+        EXCHANGE: str(workspace.scratch),
+        SEED: str(job.lineage_seed),
+        OWN_SEED: str(job.seed) if job.start else "",
+        # The order of a set of ids is another way to draw a split.
+        "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),
         "EVOLVE_TRIAL": str(job.trial),
         "EVOLVE_TRIAL_DIR": str(workspace.folder),
         **({"EVOLVE_EPOCHS": str(job.budget.epochs)} if job.budget else {}),
@@ -197,7 +208,7 @@ def _read_offline_runs(folder: Path, trial: int, capture: Capture) -> None:
 
 
 def _restore(job: Job, context: Context) -> None:
-    """The folder starts as a copy of that of the trial which this one continues."""
+    """Fill the trial's folder with the files of the trial that it continues."""
     folder = context.folder
     shutil.rmtree(folder)
     folder.mkdir()

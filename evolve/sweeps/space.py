@@ -19,6 +19,7 @@ from evolve.sweeps.config import SweepSettings
 from evolve.sweeps.credentials import REFERENCE, mark_secret_variables
 from evolve.sweeps.inheritance import COSTS, WEIGHTS
 from evolve.sweeps.networks import Networks, load_build
+from evolve.sweeps.splits import chooses_split
 
 NAME = "sweep"
 CHECKPOINT = "checkpoint"
@@ -28,7 +29,7 @@ SECONDS = "seconds"
 
 
 class SweepSpace(Space):
-    """It has no genes of its own, since the settings declare a sweep's parameters."""
+    """The space of a sweep. Its genes are the sweep's parameters, which the settings declare."""
 
     objectives = (SECONDS,)
     trainer = "evolve.sweeps.script:ScriptTrainer"
@@ -99,11 +100,22 @@ class SweepSpace(Space):
     def slow_to_cost(self) -> bool:
         return self._networks is not None and self._networks.builds() > FEW_NETWORKS
 
+    @property
+    def code_draws_split(self) -> bool:
+        return True
+
+    def split_genes(self) -> Collection[str]:
+        return self._split_genes
+
+    @cached_property
+    def _split_genes(self) -> list[str]:
+        return [p.gene.name for p in self.sweep.declared() if chooses_split(p)]
+
     def hands_on(self, blobs: Collection[str]) -> bool:
         return WEIGHTS in blobs
 
     def coverage(self, donor: Genome, child: Genome) -> float:
-        """A guess, since only the trial sees both models: the share of values that are the same."""
+        """Guess from the share of equal values, since only the trial sees both models."""
         names = self.accounts_for() or [*child]
         same = sum(same_value(donor.get(name), child.get(name)) for name in names)
         return (same + 1) / (len(names) + 1)
@@ -116,11 +128,12 @@ def runs_own_code(settings: Any) -> bool:
 
 
 def continued(job: Job) -> Start | None:
-    """The trial whose checkpoint the job takes up. That of a mere donor would not fit its model."""
+    """Return the start whose checkpoint the job takes up. A donor's would not fit its model."""
     return job.start if job.start and job.start.mode == "continue" else None
 
 
 def donor_weights(job: Job, context: Context, name: str) -> bytes | None:
+    """Return one of the donor's blobs, or None if there is none or it cannot be read."""
     with suppress(BlobError):  # the record notes it, and the trial starts afresh
         if job.start and name in job.start.blobs:
             return context.load_blob(job.start.blobs[name])

@@ -31,12 +31,15 @@ class Beginning:
     facts: Mapping[str, Any] = field(default_factory=dict)
 
     def copied_to(self, store: BlobStore) -> Iterator[Trial]:
-        """The trials, each once its blobs are in the new run's store, or else without them."""
+        """Yield each trial once its blobs are in the new run's store, or else without them."""
+        copied: set[str] = set()  # trials share their frozen weights
         for trial in self.trials:
             try:
                 for blob in trial.blobs.values():
                     assert self.store is not None
-                    store.write(blob.name, self.store.get(blob))
+                    if blob.name not in copied:
+                        store.write(blob.name, self.store.get(blob))
+                        copied.add(blob.name)
             except BlobError as error:
                 logging.getLogger("evolve").warning(
                     "Trial %d is imported without its weights: %s.", trial.id, error
@@ -49,7 +52,7 @@ Begin = Callable[[Plan, Overrides], Beginning]
 
 
 def begin(plan: Plan, given: Overrides) -> Beginning:
-    """What the settings say."""
+    """Return the first genomes and the imported trials that the settings ask for."""
     seeds, name = seed_genomes(plan), given.values.get("from_run")
     if name is None:
         if plan.settings.guide_only:

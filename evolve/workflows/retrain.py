@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import math
 import statistics
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from evolve.blobs import BucketStore, is_url
+from evolve.control.ledger import lineage_seed
 from evolve.core.job import IMPORTED, BlobError, Start
 from evolve.core.tensors import FUNCTIONS, name_of
 from evolve.core.trial import Trial
@@ -22,7 +24,7 @@ from evolve.plugins import reference_to
 from evolve.record.folder import RunFolder
 from evolve.record.mirror import Mirror
 from evolve.record.study import Record
-from evolve.reporting.retrained import summarise
+from evolve.reporting.retrained import schedule_line, summarise
 from evolve.runs.run import Run
 from evolve.settings import Settings
 from evolve.settings.components import space_class
@@ -36,6 +38,7 @@ from evolve.sweeps.space import runs_own_code
 from evolve.workflows.carrying import displaced_by
 from evolve.workflows.launch import Displays, Planner, launch
 from evolve.workflows.plan import Plan, assemble_plan
+from evolve.workflows.schedules import schedule_for
 from evolve.workflows.sweep import plan_sweep
 
 _LONGEST_CONFIRMATION = 4
@@ -49,6 +52,8 @@ _SEARCH_ONLY = (
 
 @dataclass(frozen=True)
 class Request:
+    """Which trials to retrain, and how."""
+
     trials: Sequence[int] = ()
     """By default, the front."""
     seeds: int = 1
@@ -83,14 +88,17 @@ def confirm(run: Run, given: Overrides, displays: Displays) -> Run:
         usual = math.ceil(max(trial.epochs for trial in run.front)) or usual
     longest = _LONGEST_CONFIRMATION * usual
     epochs = run.settings.confirm_epochs or max(min(round(lineage), longest), 1)
+    # Lineages are confirmed by replaying each in full, unless the user has chosen a length.
+    inherited = runs_own_code(run.settings) and any(t.donor is not None for t in run.front)
+    in_full = inherited and run.settings.confirm_epochs is None
     # A search resumed from a bucket has its scores, but not the folder of the run that gave them.
     scores = [row["confirmed"] or {} for row in run.leaderboard() if row["pareto"]]
-    if all(score.get("epochs") == epochs for score in scores):
+    if all(score and (in_full or score.get("epochs") == epochs) for score in scores):
         return run
     # What came from Python cannot be had from its name.
     names = ("space", "trainer", "dataset", *FUNCTIONS)
     objects = {n: v for n in names if not isinstance(v := given.values.get(n, ""), str)}
-    changes = Overrides(objects).add({"epochs": epochs})
+    changes = Overrides(objects).add({} if in_full else {"epochs": epochs})
     child = retrain(run, changes, Request(final=False), displays)
     _note(run, "confirmed", {row["trial"]: row["mean"] for row in summarise(child)["trials"]})
     run = Run(run.folder)
@@ -139,19 +147,25 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
     fixed = {*changes.values.keys() & settings.searchable(), *final.keys() & {"train.epochs"}}
     for name in fixed:
         values.pop(f"genes.{name}", None)
+    epochs = changes.values.get("retrain.epochs")
+    sources = [_source(run, trial, fixed, request.onward, epochs) for trial in trials]
+    for source in sources:
+        if source.schedule:
+            logging.getLogger("evolve").warning("%s", schedule_line(source))
     values |= final | {
         "strategy": reference_to(Retraining),
         "trials": len(trials) * request.seeds,
         "keep_blobs": "all",
         "early_stopping.enabled": False,
         "retrain.of": run.id,
-        "retrain.sources": [_source(run, trial, fixed, request.onward) for trial in trials],
+        "retrain.sources": [_as_setting(source) for source in sources],
         "retrain.seeds": request.seeds,
         "retrain.test": request.final and not runs_own_code(settings),
     }
     given = Overrides(values | changes.values, changes.origins)
     given.values.setdefault("out", str(_folder(run, given, request)))
-    imports = [(run.store, blob) for t in trials if request.onward for blob in t.blobs.values()]
+    blobs = dict.fromkeys(blob for t in trials if request.onward for blob in t.blobs.values())
+    imports = [(run.store, blob) for blob in blobs]
     try:
         return launch(planner, given, True, displays(), imports)
     except BlobError as error:
@@ -159,17 +173,19 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
 
 
 def _for_own_code(changes: Overrides) -> Overrides:
-    """The epochs become the trials' budget. The built-in trainer's other settings cannot act."""
+    """Turn the epochs into the trials' budget, and refuse the built-in trainer's other settings."""
     values = dict(changes.values)
     epochs = values.pop("train.epochs", None)
     given = Overrides({"space": "sweep", **values}, dict.fromkeys(values, ""))
     for fault in idle_settings(given, []):
         raise UsageError(fault)
+    epochs = Overrides({"retrain.epochs": epochs}).settings({}).retrain.epochs
     return Overrides(values | {"retrain.epochs": epochs}, changes.origins)
 
 
-def _source(run: Run, trial: Trial, fixed: set[str], onward: bool) -> dict[str, Any]:
-    start = None
+def _source(run: Run, trial: Trial, fixed: set[str], onward: bool, epochs: int | None) -> Source:
+    """Say how to train a trial again: onward, by replaying its lineage, or in one go."""
+    start, own_code = None, runs_own_code(run.settings)
     if onward:
         if "weights" not in trial.blobs:
             raise UsageError(
@@ -180,18 +196,28 @@ def _source(run: Run, trial: Trial, fixed: set[str], onward: bool) -> dict[str, 
         blobs = {
             name: replace(blob, name=IMPORTED + blob.name) for name, blob in trial.blobs.items()
         }
-        start = Start(trial.id, size | trial.trained_as, blobs)
+        seed = lineage_seed(trial, run.settings.seed) if own_code else None
+        start = Start(trial.id, size | trial.trained_as, blobs, seed=seed)
     return Source(
         trial=trial.id,
         genome={name: value for name, value in trial.genome.items() if name not in fixed},
         metrics=dict(trial.metrics),
         lineage_epochs=trial.lineage_epochs,
         start=start,
-    ).model_dump(mode="json")
+        schedule=schedule_for(run, trial, epochs) if own_code and not onward else (),
+    )
+
+
+def _as_setting(source: Source) -> dict[str, Any]:
+    """Leave out the unused fields that release 0.1 lacks, since they would rename the folder."""
+    setting = source.model_dump(mode="json", exclude=None if source.schedule else {"schedule"})
+    if source.start is not None and source.start.seed is None:
+        del setting["start"]["seed"]
+    return setting
 
 
 def _folder(run: Run, given: Overrides, request: Request) -> Path:
-    """Named after what is trained, so that repeating a command continues its work."""
+    """Name the folder after what is trained, so that repeating a command continues its work."""
     # A setting that is newer than the run must not give the same training another name.
     newer = flat(run.settings.model_dump(mode="json"))
     for name in flat(run.settings.model_dump(mode="json", exclude_unset=True)):

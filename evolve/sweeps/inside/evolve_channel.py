@@ -10,27 +10,35 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 VARIABLE = "EVOLVE_CHANNEL"
 DEPTH = "EVOLVE_DEPTH"
 """How many Python processes lie between the trial and this one, itself included."""
 RANKS = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+EXCHANGE = "EVOLVE_WEIGHTS"
+"""The variable that names the folder in which a script and its trial exchange weights."""
 _NUMBERS = (int, float)
+
+listeners: list[Callable[[Mapping[str, Any]], None]] = []
+"""Functions in this process that are called with each set of metrics that it sends."""
 
 
 def send(kind: str, values: Any = None, run: str | None = None) -> None:
-    """`run` names the W&B run that it concerns. Outside a sweep, nothing happens."""
+    """Send a message, which may concern the W&B run `run`. Outside a sweep, nothing happens."""
     path = os.environ.get(VARIABLE)
     if not path:
         return
+    for listener in listeners if kind in ("log", "summary") else ():
+        listener(values)
     message = {"kind": kind, "values": values, "run": run, "rank": rank(), "pid": os.getpid()}
     with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:
         file.write(json.dumps(message).encode() + b"\n")
 
 
 def rank() -> int:
+    """Return this process's rank in a distributed training, or 0 outside one."""
     with contextlib.suppress(Exception):  # torch is not loaded, or has no process group
         return int(sys.modules["torch.distributed"].get_rank())
     given = (os.environ.get(name, "") for name in RANKS)
@@ -38,17 +46,17 @@ def rank() -> int:
 
 
 def depth() -> int:
-    """1 in the script's own process, and more in those that it starts."""
+    """Return 1 in the script's own process, and more in those that it starts."""
     return int(os.environ.get(DEPTH, "1"))
 
 
 def descend() -> None:
-    """Call in each new process."""
+    """Count this process towards `depth`. Call it once in each new process."""
     os.environ[DEPTH] = str(int(os.environ.get(DEPTH, "0")) + 1)
 
 
 def leaves(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value under its keys joined with dots, as W&B names it."""
+    """Yield each value under its keys joined with dots, as W&B names it."""
     for key, value in values.items():
         if isinstance(value, Mapping):
             yield from leaves(value, f"{prefix}{key}.")
@@ -57,7 +65,7 @@ def leaves(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 
 def scalars(values: Mapping[Any, Any]) -> dict[str, Any]:
-    """The numbers and short texts among the values. Images, tables and arrays are left out."""
+    """Return the numbers and short texts among the values, without images, tables or arrays."""
     found = {}
     for name, value in leaves(values):
         if hasattr(value, "item") or hasattr(value, "numpy"):

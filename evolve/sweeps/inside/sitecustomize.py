@@ -1,51 +1,48 @@
-"""Python runs this at the start of each of a script's processes. It waits for some imports."""
+"""Python runs this at the start of each of a script's processes, to seed it and listen to it."""
 
 from __future__ import annotations
 
 import atexit
-import importlib
 import importlib.machinery
 import importlib.util
+import itertools
 import os
+import random
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 # Imported now, since a script may replace sys.path before it imports wandb.
 import evolve_argparse  # type: ignore[import-not-found]
+import evolve_generators  # type: ignore[import-not-found]
 import evolve_wandb  # type: ignore[import-not-found]
-from evolve_channel import descend, send  # type: ignore[import-not-found]
-
-_LISTENERS = {"wandb": (evolve_wandb, "sdk"), "argparse": (evolve_argparse, "ArgumentParser")}
-"""For each module, its listener and an attribute that tells it from a user's of that name."""
+from evolve_channel import EXCHANGE, depth, descend, rank, send  # type: ignore[import-not-found]
+from evolve_imports import when_imported  # type: ignore[import-not-found]
 
 
-class _Finder:
-    """Finds nothing itself. It has a module's usual loader call `listen` when it is done."""
+def _listen(name: str, listener: Any, attribute: str) -> None:
+    """Listen to a library once it is imported. A user's module of that name lacks `attribute`."""
+    when_imported(name, lambda module: hasattr(module, attribute) and listener.listen(module, send))
 
-    _searching = False
 
-    def find_spec(self, name: str, *_: Any) -> Any:
-        if name == "evolve":
-            send("hello")  # it will call evolve.log, so what it prints is not counted as well
-        if name not in _LISTENERS or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self._searching = False
-        # Without a location it is only the `wandb` folder that earlier runs left behind.
-        if spec is not None and spec.has_location:
-            execute = spec.loader.exec_module
-
-            def execute_and_listen(module: Any) -> None:
-                execute(module)
-                listener, attribute = _LISTENERS[name]
-                if hasattr(module, attribute):
-                    listener.listen(module, send)
-
-            spec.loader.exec_module = execute_and_listen
-        return spec
+def _seed_generators(exchange: Path) -> None:
+    """Seed this process as its counterpart in the donor was, and unlike the trial's others."""
+    for number in itertools.count():
+        name = f"process-{depth()}-{rank()}-{number}"
+        with suppress(FileExistsError):
+            (exchange / name).touch(exist_ok=False)
+            break
+    seed = int(os.environ[evolve_generators.SEED])
+    if name != "process-1-0-0":
+        seed = random.Random(f"{seed} {name}").getrandbits(32)
+    states = exchange / evolve_generators.DONOR_STATES
+    own_seed = os.environ.get(evolve_generators.OWN_SEED)
+    generators = evolve_generators.of_script = evolve_generators.Generators(
+        seed, int(own_seed) if own_seed else None, states.read_text() if states.exists() else None
+    )
+    generators.seed()
+    when_imported("evolve", lambda _: generators.watch_torch())
 
 
 def _run_the_hidden_one() -> None:
@@ -61,7 +58,11 @@ def _run_the_hidden_one() -> None:
 descend()
 os.register_at_fork(after_in_child=descend)
 atexit.register(send, "exit", 0)
-if "argparse" in sys.modules:
-    evolve_argparse.listen(sys.modules["argparse"], send)
-sys.meta_path.insert(0, _Finder())
+_listen("argparse", evolve_argparse, "ArgumentParser")
+_listen("wandb", evolve_wandb, "sdk")
+# Such a script will call evolve.log, so what it prints is not counted as well.
+when_imported("evolve", lambda _: send("hello"))
+if evolve_generators.SEED in os.environ:
+    with suppress(OSError):  # a process on another machine may not see the folder
+        _seed_generators(Path(os.environ[EXCHANGE]))
 _run_the_hidden_one()

@@ -73,7 +73,13 @@ def test_a_mistake_is_told_before_the_run_starts(here, given, fault):
 def test_the_front_is_confirmed_and_retrained_from_scratch():
     swept = grid(train, build=lambda config: build(config), confirm=True, out="run")
     confirmed = swept.leaderboard()[0]["confirmed"]
-    assert confirmed == {"rounds": 3, "epochs": 3, "flops": 16, "params": 21}
+    assert confirmed == {
+        "rounds": 3,
+        "epochs": 3,
+        "flops": 16,
+        "params": 21,
+        "trainable_params": 21,
+    }
 
     for flags, rounds in ((["--epochs=5"], 5), (["--onward"], 4), (["--trial=0"], 1)):
         (row,) = json.loads(run("retrain", "run", *flags, "--format=json").out)["trials"]

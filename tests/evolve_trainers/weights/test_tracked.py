@@ -21,9 +21,13 @@ class Batch:
     name: str = "batch"
 
 
+def pack(tracked):
+    return dict(tracked.blobs("weights"))["weights"]
+
+
 def handed_on(parent, child, example, childs_example=None):
     """The summary of the child's start from the parent."""
-    blob = TrackedModel(parent, example).pack()
+    blob = pack(TrackedModel(parent, example))
     example = example if childs_example is None else childs_example
     return TrackedModel(child, example).start_from(blob)
 
@@ -43,13 +47,13 @@ def test_the_difference_is_that_of_the_outputs_on_the_donors_example():
 def test_the_difference_is_from_the_donor_as_it_was_trained():
     tracked = TrackedModel(parent := mlp(8), LEFT)
     parent[2].bias.data += 5
-    summary = TrackedModel(mlp(12), RIGHT).start_from(tracked.pack())
+    summary = TrackedModel(mlp(12), RIGHT).start_from(pack(tracked))
     assert summary.details["transfer_difference"] < 1e-6
 
 
 def test_only_the_first_rows_of_a_large_example_are_stored():
     large = torch.randn(200_000, 5)
-    assert len(TrackedModel(mlp(8), large).pack()) < 600_000
+    assert len(pack(TrackedModel(mlp(8), large))) < 600_000
     assert handed_on(mlp(8), mlp(12), large).details["transfer_difference"] < 1e-6
 
 
@@ -64,7 +68,7 @@ def test_a_model_that_samples_is_measured_on_the_same_noise_and_storing_it_draws
             return x + torch.randn_like(x)
 
     tracked = TrackedModel(mlp(8, Noise), LEFT)
-    state, blob = torch.get_rng_state(), tracked.pack()
+    state, blob = torch.get_rng_state(), pack(tracked)
     assert torch.equal(state, torch.get_rng_state())
     assert TrackedModel(mlp(8, Noise), LEFT).start_from(blob).details["transfer_difference"] == 0
 

@@ -24,7 +24,7 @@ from evolve_trainers.export.card import CARD, WEIGHTS, ModelCard
 from evolve_trainers.export.int8 import check_quantisable, quantise
 from evolve_trainers.export.model import assemble, rebuild
 from evolve_trainers.export.python import python_files
-from evolve_trainers.weights.files import pack
+from evolve_trainers.weights.files import pack, standalone
 
 
 def export(
@@ -123,6 +123,6 @@ def _weights(run: Run, trial: Trial) -> bytes:
             why = "they were deleted once it was neither on the front nor a donor"
         raise UsageError(f"Trial {trial.id} has no weights, since {why}. {retrain}")
     try:
-        return run.store.get(trial.blobs["weights"])
+        return standalone(lambda name: run.store.get(trial.blobs[name]), "weights")
     except BlobError as error:
         raise UsageError(f"{error}. {retrain}") from None

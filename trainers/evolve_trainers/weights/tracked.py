@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Size, Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -50,6 +50,7 @@ class TrackedModel:
         examples.initialise_lazy_layers(model, self._example)
         self._cost = self._count()
         self._layout = trace(model, self._example)
+        self._copier = files.Copier()
 
     def _parameters(self) -> list[Tensor]:
         """List the model's parameters, without those of lazy layers that have never run."""
@@ -64,19 +65,18 @@ class TrackedModel:
             cost["flops"] = counter.get_total_flops() // 2 // (len(first) if first.dim() else 1)
         return cost | {"params": sum(p.numel() for p in self._parameters())}
 
-    def start_from(self, donor: bytes | None) -> Summary:
-        """Change the model in place to start from `donor`, which another model's `pack` gave."""
+    def start_from(self, donor: bytes | None, fetch: files.Fetch = lambda _: None) -> Summary:
+        """Change the model in place to start from another's main blob. `fetch` gives the rest."""
         summary, why = Summary(0.0, self._cost, {TRANSFER: "none"}), self._layout.untraced
         if why is not None:
             summary.warnings.append(
                 f"The model could not be traced on the example ({why}), so its tensors are "
                 "inherited by name and shape."
             )
-        if donor is None:
+        if donor is None or (stored := files.Weights.read(donor, fetch)) is None:
             return summary
-        metadata = json.loads(donor[8 : 8 + int.from_bytes(donor[:8], "little")])["__metadata__"]
+        weights, metadata = dict(stored.tensors), stored.metadata
         layout = Layout.model_validate_json(metadata[_LAYOUT])
-        weights = safetensors.torch.load(donor)
         inherited = transfer(self._model, self._layout, weights, layout, self._example)
         if self._ranks is not None:  # new norms have learnt from each rank's own example
             for tensor in tensors_of(self._model).values():
@@ -87,21 +87,38 @@ class TrackedModel:
         summary.share, summary.details = inherited.share, inherited.facts()
         return summary
 
-    def pack(self) -> bytes:
-        """Return the model's state as a safetensors file, with what a child needs to inherit it.
+    def trainable_params(self) -> int:
+        """Count the parameters that are not frozen now."""
+        return sum(parameter.numel() for parameter in self._parameters() if parameter.requires_grad)
+
+    def copy(self) -> files.Weights:
+        """Copy the model's weights as they are now to the host."""
+        return self._copier.copy(tensors_of(self._model))
+
+    def blobs(self, name: str, earlier: files.Weights | None = None) -> Iterator[tuple[str, bytes]]:
+        """Yield the blobs of an earlier copy or of the present weights, with what a child needs.
 
         Raises ValueError if the weights are of no use to a child.
         """
-        # Checked first, since gathering shards would wait for ranks that have ended.
-        if any(hasattr(p, "placements") or not p.numel() for p in self._parameters()):
-            raise ValueError("they are sharded over processes")
-        weights = {name: files.on_host(t) for name, t in tensors_of(self._model).items()}
-        if not all(parameter.isfinite().all() for parameter in self._parameters()):
-            raise ValueError("some are not finite")
-        metadata = {"evolve_format": files.FORMAT, _LAYOUT: self._layout.model_dump_json()}
-        if record := record_outputs(self._model, self._example):
-            metadata[_OUTPUTS] = record
-        return safetensors.torch.save(weights, metadata=metadata)
+        present = self.copy()
+        weights = earlier or present
+        metadata = {_LAYOUT: self._layout.model_dump_json()}
+        if not (weights.fault or present.fault):
+            self._exchange(present, weights)
+            if record := record_outputs(self._model, self._example):
+                metadata[_OUTPUTS] = record
+            self._exchange(weights, present)
+        return replace(weights, metadata=metadata).blobs(name)
+
+    @torch.inference_mode()
+    def _exchange(self, present: files.Weights, wanted: files.Weights) -> None:
+        """Put the wanted weights into the model, where they are other than the present ones."""
+        for name, tensor in tensors_of(self._model).items():
+            old, new = present.tensors.get(name), wanted.tensors.get(name)
+            if old is None or new is None or new is old or new.shape != old.shape:
+                continue
+            if not torch.equal(new, old):
+                tensor.copy_(new)
 
 
 def _attention_flops(query: Size, key: Size, value: Size, *_: Any, **__: Any) -> int:

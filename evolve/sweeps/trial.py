@@ -1,0 +1,114 @@
+"""The object through which a swept function reports, inherits and keeps checkpoints."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from evolve.core.job import BlobError, Context, Job
+from evolve.sweeps import inheritance, state
+from evolve.sweeps.capture import Capture
+from evolve.sweeps.inheritance import DATA, STATES, WEIGHTS
+from evolve.sweeps.inside.evolve_channel import scalars
+from evolve.sweeps.inside.evolve_generators import Generators
+from evolve.sweeps.space import CHECKPOINT, continued, donor_weights
+
+
+class SweepTrial:
+    """The running trial, which a swept function gets as its second argument."""
+
+    def __init__(
+        self, job: Job, context: Context, capture: Capture, data: Mapping[str, str]
+    ) -> None:
+        self.id: int = job.trial
+        self.seed: int = job.lineage_seed
+        """The same for every trial of a lineage, so that a split drawn with it stays the same."""
+        self.device: str = context.device
+        """For `.to(...)`: `cpu`, `cuda` or `xla`."""
+        self.epochs: float | None = job.budget.epochs if job.budget else None
+        """How long to train, if the strategy gives budgets."""
+        self._job, self._context, self._capture = job, context, capture
+        self._saved: bytes | None = None
+        self._asked = False
+        self._data, self._donor = data, donor_weights(job, context, WEIGHTS)
+        theirs = json.loads(inheritance.note_in(self._donor, DATA))
+        self._other_data = sorted(
+            name for name in data if theirs.get(name) not in (None, data[name])
+        )
+        if self._other_data:
+            capture.metrics.warnings.append(
+                f"{', '.join(self._other_data[:8])} had other contents when the donor was trained, "
+                "so this trial starts from scratch: it might validate on rows that the donor "
+                "trained on. Give whatever draws them a fixed seed."
+            )
+        states = inheritance.note_in(self._donor, STATES)
+        self._generators = Generators(self.seed, job.seed if job.start else None, states)
+        self._models = inheritance.Models(self._fetch, self._generators, capture.metrics.directed)
+        capture.metrics.listener = self._models.hear
+
+    @property
+    def folder(self) -> Path:
+        """A folder for this trial's own files."""
+        return self._context.folder
+
+    @property
+    def should_stop(self) -> bool:
+        """Whether to return now. The trial is then recorded as pruned."""
+        return self._context.should_stop
+
+    def report(self, metrics: Mapping[str, Any] | None = None, /, **more: Any) -> bool:
+        """Add a point to the trial's curves, and return `should_stop`. Tensors are welcome."""
+        return self._capture.log(scalars({**(metrics or {}), **more}))
+
+    def inherit(self, model: Any, example: Any) -> float:
+        """Start a fresh model from a donor's weights, as `evolve.inherit` does."""
+        share = self._models.inherit(model, example)
+        self._capture.metrics.note_inheritance(self._models.summary)
+        return share
+
+    def save(self, checkpoint: Any) -> None:
+        """Keep nested dicts, lists, numbers, text, bytes, arrays and tensors, for `load`."""
+        self._saved = state.pack(checkpoint)
+        # A retry of a round starts from the parent again, or it would train a second one.
+        if self._job.keep != "state":
+            _ = self._context.checkpoint_due  # asking earns a preempted worker time to save
+            self._context.save_checkpoint(self._saved)
+
+    def load(self) -> Any:
+        """Return what this trial last saved in any attempt, or else its parent, or else None."""
+        self._asked = True
+        inherited = start.blobs.get(CHECKPOINT) if (start := continued(self._job)) else None
+        for blob in (self._job.checkpoint, inherited):
+            if self._saved is None and blob is not None:
+                with suppress(BlobError):  # the record notes it
+                    self._saved = self._context.load_blob(blob)
+        return None if self._saved is None else state.unpack(self._saved)
+
+    def _fetch(self, name: str) -> bytes | None:
+        """Return one of the donor's blobs. The first was read early, and is let go of now."""
+        first, self._donor = self._donor, None
+        if self._other_data:
+            return None
+        return first if name == WEIGHTS else donor_weights(self._job, self._context, name)
+
+    @contextmanager
+    def _seeded(self) -> Iterator[None]:
+        with closing(self._generators):
+            self._generators.seed()
+            self._generators.watch_torch()
+            yield
+
+    def _finish(self) -> None:
+        if continued(self._job) and not (self._asked or self._models.summary):
+            self._capture.metrics.warnings.append(
+                "The function never calls trial.load, so children start from scratch."
+            )
+        if self._saved is not None and not self.should_stop:
+            self._context.save_blob(CHECKPOINT, self._saved, state.SUFFIX)
+        notes = {STATES: self._generators.states, DATA: self._data}
+        blobs = inheritance.with_notes(self._models.blobs(), notes)
+        for name, content in () if self.should_stop else blobs:
+            self._context.save_blob(name, content, inheritance.SUFFIX)
