@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import io
+import linecache
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -19,7 +21,11 @@ def dumps(value: object) -> bytes:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle sends a cached function by its name, even one that no worker can import."""
+    """Mends two habits of cloudpickle.
+
+    It sends a cached function by its name, even one that no worker can import. And it drops the
+    file name from code, which leaves a traceback without files and source lines.
+    """
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is _CACHED and (
@@ -27,7 +33,22 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         ):
             given = value.cache_parameters()
             return _cached, (value.__wrapped__, given["maxsize"], given["typed"])
+        if type(value) is CodeType:
+            make, arguments = self.dispatch_table[CodeType](value)
+            return _code, (
+                make,
+                arguments,
+                value.co_filename,
+                linecache.getlines(value.co_filename),
+            )
         return super().reducer_override(value)
+
+
+def _code(make: Callable[..., CodeType], arguments: Any, file: str, lines: list[str]) -> CodeType:
+    """Rebuild code with its source, which a notebook or another machine has no file for."""
+    if lines:
+        linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+    return make(*arguments).replace(co_filename=file)
 
 
 def _cached(function: Callable[..., Any], maxsize: int | None, typed: bool) -> Callable[..., Any]:

@@ -187,3 +187,16 @@ def test_a_scripts_cached_helpers_reach_the_workers():
     subprocess.run([sys.executable, write("tune.py", script)], check=True)
     for folder in ("swept", "found"):
         assert evolve.load(folder).best.metrics == {"loss": 832040, "misses": 31}
+
+
+@pytest.mark.slow
+def test_a_failed_functions_traceback_has_its_file_and_source_line():
+    def train(config):
+        def inner():
+            return config["x"] / 0  # the faulty line
+
+        return inner() if config["x"] else 1
+
+    swept = evolve.sweep(train, parameters={"x": {"values": [0, 1]}}, **KEYS)
+    assert f'File "{__file__}", line {train.__code__.co_firstlineno + 2}' in swept.trials[1].log
+    assert 'return config["x"] / 0  # the faulty line' in swept.trials[1].log
