@@ -153,6 +153,7 @@ class _Search:
                     running.append(trial)
             elif frozen.state.is_finished() and _identity(frozen) not in self._read:
                 self._read.add(_identity(frozen))
+                self.space.note_ranges(frozen)
                 if trial := self._running(frozen.number, frozen.params):
                     self._finished.append(self._ended(trial, frozen))
         return History(self.problem.objectives, [*self._finished, *running])

@@ -28,7 +28,7 @@ _RECENT = 10
 
 
 def distributions_in(trials: Sequence[FrozenTrial]) -> dict[str, BaseDistribution]:
-    """Every param seen, with a range that spans its recent ones.
+    """Give every param that was seen a range that spans its recent ones.
 
     That covers a range that depends on another param, and soon follows one that the user narrows.
     """
@@ -102,6 +102,8 @@ class StudySpace(Space):
         super().__init__(settings)
         self.distributions = dict(distributions)
         self._cost = cost
+        self._ranges: dict[tuple[str, tuple[str, ...]], dict[str, BaseDistribution]] = {}
+        """By a param and those asked for before it, its range for each set of their values."""
         seen = [values for params in complete if (values := self.values(params)) is not None]
         genes: list[Gene] = []
         # A param is asked for at least as often as those that depend on it.
@@ -109,6 +111,29 @@ class StudySpace(Space):
             when = _condition(name, genes, seen)
             genes.append(replace(gene_for(name, distributions[name]), when=when))
         self.genes = genes
+
+    def note_ranges(self, trial: FrozenTrial) -> None:
+        """Remember the ranges that a trial asked for, which may depend on its earlier params."""
+        names = tuple(trial.distributions)
+        for place, (name, distribution) in enumerate(trial.distributions.items()):
+            if (
+                key := (name, names[:place])
+            ) in self._ranges or distribution != self.distributions.get(name):
+                self._ranges.setdefault(key, {})[_text(trial.params, names[:place])] = distribution
+
+    def valid(self, genome: Genome) -> bool:
+        """Tell whether each param is in the range that the params before it are known to give.
+
+        Optuna would replace one that is not, and so might repeat a trial.
+        """
+        params = self.params(genome) if self._ranges else {}
+        for (name, earlier), ranges in self._ranges.items():
+            if name in params and (known := ranges.get(_text(params, earlier))):
+                try:
+                    _to_value(known, params[name])
+                except ValueError:
+                    return False
+        return True
 
     def values(self, params: Params) -> Genome | None:
         """The genes' values for the params that a trial asked for; None if one is out of range."""
@@ -129,8 +154,12 @@ class StudySpace(Space):
         return {"cost": float(self._cost(self.params(genome)))} if self._cost else {}
 
 
+def _text(params: Params, names: Sequence[str]) -> str:
+    return repr([params.get(name) for name in names])
+
+
 def _condition(name: str, earlier: Sequence[Gene], seen: Sequence[Genome]) -> When | None:
-    """The simplest gene whose value has always told whether `name` is asked for, if any has."""
+    """Find the simplest gene whose value has always told whether `name` is asked for."""
     asked = [values for values in seen if name in values]
     skipped = [values for values in seen if name not in values]
     if not asked or not skipped:

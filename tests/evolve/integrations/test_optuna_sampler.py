@@ -207,3 +207,21 @@ def test_a_sampler_forgets_an_earlier_study():
 def test_unsuitable_studies_are_refused_at_the_first_trial(objectives, cost, message):
     with pytest.raises(UsageError, match=message):
         run(bowl, 1, SurrogateSampler(cost=cost), ["minimize"] * objectives)
+
+
+def rank_up_to_width(trial):
+    width = trial.suggest_int("width", 1, 64, log=True)
+    return abs(width - 9) + trial.suggest_int("rank", 1, width)
+
+
+def kernel_within_size(trial):
+    size = trial.suggest_int("size", 2, 16, step=2)
+    kernel = trial.suggest_int("kernel", 1, size)
+    return size + kernel + trial.suggest_int("stride", 1, kernel)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("objective", [rank_up_to_width, kernel_within_size])
+def test_trials_are_distinct_where_a_range_depends_on_another_param(objective, seed):
+    study = run(objective, 25, SurrogateSampler(seed=seed))
+    assert len({tuple(trial.params.values()) for trial in study.trials}) == 25
