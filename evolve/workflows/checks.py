@@ -48,6 +48,18 @@ def check_functions(settings: Settings, kind: type[Space]) -> None:
         raise UsageError("valid_loss is always scored. Give the metric `loss` another name.")
 
 
+def check_pretrained(settings: Settings) -> None:
+    """Refuse the `pretrained` settings that a built-in space would ignore."""
+    ignored = {
+        "text": {"min_depth", "resolutions"},
+        "pretrained": {"max_length"},
+    }.get(settings.space, set())
+    for name in sorted(ignored & settings.pretrained.model_dump(exclude_defaults=True).keys()):
+        raise UsageError(
+            f"pretrained.{name} does nothing in the space {settings.space}. Remove it."
+        )
+
+
 def check_bands(given: Collection[str]) -> None:
     for name in ("grace", "dominated_by", "similar_within"):
         if f"early_stopping.{name}" in given:

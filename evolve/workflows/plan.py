@@ -36,6 +36,7 @@ from evolve.workflows.checks import (
     check_limits,
     check_metrics,
     check_pipeline,
+    check_pretrained,
     check_training,
     check_unchanged,
 )
@@ -93,6 +94,8 @@ def assemble_plan(
     with given.about("space"):
         kind = space_class(draft.space, objects.get("space"))
     check_functions(draft, kind)
+    if not (stored or draft.retrain.sources):  # an earlier release accepted them
+        check_pretrained(draft)
     where = _executor_name(given, draft) or kind.executor
     with given.about("executor"):
         executor = resolve("executor", where, EXECUTORS)

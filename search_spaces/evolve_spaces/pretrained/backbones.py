@@ -11,13 +11,13 @@ from safetensors import SafetensorError
 from torch import nn
 
 from evolve.errors import UsageError
-from evolve_spaces.pretrained.cards import Card, cannot_fetch
+from evolve_spaces.pretrained.cards import FETCH_ERRORS, Card, cached_file, cannot_fetch
 
-_LOAD_ERRORS = (OSError, RuntimeError, ValueError, SafetensorError)
+_LOAD_ERRORS = (*FETCH_ERRORS, SafetensorError)
 
 
 def timm_options(card: Card, resolution: int) -> dict[str, Any]:
-    """The keywords of `timm.create_model`, but for the classes."""
+    """Return the keywords for `timm.create_model`, except the number of classes."""
     config = card.config
     # A card may come from an exported model, so it must not be able to name a file to load.
     options = {
@@ -37,23 +37,39 @@ def timm_model(card: Card, classes: int, resolution: int, published: bool) -> nn
     if not published:
         options["num_classes"] = classes
         return timm.create_model(config["architecture"], **options)
-    source = card.name.removeprefix("timm/")
-    if os.path.isdir(card.name):
-        source = f"local-dir:{card.name}"
-    elif not timm.is_model(source):
-        source = f"hf-hub:{card.name}"
+    source, overlay = _timm_source(card)
     try:
-        model = timm.create_model(source, pretrained=True, **options)
+        model = timm.create_model(source, True, pretrained_cfg_overlay=overlay, **options)
     except _LOAD_ERRORS as error:
         raise cannot_fetch(card.name, error) from None
     model.reset_classifier(classes)  # type: ignore[operator]
     return model
 
 
+def _timm_source(card: Card) -> tuple[str, dict[str, Any] | None]:
+    """Return the name and `pretrained_cfg_overlay` with which timm loads the published weights.
+
+    They point to this machine's cache if it has them, since timm would ask the Hub every time.
+    """
+    if os.path.isdir(card.name):
+        return f"local-dir:{card.name}", None
+    known = card.config.get("pretrained_cfg", card.config)
+    registered = timm.is_model(name := card.name.removeprefix("timm/"))
+    repository = (known.get("hf_hub_id") or "") if registered else card.name
+    file = known.get("hf_hub_filename") or "pytorch_model.bin"
+    safe = file.replace("pytorch_model.bin", "model.safetensors")
+    weights = cached_file(repository, safe) or cached_file(repository, file)
+    if weights is None or known.get("custom_load") == "hf":
+        return name if registered else f"hf-hub:{card.name}", None
+    if registered:
+        return name, {"file": str(weights), "custom_load": False}
+    return f"local-dir:{weights.parent}", None
+
+
 def transformers_model(
     card: Card, kind: str, classes: int, published: bool, traced: bool, **changes: Any
 ) -> Any:
-    """An `AutoModelFor{kind}Classification`. No repository's own code is ever run."""
+    """Build an `AutoModelFor{kind}Classification`. No repository's own code is ever run."""
     import transformers
 
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
@@ -107,7 +123,7 @@ def _published(auto: Any, name: str) -> Any:
 
 
 def head_of(model: Any) -> nn.Module:
-    """What a transformers classifier has beside its base model."""
+    """Return the layers that a transformers classifier adds to its base model."""
     if model.base_model is model:  # as for CLIP, whose classifier holds only one of its two towers
         head: nn.Module = model.classifier
         return head

@@ -15,10 +15,12 @@ from typing import Any, Literal
 
 import huggingface_hub
 import timm
+from huggingface_hub.errors import HTTPError  # type: ignore[attr-defined]
 
 from evolve.errors import UsageError, missing_extra, unknown
 
-_FETCH_ERRORS = (OSError, ValueError)  # the hub's errors derive from these
+FETCH_ERRORS = (OSError, ValueError, RuntimeError, HTTPError)
+"""The Hub's own errors, its Xet client's, and those of its HTTP client when a download is cut."""
 _BICUBIC = 3
 """PIL's number for it."""
 
@@ -40,7 +42,7 @@ class Card:
 
 
 def read_card(name: str) -> Card:
-    """The card of a timm name, a Hugging Face repository, or a folder that holds either kind."""
+    """Read the card of a timm name, a Hugging Face repository, or a folder with either."""
     registered = name.removeprefix("timm/")
     if not os.path.isdir(name) and timm.is_model(registered):
         try:
@@ -55,7 +57,7 @@ def read_card(name: str) -> Card:
         raise unknown("model", name, _resembles_timm(name), ", or a Hugging Face OWNER/NAME")
     try:
         config = _read_json(name, "config.json")
-    except _FETCH_ERRORS as error:
+    except FETCH_ERRORS as error:
         raise cannot_fetch(name, error) from None
     if "architecture" in config:
         return _timm_card(name, config)
@@ -65,12 +67,12 @@ def read_card(name: str) -> Card:
 
 
 def with_preprocessing(card: Card) -> Card:
-    """The card of an image model, with what its preprocessor_config.json says."""
+    """Add to an image model's card what its preprocessor_config.json says."""
     if card.library == "timm":
         return card
     try:
         found = _read_json(card.name, "preprocessor_config.json")
-    except _FETCH_ERRORS:
+    except FETCH_ERRORS:
         raise UsageError(
             f"{card.name} has no preprocessor_config.json that can be read, so it is not known how "
             "it wants its images. If it is a text model, use --space text."
@@ -99,12 +101,12 @@ def _resembles_timm(name: str) -> list[str]:
 
 
 def obtainable(names: Sequence[str]) -> tuple[str, ...]:
-    """Those of timm's repositories whose weights can be had. It names the others."""
+    """Return the timm repositories whose weights can be downloaded, and warn of the others."""
     faults = {}
     for name in names:
         try:
             _path(name, "model.safetensors")
-        except _FETCH_ERRORS as error:
+        except FETCH_ERRORS as error:
             faults[name] = error
     if len(faults) == len(names):
         raise cannot_fetch(names[0], faults[names[0]])
@@ -116,9 +118,17 @@ def obtainable(names: Sequence[str]) -> tuple[str, ...]:
 def _path(name: str, file: str) -> Path:
     if os.path.isdir(name):
         return Path(name, file)
-    with suppress(*_FETCH_ERRORS):  # what this machine has needs no network
-        return Path(huggingface_hub.hf_hub_download(name, file, local_files_only=True))
-    return Path(huggingface_hub.hf_hub_download(name, file))
+    return cached_file(name, file) or Path(huggingface_hub.hf_hub_download(name, file))
+
+
+def cached_file(repository: str, file: str) -> Path | None:
+    """Find a file of `OWNER/NAME[@REVISION]` in this machine's cache, without asking the Hub."""
+    name, _, revision = repository.partition("@")
+    with suppress(ValueError):  # it is no repository's name
+        found = huggingface_hub.try_to_load_from_cache(name, file, revision=revision or None)
+        if isinstance(found, str):
+            return Path(found)
+    return None
 
 
 def _read_json(name: str, file: str) -> dict[str, Any]:

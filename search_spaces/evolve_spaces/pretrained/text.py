@@ -15,7 +15,7 @@ from evolve.settings import Settings
 from evolve_spaces.module import count_cost
 from evolve_spaces.pretrained.backbones import head_of, transformers_model
 from evolve_spaces.pretrained.base import FINE_TUNING, PublishedSpace
-from evolve_spaces.pretrained.cards import Card, cannot_fetch, read_card
+from evolve_spaces.pretrained.cards import FETCH_ERRORS, Card, cached_file, cannot_fetch, read_card
 
 
 class TextNetwork(nn.Module):
@@ -78,10 +78,13 @@ class TextSpace(PublishedSpace):
             raise UsageError(f"{name} is an image model. Use --space pretrained.")
         from transformers import AutoTokenizer
 
+        cached = all(cached_file(name, f) for f in ("tokenizer.json", "tokenizer_config.json"))
         try:
-            tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            tokenizer: Any = AutoTokenizer.from_pretrained(
+                name, trust_remote_code=False, local_files_only=cached
+            )
             saved = tokenizer.backend_tokenizer.to_str()
-        except (OSError, ValueError, KeyError, AttributeError) as error:
+        except (*FETCH_ERRORS, KeyError, AttributeError) as error:
             raise cannot_fetch(name, error) from None
         longest = min(tokenizer.model_max_length, card.config.get("max_position_embeddings", 1e9))
         if self.settings.pretrained.max_length > longest:
