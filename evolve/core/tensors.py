@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -23,7 +24,19 @@ FEW_NETWORKS = 200
 FUNCTIONS = ("build", "loss", "metrics")
 """The settings that name the user's functions, and that from Python may be the functions."""
 
+_TARGET_NAMES = ("y_true", "labels_true", "target", "targets", "ground_truth")
+
 Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class TargetFirst:
+    """Calls a function that takes the targets before the outputs, as scikit-learn's metrics do."""
+
+    func: Function
+
+    def __call__(self, output: Any, target: Any) -> Any:
+        return self.func(target, output)
 
 
 class TensorSpace(NeuralSpace):
@@ -42,13 +55,13 @@ class TensorSpace(NeuralSpace):
 
     @property
     def loss(self) -> Function:
-        return _instance(load_function("loss", self._given["loss"]))
+        return _output_first(_instance(load_function("loss", self._given["loss"])))
 
     @property
     def scorers(self) -> dict[str, Function]:
         """The metrics' functions, by the user's names for them."""
         given = self._given["metrics"]
-        return {name: _instance(load_function("metric", given[name])) for name in given}
+        return {n: _output_first(_instance(load_function("metric", given[n]))) for n in given}
 
     def probes(self) -> list[Genome]:
         """Build a spread of genomes, raise a UsageError for any fault, and give a few that work."""
@@ -56,7 +69,7 @@ class TensorSpace(NeuralSpace):
 
 
 def name_of(given: Any) -> Any:
-    """What the settings hold for a function, or for a mapping of them.
+    """Return the name that the settings hold for a function, or for a mapping of them.
 
     The name has a `<` unless it leads back to the very same object.
     """
@@ -72,12 +85,12 @@ def name_of(given: Any) -> Any:
 
 
 def importable(reference: str) -> bool:
-    """Whether another process can find what has this name."""
+    """Tell whether another process can import the object with this name."""
     return not reference.startswith(("__main__:", "functools:")) and "<" not in reference
 
 
 def load_function(what: str, given: str | Function) -> Function:
-    """The function itself, or the one that it names."""
+    """Return the function itself, or import the one that the string names."""
     if not isinstance(given, str):
         return given
     if not importable(given):
@@ -112,7 +125,7 @@ def users_fault(doing: str, function: object = None) -> Iterator[None]:
 
 
 def definition(function: object) -> str:
-    """Where the user defined a function or class, to end a message with. It may be empty."""
+    """Return the line where the user defined a function or class, or else an empty string."""
     function = getattr(function, "func", function)
     named: Any = function if hasattr(function, "__qualname__") else type(function)
     with suppress(OSError, TypeError):
@@ -130,7 +143,16 @@ def _line(file: str, number: int) -> str:
     return f"\n  {file}, line {number}" + f": {source}" * bool(source)
 
 
+def _output_first(function: Function) -> Function:
+    """Adapt a loss or metric whose first parameter is named like the targets, such as `y_true`."""
+    try:
+        first = next(iter(inspect.signature(function).parameters), None)
+    except (TypeError, ValueError):  # a built-in function may have no signature
+        return function
+    return TargetFirst(function) if first in _TARGET_NAMES else function
+
+
 def _instance(function: Function) -> Function:
-    """A config file can name only the class of a loss such as torch.nn:L1Loss."""
+    """Instantiate a class such as torch.nn:L1Loss, which is all that a config file can name."""
     with users_fault(f"Creating {reference_to(function)}", function):
         return function() if isinstance(function, type) else function

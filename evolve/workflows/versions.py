@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from evolve.control.ledger import Ledger
-from evolve.core.tensors import TensorSpace
+from evolve.core.tensors import TargetFirst, TensorSpace
 from evolve.files.secrets import without_secrets
 from evolve.files.sources import is_users, source_files
 from evolve.record.study import Record
@@ -49,6 +49,8 @@ class CodeVersions:
     def watch(self, ledger: Ledger) -> None:
         """Look for changes since the last controller, and tell `ledger` of them from now on."""
         self._ledger, space = ledger, self._plan.problem.space
+        if len(ledger.history):  # the first release passed the outputs first to every function
+            self._known = dict.fromkeys(_argument_orders(self._plan), "") | self._known
         self._update()
         ranked = (trial for trial in ledger.history.complete if trial.ranked)
         if any(space.valid(t.genome) and space.contradicts(t.genome, t.metrics) for t in ranked):
@@ -63,7 +65,8 @@ class CodeVersions:
 
     def _digests(self) -> dict[str, str]:
         files = {name: self._digest(path) for name, path in self._paths.items()}
-        return files | _without_a_file(self._plan) | _variables(self._plan)
+        plan = self._plan
+        return files | _without_a_file(plan) | _variables(plan) | _argument_orders(plan)
 
     def _update(self) -> None:
         """Read the code again, and record it if it differs from the record's."""
@@ -160,6 +163,14 @@ def _variables(plan: Plan) -> dict[str, str]:
     space = plan.workload.space
     variables = space.variables if isinstance(space, SweepSpace) else {}
     return {f"${n}": _hash(os.fsencode(without_secrets(v))) for n, v in variables.items()}
+
+
+def _argument_orders(plan: Plan) -> dict[str, str]:
+    """Note each loss or metric that gets the targets first, since its values depend on that."""
+    space = plan.workload.space
+    functions = {"loss": space.loss, **space.scorers} if isinstance(space, TensorSpace) else {}
+    swapped = (name for name, function in functions.items() if isinstance(function, TargetFirst))
+    return {f"the order of the arguments of {name}": "targets first" for name in swapped}
 
 
 def _code_of(trainer: Any) -> Any:

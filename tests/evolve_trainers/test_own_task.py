@@ -1,14 +1,19 @@
 """A user's own model, data, loss and metrics in the built-in loop."""
 
+import functools
 import inspect
+import itertools
 import re
 import sys
+import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_diabetes
+from sklearn.metrics import r2_score
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -17,6 +22,7 @@ from cluster import ray_cluster
 from commands import refused, run
 from evolve.core import Budget
 from evolve.errors import UsageError
+from evolve_trainers import latency
 from tape import Tape
 from training import Rig, weights_of
 
@@ -153,6 +159,7 @@ def test_two_ranks_and_xla_give_the_cpus_result(here, monkeypatch, where):
 
 
 @pytest.mark.slow
+@pytest.mark.ray
 def test_rays_nodes_are_sent_the_users_module_and_data(here, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("mine.py").write_text("import torch\nbuild = lambda genome: torch.nn.Linear(10, 1)")
@@ -278,3 +285,42 @@ def test_a_run_of_lambdas_takes_an_enqueued_trial_and_is_built_on(here):
     assert search(**LAMBDAS, resume=True).trials[1].genome == genome
     second = search("s", **LAMBDAS, from_run="r")
     assert [trial.guide for trial in second.trials if trial.imported] == [False, False]
+
+
+def test_a_metric_or_loss_that_takes_the_targets_first_gets_them_first(here):
+    def relative(y_true, y_pred):
+        return ((y_pred - y_true) / y_true).abs().mean()
+
+    metrics = {
+        "r2": r2_score,
+        "bound": functools.partial(r2_score, multioutput="variance_weighted"),
+        "wrapped": lambda output, target: r2_score(target, output),
+    }
+    best = search(metrics=metrics, loss=relative).best
+    evolve.export("r", "m", build=build)
+    inputs, targets = tensors("val")
+    outputs = evolve.load_model("m", build=build)(inputs).detach()
+    for name in metrics:
+        assert best.metrics[f"valid_{name}"] == pytest.approx(r2_score(targets, outputs), rel=1e-4)
+    assert best.metrics["valid_loss"] == pytest.approx(float(relative(targets, outputs)), rel=1e-4)
+
+
+def test_a_run_whose_metric_got_its_arguments_the_other_way_round_is_measured_again(here):
+    with patch("evolve.core.tensors._output_first", lambda function: function):
+        wrong = search(metrics={"r2": r2_score}, objectives="valid_r2:max").best
+    for _ in range(2):
+        resumed = search(metrics={"r2": r2_score}, objectives="valid_r2:max", resume=True)
+        assert [bool(trial.outdated) for trial in resumed.trials] == [True, False]
+    assert resumed.best.genome == wrong.genome
+
+
+def test_a_network_is_measured_again_before_a_busy_moment_rules_it_out(here, monkeypatch):
+    calls, real = itertools.count(), latency._torch_pass
+
+    def disturbed(*arguments):
+        run = real(*arguments)
+        # The first measurement makes seven calls.
+        return lambda: (time.sleep(0.06 * (next(calls) < 7)), run())
+
+    monkeypatch.setattr(latency, "_torch_pass", disturbed)
+    assert search(max_latency="50ms").trials[0].state == "complete"

@@ -78,7 +78,7 @@ def single(tmp_path_factory):
         {"parallel": "ddp"},
         *({"parallel": "deepspeed", "deepspeed.stage": stage} for stage in (1, 2, 3)),
         {"parallel": "deepspeed", "deepspeed.offload": True},
-        {"parallel": "spmd", "stream": "tpu"},
+        pytest.param({"parallel": "spmd", "stream": "tpu"}, marks=pytest.mark.xla),
     ],
     ids=["ddp", "zero1", "zero2", "zero3", "offload", "spmd"],
 )

@@ -152,6 +152,7 @@ def test_batch_norms_see_micro_batches_and_are_shared_among_replicas(here):
 
 
 @pytest.mark.slow
+@pytest.mark.ray
 def test_a_text_encoder_keeps_its_masks_on_stages_that_are_on_two_ray_nodes(here):
     lines = [json.dumps({"text": text, "label": label}) for text, label in reviews(60)]
     Path("reviews.jsonl").write_text("\n".join(lines))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
+import psutil
 import torch
 from torch import Tensor, nn
 
@@ -14,10 +16,16 @@ from evolve_trainers.export.standardised import Standardised
 from evolve_trainers.export.timing import median_ms, onnx_pass
 from evolve_trainers.factory import TrainingFactory
 
+_PAUSE_SECONDS = (0.2, 0.5, 1.0, 2.0)
+_MOST_SLOWDOWN = 20
+"""A network that is this many times over the limit is not worth waiting for a quiet moment."""
+_BUSY_PERCENT = 40
+"""The load on all cores above which other programs are likely to slow a measurement."""
+
 
 @torch.no_grad()
 def latency_of(factory: TrainingFactory, job: Job) -> float:
-    """In milliseconds, while the run's other workers on this machine stand still."""
+    """Measure a forward pass in milliseconds, while the run's other workers here stand still."""
     options, device = factory.settings.latency, factory.device
     model, recipe = factory.network(job.genome, job.seed), factory.recipe(job.genome)
     example = factory.example(factory.bound(factory.task, model), recipe, options.batch_size)
@@ -35,10 +43,25 @@ def latency_of(factory: TrainingFactory, job: Job) -> float:
     torch.set_num_threads(options.threads or threads)
     try:
         with device.cores.alone():
-            latency_ms = median_ms(run)
+            latency_ms = _confirmed_ms(run, factory.settings.max_latency or math.inf)
     finally:
         torch.set_num_threads(threads)
     return factory.group.first(latency_ms)
+
+
+def _confirmed_ms(run: Callable[[], object], limit_ms: float) -> float:
+    """Measure, and repeat a measurement that is over the limit, since it rules a network out.
+
+    It is repeated once, and then for as long as it improves or other programs are busy.
+    """
+    best = median_ms(run)
+    for pause in _PAUSE_SECONDS if best > limit_ms else ():
+        busy = psutil.cpu_percent(pause) > _BUSY_PERCENT
+        before, best = best, min(best, median_ms(run))
+        near = best < _MOST_SLOWDOWN * limit_ms
+        if best <= limit_ms or not (best < 0.9 * before or (busy and near)):
+            break
+    return best
 
 
 def _torch_pass(
