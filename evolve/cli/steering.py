@@ -12,8 +12,7 @@ from evolve.cli import flags
 from evolve.cli.output import check_format, say, show_json
 from evolve.errors import UsageError
 from evolve.reporting import text
-
-_MOST_METRICS = 4
+from evolve.runs import status as reader
 
 
 def status(
@@ -22,8 +21,6 @@ def status(
 ) -> None:
     """Show a run's state, its workers and each running trial's latest metrics."""
     check_format(format, "table", "json")
-    from evolve.runs import status as reader
-
     now = reader.status(run)
     if format == "json":
         return show_json(now)
@@ -48,7 +45,7 @@ def status(
 
 def _trial(trial: dict[str, Any], now: dict[str, Any]) -> str:
     line = f"{trial['worker'] or ('queued' if now['live'] else 'interrupted')}: trial {trial['id']}"
-    names = sorted(trial["curves"], key=lambda name: name not in now["objectives"])[:_MOST_METRICS]
+    names = reader.leading_metrics(trial, now)
     if not names:
         return line
     curve, latest = trial["curves"][names[0]], {name: trial["metrics"][name] for name in names}

@@ -1,26 +1,36 @@
-"""Keeping a run's snapshot up to date."""
+"""Keep a run's snapshot up to date."""
 
 from __future__ import annotations
 
 import time
 from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from evolve.control.observer import Observer, Opening, Status
+from evolve.core.data import DataInfo
 from evolve.core.history import History
+from evolve.core.objectives import Objective
+from evolve.core.trial import Trial
 from evolve.record.folder import RunFolder
 from evolve.record.snapshot import write_snapshot
 
 _EVERY_SECONDS = 0.5
 _LARGEST_SHARE = 0.005
-"""Of the controller's time, which long curves could otherwise take."""
+"""The largest share of the controller's time that writing snapshots may take."""
 
 
-def snapshot_of(status: Status, budget: int | None, ending: str | None = None) -> dict[str, Any]:
-    history, first = status.history, status.history.objectives[0]
+ChooseBest = Callable[[Sequence[Trial], Sequence[Objective], DataInfo | None, float], Trial]
+"""Picks the best trial from a sorted front, given the objectives, the data and `tie_margin`."""
+
+
+def snapshot_of(
+    status: Status, best: Trial | None, budget: int | None, ending: str | None
+) -> dict[str, Any]:
+    """Describe the run as `status.json` does. `budget` is the number of trials asked for."""
+    history = status.history
     states = Counter(t.state for t in history.finished[history.imported :] if not t.over_limit)
-    best = min(history.front, key=lambda t: first.loss(t.metrics[first.name]), default=None)
     return {
         "as_of": round(time.time(), 3),
         "ending": ending,
@@ -41,8 +51,13 @@ def snapshot_of(status: Status, budget: int | None, ending: str | None = None) -
 
 
 class Snapshots(Observer):
+    """Writes the run's snapshot about twice a second, and once more at the end."""
+
+    def __init__(self, choose_best: ChooseBest) -> None:
+        self._choose_best = choose_best
+
     def open(self, opening: Opening, history: History) -> None:
-        self._folder, self._budget = RunFolder(opening.folder), opening.workload.settings.trials
+        self._folder, self._workload = RunFolder(opening.folder), opening.workload
         self._status = Status(history, opening.seconds, ())
         self._ending: str | None = None
         self._write()
@@ -58,9 +73,17 @@ class Snapshots(Observer):
     def close(self) -> None:
         self._write()
 
+    def _best(self) -> Trial | None:
+        history, workload = self._status.history, self._workload
+        aims, margin = history.objectives, workload.settings.tie_margin
+        front = sorted(history.front, key=lambda t: [o.loss(t.metrics[o.name]) for o in aims])
+        return self._choose_best(front, aims, workload.data, margin) if front else None
+
     def _write(self) -> None:
         began = time.thread_time()
+        budget = self._workload.settings.trials
+        snapshot = snapshot_of(self._status, self._best(), budget, self._ending)
         with suppress(OSError):  # if the disk is full, the record says so
-            write_snapshot(self._folder, snapshot_of(self._status, self._budget, self._ending))
+            write_snapshot(self._folder, snapshot)
         pause = max(_EVERY_SECONDS, (time.thread_time() - began) / _LARGEST_SHARE)
         self._due = time.monotonic() + pause

@@ -1,13 +1,18 @@
-"""How a run is doing. It imports little and skips the journal, so that it answers at once."""
+"""Read how a run is doing. This imports little and skips the journal, so it answers at once."""
 
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evolve.record.folder import RunFolder
 from evolve.record.requests import Enqueue, Requests, StopRun
 from evolve.record.snapshot import STOPPED, read_snapshot
+
+if TYPE_CHECKING:
+    from evolve.runs.run import Run
+
+_MOST_METRICS = 4
 
 
 def status(run: str | os.PathLike[str]) -> dict[str, Any]:
@@ -16,9 +21,44 @@ def status(run: str | os.PathLike[str]) -> dict[str, Any]:
     folder = RunFolder(location)
     if "://" not in location:
         folder.check_readable()
-    live = folder.is_locked()  # first, for a controller writes its last snapshot before it leaves
-    if not (snapshot := read_snapshot(folder)):
-        snapshot, live = _from_the_record(location)
+    if found := _from_the_snapshot(folder):
+        return found
+    from evolve.runs.run import Run
+
+    return _from_the_record(Run(location))
+
+
+def status_of(run: Run) -> dict[str, Any]:
+    """Return the `status` of a run that is already open, without reading its journal again."""
+    return _from_the_snapshot(RunFolder(run.folder)) or _from_the_record(run)
+
+
+def leading_metrics(trial: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """Name the few metrics to show for a running trial of the status `now`, objectives first."""
+    return sorted(trial["curves"], key=lambda name: name not in now["objectives"])[:_MOST_METRICS]
+
+
+def _from_the_snapshot(folder: RunFolder) -> dict[str, Any] | None:
+    # The lock is read first, because a controller writes its last snapshot before it leaves.
+    live = folder.is_locked()
+    snapshot = read_snapshot(folder)
+    return _described(folder, snapshot, live) if snapshot else None
+
+
+def _from_the_record(run: Run) -> dict[str, Any]:
+    """Work out the status of a run that is in a bucket, or that has no snapshot."""
+    from evolve.control.observer import Status
+    from evolve.control.snapshots import snapshot_of
+    from evolve.core.history import History
+
+    history, live = History(run.objectives, run.trials), run.live
+    ending = None if live or history.pending else "no trial is unfinished"
+    snapshot = snapshot_of(Status(history, run.seconds, ()), run.best, run.settings.trials, ending)
+    return _described(RunFolder(run.folder), snapshot, live)
+
+
+def _described(folder: RunFolder, snapshot: dict[str, Any], live: bool) -> dict[str, Any]:
+    """Add to a snapshot what only a reader can know: the state and the waiting requests."""
     requests = Requests(folder).waiting().values()
     if live:
         state = "stopping" if StopRun() in requests else "running"
@@ -36,16 +76,3 @@ def status(run: str | os.PathLike[str]) -> dict[str, Any]:
         "workers": snapshot["workers"] if live else [],
         "enqueued": [request.genome for request in requests if isinstance(request, Enqueue)],
     }
-
-
-def _from_the_record(location: str) -> tuple[dict[str, Any], bool]:
-    """For a run in a bucket, or one without a snapshot."""
-    from evolve.control.observer import Status
-    from evolve.control.snapshots import snapshot_of
-    from evolve.core.history import History
-    from evolve.runs.run import Run
-
-    run = Run(location)
-    history, live = History(run.objectives, run.trials), run.live
-    ending = None if live or history.pending else "no trial is unfinished"
-    return snapshot_of(Status(history, run.seconds, ()), run.settings.trials, ending), live

@@ -71,7 +71,7 @@ def watch(folder, trials):
                 while not search.done():
                     connection = http.client.HTTPConnection("127.0.0.1", int(port))
                     connection.request("GET", f"/data?token={token}&version={known}")
-                    if data := json.load(connection.getresponse()):
+                    if data := json.load(connection.getresponse())["report"]:
                         known, updates = data["live"], updates + 1
                     time.sleep(1)
                 search.result()

@@ -1,4 +1,4 @@
-"""Everything that the page shows, as JSON.
+"""Gather everything that the page shows, as JSON.
 
 Users' names are never keys: a trial's metrics, genes and curves are lists in the order of the
 page's names, so that a metric called `constructor` is like any other to JavaScript.
@@ -16,6 +16,7 @@ from typing import Any
 from evolve.blobs import is_url
 from evolve.core.objectives import Objective
 from evolve.reporting.comparison import CLOCKS, band, listed, progress, shared_objectives
+from evolve.reporting.html.activity import activity
 from evolve.reporting.html.extras import PACK_SIZE, packs
 from evolve.reporting.html.importance import importance
 from evolve.reporting.html.settings import settings_that_apply
@@ -29,7 +30,7 @@ _MAX_CLASSES = 100
 
 
 def contents(runs: Sequence[Run], importance: Callable[..., Any] = importance) -> dict[str, Any]:
-    """The page's data. Raises UsageError for runs that cannot be compared."""
+    """Gather the page's data. Raises UsageError for runs that cannot be compared."""
     runs = list({run.folder.resolve(): run for run in runs}.values())
     objectives = shared_objectives(runs)
     trials = [trial for run in runs for trial in run.trials]
@@ -52,6 +53,7 @@ def contents(runs: Sequence[Run], importance: Callable[..., Any] = importance) -
                 "name": name,
                 **_facts(run),
                 "trials": trial_entries(run, objectives, columns),
+                "bestId": run.best.id if run.best and run.objectives == (*objectives,) else None,
                 "packs": packs(run),
                 "progress": _progress(run, scale),
                 "importance": [
@@ -77,7 +79,7 @@ def _cautions(runs: Sequence[Run], shared: Sequence[Objective]) -> list[str]:
 
 
 def _group(group: Group, runs: Sequence[Run], scale: Scale | None) -> dict[str, Any]:
-    """Its runs by position and, if it has several seeds, their progress by each clock."""
+    """List a group's runs by position and, for several seeds, their progress by each clock."""
     scored = [run for run in group.runs if run.front]
     bands = None
     if scale and len(scored) > 1:
@@ -107,8 +109,7 @@ def _facts(run: Run) -> dict[str, Any]:
     return {
         "what": text(what),
         "strategy": text(settings.strategy),
-        "budget": settings.trials,
-        "seconds": run.seconds,
+        "status": activity(run),
         "network": data is not None,
         "argument": text(shlex.quote(run.full_location)) if exportable else None,
         "where": text(_where(run)),
@@ -118,7 +119,7 @@ def _facts(run: Run) -> dict[str, Any]:
 
 
 def _where(run: Run) -> str:
-    """Where the page's commands for this run work."""
+    """Say on which machine and in which folder the page's commands for this run work."""
     machine = f"the machine {socket.gethostname()}"
     if is_url(run.location):
         machine = "a machine that can read the bucket"
@@ -130,7 +131,7 @@ def _where(run: Run) -> str:
 
 
 def _progress(run: Run, scale: Scale | None) -> list[dict[str, Any]]:
-    """The steps at which the hypervolume grew, and the last."""
+    """List the steps at which the hypervolume grew, and the last step."""
     if scale is None:
         return []
     finished = sorted((t for t in run.trials if t.state != "running"), key=lambda t: t.order)

@@ -1,4 +1,4 @@
-"""Putting the page, its scripts and its data into one file."""
+"""Put the page, its scripts and its data into one file."""
 
 from __future__ import annotations
 
@@ -19,25 +19,26 @@ from evolve.version import __version__
 
 _GENERATOR = b'<meta name="generator" content="evolve '
 _SCRIPTS = (
-    *("data", "elements", "format", "charts", "outliers", "summary", "front", "changes"),
-    *("commands", "trial", "columns", "filter", "leaderboard", "progress", "family", "curves"),
-    *("genes", "failures", "timeline", "address", "main", "live"),
+    *("data", "views", "elements", "format", "colours", "traces", "charts", "outliers", "summary"),
+    *("front", "changes", "commands", "trial", "columns", "filter", "leaderboard", "progress"),
+    *("family", "curves", "genes", "failures", "timeline", "settings", "address", "main", "live"),
 )
-"""Joined into one module in this order, since a page without requests cannot import."""
+"""These are joined into one module in this order, since a page without requests cannot import."""
 
 
 def render(runs: Sequence[Run]) -> str:
-    """The report on one run, or the comparison of several."""
+    """Return the HTML of the report on one run, or of the comparison of several."""
     return page(contents(runs))
 
 
 def as_json(data: dict[str, Any]) -> str:
+    """Encode data as JSON that is safe inside a script element."""
     # Without a "<", no text can end the element or open a comment in it.
     return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
 def page(data: dict[str, Any]) -> str:
-    """The page for these contents. Only a `live` one may ask its server for more."""
+    """Return the page for this data. It may make requests only if the data has a `live` key."""
     plotly = _plotly()
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     return Template(_asset("page.html")).substitute(
@@ -53,7 +54,7 @@ def page(data: dict[str, Any]) -> str:
 
 
 def is_report(path: Path) -> bool:
-    """Whether `render` wrote this file."""
+    """Say whether `render` wrote this file."""
     try:
         with path.open("rb") as file:
             return _GENERATOR in file.read(1024)
@@ -74,5 +75,5 @@ def _asset(name: str) -> str:
 
 
 def _hash(script: str) -> str:
-    """What lets this script, and no other, run under the page's Content Security Policy."""
+    """Compute the hash by which the page's Content Security Policy allows this script."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"

@@ -1,13 +1,9 @@
-"""`evolve watch`: the report, served to this machine alone. It never writes to the run."""
+"""The server behind `evolve watch`. It listens on loopback, and asks every request for a token."""
 
 from __future__ import annotations
 
 import re
 import secrets
-import threading
-import time
-import uuid
-from collections.abc import Sequence
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,74 +11,24 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from evolve.blobs import is_url
-from evolve.core.trial import Trial
-from evolve.errors import EvolveError, UsageError
-from evolve.record.folder import RunFolder
-from evolve.record.snapshot import read_snapshot
-from evolve.reporting.html.contents import contents
+from evolve.errors import UsageError
 from evolve.reporting.html.document import as_json, page
-from evolve.reporting.html.importance import importance
-from evolve.runs.run import Run
+from evolve.reporting.html.following import LiveReport
 
-# Any port, for a tunnel may have another. A site whose name was pointed here sends that name.
+# A tunnel may use any port. A web site that points its own name here sends that name instead.
 _OUR_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
-_SHARE = 0.008
-"""Of one core, spent on updates while a controller runs."""
-_SAVED_SECONDS = 0.15
-"""The most of that which can be saved up, so that one slow update does not delay the next."""
-_REFIT_GROWTH = 1.5
-
-
-class _Report:
-    """A run's report, renewed when it is asked for, has changed and can be afforded."""
-
-    def __init__(self, run: Run) -> None:
-        self._run, self._folder = run, RunFolder(run.folder)
-        self._fitted: dict[tuple[str, ...], tuple[int, dict[str, Any] | None]] = {}
-        self._lock = threading.Lock()
-        self._seen: object = None
-        self._due = 0.0
-        self._renew()
-
-    def current(self) -> dict[str, Any]:
-        with self._lock:
-            if time.monotonic() >= self._due or not self._folder.is_locked():
-                began = time.thread_time()
-                with suppress(EvolveError, OSError):  # the last report stands while a run is moved
-                    self._renew()
-                earliest = max(self._due, time.monotonic() - _SAVED_SECONDS / _SHARE)
-                self._due = earliest + (time.thread_time() - began) / _SHARE
-            return self._data
-
-    def _renew(self) -> None:
-        size = self._folder.journal.stat().st_size
-        running = read_snapshot(self._folder).get("running")
-        if (now := (size, running, self._folder.is_locked())) != self._seen:
-            self._run.refresh()
-            self._data = contents([self._run], self._importance) | {"live": uuid.uuid4().hex}
-            self._seen = now
-
-    def _importance(
-        self, trials: Sequence[Trial], metric: str, genes: Sequence[str], maximize: bool
-    ) -> Any:
-        """Its model costs more than all the rest, so it is fitted again only as the run grows."""
-        count, found = self._fitted.get((metric, *genes), (0, None))
-        if found is None or len(trials) >= _REFIT_GROWTH * count or not self._run.live:
-            found = importance(trials, metric, genes, maximize)
-            self._fitted[metric, *genes] = len(trials), found
-        return found
 
 
 class ReportServer(ThreadingHTTPServer):
-    """`/` is the page, which asks `/data` for what is newer than it has."""
+    """Serves the page at `/`, and its updates at `/data`. `url` is the address to open."""
 
     def __init__(self, run: str, port: int) -> None:
         if is_url(run):
             raise UsageError(
                 "evolve watch needs the run's folder. For a bucket, use evolve report."
             )
-        self.report = _Report(Run(run))
-        page(self.report.current())  # so that a missing extra is told here
+        self.report = LiveReport(run)
+        page(self.report.data)  # so that a missing extra is reported before serving begins
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
@@ -108,11 +54,10 @@ class _Handler(BaseHTTPRequestHandler):
             )
         if path not in ("/", "/data"):
             return self.send_error(HTTPStatus.NOT_FOUND)
-        data = self.server.report.current()
+        news = self.server.report.news(given.get("version"))
         if path == "/":
-            return self._send(page(data), "text/html")
-        unchanged = given.get("version") == data["live"]
-        return self._send("null" if unchanged else as_json(data), "application/json")
+            return self._send(page(self.server.report.data), "text/html")
+        return self._send(as_json(news), "application/json")
 
     def _send(self, text: str, kind: str) -> None:
         content = text.encode(errors="backslashreplace")
@@ -128,4 +73,4 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(content)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A line for each second's request would bury the address."""
+        """Log nothing, since a line for each second's request would bury the address."""

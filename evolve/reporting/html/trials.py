@@ -16,11 +16,11 @@ from evolve.runs.run import Run
 
 _MAX_CURVES = 12
 _ALL_POINTS = 300_000
-"""The page's share for curves, since a script may log every step of thousands of trials."""
+"""How many points all curves may have together, since a script may log every step."""
 _FEWEST_POINTS, _MOST_POINTS = 8, 200
 _AS_THEY_ARE = (
     *("id", "generation", "parents", "donor", "inherited", "epochs", "lineage_epochs"),
-    *("seconds", "attempts"),
+    *("teacher", "seconds", "attempts"),
 )
 _NUMBER = re.compile(r"0x[0-9a-f]+|\d+(\.\d+)?(e[-+]?\d+)?")
 
@@ -33,7 +33,7 @@ class Columns:
     genes: list[str]
     curves: list[str]
     points: int
-    """The most that one curve keeps."""
+    """The most points that one curve keeps."""
 
     @classmethod
     def of(cls, trials: Sequence[Trial], objectives: Sequence[Objective]) -> Columns:
@@ -50,7 +50,7 @@ class Columns:
 def trial_entries(
     run: Run, objectives: Sequence[Objective], columns: Columns
 ) -> list[dict[str, Any]]:
-    """One for each trial, by id. The front is that of `objectives`, which may be fewer."""
+    """Describe each trial, by id. The front is that of `objectives`, which the run may exceed."""
     front = {trial.id for trial in front_of(run.trials, objectives)}
 
     def metrics(values: Mapping[str, Any]) -> list[float | None]:
@@ -79,13 +79,13 @@ def trial_entries(
 
 
 def _fitting(error: str, run: Run) -> str:
-    """Records hold advice on --batch-size even where it would change nothing."""
+    """Remove an error's advice on --batch-size where that flag would change nothing."""
     ours = run.data is not None and not run.settings.trainer
     return error if ours else error.replace("a smaller --batch-size or fewer", "fewer", 1)
 
 
 def _thin(curve: Sequence[float | None], points: int) -> list[float | None]:
-    """The curve's length, and then evenly spaced values that include its first and last."""
+    """Give the curve's length, and then evenly spaced values that include its first and last."""
     length = len(curve)
     if length > points:
         curve = [curve[point * (length - 1) // (points - 1)] for point in range(points)]
@@ -93,7 +93,7 @@ def _thin(curve: Sequence[float | None], points: int) -> list[float | None]:
 
 
 def causes(trials: Sequence[Trial]) -> list[list[int]]:
-    """The ids for each cause: failures before trials that were stopped, and the commonest first.
+    """Group trial ids by cause, with failures before stopped trials and the commonest first.
 
     Errors that differ only in their numbers, such as the memory asked for, have one cause.
     """

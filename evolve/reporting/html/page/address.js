@@ -2,29 +2,31 @@
 
 function readAddress() {
   const given = new URLSearchParams(location.hash.slice(1));
-  const named = runs.find((run) => run.name === given.get("run"));
-  const asked = (named ?? runs[0]).trials.find(({ id }) => String(id) === given.get("trial"));
-  const trial = asked ?? firstChoice(named ? [named] : runs);
-  Object.assign(shown, { trial, run: trial?.run ?? named ?? runs[0] });
+  const [best] = present(runs.map((run) => run.best)).sort(bestFirst);
+  const named = runs.find(({ name }) => name === given.get("run"));
+  const run = named ?? (best ?? everyTrial[0])?.run ?? runs[0];
+  const picked = run.trials.find(({ id }) => String(id) === given.get("trial")) ?? null;
+  Object.assign(shown, { run, picked });
   Object.assign(board, {
-    by: boardColumns.find(({ title }) => title === given.get("sort")) ?? null,
+    by: given.get("sort"),
     descending: given.has("descending"),
     extras: given.has("columns"),
   });
-  setFilter({ query: given.get("filter") ?? "", front: given.has("only") });
+  Object.assign(filter, { query: given.get("filter") ?? "", front: given.has("only") });
+  applyFilter();
 }
 
 function writeAddress() {
   const choices = [
     ["run", comparing && shown.run.name],
-    ["trial", shown.trial && String(shown.trial.id)],
+    ["trial", shown.picked && String(shown.picked.id)],
     ["filter", filter.query],
     ["only", filter.front && "front"],
-    ["sort", board.by?.title],
+    ["sort", board.by],
     ["descending", board.descending && "1"],
     ["columns", board.extras && "all"],
   ];
   const address = new URL(location);
   address.hash = new URLSearchParams(choices.filter(([, value]) => value));
-  history.replaceState(null, "", address);
+  if (address.href !== location.href) history.replaceState(null, "", address);
 }

@@ -2,7 +2,7 @@
 
 const geneText = (value) => (value === null ? "–" : value === "" ? '""' : String(value));
 
-/** How many genes differ between a parent and its child, and a table of them and the scores. */
+/** Count the genes that differ between a parent and its child, and tabulate them. */
 function changes(parent, child) {
   const row = (name, values) => h("tr", h("th", name), values.map((value) => h("td", value)));
   const genes = report.genes.flatMap((name, gene) => {
@@ -22,7 +22,7 @@ function changes(parent, child) {
   ];
 }
 
-/** From the trial to the child that the reader has just come from, and from each of its parents. */
+/** Compare the trial with each parent, and with the child that the reader has just come from. */
 function changeParts(trial) {
   const { previous } = shown;
   const pairs = forebears(trial).map((parent) => [parent, trial, `from parent ${parent.id}`]);
@@ -32,6 +32,6 @@ function changeParts(trial) {
   return pairs.map(([parent, child, which], index) => {
     const [count, table] = changes(parent, child);
     const open = index === 0 || parent === previous;
-    return Object.assign(folded(`${count} ${which}`, table), { open });
+    return folded(`${count} ${which}`, table, open);
   });
 }

@@ -1,74 +1,5 @@
 // Plotly, with the page's look, its tooltip and its way of choosing a trial.
 
-const css = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
-const colours = {};
-
-function readColours() {
-  for (const name of ["card", "ink", "muted", "line", "faint", "accent", "chosen", "bad"]) {
-    colours[name] = css(name);
-  }
-  const palette = css("runs").split(" ");
-  report.groups.forEach((group, index) => {
-    group.colour = palette[index % palette.length];
-    for (const place of group.runs) runs[place].colour = group.colour;
-  });
-}
-
-/** Plotly reads tags in its labels, so all of users' text that it is given passes through here. */
-function plain(text, width = 40) {
-  return shorten(String(text), width).replace(/[&<>]/g, (found) => `&#${found.charCodeAt(0)};`);
-}
-
-function axis(title, more = {}) {
-  return {
-    title: { text: plain(title), standoff: 10, font: { size: 12 } },
-    gridcolor: colours.line,
-    zeroline: false,
-    automargin: true,
-    ticklabelstandoff: 4,
-    exponentformat: isCost(title) ? "SI" : "e",
-    ...more,
-  };
-}
-
-/** For an axis whose values are positions among these labels. */
-function labelled(labels) {
-  const ticks = { tickvals: labels.map((_, n) => n), ticktext: labels.map((l) => plain(l, 24)) };
-  return { ...ticks, showgrid: false, showticklabels: labels.length <= 40 };
-}
-
-const rowsNamed = (labels) => ({ ...labelled(labels), range: [labels.length - 0.5, -0.5] });
-
-/** Whether values are positive and so spread out that they need a log scale. */
-function wantsLog(values) {
-  const sorted = Float64Array.from(values).sort();
-  return sorted[0] > 0 && sorted.at(-1) > 30 * sorted[0];
-}
-
-const scaleOf = (log) => (log ? { type: "log", minorloglabels: "complete" } : { type: "linear" });
-
-/** A marker for each trial. It answers the mouse. */
-function points(trials, x, y, marker, more = {}) {
-  const trace = { mode: "markers", x: trials.map(x), y: trials.map(y), marker };
-  return { ...trace, trials, hoverinfo: "none", showlegend: false, ...more };
-}
-
-/** Many lines of [x, y] pairs as one trace, which draws far faster than a trace for each. */
-function lines(paths, line, more = {}) {
-  const joined = paths.flatMap((path) => [...path, [null, null]]);
-  const trace = { mode: "lines", x: joined.map(([x]) => x), y: joined.map(([, y]) => y), line };
-  return { ...trace, hoverinfo: "skip", showlegend: false, ...more };
-}
-
-/** A ring around the chosen trial, if it is among these. */
-function ring(trials, x, y, size = 18) {
-  const marker = { symbol: "circle-open", size, color: colours.chosen, line: { width: 2 } };
-  const chosen = trials.includes(shown.trial) ? [shown.trial] : [];
-  return points(chosen, x, y, marker, { hoverinfo: "skip", cliponaxis: false });
-}
-
-const markerSize = (count) => (count > 1500 ? 4 : count > 200 ? 6 : 8);
-
 // Charts are drawn only when near the window, so a large report opens as fast as a small one.
 const charts = new Set();
 const nearness = new IntersectionObserver(
@@ -82,40 +13,53 @@ const nearness = new IntersectionObserver(
 );
 
 /**
- * An element that shows `figure()`, which gives Plotly's traces and then its layout. A trace's
- * `trials` are what its points stand for; `picked` takes clicks on the points of other traces.
+ * Describe an element that shows `figure(width)`, which gives Plotly's traces and then its layout.
+ * A trace's `trials` are what its points stand for. `picked` takes clicks on other traces' points.
  */
-function chart(height, figure, picked) {
-  const element = h("div.chart", { figure, picked, stale: true });
-  element.style.height = `${height}px`;
-  charts.add(element);
-  nearness.observe(element);
-  return element;
+function chart(view, height, figure, picked) {
+  return h("div.chart", { style: `height: ${height}px`, view, figure, picked });
 }
 
-function repaint(element) {
-  element.stale = true;
-  if (element.near) paint(element);
-}
-
-/** Draw every chart anew, and let go of those that have left the page. */
+/** Redraw the charts that are near the window, and let go of those that have left the page. */
 function repaintAll() {
+  for (const element of document.querySelectorAll(".chart")) {
+    charts.add(element);
+    nearness.observe(element);
+  }
   for (const element of charts) {
-    if (element.isConnected) {
-      repaint(element);
-    } else {
+    element.stale = true;
+    if (!element.isConnected) {
       charts.delete(element);
       nearness.unobserve(element);
       Plotly.purge(element);
+    } else if (element.near) {
+      paint(element);
     }
   }
 }
 
+/** Limit a log axis's ticks, since Plotly would otherwise crowd nine labels into each decade. */
+function logTicks(values, zoom, pixels) {
+  const sorted = Float64Array.from(values.filter((value) => value > 0), Math.log10).sort();
+  const decades = Math.abs(zoom ? zoom[1] - zoom[0] : sorted.at(-1) - sorted[0]);
+  // Plotly labels only 1, 2 and 5 once there are more than 0.3 decades to each of `nticks`.
+  const most = decades > 0.8 ? Math.max(3, Math.floor(decades / 0.31)) : Infinity;
+  return Math.min(most, Math.max(3, Math.floor(pixels / 110)));
+}
+
 function paint(element) {
   const first = !element.traces;
-  const [traces, layout] = element.figure();
+  const { clientWidth: width, clientHeight: height, view } = element;
+  const [traces, layout] = element.figure(width);
   Object.assign(element, { traces, stale: false });
+  for (const [letter, pixels] of [["x", width], ["y", 2 * height]]) {
+    const [each, zoom] = [layout[`${letter}axis`], view.zoom[`${letter}axis`]];
+    // The view keeps the zoom. Plotly would drop it whenever the figure's own range changed.
+    Object.assign(each, { uirevision: false }, zoom && { range: [...zoom], autorange: false });
+    if (each.type === "log") each.nticks = logTicks(traces.flatMap((t) => t[letter]), zoom, pixels);
+  }
   const look = {
+    height,
     font: { family: getComputedStyle(element).fontFamily, size: 12, color: colours.muted },
     paper_bgcolor: colours.card,
     plot_bgcolor: colours.card,
@@ -130,7 +74,8 @@ function paint(element) {
   };
   Plotly.react(element, traces.map(({ trials, ...trace }) => trace), { ...look, ...layout }, {
     // Named one by one, since some of Plotly's own buttons lead to its web site.
-    modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+    modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]],
+    doubleClick: "autosize",
     displaylogo: false,
     responsive: true,
     showTips: false,
@@ -141,6 +86,14 @@ function paint(element) {
 function listen(element) {
   const trialAt = ({ points: [point] }) =>
     element.traces[point.curveNumber].trials?.[point.pointNumber];
+  element.on("plotly_relayout", (changes) => {
+    const { zoom } = element.view;
+    for (const [name, part] of Object.keys(changes).map((key) => key.split("."))) {
+      if (part?.startsWith("range")) zoom[name] = [...element.layout[name].range];
+      else if (part === "autorange" && changes[`${name}.${part}`]) delete zoom[name];
+    }
+    draw();
+  });
   element.on("plotly_click", (click) => {
     byId("tip").hidden = true;
     if (trialAt(click)) choose(trialAt(click));
@@ -165,6 +118,7 @@ function showTip(trial, { clientX, clientY }) {
       ...objectives.map((metric) => [report.metrics[metric], score(trial, metric)]),
       countsEpochs && ["lineage_epochs", brief(trial.lineage_epochs)],
       trial.donor !== null && ["inherited", `${percent(trial.inherited)} from ${trial.donor}`],
+      ["distilled from", trial.teacher],
     ]),
   );
   tip.hidden = false;

@@ -4,6 +4,7 @@ const FEW_GENES = 12;
 
 /**
  * Each has a title and a `value` to sort by. Its `text` rounds that, and its `cell` adorns it.
+ * The filter matches any of its `values`, if a cell holds several.
  * An `extra` is shown when asked for, and a `pinned` one stays in view as the others scroll.
  */
 function makeColumns() {
@@ -38,13 +39,19 @@ function makeColumns() {
       value: (trial) => trial.run.name,
       cell: (trial) => [dot(trial.run.colour), trial.run.name],
     },
-    { title: "state", left: true, value: (trial) => trial.state, cell: stateCell },
+    { title: "state", left: true, value: (t) => t.state, values: standings, cell: stateCell },
     { title: "origin", left: true, value: (trial) => trial.origin },
     objectives.filter((metric) => !isCost(report.metrics[metric])).map(confirmedColumn),
     countsEpochs && { title: "lineage_epochs", value: (trial) => trial.lineage_epochs },
     report.metrics.map((_, metric) => metricColumn(metric)).slice(objectives.length),
     report.genes.length <= FEW_GENES && report.genes.map(geneColumn),
-    { title: "parents", value: (t) => t.parents[0] ?? null, text: (t) => t.parents.join(", ") },
+    {
+      title: "parents",
+      value: (trial) => trial.parents[0] ?? null,
+      values: (trial) => trial.parents,
+      text: (trial) => trial.parents.join(", "),
+    },
+    { title: "teacher", value: (trial) => trial.teacher },
     {
       title: "inherited",
       value: (trial) => (trial.donor === null ? null : trial.inherited),
@@ -61,11 +68,12 @@ function makeColumns() {
   return columns;
 }
 
-const boardColumns = makeColumns();
+let boardColumns;
+const valuesOf = (column, trial) => column.values?.(trial) ?? [column.value(trial)];
 const cellText = (column, trial) => column.text?.(trial) ?? brief(column.value(trial));
 
 function stateCell(trial) {
-  return trial.pareto || trial.state === "failed" ? standing(trial) : trial.state;
+  return trial.pareto || trial.state === "failed" ? standingBadge(trial) : trial.state;
 }
 
 const collator = new Intl.Collator("en", { numeric: true });

@@ -1,20 +1,27 @@
 // What to type to take a trial further, or to find out why it failed.
 
-/** A line of text with a button that copies it. */
-function copyable(text, what) {
-  // In pieces, so that a line never breaks inside a flag.
-  const line = h(`samp.${what}`, text.split(/(?<= )(?=--)/).map((piece) => h("span", piece)));
-  const onclick = async () => {
+/** The text of the last button that was pressed to copy something, and what came of it. */
+const copied = { text: null, outcome: null };
+
+function copyButton(text, label = "Copy") {
+  const onclick = async ({ currentTarget: { previousSibling: line } }) => {
     try {
       await navigator.clipboard.writeText(text);
-      button.textContent = "Copied";
+      change(copied, { text, outcome: "Copied" });
     } catch {
-      getSelection().selectAllChildren(line); // a page served over plain HTTP has no clipboard
-      button.textContent = "Press Ctrl+C";
+      // A page that is served over plain HTTP has no clipboard.
+      if (line) getSelection().selectAllChildren(line);
+      change(copied, { text, outcome: line ? "Press Ctrl+C" : text });
     }
   };
-  const button = h("button.link", { onclick, title: `Copy the ${what}` }, "Copy");
-  return h("div.copyable", line, button);
+  return h("button.link", { onclick, title: text }, copied.text === text ? copied.outcome : label);
+}
+
+/** Describe a line of text with a button that copies it. */
+function copyable(text, what) {
+  // It goes in pieces, so that a line never breaks inside a flag.
+  const line = h(`samp.${what}`, text.split(/(?<= )(?=--)/).map((piece) => h("span", piece)));
+  return h("div.copyable", line, copyButton(text));
 }
 
 function command(title, text, note) {

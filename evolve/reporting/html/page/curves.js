@@ -2,7 +2,7 @@
 
 const MOST_CURVES = 300;
 
-/** A curve's [x, y] pairs. It is stored as its length and evenly spaced values (see trials.py). */
+/** List a curve's [x, y] pairs, from its length and evenly spaced values (see trials.py). */
 function curveOf(trial, curve, alongLineage) {
   const [length, ...values] = trial.curves[curve];
   const before = alongLineage ? trial.lineage_epochs - trial.epochs : 0;
@@ -19,65 +19,70 @@ function thinned(trials) {
   return trials.filter((_, index) => index % every === 0);
 }
 
-function curvesFigure({ curve, alongLineage, wide }) {
+function curvesFigure(view, curve, alongLineage, far) {
   const { run } = shown;
   const path = (trial) => curveOf(trial, curve, alongLineage);
   const reported = (trial) => isKept(trial) && trial.curves[curve][0] > 0;
-  const running = run.trials.filter((trial) => trial.state === "running" && reported(trial));
-  const others = run.trials.filter((trial) => trial.state !== "running" && reported(trial));
-  const rest = thinned(wide.keep(others, 0).filter((trial) => !trial.pareto));
+  const hasDiverged = (trial) => trial.curves[curve].at(-1) === null;
+  const all = run.trials.filter(reported);
+  const diverged = thinned(all.filter(hasDiverged));
+  const sound = all.filter((trial) => !hasDiverged(trial));
+  const running = sound.filter((trial) => trial.state === "running");
+  const rest = thinned(sound.filter((t) => t.state !== "running" && !t.pareto && !far.has(t)));
   const front = thinned(run.front.filter(reported));
   const line = shown.trial ? lineage(shown.trial).slice(0, alongLineage ? undefined : 1) : [];
   const group = (trials, name, color, width, opacity) => {
-    const end = (part) => (trial) => path(trial).at(-1)[part];
+    const end = (part) => (trial) => path(trial).findLast(([, y]) => y !== null)?.[part] ?? null;
     const entry = { legendgroup: name, opacity };
+    const symbol = trials.map((trial) => (hasDiverged(trial) ? "x" : "circle"));
+    const size = trials.map((trial) => (hasDiverged(trial) ? 9 : 3 + width));
     return [
       lines(trials.map(path), { color, width }, { ...entry, name, showlegend: trials.length > 0 }),
-      points(trials, end(0), end(1), { color, size: 3 + width }, entry),
+      points(trials, end(0), end(1), { color, size, symbol, line: { width: 0 } }, entry),
     ];
   };
   const chosen = `trial ${shown.trial?.id}${line.length > 1 ? " and its donors" : ""}`;
-  const values = [...rest, ...front, ...running].flatMap(path).map(([, y]) => y).filter((y) => y !== null);
+  const values = present([...rest, ...front, ...running, ...diverged].flatMap(path).map(([, y]) => y));
   const name = report.curves[curve];
   const across = alongLineage ? "lineage_epochs" : countsEpochs ? "epoch" : "report";
   return [
     [
       ...group(rest, "others", colours.faint, 1, rest.length > 60 ? 0.4 : 0.7),
-      ...group(front, FRONT, run.colour, 1.5, 0.9),
-      ...(running.length ? group(running, "running", colours.ink, 1.5, 0.9) : []),
+      ...group(diverged, "diverged to NaN", colours.bad, 1, 0.9),
+      ...group(front, frontName, run.colour, 1.5, 0.9),
+      ...group(running, "running", colours.ink, 1.5, 0.9),
       ...group(line.filter(reported), chosen, colours.chosen, 2.5, 1),
     ],
     {
       xaxis: axis(across, { rangemode: "tozero" }),
-      yaxis: axis(name, scaleOf(!name.includes("acc") && wantsLog(values))),
-      uirevision: `${curve} ${across} ${wide.control.checked}`,
+      yaxis: axis(name, scaleOf(view.get("log", !name.includes("acc") && wantsLog(values)))),
     },
   ];
 }
 
-function drawCurves() {
+function curvesSection() {
   const { trials } = shown.run;
-  const section = byId("curves");
-  const first = report.curves.findIndex((_, n) => trials.some((trial) => trial.curves[n][0] > 1));
-  section.hidden = first < 0;
-  if (section.hidden) return fill(section);
-
-  const view = { curve: first, alongLineage: trials.some((trial) => trial.donor !== null) };
-  view.wide = outlierSwitch(() => repaint(plot));
-  const plot = chart(340, () => curvesFigure(view));
-  const set = (name) => (value) => {
-    view[name] = value;
-    repaint(plot);
-  };
+  const first = report.curves.find((_, n) => trials.some((trial) => trial.curves[n][0] > 1));
+  if (first === undefined) return null;
+  const view = viewOf("curves", shown.run);
+  const name = view.among("metric", report.curves, first);
+  const curve = report.curves.indexOf(name);
+  const inherits = trials.some((trial) => trial.donor !== null);
+  const along = view.get("along", inherits);
+  const reported = trials.filter((trial) => isKept(trial) && trial.curves[curve][0] > 0);
+  const { far, control } = outlierSwitch(view, reported, 0);
   const note = [
-    view.alongLineage && "Along the lineage, a child's epochs count on from its donor's. ",
+    along && "Along the lineage, a child's epochs count on from its donor's. ",
     trials.length > MOST_CURVES && `At most ${MOST_CURVES} others are drawn, evenly spread. `,
     "Click the end of a curve to see its trial.",
   ];
   const controls = [
-    view.wide,
-    view.alongLineage && checkbox("along the lineage", true, set("alongLineage")),
-    menu("metric", report.curves, first, set("curve")),
+    control,
+    inherits && checkbox("along the lineage", along, (checked) => view.set({ along: checked })),
+    menu("metric", report.curves, name, (metric) => view.set({ metric })),
   ];
-  return fill(section, head(ofRun("Learning curves"), note, controls), plot);
+  return [
+    head(ofRun("Learning curves"), note, controls),
+    chart(view, 340, () => curvesFigure(view, curve, along, far)),
+  ];
 }

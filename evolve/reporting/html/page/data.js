@@ -1,19 +1,35 @@
 // The report's data (see contents.py), and what the reader has chosen to see.
 
-const report = JSON.parse(document.getElementById("data").textContent);
-const runs = report.runs;
-const comparing = runs.length > 1;
-for (const run of runs) for (const trial of run.trials) trial.run = run;
-const everyTrial = runs.flatMap((run) => run.trials);
-const inherits = everyTrial.some((trial) => trial.donor !== null);
-const countsEpochs = inherits || runs.some((run) => run.network);
+// Under `evolve watch`, `loadReport` replaces all of these with each update.
+let report, runs, comparing, everyTrial, countsEpochs, frontName;
+/** A metric is named by its position in report.metrics, where the objectives come first. */
+let objectives;
+/** For each metric, whether all its values are whole numbers. */
+let isCounted;
 
-// A metric is named by its position in report.metrics, where the objectives come first.
-const objectives = report.maximize.map((_, metric) => metric);
 const loss = (trial, metric) => (report.maximize[metric] ? -1 : 1) * trial.metrics[metric];
-const FRONT = objectives.length > 1 ? "front" : "best";
 const isComplete = (trial) => trial.state === "complete";
 const isFinished = (trial) => !["running", "interrupted"].includes(trial.state);
+const isBest = (trial) => trial === trial.run.best || (trial.pareto && objectives.length === 1);
+
+function loadReport(data) {
+  report = data;
+  runs = report.runs;
+  comparing = runs.length > 1;
+  everyTrial = runs.flatMap((run) => run.trials);
+  objectives = report.maximize.map((_, metric) => metric);
+  frontName = objectives.length > 1 ? "front" : "best";
+  countsEpochs = runs.some((run) => run.network) || everyTrial.some(({ donor }) => donor !== null);
+  isCounted = report.metrics.map((_, metric) =>
+    everyTrial.every((trial) => Number.isInteger(trial.metrics[metric] ?? 0)),
+  );
+  for (const run of runs) {
+    for (const trial of run.trials) trial.run = run;
+    run.front = run.trials.filter((trial) => trial.pareto).sort(bestFirst);
+    run.best = run.trials[run.bestId] ?? run.front[0];
+    run.compute = run.trials.reduce((sum, trial) => sum + trial.seconds, 0);
+  }
+}
 
 function bestFirst(a, b) {
   if (!isComplete(a) || !isComplete(b)) return isComplete(b) - isComplete(a);
@@ -23,55 +39,38 @@ function bestFirst(a, b) {
   return 0;
 }
 
-function derive(run) {
-  run.front = run.trials.filter((trial) => trial.pareto).sort(bestFirst);
-  run.compute = run.trials.reduce((sum, trial) => sum + trial.seconds, 0);
-}
-
-runs.forEach(derive);
-
-const shown = { run: runs[0], trial: null, previous: null };
-const filter = { query: "", front: false, remarks: [], kept: new Set(everyTrial) };
-const board = { by: null, descending: false, extras: false };
-const listeners = { run: [], trial: [], filter: [], board: [] };
+/** `trial` is the one that the reader has `picked`, or else the run's best. */
+const shown = {
+  run: null,
+  picked: null,
+  previous: null,
+  get trial() {
+    return this.picked ?? this.run.best ?? this.run.trials[0] ?? null;
+  },
+};
+const filter = { query: "", front: false, remarks: [], kept: new Set() };
+const board = { by: null, descending: false, extras: false, page: 0 };
 const isKept = (trial) => filter.kept.has(trial);
 const isFiltered = () => filter.kept.size < everyTrial.length;
 
-/** Call `listener` whenever the "run", "trial", "filter" or "board" changes. */
-function onChange(what, listener) {
-  listeners[what].push(listener);
+/** Change some of the reader's choices, and redraw the page. */
+function change(choices, changes) {
+  Object.assign(choices, changes);
+  draw();
 }
 
-/** The same, and call it now. */
-function follow(what, listener) {
-  onChange(what, listener);
-  listener();
+function show(trial) {
+  const previous = trial === shown.trial ? shown.previous : shown.trial;
+  change(shown, { run: trial.run, picked: trial, previous });
 }
 
-function announce(what) {
-  for (const listener of listeners[what]) listener();
-}
-
-function show(trial, run = trial.run) {
-  const changed = run === shown.run ? ["trial"] : ["run", "trial"];
-  if (trial !== shown.trial) Object.assign(shown, { trial, previous: shown.trial });
-  shown.run = run;
-  for (const what of changed) announce(what);
-}
-
-/** The trial to show until the reader picks one. */
-function firstChoice(among) {
-  const best = among.flatMap((run) => run.front).sort(bestFirst)[0];
-  return best ?? among.flatMap((run) => run.trials)[0] ?? null;
-}
-
-/** The trials that one came from, its donor first. */
+/** List the trials that one came from, its donor first. */
 function forebears(trial) {
   const ids = new Set(trial.donor === null ? trial.parents : [trial.donor, ...trial.parents]);
   return [...ids].filter((id) => id < trial.id).map((id) => trial.run.trials[id]);
 }
 
-/** A trial and those whose weights it carries, newest first. */
+/** List a trial and those whose weights it carries, newest first. */
 function lineage(trial) {
   const line = [];
   for (let next = trial; next; next = next.donor === null ? null : forebears(next)[0]) {
@@ -80,7 +79,7 @@ function lineage(trial) {
   return line;
 }
 
-/** A trial's drawings, details and log, from its compressed pack (see extras.py). */
+/** Read a trial's drawings, details and log from its compressed pack (see extras.py). */
 async function extrasOf(trial) {
   const { packs } = trial.run;
   const pack = Math.floor(trial.id / report.packSize);

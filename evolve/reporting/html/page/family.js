@@ -3,14 +3,14 @@
 const SMALL_FAMILY = 60;
 const SHARE_STEPS = 4;
 
-/** These trials and all that they descend from, by id. */
+/** List these trials and all that they descend from, by id. */
 function withForebears(trials) {
   const found = new Set(trials);
   for (const trial of found) for (const forebear of forebears(trial)) found.add(forebear);
   return [...found].sort((a, b) => a.id - b.id);
 }
 
-/** Each trial's [column, row]. Its forebears lie to its left, and its line of descent is level. */
+/** Give each trial a [column, row], with its forebears to its left. */
 function layOutFamily(trials) {
   const spots = new Map();
   const heirs = new Map([[undefined, []]]);
@@ -34,7 +34,7 @@ function layOutFamily(trials) {
   return { spots, rows: heirs.get(undefined).reduce((sum, root) => sum + rows.get(root), 0) };
 }
 
-/** An edge that reaches its target's row within `reach` columns, and then runs level. */
+/** Trace an edge that reaches its target's row within `reach` columns, and then runs level. */
 function bend([x0, y0], [x1, y1], steps, reach = x1 - x0) {
   const eased = Array.from({ length: steps + 1 }, (_, step) => step / steps);
   return [...eased.map((t) => [x0 + reach * t, y0 + (y1 - y0) * t * t * (3 - 2 * t)]), [x1, y1]];
@@ -104,25 +104,23 @@ function familyFigure(trials, spots, width) {
   ];
 }
 
-function drawFamily() {
+function familySection() {
   const { run } = shown;
-  const all = run.everyFamily ?? (isFiltered() || run.trials.length <= 150 || !run.front.length);
-  const section = byId("family");
-  section.hidden = !run.trials.some((trial) => forebears(trial).length);
-  if (section.hidden) return fill(section);
-
-  const related = withForebears(run.trials.filter((trial) => forebears(trial).length));
-  const trials = withForebears((all ? related : withForebears(run.front)).filter(isKept));
+  const descendants = run.trials.filter((trial) => forebears(trial).length);
+  if (!descendants.length) return null;
+  const view = viewOf("family", run);
+  const all = view.get("all", isFiltered() || run.trials.length <= 150 || !run.front.length);
+  const trials = withForebears(withForebears(all ? descendants : run.front).filter(isKept));
   const { spots, rows } = layOutFamily(trials);
-  const height = Math.min(Math.max(60 + 30 * rows, 180), 640);
-  const plot = chart(height, () => familyFigure(trials, spots, plot.clientWidth));
-  const scopes = menu("show", [`ancestors of the ${FRONT}`, "every family"], Number(all), (n) => {
-    run.everyFamily = n === 1;
-    drawFamily();
-  });
+  const height = view.get("height", Math.min(Math.max(60 + 30 * rows, 180), 640));
+  const scopes = [`ancestors of the ${frontName}`, "every family"];
+  const changed = (scope) => view.set({ all: scope === scopes[1] });
   const note =
     "Descent runs from left to right. A line's weight is the share of parameters that the child " +
-    `inherited, and filled trials are the ${FRONT}.` +
+    `inherited, and filled trials are the ${frontName}.` +
     (isFiltered() ? " Small dots are ancestors that the filter leaves out." : "");
-  return fill(section, head(ofRun("Family tree"), note, scopes), plot);
+  return [
+    head(ofRun("Family tree"), note, menu("show", scopes, scopes[Number(all)], changed)),
+    chart(view, height, (width) => familyFigure(trials, spots, width)),
+  ];
 }

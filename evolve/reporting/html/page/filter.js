@@ -4,22 +4,24 @@ const SIGNS = { "==": "=", "≤": "<=", "≥": ">=", "≠": "!=" };
 const MIRRORED = { "<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "!=": "!=" };
 const JOINTS = { and: "and", "&&": "and", "&": "and", ",": "and", or: "or", "||": "or", "|": "or" };
 const SIGN = /[<>=!]*[<>=]|[≤≥≠]/.source;
-const WORD = /&&|\|\||(?:[^\s<>=!≤≥≠&|]|!(?!=))+|\S/.source;
+// A comma between digits belongs to the number, unless a comparison such as 0.1<lr starts after it.
+const INNER_COMMA = /(?<=\d),(?=\d{3}(?![\d.])|\d(?![\w.%-]*\s*[<>=≤≥]))/.source;
+const WORD = `&&|\\|\\||(?:[^\\s,<>=!≤≥≠&|]|!(?!=)|${INNER_COMMA})+|\\S`;
 const TOKEN = new RegExp(`^(?:(${SIGN})|["“]([^"”]*)["”]|'([^']*)'|(${WORD})|\\s)`);
 const NUMBER = /^([-+]?(?:[1-9]\d{0,2}(?:[,_]\d{3})+|\d*)(?:\.\d*)?(?:e[-+]?\d+)?)([kmgt%]?)$/;
 
-/** Signs, joints and texts, with their places. One of `phrases` is one text even unquoted. */
+/** Split a query into signs, joints and texts. Each of `phrases` is one text, even unquoted. */
 function tokensOf(query, phrases) {
   const tokens = [];
   for (let start = 0; start < query.length; ) {
     const rest = query.slice(start);
-    const ends = (phrase) => /^(,?\s|$|[<>=!≤≥≠])/.test(rest.slice(phrase.length));
+    const ends = (phrase) => /^($|[\s,<>=!≤≥≠&|])/.test(rest.slice(phrase.length));
     const phrase = phrases.find((each) => rest.toLowerCase().startsWith(each) && ends(each));
     const found = phrase ? [rest.slice(0, phrase.length)] : rest.match(TOKEN);
     const [all, sign, double, single, word] = found;
     const place = { start, end: (start += all.length) };
     const joint = Object.hasOwn(JOINTS, word?.toLowerCase()) && JOINTS[word.toLowerCase()];
-    const text = double ?? single ?? word?.replace(/,$/, "") ?? all;
+    const text = double ?? single ?? word ?? all;
     if (sign) tokens.push({ ...place, sign: SIGNS[sign] ?? sign });
     else if (joint) tokens.push({ ...place, joint });
     else if (all.trim()) tokens.push({ ...place, word, text });
@@ -27,7 +29,7 @@ function tokensOf(query, phrases) {
   return tokens;
 }
 
-/** Lists of terms, split at each "or". A term is the tokens that its signs hold together. */
+/** Group tokens into lists of terms, split at "or". Signs hold a term's tokens together. */
 function termsOf(tokens) {
   const alternatives = [[]];
   tokens.forEach((token, index) => {
@@ -40,7 +42,7 @@ function termsOf(tokens) {
   return alternatives.filter((terms) => terms.length);
 }
 
-/** The number in `50M`, `250,000`, `90%` or `1e-3`, as `column` counts it, or NaN. */
+/** Read the number in `50M`, `250,000`, `90%` or `1e-3`, as `column` counts it, or NaN. */
 function parseNumber(text, column) {
   const [, digits, suffix] = text.match(NUMBER) ?? [];
   if (!/\d/.test(digits ?? "")) return NaN;
@@ -61,21 +63,22 @@ function comparison(column, sign, given) {
   if (Number.isNaN(number) && (ordering || !textsOf(column).length)) {
     throw new Unclear(`“${given}” is not a number such as 0.001, 1e-3, 250,000 or 50M`);
   }
+  const isEqual = (value) => value === number || value?.toLowerCase?.() === text;
+  const isBeyond = (value) =>
+    typeof value === "number" && (sign[0] === "<" ? value < number : value > number);
   return (trial) => {
-    const value = column.value(trial);
-    const numeric = typeof value === "number";
+    const values = valuesOf(column, trial);
     // A value that is copied from a row finds that row, though the row rounds it.
-    const asShown = value !== null && cellText(column, trial).toLowerCase() === text;
-    const equal = value === number || asShown;
-    if (sign === "!=") return !equal;
-    if (equal && sign.endsWith("=")) return true;
-    return numeric && (sign[0] === "<" ? value < number : sign[0] === ">" && value > number);
+    const asShown = column.value(trial) !== null && cellText(column, trial).toLowerCase() === text;
+    const equal = asShown || values.some(isEqual);
+    if (!ordering) return equal === (sign === "=");
+    return (equal && sign.endsWith("=")) || values.some(isBeyond);
   };
 }
 
 function textsOf(column) {
-  column.texts ??= [...new Set(everyTrial.map(column.value))].filter((v) => typeof v === "string");
-  return column.texts;
+  const distinct = () => [...new Set(everyTrial.flatMap((trial) => valuesOf(column, trial)))];
+  return (column.texts ??= distinct().filter((value) => typeof value === "string"));
 }
 
 function columnCalled(name) {
@@ -94,7 +97,7 @@ function noColumn(name) {
   return new Unclear(`no column is called “${name}”${hint}`);
 }
 
-/** A test of trials for one word, one comparison, or a chain such as 0.001<lr<0.01. */
+/** Make a test of trials from one word, one comparison, or a chain such as 0.001<lr<0.01. */
 function testOf(term) {
   if (term.some(({ word }) => /^(not$|!|\([^)]*$|[^(]*\)$)/i.test(word ?? ""))) {
     throw new Unclear("there are no brackets and no “not”; use != or quote the text");
@@ -114,10 +117,10 @@ function testOf(term) {
   return (trial) => tests.every((test) => test(trial));
 }
 
-/** A test of trials by the terms that were understood, and a remark on each that deserves one. */
+/** Make a test of trials from the terms that are understood, with remarks on the others. */
 function parseFilter(query) {
   const known = boardColumns.flatMap((column) => [column.title, ...textsOf(column)]);
-  const phrases = known.filter((text) => /\S[\s<>=!&|]/.test(text)).map((t) => t.toLowerCase());
+  const phrases = known.filter((text) => /\S[\s,<>=!&|]/.test(text)).map((t) => t.toLowerCase());
   const remarks = [];
   const understood = (term) => {
     const written = query.slice(term[0].start, term.at(-1).end);
@@ -140,14 +143,19 @@ function parseFilter(query) {
 }
 
 function wordsOf(trial) {
-  const words = [comparing ? trial.run.name : "", trial.id, trial.state, trial.error];
-  return (trial.words ??= [...words, ...trial.genes].join("\n").toLowerCase());
+  const words = [comparing ? trial.run.name : "", trial.id, trial.origin, trial.error];
+  return (trial.words ??= [...words, ...standings(trial), ...trial.genes].join("\n").toLowerCase());
 }
 
-/** Keep the trials that meet `query` and, with `front`, lie on a front. Every section follows. */
-function setFilter({ query = filter.query, front = filter.front }) {
-  const { matches, remarks } = parseFilter(query);
-  const kept = new Set(everyTrial.filter((trial) => (trial.pareto || !front) && matches(trial)));
-  Object.assign(filter, { query, front, remarks, kept });
-  announce("filter");
+/** Work out which trials meet the filter's `query` and, with `front`, lie on a front. */
+function applyFilter() {
+  const { matches, remarks } = parseFilter(filter.query);
+  const kept = everyTrial.filter((trial) => (trial.pareto || !filter.front) && matches(trial));
+  Object.assign(filter, { remarks, kept: new Set(kept) });
+}
+
+function setFilter(changes) {
+  Object.assign(filter, changes);
+  applyFilter();
+  change(board, { page: 0 });
 }

@@ -29,10 +29,6 @@ function metricText(metric, value) {
   return size >= 10 && size < 1e5 && !isCounted[metric] ? value.toFixed(2) : brief(value);
 }
 
-const isCounted = report.metrics.map((_, metric) =>
-  everyTrial.every((trial) => Number.isInteger(trial.metrics[metric] ?? 0)),
-);
-
 const errorOf = (trial, metric) => (report.metrics[metric] === "valid_acc" ? trial.se : null);
 
 /** A trial's metric, with its standard error if that is known. */
@@ -51,7 +47,7 @@ function duration(seconds) {
   return hours ? `${hours}h${two(minutes % 60)}m` : `${minutes}m${two(Math.round(seconds) % 60)}s`;
 }
 
-/** The name and the seconds of the unit for an axis that reaches this far. */
+/** Give the name and the seconds of the unit for an axis that reaches this far. */
 function timeUnit(seconds) {
   if (seconds > 3 * 3600) return ["hours", 3600];
   return seconds > 300 ? ["minutes", 60] : ["seconds", 1];

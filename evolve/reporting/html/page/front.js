@@ -1,14 +1,22 @@
 // Every trial on two axes, with each run's front picked out.
 
-const measures = present([
-  report.metrics.map((name, metric) => ({ name, metric, of: (trial) => trial.metrics[metric] })),
-  { name: "trial", of: (trial) => trial.id },
-  countsEpochs && { name: "lineage_epochs", of: (trial) => trial.lineage_epochs },
-]);
+/** List what an axis can show: each metric, and then the trial's id and its lineage's epochs. */
+function measures() {
+  const others = [
+    { name: "trial", of: (trial) => trial.id, isId: true },
+    countsEpochs && { name: "lineage_epochs", of: (trial) => trial.lineage_epochs },
+  ];
+  return [
+    ...report.metrics.map((name, metric) => ({ name, metric, of: (t) => t.metrics[metric] })),
+    ...present(others).filter(({ name }) => !report.metrics.includes(name)),
+  ];
+}
 
-/** The edge of what a front dominates, or with one objective the best so far. */
+const frontTitle = () => (objectives.length > 1 ? "Front" : "Trials");
+
+/** Trace the edge of what a front dominates, or with one objective the best so far. */
 function staircase(run, drawn, x, y) {
-  if (objectives.length === 1 && y.metric === 0 && x === measures[report.metrics.length]) {
+  if (objectives.length === 1 && y.metric === 0 && x.isId) {
     const records = [];
     for (const trial of drawn.filter(isComplete)) {
       if (!records.length || bestFirst(trial, records.at(-1)) < 0) records.push(trial);
@@ -16,15 +24,12 @@ function staircase(run, drawn, x, y) {
     const corners = records.map((trial) => [trial.id, y.of(trial)]);
     return records.length ? [...corners, [run.trials.length - 1, y.of(records.at(-1))]] : [];
   }
-  if (objectives.length !== 2 || x === y || !(x.metric < 2 && y.metric < 2)) return [];
+  if (objectives.length !== 2 || x.name === y.name || !(x.metric < 2 && y.metric < 2)) return [];
   const along = run.front.filter(isKept).sort((a, b) => loss(a, x.metric) - loss(b, x.metric));
   return along.map((trial) => [x.of(trial), y.of(trial)]);
 }
 
-function frontFigure({ x, y, logX, logY, wide }) {
-  const placed = (trial) => x.of(trial) !== null && y.of(trial) !== null;
-  const scored = everyTrial.filter((t) => placed(t) && (isComplete(t) || t.state === "pruned"));
-  const drawn = wide.keep(scored.filter(isKept), y.metric);
+function frontFigure(drawn, x, y) {
   const size = markerSize(drawn.length);
   const behind = [];
   const ahead = [];
@@ -41,7 +46,7 @@ function frontFigure({ x, y, logX, logY, wide }) {
     );
 
     const front = own.filter((trial) => trial.pareto);
-    const group = part(FRONT);
+    const group = part(frontName);
     const marker = { size: size + 3, color: run.colour, line: { color: colours.card, width: 1 } };
     const errors = front.map((trial) => errorOf(trial, y.metric));
     const bars = { color: `${run.colour}28`, thickness: size - 1, width: 0 };
@@ -58,14 +63,13 @@ function frontFigure({ x, y, logX, logY, wide }) {
   return [
     [...behind, ...ahead, ring(drawn, x.of, y.of, size + 12)],
     {
-      xaxis: axis(x.name, scaleOf(logX)),
-      yaxis: axis(y.name, scaleOf(logY)),
-      uirevision: JSON.stringify([x.name, y.name, logX, logY, wide.control.checked]),
+      xaxis: axis(x.name, scaleOf(x.log)),
+      yaxis: axis(y.name, scaleOf(y.log)),
     },
   ];
 }
 
-/** Where retraining put the confirmed trials, each tied to where the search did. */
+/** Mark where retraining put the confirmed trials, each tied to where the search did. */
 function fromScratch(trials, x, y, color, legend) {
   const again = (measure) => (trial) => trial.confirmed[measure.metric] ?? measure.of(trial);
   const confirmed = trials.filter((trial) => trial.confirmed);
@@ -89,30 +93,32 @@ function frontNote() {
   ];
 }
 
-function drawFront() {
-  const title = objectives.length > 1 ? "Front" : "Trials";
-  const complete = everyTrial.filter(isComplete);
-  if (!complete.length) return fill(byId("front"), head(title), empty("No trial is complete yet."));
+/** Give the measure on the "x" or "y" axis, with whether it is `log` and with its `controls`. */
+function frontAxis(view, letter, first) {
+  const all = measures();
+  const names = all.map(({ name }) => name);
+  const measure = all[names.indexOf(view.among(letter, names, names[first]))];
+  const values = present(everyTrial.filter(isComplete).map(measure.of));
+  const scale = `log ${letter}`;
+  const log = view.get(scale, "metric" in measure && wantsLog(values));
+  const controls = h(
+    "span.together",
+    menu(letter, names, measure.name, (name) => view.set({ [letter]: name, [scale]: null })),
+    checkbox("log", log, (checked) => view.set({ [scale]: checked })),
+  );
+  return { ...measure, log, controls };
+}
 
-  const view = { wide: outlierSwitch(() => repaint(plot)) };
-  const plot = chart(370, () => frontFigure(view));
-  const control = (name, first) => {
-    const [key, logKey] = [name.toLowerCase(), `log${name}`];
-    const log = checkbox("log", false, (checked) => {
-      view[logKey] = checked;
-      repaint(plot);
-    });
-    const use = (index) => {
-      view[key] = measures[index];
-      const values = complete.map(view[key].of).filter((value) => value !== null);
-      view[logKey] = log.control.checked = wantsLog(values) && index < report.metrics.length;
-      repaint(plot);
-    };
-    use(first);
-    const names = measures.map((measure) => measure.name);
-    return h("span.together", menu(key, names, first, use), log);
-  };
-  const across = objectives.length > 1 ? 1 : report.metrics.length;
-  const controls = [view.wide, control("X", across), control("Y", 0)];
-  return fill(byId("front"), head(title, frontNote(), controls), plot);
+function frontSection() {
+  if (!everyTrial.some(isComplete)) return [head(frontTitle()), empty("No trial is complete yet.")];
+  const view = viewOf("front");
+  const x = frontAxis(view, "x", objectives.length > 1 ? 1 : report.metrics.length);
+  const y = frontAxis(view, "y", 0);
+  const placed = (trial) => isKept(trial) && x.of(trial) !== null && y.of(trial) !== null;
+  const scored = everyTrial.filter((t) => placed(t) && (isComplete(t) || t.state === "pruned"));
+  const { far, control } = outlierSwitch(view, scored, y.metric);
+  return [
+    head(frontTitle(), frontNote(), control, x.controls, y.controls),
+    chart(view, 370, () => frontFigure(scored.filter((trial) => !far.has(trial)), x, y)),
+  ];
 }

@@ -2,27 +2,35 @@
 
 const PAGE_ROWS = 12;
 
-function filterControls(ranked) {
-  const sample = ranked[Math.floor(ranked.filter(isComplete).length / 2)]?.metrics[0] ?? null;
+/** List the trials that meet the filter, in the leaderboard's order. */
+function listedTrials() {
+  const listed = everyTrial.filter(isKept).sort(bestFirst);
+  const column = boardColumns.find(({ title }) => title === board.by);
+  return column ? listed.sort(byColumn(column, board.descending)) : listed;
+}
+
+function turnToTrial(trial) {
+  const place = listedTrials().indexOf(trial);
+  if (place >= 0) board.page = Math.floor(place / PAGE_ROWS);
+}
+
+function filterBox() {
+  const scores = Float64Array.from(everyTrial.filter(isComplete), (t) => t.metrics[0]).sort();
+  const sample = scores[Math.floor(scores.length / 2)] ?? null;
   const example = `${report.metrics[0]}${report.maximize[0] ? ">" : "<"}${metricText(0, sample)}`;
-  const search = h("input", {
+  return h("input", {
     type: "search",
     ariaLabel: "Filter",
     placeholder: sample === null ? "Filter" : `Filter: a word, or ${example}`,
-    oninput: () => setFilter({ query: search.value }),
+    value: filter.query,
+    oninput: (event) => setFilter({ query: event.target.value }),
   });
-  const front = checkbox("front only", false, (checked) => setFilter({ front: checked }));
-  const remarks = h("div", { id: "remarks", role: "status" });
-  follow("filter", () => {
-    if (search.value !== filter.query) search.value = filter.query;
-    front.control.checked = filter.front;
-    fill(remarks, filter.remarks.map((remark) => h("p.caution", remark)));
-  });
-  return { search, front, remarks };
 }
 
 /** Put each pinned column where the one before it ends. */
-function pinColumns(scroller) {
+function pinColumns() {
+  const scroller = byId("leaderboard").querySelector(".scroll");
+  if (!scroller) return;
   let left = 0;
   scroller.querySelectorAll("th.pinned").forEach((cell, index) => {
     scroller.style.setProperty(`--pinned-${index}`, `${left}px`);
@@ -31,96 +39,74 @@ function pinColumns(scroller) {
   scroller.style.scrollPaddingLeft = `${left}px`;
 }
 
-function drawLeaderboard() {
-  const section = byId("leaderboard");
-  section.hidden = !everyTrial.length;
-  const ranked = [...everyTrial].sort(bestFirst);
-  const [header, body, pager] = [h("thead"), h("tbody"), h("div.pager")];
-  const table = h("div.scroll", h("table", header, body));
-  table.style.setProperty("--objectives", objectives.length);
-  const widths = new ResizeObserver(() => pinColumns(table));
-  const visible = () => boardColumns.filter((column) => board.extras || !column.extra);
-  let [listed, page] = [ranked, 0];
+function boardCell(tag, column, properties, content) {
+  const style = column.pinned ? `left: var(--pinned-${boardColumns.indexOf(column)})` : "";
+  const kinds = ["left", "pinned"].filter((kind) => column[kind]);
+  return h([tag, ...kinds].join("."), { key: column.title, style, ...properties }, content);
+}
 
-  function cellOf(tag, column, title, content) {
-    const style = column.pinned ? `left: var(--pinned-${boardColumns.indexOf(column)})` : "";
-    const kinds = ["left", "pinned"].filter((kind) => column[kind]);
-    return h([tag, ...kinds].join("."), { title, style }, content);
-  }
+function boardHeading(column) {
+  const { title } = column;
+  const sorted = board.by === title;
+  const descending = sorted ? !board.descending : Boolean(column.descending);
+  const onclick = () => change(board, { by: title, descending, page: 0 });
+  const ariaSort = sorted ? (board.descending ? "descending" : "ascending") : null;
+  return boardCell("th", column, { title, ariaSort }, h("button", { onclick }, shorten(title, 30)));
+}
 
-  function drawHeader() {
-    const cells = visible().map((column) => {
-      const onclick = () => {
-        const descending = board.by === column ? !board.descending : Boolean(column.descending);
-        arrange({ by: column, descending });
-      };
-      const button = h("button", { onclick }, shorten(column.title, 30));
-      const cell = cellOf("th", column, column.title, button);
-      if (board.by === column) cell.ariaSort = board.descending ? "descending" : "ascending";
-      return cell;
-    });
-    fill(header, h("tr", cells));
-    widths.disconnect();
-    for (const cell of cells) widths.observe(cell);
-  }
-
-  function drawRow(trial) {
-    const onclick = () => choose(trial);
-    const onkeydown = (event) => event.key === "Enter" && choose(trial);
-    const cells = visible().map((column) => {
-      const content = column.cell?.(trial) ?? cellText(column, trial);
-      return cellOf("td", column, exact(column.value(trial)), content);
-    });
-    return h("tr", { trial, tabIndex: 0, onclick, onkeydown }, cells);
-  }
-
-  function markChosen() {
-    for (const row of body.rows) row.ariaCurrent = String(row.trial === shown.trial);
-  }
-
-  const count = h("span");
-  const previous = h("button", { onclick: () => turnTo(page - 1) }, "Previous");
-  const next = h("button", { onclick: () => turnTo(page + 1) }, "Next");
-
-  function turnTo(wanted) {
-    if (wanted < 0 || wanted * PAGE_ROWS >= Math.max(listed.length, 1)) return;
-    page = wanted;
-    const start = page * PAGE_ROWS;
-    const end = Math.min(start + PAGE_ROWS, listed.length);
-    fill(body, listed.slice(start, end).map(drawRow));
-    markChosen();
-    const range = `${whole(start + 1)}–${whole(end)} of ${whole(listed.length)}`;
-    count.textContent = listed.length ? range : "No trial matches.";
-    // Not `disabled`, which would take the focus from the button that was just pressed.
-    previous.ariaDisabled = String(page === 0);
-    next.ariaDisabled = String(end === listed.length);
-  }
-
-  function list(wanted = 0) {
-    listed = everyTrial.filter(isKept).sort(bestFirst);
-    if (board.by) listed.sort(byColumn(board.by, board.descending));
-    turnTo(wanted * PAGE_ROWS < listed.length ? wanted : 0);
-  }
-
-  function arrange(changes, wanted) {
-    Object.assign(board, changes);
-    drawHeader();
-    list(wanted);
-    announce("board");
-  }
-
-  const { search, front, remarks } = filterControls(ranked);
-  const widen = checkbox("all columns", board.extras, (extras) => arrange({ extras }, page));
-  const controls = [objectives.length > 1 && front, boardColumns.some((c) => c.extra) && widen];
-  fill(pager, count, previous, next);
-  fill(section, head("Leaderboard", null, controls, search), remarks, table, pager);
-  drawHeader();
-  let asked = null;
-  follow("filter", () => {
-    const before = asked;
-    asked = `${filter.front} ${filter.query}`;
-    list(asked === before ? page : 0); // new trials do not turn the page
+function boardRow(trial, columns) {
+  const cells = columns.map((column) => {
+    const content = column.cell?.(trial) ?? cellText(column, trial);
+    return boardCell("td", column, { title: exact(column.value(trial)) }, content);
   });
-  turnTo(Math.floor(listed.indexOf(shown.trial) / PAGE_ROWS));
-  onChange("trial", markChosen);
+  const properties = {
+    key: [trial.run.name, trial.id],
+    trial,
+    tabIndex: 0,
+    ariaCurrent: String(trial === shown.trial),
+    onclick: () => choose(trial),
+    onkeydown: (event) => event.key === "Enter" && choose(trial),
+  };
+  return h("tr", properties, cells);
+}
+
+function pager(page, start, end, count) {
+  // A button that is `disabled` would lose the focus just after it was pressed.
+  const button = (label, to, possible) => {
+    const onclick = () => possible && change(board, { page: to });
+    return h("button", { ariaDisabled: String(!possible), onclick }, label);
+  };
+  const range = `${whole(start + 1)}–${whole(end)} of ${whole(count)}`;
+  return h(
+    "div.pager",
+    h("span", count ? range : "No trial matches."),
+    button("Previous", page - 1, page > 0),
+    button("Next", page + 1, end < count),
+  );
+}
+
+function leaderboardSection() {
+  if (!everyTrial.length) return null;
+  const listed = listedTrials();
+  const page = board.page * PAGE_ROWS < listed.length ? board.page : 0;
+  const [start, end] = [page * PAGE_ROWS, Math.min((page + 1) * PAGE_ROWS, listed.length)];
+  const columns = boardColumns.filter((column) => board.extras || !column.extra);
+  const controls = [
+    objectives.length > 1 && checkbox("front only", filter.front, (front) => setFilter({ front })),
+    boardColumns.some((column) => column.extra) &&
+      checkbox("all columns", board.extras, (extras) => change(board, { extras })),
+    filterBox(),
+  ];
+  const table = h(
+    "table",
+    { style: `--objectives: ${objectives.length}` },
+    h("thead", h("tr", columns.map(boardHeading))),
+    h("tbody", listed.slice(start, end).map((trial) => boardRow(trial, columns))),
+  );
+  return [
+    head("Leaderboard", null, controls),
+    h("div", { id: "remarks", role: "status" }, filter.remarks.map((text) => h("p.caution", text))),
+    h("div.scroll", table),
+    pager(page, start, end, listed.length),
+  ];
 }

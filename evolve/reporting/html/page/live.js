@@ -1,54 +1,66 @@
-// Under `evolve watch`: takes in new data where the page stands, so the reader's choices stay.
+// Under `evolve watch`, asks the server for news (see server.py) and updates the page in place.
 
-const ASK_EVERY = 1000;
+const ASK_EVERY_MS = 1000;
+const PATIENCE_MS = 5000;
+/** Much longer than the patience, so that a large update can still arrive over a slow link. */
+const GIVE_UP_MS = 120_000;
+const SILENT = "evolve watch does not answer.";
+const REPLACED = "Another evolve watch now uses this port. Open the address that it printed.";
 
-/** What the page's sections and controls were built from. A change in it takes a reload. */
-function outline() {
-  const titles = makeColumns().map(({ title }) => title);
-  const worked = (trial) => trial.worker && isFinished(trial);
-  const some = [everyTrial.some(isComplete), everyTrial.some(worked)];
-  return JSON.stringify([report.metrics, report.genes, report.curves, titles, some]);
+let lastHeard = new Date();
+
+function showNotice(problem) {
+  const age = `This page shows the run as it was at ${lastHeard.toLocaleTimeString()}.`;
+  fillSection("notice", problem && [h("b", problem), " ", age]);
 }
 
-function takeIn({ runs: [next], groups, ...facts }) {
-  const [run] = runs;
-  const finished = () => run.trials.filter(isFinished).length;
-  const chosen = () => JSON.stringify([shown.trial?.state, shown.trial?.pareto]);
-  const parts = [
-    [finished, drawTimeline],
-    [chosen, drawTrial],
-    [() => JSON.stringify(run.importance), () => drawGenes(byId("genes").metric)],
-  ].map(([read, draw]) => ({ read, draw, before: read() }));
-  const before = outline();
-
-  // The same objects, since the selection and the charts hold them.
-  const trials = next.trials.map((trial) =>
-    Object.assign(run.trials[trial.id] ?? { run }, trial, { words: undefined }),
-  );
-  Object.assign(report, facts);
-  derive(Object.assign(run, next, { trials }));
-  everyTrial.length = 0;
-  for (const trial of trials) everyTrial.push(trial);
-  if (outline() !== before) return location.reload();
-
-  for (const column of boardColumns) column.texts = undefined;
-  drawSummary();
-  for (const { read, draw, before } of parts) if (read() !== before) draw();
-  return setFilter({});
-}
-
-async function keepUp() {
-  const lost = h("p.caution", "evolve watch does not answer. This is the last that it sent.");
-  for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, ASK_EVERY));
-    if (document.hidden) continue;
-    const next = await fetch(`data${location.search}&version=${report.live}`)
-      .then((answer) => answer.json())
-      .catch(() => undefined);
-    if (next === undefined) byId("summary").append(lost);
-    else lost.remove();
-    if (next) takeIn(next);
+/** Show a newer report. The reader's choices stay, unless it is of another run. */
+function takeIn(next) {
+  const sameRun = next.opening === report.opening;
+  const focusedRow = document.activeElement.trial;
+  prepare(next);
+  const again = (trial) => (sameRun && trial && runs[0].trials[trial.id]) || null;
+  if (!sameRun) {
+    views.clear();
+    unpacked = null;
+    board.page = 0;
   }
+  if (again(focusedRow)) turnToTrial(again(focusedRow));
+  change(shown, { run: runs[0], picked: again(shown.picked), previous: again(shown.previous) });
+}
+
+/** Fetch the run's `status` with its `report` if that has changed, or else a `problem`. */
+async function askForNews() {
+  const waiting = setTimeout(() => showNotice(SILENT), PATIENCE_MS);
+  try {
+    const address = `data${location.search}&version=${report.live}`;
+    const answer = await fetch(address, { signal: AbortSignal.timeout(GIVE_UP_MS) });
+    return answer.status === 403 ? { problem: REPLACED } : await answer.json();
+  } catch {
+    return { problem: SILENT };
+  } finally {
+    clearTimeout(waiting);
+  }
+}
+
+function keepUp() {
+  setTimeout(async () => {
+    try {
+      if (!document.hidden) showNews(await askForNews());
+    } finally {
+      keepUp();
+    }
+  }, ASK_EVERY_MS);
+}
+
+function showNews({ problem, status, report: next }) {
+  showNotice(problem);
+  // A redraw would disturb a drag. The next request brings the same news again.
+  if (problem || document.querySelector("main :active, .dragcover")) return;
+  lastHeard = new Date();
+  (next ?? report).runs[0].status = status;
+  if (next) takeIn(next);
+  else keepingFocus(drawSummary);
 }
 
 if (report.live) keepUp();

@@ -1,67 +1,74 @@
-// Draws the page, and redraws what follows the reader's choices.
+// Draws the page. Every section is a function of the report and the reader's choices.
 
-const LINKS = {
-  front: objectives.length > 1 ? "Front" : "Trials",
-  leaderboard: "Leaderboard",
-  progress: "Progress",
-  family: "Family tree",
-  curves: "Learning curves",
-  genes: "Genes",
-  failures: "Failures",
-  workers: "Workers",
-  settings: "Settings",
-};
+/** Each section's id, the text of its link, and the function that describes its content. */
+const SECTIONS = [
+  ["front", frontTitle, frontSection],
+  ["leaderboard", () => "Leaderboard", leaderboardSection],
+  ["progress", () => "Progress", progressSection],
+  ["family", () => "Family tree", familySection],
+  ["curves", () => "Learning curves", curvesSection],
+  ["genes", () => "Genes", genesSection],
+  ["failures", () => "Failures", failuresSection],
+  ["workers", () => "Workers", timelineSection],
+  ["settings", () => "Settings", settingsSection],
+];
 
-/** It leaves the address alone, for that holds the reader's choices. */
-function sectionLink(id, title) {
+/** The link leaves the address alone, because that holds the reader's choices. */
+function sectionLink([id, title]) {
   const onclick = (event) => {
     event.preventDefault();
     byId(id).scrollIntoView();
     focusOn(byId(id));
   };
-  return h("a", { href: `#${id}`, onclick }, title);
+  return h("a", { key: id, href: `#${id}`, onclick }, title());
 }
 
-function drawRunSections() {
-  drawFamily();
-  drawCurves();
-  drawGenes();
-  drawFailures();
-  drawTimeline();
-  const there = Object.entries(LINKS).filter(([id]) => !byId(id).hidden);
-  fill(byId("links"), there.map(([id, title]) => sectionLink(id, title)));
-  if (runMenu) runMenu.lastChild.selectedIndex = runs.indexOf(shown.run);
+function runMenu() {
+  const names = runs.map((run) => run.name);
+  const changed = (name) => change(shown, { run: runs[names.indexOf(name)], picked: null });
+  return menu("run", names, shown.run.name, changed);
 }
 
-const runMenu = menu("run", runs.map((run) => run.name), 0, (index) =>
-  show(firstChoice([runs[index]]), runs[index]),
-);
-
-readColours();
-readAddress();
-fill(byId("run-choice"), runMenu);
-drawSummary();
-drawFront();
-drawTrial();
-drawLeaderboard();
-drawProgress();
-drawSettings();
-drawRunSections();
-
-onChange("run", drawRunSections);
-onChange("trial", drawTrial);
-onChange("trial", repaintAll);
-follow("filter", drawFilterNotice);
-for (const redraw of [markFilteredOut, drawFamily, drawFailures, repaintAll]) {
-  onChange("filter", redraw);
+/** Bring the whole page up to date, in place. */
+function draw() {
+  keepingFocus(() => {
+    drawSummary();
+    drawTrial();
+    for (const [id, , content] of SECTIONS) fillSection(id, content());
+    fill(byId("links"), SECTIONS.filter(([id]) => !byId(id).hidden).map(sectionLink));
+    fill(byId("run-choice"), runMenu());
+    fillSection("filtered", filterNotice());
+  });
+  document.title = `${report.title} · evolve`;
+  pinColumns();
+  repaintAll();
+  writeAddress();
 }
-for (const what of ["trial", "filter", "board"]) onChange(what, writeAddress);
-addEventListener("hashchange", () => location.reload());
+
+/** Take in a report's data, and work out all that follows from it. */
+function prepare(data) {
+  loadReport(data);
+  readColours();
+  boardColumns = makeColumns();
+  applyFilter();
+}
+
+function followAddress() {
+  readAddress();
+  turnToTrial(shown.trial);
+  draw();
+}
+
+prepare(JSON.parse(byId("data").textContent));
+followAddress();
+
+addEventListener("hashchange", followAddress);
+addEventListener("resize", pinColumns);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
   readColours();
-  repaintAll();
+  draw();
 });
 addEventListener("scroll", () => (byId("tip").hidden = true), { passive: true });
 addEventListener("beforeprint", () => {
-  for (const element of charts) if (element.isConnected && element.stale) paint(element);
+  for (const element of charts) if (element.stale) paint(element);
 });

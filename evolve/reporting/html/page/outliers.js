@@ -1,6 +1,6 @@
 // Leaving out trials so far behind, diverged ones above all, that they would flatten a chart.
 
-/** Those worse than the upper quartile by three times its distance from the best. */
+/** Find the trials worse than the upper quartile by three times its distance from the best. */
 function outliers(trials, metric) {
   const scored = metric in objectives ? trials.filter((t) => t.metrics[metric] !== null) : [];
   if (scored.length < 10) return new Set();
@@ -12,14 +12,11 @@ function outliers(trials, metric) {
   return new Set(scored.filter((t) => badness(t) > fence && !t.pareto && t !== shown.trial));
 }
 
-/** A checkbox that is there while a chart has outliers. Its `keep` gives the trials to draw. */
-function outlierSwitch(changed) {
-  const label = Object.assign(checkbox("outliers", false, changed), { hidden: true });
-  label.keep = (trials, metric) => {
-    const far = outliers(trials, metric);
-    label.hidden = !far.size;
-    label.lastChild.data = `with ${several(far.size, "outlier")}`;
-    return trials.filter((trial) => label.control.checked || !far.has(trial));
-  };
-  return label;
+/** Give the trials that a chart leaves out as `far`, and the checkbox that brings them back. */
+function outlierSwitch(view, trials, metric) {
+  const [found, wanted] = [outliers(trials, metric), view.get("outliers", false)];
+  const label = `with ${several(found.size, "outlier")}`;
+  const changed = (checked) => view.set({ outliers: checked });
+  const control = found.size > 0 && checkbox(label, wanted, changed, "outliers");
+  return { far: wanted ? new Set() : found, control };
 }

@@ -1,6 +1,6 @@
 // How each run's hypervolume grew. With one objective that is the best value so far, shown as such.
 
-/** The median of a group's seeds, in a band between their quartiles. */
+/** Draw the median of a group's seeds, in a band between their quartiles. */
 function seedBand({ name, runs, bands, colour }, index, clock, size) {
   if (!bands) return [];
   const [x, low, median, high] = bands[clock];
@@ -17,10 +17,10 @@ function seedBand({ name, runs, bands, colour }, index, clock, size) {
   ];
 }
 
-function progressFigure(clock) {
+function progressFigure(view, clock) {
   const alone = objectives.length === 1;
   const longest = Math.max(...runs.map((run) => run.progress.at(-1)?.[clock] ?? 0));
-  const [unit, size] = clock === "trials" ? [null, 1] : timeUnit(longest);
+  const [unit, size] = clock === "trials" ? [null, 1] : view.get("unit", timeUnit(longest));
   const heights = [];
   const traces = runs.flatMap((run, index) => {
     const gains = run.progress.filter((step) => step.id !== null);
@@ -43,26 +43,23 @@ function progressFigure(clock) {
       points(kept, x, y, dots, { legendgroup }),
     ];
   });
+  const log = view.get("log", wantsLog(heights));
   const title = { trials: "trials finished", compute: "compute", seconds: "running time" }[clock];
   return [
     [...traces, ...report.groups.flatMap((group, index) => seedBand(group, index, clock, size))],
     {
       xaxis: axis(unit ? `${title}, ${unit}` : title, { rangemode: "tozero" }),
-      yaxis: alone ? axis(report.metrics[0], scaleOf(wantsLog(heights))) : axis("hypervolume"),
-      uirevision: clock,
+      yaxis: alone ? axis(report.metrics[0], scaleOf(log)) : axis("hypervolume"),
     },
   ];
 }
 
-function drawProgress() {
-  const section = byId("progress");
-  section.hidden = !everyTrial.some(isComplete);
-  let clock = "compute";
-  const timed = chart(280, () => progressFigure(clock));
-  const clocks = menu("against", ["compute", "running time"], 0, (index) => {
-    clock = ["compute", "seconds"][index];
-    repaint(timed);
-  });
+function progressSection() {
+  if (!everyTrial.some(isComplete)) return null;
+  const [counted, timed] = [viewOf("progress by trials"), viewOf("progress by time")];
+  const clocks = { compute: "compute", "running time": "seconds" };
+  const against = timed.get("against", "compute");
+  const control = menu("against", Object.keys(clocks), against, (to) => timed.set({ against: to }));
   const what =
     objectives.length > 1
       ? "Hypervolume is the share that the front dominates of a box around every trial here."
@@ -70,13 +67,15 @@ function drawProgress() {
   const seeds =
     report.groups.some(({ bands }) => bands) &&
     " Seeds are shown with their median, in a band between the quartiles.";
-  const filtered = h(
-    "span.when-filtered",
-    " The line is the whole run's. The filter's trials are marked where they improved on it.",
-  );
-  fill(
-    section,
-    head("Progress", [what, " Compute is the sum of the workers' time.", seeds, filtered], clocks),
-    h("div.pair", chart(280, () => progressFigure("trials")), timed),
-  );
+  const filtered =
+    isFiltered() &&
+    " The line is the whole run's. The filter's trials are marked where they improved on it.";
+  return [
+    head("Progress", [what, " Compute is the sum of the workers' time.", seeds, filtered], control),
+    h(
+      "div.pair",
+      chart(counted, 280, () => progressFigure(counted, "trials")),
+      chart(timed, 280, () => progressFigure(timed, clocks[against])),
+    ),
+  ];
 }

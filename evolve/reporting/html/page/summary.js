@@ -1,24 +1,20 @@
-// The page's opening, and the settings at its end.
+// The page's opening. Its counts, time and state are those of `evolve status` (see activity.py).
 
-function tally(run) {
-  const counts = ["running", "interrupted", "pruned", "failed"].map((state) => [
-    run.trials.filter((trial) => trial.state === state).length,
-    state,
-  ]);
-  return counts.filter(([count]) => count).map(([count, state]) => `${whole(count)} ${state}`);
+function tally({ live, pruned, failed, running, enqueued }) {
+  const counts = { [live ? "running" : "interrupted"]: running.length, pruned, failed, enqueued };
+  const given = Object.entries(counts).filter(([, count]) => count);
+  return given.map(([state, count]) => `${whole(count)} ${state}`);
 }
 
-function trialCount({ trials, budget }) {
-  const own = trials.filter(({ origin }) => !["imported", "guide"].includes(origin)).length;
-  const imported = own < trials.length ? ` + ${whole(trials.length - own)} imported` : "";
-  return whole(own) + (budget > own ? ` of ${whole(budget)}` : "") + imported;
+function trialCount({ finished, budget, imported }) {
+  const more = imported ? ` + ${whole(imported)} imported` : "";
+  return whole(finished) + (budget ? ` of ${whole(budget)}` : "") + more;
 }
 
-function runFigures(run) {
-  const [best] = run.front;
+function runFigures({ best, front, status, trials, compute }) {
   const behind = best && countsEpochs && `, ${brief(best.lineage_epochs)} lineage epochs`;
   const figure = (name, value, detail) => [name, [value, h("small", detail || "\u00a0")]];
-  const workers = new Set(run.trials.map((trial) => trial.worker).filter(Boolean)).size;
+  const workers = status.workers.length || new Set(present(trials.map((t) => t.worker))).size;
   return facts(
     [
       best && figure(
@@ -26,82 +22,96 @@ function runFigures(run) {
         metricText(0, best.metrics[0]),
         [`trial ${best.id}`, behind],
       ),
-      best && objectives.length > 1 && figure("On the front", whole(run.front.length)),
-      figure("Trials", trialCount(run), tally(run).join(", ")),
-      figure("Running time", duration(run.seconds), workers > 0 && several(workers, "worker")),
-      figure("Compute", duration(run.compute), "of workers' time"),
+      best && objectives.length > 1 && figure("On the front", whole(front.length)),
+      figure("Trials", trialCount(status), tally(status).join(", ")),
+      figure("Running time", duration(status.seconds), workers > 0 && several(workers, "worker")),
+      figure("Compute", duration(compute), "in finished trials"),
     ],
     "figures",
   );
 }
 
 function runTable() {
-  const ofBest = (cell) => (run) => run.front.length > 0 && cell(run.front[0]);
+  const ofBest = (cell) => (run) => run.best && cell(run.best);
+  const counts = ({ status }) => [trialCount(status), ...tally(status)].join(", ");
   const columns = present([
     { title: "run", left: true, cell: (run) => [dot(run.colour), run.name] },
     { title: "strategy", left: true, cell: (run) => run.strategy },
-    { title: "trials", left: true, cell: (run) => [trialCount(run), ...tally(run)].join(", ") },
+    { title: "trials", left: true, cell: counts },
     { title: `best ${report.metrics[0]}`, cell: ofBest((best) => score(best, 0)) },
     countsEpochs && { title: "lineage_epochs", cell: ofBest((best) => brief(best.lineage_epochs)) },
     objectives.length > 1 && [
       { title: "on the front", cell: (run) => run.front.length },
       { title: "hypervolume", cell: (run) => run.progress.at(-1)?.hypervolume?.toFixed(3) },
     ],
-    { title: "running time", cell: (run) => duration(run.seconds) },
+    { title: "running time", cell: (run) => duration(run.status.seconds) },
     { title: "compute", cell: (run) => duration(run.compute) },
   ]);
-  const row = (tag, cell) => h("tr", columns.map((c) => h(c.left ? `${tag}.left` : tag, cell(c))));
-  const rows = runs.map((run) => row("td", (column) => column.cell(run)));
-  const table = h("table", h("thead", row("th", (column) => column.title)), h("tbody", rows));
-  return h("div.scroll", { id: "runs" }, table);
+  return h("div.scroll", { id: "runs" }, simpleTable(columns, runs, (run) => run.name));
+}
+
+/** List each worker's trial with its latest values, and the commands that stop it or the run. */
+function activity({ trials, status: { workers, running, stop } }) {
+  const idle = workers.filter((worker) => !running.some((trial) => trial.worker === worker));
+  const rows = [...running, ...idle.map((worker) => ({ worker }))];
+  rows.sort((a, b) => !a.worker - !b.worker || collator.compare(a.worker, b.worker));
+  const ofTrial = (cell) => (row) => "id" in row && cell(row);
+  // The status is newer than the report, which may not have the trial yet.
+  const link = ({ id }) => (trials[id] ? trialLinks([trials[id]]) : id);
+  const latest = ([name, value]) => [
+    h("small", ` ${name} `),
+    h(value === null ? "span.latest.diverged" : "span.latest", value === null ? "NaN" : brief(value)),
+  ];
+  const stopTrial = ({ id }) => copyButton(`${stop} --trial ${id}`, "Copy stop command");
+  const columns = present([
+    { title: "worker", left: true, cell: (row) => row.worker ?? "queued" },
+    { title: "trial", left: true, cell: (row) => ("id" in row ? link(row) : "waiting") },
+    { title: "reports", left: true, cell: ofTrial((row) => row.reports) },
+    { title: "latest", left: true, cell: ofTrial((row) => row.latest.map(latest)) },
+    stop && { title: "", cell: ofTrial(stopTrial) },
+  ]);
+  const note = "This stops the run so that it can be resumed. Add --trial ID to stop one trial.";
+  return h(
+    "section",
+    { id: "activity" },
+    head("Running now"),
+    h("div.scroll", simpleTable(columns, rows, (row) => row.id ?? row.worker)),
+    stop && [copyable(stop, "stop"), h("p.note", note)],
+  );
 }
 
 function drawSummary() {
-  const what = [...new Set(runs.map((run) => run.what))].join("; ");
-  const about = present([what, !comparing && runs[0].strategy, `as of ${report.written}`]);
+  const [run] = runs;
+  const what = [...new Set(runs.map((each) => each.what))].join("; ");
+  const about = present([what, !comparing && run.strategy, !report.live && `as of ${report.written}`]);
+  const state = !comparing && h(`span.badge.${run.status.state}`, run.status.state);
+  const tied = !comparing && run.best && run.best !== run.front[0];
   fill(
     byId("summary"),
     h(
       "div.opening",
-      h("div", h("h1", report.title), h("p.note", about.join(" · "))),
-      !comparing && runFigures(runs[0]),
+      h("div", h("div.head", h("h1", report.title), state), h("p.note", about.join(" · "))),
+      !comparing && runFigures(run),
     ),
+    tied && h("p.note", tieNote(run)),
     report.cautions.map((caution) => h("p.caution", caution)),
-    comparing && runTable(),
+    comparing ? runTable() : run.status.live && activity(run),
   );
 }
 
-/** Beside the links, so that it is in view with whichever chart the filter has thinned. */
-function drawFilterNotice() {
+function tieNote({ best, front: [top] }) {
+  const scored = `Trial ${top.id} scored ${metricText(0, top.metrics[0])}`;
+  return `${scored}, but trial ${best.id} is the best, since it costs less and is within tie_margin.`;
+}
+
+/** This goes beside the links, so that it is in view with whichever chart the filter has thinned. */
+function filterNotice() {
+  if (!isFiltered()) return null;
   const onclick = () => {
     setFilter({ query: "", front: false });
     focusOn(byId("links"));
   };
   const count = `${whole(filter.kept.size)} of ${whole(everyTrial.length)}`;
   const title = present([filter.query, filter.front && "front only"]).join(", ");
-  const clear = h("button.link", { onclick }, "Show all");
-  fill(byId("filtered"), h("span.badge.chosen", { title }, count), clear).hidden = !isFiltered();
-}
-
-function drawSettings() {
-  const values = runs.map((run) => new Map(run.settings));
-  const chosen = new Set(runs.flatMap((run) => run.chosen));
-  const names = [...new Set(values.flatMap((settings) => [...settings.keys()]))];
-  const body = h("tbody");
-  const row = (name) => {
-    const cells = values.map((settings) => String(settings.get(name) ?? ""));
-    const differs = name !== "run id" && new Set(cells).size > 1;
-    return h(differs ? "tr.differs" : "tr", h("td", name), cells.map((cell) => h("td", cell)));
-  };
-  const list = (all) => fill(body, names.filter((name) => all || chosen.has(name)).map(row));
-  const header = comparing && h("thead", h("tr", h("th"), runs.map((run) => h("th", run.name))));
-  fill(
-    byId("settings"),
-    head(
-      "Settings",
-      comparing && "Those that differ between the runs are in bold.",
-      checkbox("with defaults", false, list),
-    ),
-    h("div.scroll", h("table", header, list(false))),
-  );
+  return [h("span.badge.chosen", { title }, count), h("button.link", { onclick }, "Show all")];
 }

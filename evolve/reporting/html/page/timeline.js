@@ -1,6 +1,6 @@
 // What each worker did, and when.
 
-/** Each finished trial's row and its start in seconds, and the rows' names. */
+/** Work out each finished trial's row and its start in seconds, and the rows' names. */
 function schedule(run) {
   const worked = run.trials.filter((trial) => isFinished(trial) && trial.worker);
   const workers = [...new Set(worked.map((trial) => trial.worker))].sort(collator.compare);
@@ -15,18 +15,17 @@ function schedule(run) {
   return { spans, workers };
 }
 
-function timelineFigure({ spans, workers }) {
-  const [unit, size] = timeUnit(shown.run.seconds);
+function timelineFigure(view, { spans, workers }) {
+  const [unit, size] = view.get("unit", timeUnit(shown.run.status.seconds));
   const kindOf = (t) => (t === shown.trial ? "chosen" : t.pareto ? "front" : t.state);
   const kinds = [
-    ["front", FRONT, shown.run.colour, 1],
-    ["complete", "complete", colours.faint, 1],
-    ["pruned", "pruned", colours.faint, 0.4],
-    ["failed", "failed", colours.bad, 1],
-    ["chosen", `trial ${shown.trial?.id}`, colours.chosen, 1],
+    ["complete", "complete", colours.faint, "b0"],
+    ["pruned", "pruned", colours.faint, "30"],
+    ["front", frontName, shown.run.colour, "b0"],
+    ["failed", "failed", colours.bad, "b0"],
+    ["chosen", `trial ${shown.trial?.id}`, colours.chosen, "ff"],
   ];
-  const gap = spans.size / workers.length > 200 ? 0 : 1;
-  const traces = kinds.map(([kind, name, color, opacity]) => {
+  const traces = kinds.map(([kind, name, color, alpha]) => {
     const trials = [...spans.keys()].filter((trial) => isKept(trial) && kindOf(trial) === kind);
     return {
       type: "bar",
@@ -38,7 +37,8 @@ function timelineFigure({ spans, workers }) {
       base: trials.map((trial) => spans.get(trial)[1] / size),
       x: trials.map((trial) => (trial.finished - spans.get(trial)[1]) / size),
       width: 0.7,
-      marker: { color, opacity, line: { color: colours.card, width: gap } },
+      // An outline in the bar's own colour keeps even the shortest trial in sight.
+      marker: { color: color + alpha, line: { color, width: 1.5 } },
       hoverinfo: "none",
     };
   });
@@ -52,14 +52,13 @@ function timelineFigure({ spans, workers }) {
   ];
 }
 
-function drawTimeline() {
-  const section = byId("workers");
+function timelineSection() {
   const planned = schedule(shown.run);
-  section.hidden = !planned.spans.size;
-  if (section.hidden) return fill(section);
-
+  if (!planned.spans.size) return null;
+  const view = viewOf("workers", shown.run);
   const height = Math.min(110 + 28 * planned.workers.length, 720);
-  const note = "Each bar is the last attempt of a finished trial.";
-  const plot = chart(height, () => timelineFigure(planned));
-  return fill(section, head(ofRun("Workers"), note), plot);
+  return [
+    head(ofRun("Workers"), "Each bar is the last attempt of a finished trial."),
+    chart(view, height, () => timelineFigure(view, planned)),
+  ];
 }

@@ -250,9 +250,9 @@ def test_runs_that_have_barely_begun(report):
         assert page.get_by_text("No trial has started yet.").is_visible()
     with report("busy") as page:
         assert [row["state"] for row in table(page)] == ["interrupted"]
-        assert facts(page, "#summary")["Trials"] == "1 of 51 interrupted"
+        assert facts(page, "#summary")["Trials"] == "0 of 51 interrupted"
     with RunFolder("busy").locked(), report("new", "busy") as page:
-        assert [row["trials"] for row in table(page, "#runs")] == ["0 of 5", "1 of 5, 1 running"]
+        assert [row["trials"] for row in table(page, "#runs")] == ["0 of 5", "0 of 5, 1 running"]
         assert [row["state"] for row in table(page)] == ["running"]
         page.locator("nav").get_by_label("run").select_option("new")
         assert page.get_by_text("No trial has started yet.").is_visible()
