@@ -20,19 +20,21 @@ class DataInfo:
     train_size: int = 0
     valid_size: int = 0
     mean: tuple[float, ...] = ()
-    """Per channel, of the training split's stored values. Inputs are standardised with it."""
+    """Each channel's mean over the training split's stored values, for standardising inputs."""
     std: tuple[float, ...] = ()
     fingerprint: str = ""
     """A hash of the training data. A run resumes only on data with the same one."""
     values: Values = "bytes"
     """How pixels are stored: 0–255 as bytes or as finer floats, or as floats in their own range."""
     test_size: int = 0
-    """0 unless a labelled test split could be read when the run was planned."""
+    """It is 0 unless a labelled test split could be read when the run was planned."""
     tensor_shape: tuple[int, ...] = ()
     tensor_dtype: str = ""
-    """With `tensor_shape`, one input of a user's own task, which has no channels or classes."""
+    """With `tensor_shape`, it describes an input of a user's own task, which is no image."""
     folds: int = 1
-    """The sizes are the first one's."""
+    """The number of folds. `train_size` and `valid_size` are those of the first."""
+    test_repeats_training: bool = False
+    """Whether the test split is a copy of the training data, and so is never scored."""
 
     @property
     def full_scale(self) -> float:
@@ -41,5 +43,5 @@ class DataInfo:
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """Of one example."""
+        """The shape of one example, as a network takes it."""
         return self.tensor_shape if self.tensor_dtype else (self.channels, self.height, self.width)

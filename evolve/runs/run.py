@@ -26,6 +26,7 @@ from evolve.record.study import Record
 from evolve.runs.choice import cheapest_as_good, standard_error
 from evolve.runs.failures import log_path, rerun_command
 from evolve.settings import Settings
+from evolve.settings.released import with_first_data_rules
 from evolve.sweeps import state
 
 
@@ -75,13 +76,14 @@ class Run:
     def settings(self) -> Settings:
         """The settings that the run last ran with."""
         try:
-            return Settings.model_validate(self._record.fact("settings"))
+            stored = Settings.model_validate(self._record.fact("settings"))
         except ValidationError as error:
             name = ".".join(map(str, error.errors()[0]["loc"]))
             raise UsageError(
                 f"{self.location} has the unknown setting {name!r}. Upgrade evolve if a later "
                 "version wrote it. Otherwise its study.journal is damaged: restore it from a copy."
             ) from None
+        return with_first_data_rules(stored, self.data)
 
     @cached_property
     def data(self) -> DataInfo | None:

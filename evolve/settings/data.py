@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from pydantic import Field
 
 from evolve.core.section import Section
@@ -11,34 +13,39 @@ class DataSettings(Section):
     """The `data` section."""
 
     valid_share: float = Field(0.2, gt=0, lt=1)
-    """The share of each class that validates, where the data sets none apart."""
+    """The share of each class that is used for validation, if the data has no validation split."""
     folds: int = Field(1, ge=1, le=100)
-    """Above 1, each trial is scored over this many folds."""
+    """The number of cross-validation folds over which each trial is scored."""
     min_valid: int = Field(0, ge=0)
-    """Where `valid_share` gives fewer examples, and the data sets none apart, a trial is repeated
-    with other shares until this many have scored it. Under `screening`, 300."""
+    """If evolve's own validation split has fewer examples than this, each trial is repeated on
+    other splits until this many have scored it. The `screening` strategy sets it to 300."""
     limit: int | None = Field(None, ge=4)
     """Use at most this many examples, with the classes in proportion. A validation split that comes
     with the data gets the same limit."""
+    duplicates: Literal["similar", "identical", "ignore"] = "similar"
+    """Which examples are kept from lying on both sides of a split. `similar` covers near copies,
+    augmented copies and the frames of one clip, as well as `identical` examples. `ignore` looks for
+    none, so scores may be too high."""
+    drop_duplicates: bool = False
+    """Use only one copy of each identical example: the test split's, or else validation's, or else
+    the first. The test split is left whole."""
     image_size: int | None = Field(None, ge=1, le=4096)
-    """The side of the square that every image is brought to."""
+    """The side of the square to which every image is resized."""
     max_size: int = Field(64, ge=1, le=4096)
-    """Without `image_size`, the largest side that is kept. In the pretrained space, 224."""
+    """Without `image_size`, larger images are shrunk to this side. The pretrained space sets it to
+    224."""
     image_column: str | None = None
-    """A table's column of images, where its name is not a usual one."""
+    """The name of a table's column of images, if it is not a usual one."""
     text_column: str | None = None
-    """The same for texts. For pairs, two names with a comma."""
+    """The name of a table's column of texts. For pairs of texts, two names with a comma."""
     label_column: str | None = None
-    """The same for labels."""
+    """The name of a table's column of labels, if it is not a usual one."""
     class_level: int | None = Field(None, ge=1)
     """Which level of folders names the classes: 1 for the outermost, below any `train`. Tables and
     lists are then ignored."""
     skip_unreadable: bool = False
-    """Name unreadable image files and go on without them, in place of stopping."""
-    drop_duplicates: bool = False
-    """Keep one copy of each image or text: the test split's, or else validation's, or else the
-    first. The test split is left whole."""
+    """Name the image files that cannot be read and go on without them, instead of stopping."""
     cache_gb: float = Field(8.0, ge=0)
-    """Images that would take more than this once decoded are streamed."""
+    """Images that would take more gigabytes than this once decoded are decoded during training."""
     mirror: str | None = None
-    """A URL that serves a named data set's standard files."""
+    """A URL that serves the standard files of a data set that is given by name."""

@@ -86,12 +86,19 @@ def test_an_unlabelled_test_file_is_no_test_split(tmp_path, test):
     assert reading.load_test(settings, reading.describe(settings)) is None
 
 
-def test_a_text_in_two_splits_is_told_and_can_be_dropped(tmp_path, caplog):
-    info = reading.describe(folder(tmp_path, "new,a\ntext 3,b"))
-    assert (info.train_size + info.valid_size, info.test_size) == (10, 2)
-    assert f"test.csv, line 3 is the same as {tmp_path / 'train.csv'}, line 5" in caplog.text
-    texts = reading.load(folder(tmp_path, "new,a\ntext 3,b", drop_duplicates=True)).texts
-    assert texts == [f"text {n}" for n in range(10) if n != 3]
+def test_training_loses_a_text_that_the_test_split_has_in_any_spelling(tmp_path, caplog):
+    settings = folder(tmp_path, "new,a\nText  3!,b")
+    assert reading.describe(settings).test_size == 2
+    assert f"train.csv, line 5 is a copy of {tmp_path / 'test.csv'}, line 3" in caplog.text
+    assert reading.load(settings).texts == [f"text {n}" for n in range(10) if n != 3]
+
+
+@pytest.mark.parametrize("folds", [1, 3])
+def test_repeated_texts_stay_on_one_side(tmp_path, folds):
+    rows = "".join(f"text {n},{n % 2}\ntext {n},{n % 2}\nTEXT {n}.,{n % 2}\n" for n in range(30))
+    for fold in load(tmp_path / "a.csv", f"text,label\n{rows}", folds=folds).folds:
+        assert len(fold.valid) == (18 if folds == 1 else 30)
+        assert not set(fold.valid // 3) & set(fold.train // 3)
 
 
 def test_a_split_column_of_any_name(tmp_path):

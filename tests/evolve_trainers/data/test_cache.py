@@ -63,7 +63,7 @@ def test_a_size_that_is_no_number_is_refused(monkeypatch, large):
 def large(tmp_path):
     def make(pixels=LARGE):
         labels = np.arange(600) % 3
-        val = {"x_val": pixels[:30], "y_val": labels[:30]}
+        val = {"x_val": np.roll(pixels[:30], 8, axis=2), "y_val": labels[:30]}
         np.savez(tmp_path / "a.npz", x=pixels, y=labels, x_test=pixels, y_test=labels, **val)
         return tmp_path / "a.npz"
 

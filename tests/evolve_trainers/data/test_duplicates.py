@@ -1,24 +1,31 @@
-"""No image is in two splits without a word."""
+"""No example is scored after it, or a copy of it, was trained on."""
+
+import io
 
 import numpy as np
 import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image, ImageOps
 from pyarrow import parquet
+from sklearn.datasets import load_sample_images
 
 from evolve.settings.data import DataSettings
 from evolve_trainers import data
 from evolve_trainers.data.duplicates import Examples, Selection
+from evolve_trainers.data.folds import make_folds
 from evolve_trainers.data.images import Source
 from specimens import (
     LABELS,
     PIXELS,
+    assert_rows,
     class_folders,
     describe,
     load,
     picture,
     png,
+    refusal,
     save,
     settings,
     sizes,
@@ -69,27 +76,23 @@ def test_clean_splits_draw_no_warning(tmp_path, write, caplog):
 
 
 @LAYOUTS
-def test_copies_across_given_splits_are_counted_and_can_be_dropped(tmp_path, write, caplog):
+def test_training_and_validation_lose_their_copies_of_later_splits(tmp_path, write, caplog):
     path = write(tmp_path, LEAKY)
-    assert sizes(path) == (9, 4, 6)
-    assert "1 of 4 validation images is also in the training split" in caplog.text
-    assert "2 of 6 test images are also in the training split" in caplog.text
-    assert "1 of 6 test images is also in the validation split" in caplog.text
-    caplog.clear()
-    assert sizes(path, drop_duplicates=True) == (6, 3, 6)
-    assert not caplog.text
-    found = load(path, drop_duplicates=True)
-    assert np.array_equal(found.images.pixels, PIXELS[[1, 2, 7, 10, 11, 12, 0, 3, 13]])
+    assert sizes(path) == (6, 3, 6)
+    assert "Leaving out 3 of 13 images, which are copies of test images" in caplog.text
+    assert "Leaving out 1 of 13 images, which are copies of validation images" in caplog.text
+    assert_rows(load(path).images, [1, 2, 7, 10, 11, 12, 0, 3, 13])
+    assert sizes(path, duplicates="ignore") == (9, 4, 6)
+    assert sizes(path, duplicates="ignore", drop_duplicates=True) == (6, 3, 6)
 
 
 @LAYOUTS
-@pytest.mark.parametrize("folds", [1, 3])
-def test_copies_that_the_random_split_separates(tmp_path, write, folds, caplog):
+@pytest.mark.parametrize("options", [{}, {"folds": 5}, {"min_valid": 30}])
+def test_identical_images_stay_on_one_side_of_evolves_split(tmp_path, write, options):
     path = write(tmp_path, {"train": sorted([*range(15)] * 2)})
-    describe(path, folds=folds)
-    made = load(path, folds=folds).folds
-    count = sum(np.isin(fold.valid // 2, fold.train // 2).sum() for fold in made)
-    assert f"{count} of {6 if folds == 1 else 30} validation images are also" in caplog.text
+    for fold in load(path, **options).folds:
+        assert len(fold.valid) == 6
+        assert not set(fold.valid // 2) & set(fold.train // 2)
     assert sizes(path, drop_duplicates=True) == (12, 3, 0)
 
 
@@ -102,15 +105,128 @@ def test_a_copy_is_named_with_its_original(tmp_path, copy, caplog):
     else:
         picture(PIXELS[7]).save(other)
     describe(tmp_path, cache_gb=0)
-    assert f"{other} is the same as {original}" in caplog.text
+    assert f"{original} is a copy of {other}" in caplog.text
 
 
-def test_copies_in_a_data_set_from_python(caplog):
+def test_a_training_set_from_python_loses_its_validation_images():
     parts = {s: list(zip(PIXELS[rows], LABELS[rows], strict=True)) for s, rows in LEAKY.items()}
     name, pickled = data.adopt(parts, DataSettings())
-    data.describe(settings(name), pickled)
-    assert "1 of 4 validation images is also in the training split: item 9 of" in caplog.text
-    assert "3 of 6 test images are also in the training or validation split" in caplog.text
+    found = data.load(settings(name), pickled)
+    assert_rows(found.images.take(found.folds[0].train), CLEAN["train"][1:])
+
+
+def test_a_split_that_repeats_all_of_another_is_not_used(tmp_path, caplog):
+    for split in ("train", "val", "test"):
+        class_folders(tmp_path / split)
+    info, (fold,) = describe(tmp_path), load(tmp_path).folds
+    assert (info.train_size, info.valid_size, info.test_size) == (24, 6, 0)
+    assert not set(fold.valid % 15) & set(fold.train % 15)
+    assert data.load_test(settings(tmp_path), info) is None
+    assert "Not using the test split" in caplog.text
+
+
+def test_classes_of_one_repeated_image_are_refused(tmp_path):
+    assert "data.duplicates" in refusal(class_folders(tmp_path, PIXELS[LABELS]))
+
+
+def test_a_fold_column_trains_without_copies_of_its_validation_images(tmp_path):
+    files = [save(tmp_path / f"{row}.png", PIXELS[row or 1]).name for row in range(15)]
+    lines = [f"{file},{LABELS[row]},{row % 2}\n" for row, file in enumerate(files)]
+    (tmp_path / "a.csv").write_text("".join(["file,label,fold\n", *lines]))
+    first, second = load(tmp_path, folds=2).folds
+    assert (first.train.tolist(), second.train.tolist()) == ([*range(3, 15, 2)], [*range(2, 15, 2)])
+
+
+@pytest.fixture(scope="module")
+def photos():
+    """24 different parts of a real photo, of 48 × 48 pixels."""
+    photo = load_sample_images().images[0]
+    corners = [(top, left) for top in range(130, 380, 96) for left in range(0, 384, 48)]
+    return [picture(photo[top : top + 48, left : left + 48]) for top, left in corners]
+
+
+def recompressed(image):
+    image.save(file := io.BytesIO(), "JPEG", quality=60)
+    return Image.open(file)
+
+
+EDITS = {
+    "recompressed": recompressed,
+    "enlarged": lambda image: image.resize((150, 150)),
+    "mirrored": ImageOps.mirror,
+    "turned": lambda image: image.rotate(90),
+    "darker": lambda image: image.point(lambda value: 0.7 * value),
+    "grey": ImageOps.grayscale,
+    "shifted": lambda image: image.rotate(0, translate=(3, 0)),
+    "zoomed": lambda image: image.resize((48, 48), box=(3, 3, 45, 45)),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_training_loses_exactly_the_edited_copies_of_validation_images(tmp_path, photos, edit):
+    for row, photo in enumerate(photos):
+        for split in ("train", "val")[: 1 + (row < 6)]:
+            image = photo if split == "val" else EDITS[edit](photo)
+            save(tmp_path / split / "ab"[row % 2] / f"{split}{row}.png", np.atleast_3d(image))
+    assert sizes(tmp_path) == (18, 6, 0)
+    assert sizes(tmp_path, duplicates="identical") == (24, 6, 0)
+
+
+@pytest.mark.parametrize("clips", [2, 5])
+@pytest.mark.parametrize(
+    ("name", "noise"),
+    [
+        ("{clip}{frame}", 4),
+        ("clip{kind}{clip}/{frame}", 255),
+        ("{clip}_frame_{frame}", 255),
+        ("{clip}_aug{frame}", 255),
+        ("{clip}_jpg.rf.{frame:032}", 255),
+    ],
+    ids=["by looks", "by folder", "by a frame's name", "by a copy's name", "by Roboflow's name"],
+)
+def test_the_frames_of_a_clip_stay_on_one_side(tmp_path, name, noise, clips):
+    rng = np.random.default_rng(0)
+    for kind, clip in np.ndindex(2, clips):
+        scene = np.kron(rng.integers(200, size=(4, 4, 3)), np.ones((4, 4, 1)))
+        for frame in range(6):
+            pixels = (scene + rng.integers(noise, size=scene.shape)) % 256
+            file = name.format(kind=kind, clip=clip, frame=frame)
+            save(tmp_path / "ab"[kind] / f"{file}.png", pixels.astype(np.uint8))
+    found = load(tmp_path)
+    (fold,) = found.folds
+    assert np.bincount(found.images.labels[fold.valid]).tolist() == [6, 6]
+    assert not set(fold.valid // 6) & set(fold.train // 6)
+
+
+def test_a_class_whose_images_all_look_alike_is_split_as_usual(tmp_path):
+    alike = (PIXELS[LABELS] * 0.98 + PIXELS[::-1] * 0.02).astype(np.uint8)
+    assert load(class_folders(tmp_path, alike)).folds[0].valid.tolist() == [1, 6, 14]
+
+
+@pytest.mark.slow
+def test_repeated_tensors_stay_on_one_side_and_leave_training_for_the_test_split():
+    import torch
+    from torch.utils.data import TensorDataset
+
+    from evolve_trainers.data import tensors
+
+    values = torch.arange(21.0).repeat(3)[:, None]
+    parts = {"train": TensorDataset(values, values), "test": TensorDataset(values[:1], values[:1])}
+    name, content = tensors.adopt(parts, DataSettings())
+    found = tensors.load(settings(name), content)
+    (fold,) = found.folds
+    train, valid = (set(found.inputs[rows, 0].tolist()) for rows in (fold.train, fold.valid))
+    assert (len(train), len(valid), train | valid) == (16, 4, set(range(1, 21)))
+
+
+@given(st.lists(st.integers(1, 8), min_size=12, max_size=60), st.sampled_from([1, 3]))
+def test_groups_of_any_sizes_stay_whole_and_every_class_is_on_both_sides(counts, folds):
+    groups = np.repeat(np.arange(len(counts)), counts)
+    source, rows = Source("toy", np.empty(0), groups % 2, ()), np.arange(len(groups))
+    if max(counts) > 1:
+        for fold in make_folds(source, rows, DataSettings(folds=folds), groups):
+            assert not set(groups[fold.train]) & set(groups[fold.valid])
+            assert set(groups[fold.train] % 2) == set(groups[fold.valid] % 2) == {0, 1}
 
 
 @given(

@@ -71,7 +71,7 @@ COLOUR_MESS = {
     "CMYK": in_turn(save, saved_as(".tiff", "CMYK")),
     "EXIF in PNG": turned(".png"),
     "EXIF in TIFF": turned(".tif"),
-    "proportions": in_turn(save, padded(0, 5), padded(40, 0)),
+    "proportions": in_turn(save, padded(0, 5)),
     "non-ASCII names": lambda path, pixels: save(path.with_stem(f"{path.stem} 猫 é"), pixels),
 }
 GREY_MESS = {

@@ -81,7 +81,7 @@ def test_a_limit_keeps_the_classes_in_proportion(sizes, limit):
 
 
 def test_one_image_of_each_class_leaves_nothing_to_validate():
-    with pytest.raises(UsageError, match="4 images for training and 0 for validation"):
+    with pytest.raises(UsageError, match="4 examples for training and 0 for validation"):
         folds(np.arange(4))
 
 

@@ -127,14 +127,14 @@ def test_a_split_column(sheet):
 def test_tables_of_other_splits(sheet, tmp_path):
     sheet(lines(rows=range(1, 14)))
     sheet(lines(rows=[0, 14]), "val.csv")
+    found = load(tmp_path)
+    assert_rows(found.images.take(found.folds[0].valid), [0, 14])
     assert load_test(tmp_path) is None
     for unlabelled in (lines("id", "{id}.png"), lines("id,width", "{id},16"), lines(row="{id},")):
         sheet(unlabelled, "test.csv")
         assert load_test(tmp_path) is None
     sheet("id,label\n000,émeu\n014,cat\n", "test.csv")
     assert_rows(load_test(tmp_path), [14, 0])
-    found = load(tmp_path)
-    assert_rows(found.images.take(found.folds[0].valid), [0, 14])
 
 
 def test_hugging_faces_image_folders(tmp_path):
@@ -143,7 +143,7 @@ def test_hugging_faces_image_folders(tmp_path):
             save(tmp_path / split / f"{row:03}.png", PIXELS[row])
         text = lines("file_name,label", rows=rows)
         (tmp_path / split / "metadata.csv").write_text(text, "utf8")
-    assert_clean(load(tmp_path))
+    assert_rows(load(tmp_path).images, np.delete(np.arange(15), [4, 9]))
     assert_rows(load_test(tmp_path), [4, 9])
 
 

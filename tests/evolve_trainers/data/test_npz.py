@@ -94,13 +94,13 @@ def test_arrays_are_cropped_but_keep_their_resolution(npz):
 def test_given_splits(npz):
     path = npz(
         y_train=LABELS + 1,
-        x_val=PIXELS[4:6],
-        y_val=LABELS[4:6] + 1,
+        x_val=PIXELS[8:10],
+        y_val=LABELS[8:10] + 1,
         x_test=PIXELS[3:7] / 255,
         y_test=LABELS[3:7] + 1,
     )
     found = load(path)
-    assert_rows(found.images.take(found.folds[0].valid), slice(4, 6))
+    assert_rows(found.images.take(found.folds[0].valid), slice(8, 10))
     assert_rows(load_test(path), slice(3, 7))
     assert load_test(npz()) is None
     assert load_test(npz(x_test=PIXELS, y_test=np.full(15, -1))) is None

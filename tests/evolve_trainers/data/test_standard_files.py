@@ -36,7 +36,7 @@ def idx_files(pixels=GREY[..., 0], labels=LABELS):
     arrays = {
         "train-images-idx3": pixels,
         "train-labels-idx1": labels,
-        "t10k-images-idx3": pixels[-2:],
+        "t10k-images-idx3": 255 - pixels[-2:],
         "t10k-labels-idx1": labels[-2:],
     }
     return {f"{name}-ubyte.gz": gzip.compress(idx(array)) for name, array in arrays.items()}
@@ -44,12 +44,12 @@ def idx_files(pixels=GREY[..., 0], labels=LABELS):
 
 def cifar_files(version="10", protocol=2):
     def batch(rows):
-        labels = LABELS[rows]
+        labels, pixels = LABELS[rows], 255 - ROWS[rows] if rows.start == 13 else ROWS[rows]
         if version.endswith("bin"):
             lead = [labels] if version == "10-bin" else [labels * 0, labels]
-            return np.column_stack([*lead, ROWS[rows]]).astype(np.uint8).tobytes()
+            return np.column_stack([*lead, pixels]).astype(np.uint8).tobytes()
         key = b"labels" if version == "10" else b"fine_labels"
-        return pickle.dumps({b"data": ROWS[rows], key: labels.tolist()}, protocol)
+        return pickle.dumps({b"data": pixels, key: labels.tolist()}, protocol)
 
     parts = {"data_batch_1": slice(7), "data_batch_2": slice(7, 15), "test_batch": slice(13, 15)}
     if version.startswith("100"):
@@ -101,7 +101,7 @@ def test_idx_files(tmp_path, place, packing):
     assert_clean(load(tmp_path), GREY, "012")
     assert not load(tmp_path).flip
     test = load_test(tmp_path)
-    assert np.array_equal(test.pixels, GREY[-2:])
+    assert np.array_equal(test.pixels, 255 - GREY[-2:])
     assert test.labels.tolist() == [2, 2]
 
 
@@ -134,7 +134,7 @@ def test_cifar_files(tmp_path, version, packed):
     for path in (tmp_path, *tmp_path.iterdir()):
         assert_clean(load(path), COLOUR, NAMES)
     assert (load(tmp_path).crop, load(tmp_path).flip) == (4, True)
-    assert np.array_equal(load_test(tmp_path).pixels, COLOUR[13:])
+    assert np.array_equal(load_test(tmp_path).pixels, 255 - COLOUR[13:])
 
 
 @pytest.mark.parametrize("protocol", [3, 4, 5])
@@ -207,7 +207,7 @@ def test_a_named_data_set_is_downloaded_once(typed, mirror, monkeypatch, capsys,
     with ThreadPoolExecutor(3) as pool:
         loaded = list(pool.map(lambda _: load(typed, mirror=mirror.url), range(3)))
     assert [len(one.images) for one in loaded] == [15] * 3
-    assert mirror.asked == list(sums["train"])
+    assert mirror.asked == list(sums["train"] | sums["test"])
     assert f"Downloading file '{mirror.asked[0]}'" in caplog.text
     assert not capsys.readouterr().out
     assert len(load_test(typed, mirror=mirror.url)) == 2
@@ -242,12 +242,11 @@ def test_a_mirror_may_be_a_folder(mirror, monkeypatch, tmp_path):
     assert sizes("mnist", mirror=write(tmp_path / "a b", mirror.files).as_uri()) == (12, 3, 2)
 
 
-def test_copies_across_the_splits_of_standard_files_are_told(tmp_path, caplog):
-    for name, files in {"idx": idx_files(), "cifar": cifar_files()}.items():
-        caplog.clear()
-        assert sizes(write(tmp_path / name, files)) == (12, 3, 2)
-        assert "training split: test image 0 is the same as image 13" in caplog.text
-        assert "validation split: test image 1 is the same as image 14" in caplog.text
+def test_a_benchmark_loses_identical_test_images_and_keeps_near_copies(tmp_path):
+    pixels = GREY[..., 0].copy()
+    pixels[10], pixels[11] = 255 - pixels[13], 255 - pixels[14, :, ::-1]
+    found = load(write(tmp_path, idx_files(pixels)))
+    assert np.array_equal(found.images.pixels[..., 0], np.delete(pixels, 10, axis=0))
 
 
 @pytest.mark.parametrize("kind", ["idx", "cifar"])

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -16,24 +18,27 @@ from evolve.settings import Settings
 from evolve.settings.data import DataSettings
 from evolve_trainers.data.arrays import Rows, central, converted, rescale, with_channels
 from evolve_trainers.data.decoding import LazyPixels, shared
-from evolve_trainers.data.duplicates import Examples, Selection, compare_splits
-from evolve_trainers.data.folds import Fold, limited, make_folds, shuffled
+from evolve_trainers.data.duplicates import Examples, Selection
+from evolve_trainers.data.folds import Fold, limited, shuffled
 from evolve_trainers.data.images import Images, Source
 from evolve_trainers.data.lists import warn_of_file_names
 from evolve_trainers.data.pictures import Files, Form, StoredPictures
+from evolve_trainers.data.similar import thumbnails
 from evolve_trainers.data.sources import read_source
+from evolve_trainers.data.splitting import Splitting, checked, split_examples
 from evolve_trainers.data.summary import Summary, name_unreadable, summarize, unreadable
 
 _log = logging.getLogger("evolve")
+_Log = Callable[[str], object]
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`info` gives the size that networks see. Arrays have its proportions but their own size."""
+    """A data set that is ready to train on. An array may not yet have the size in `info`."""
 
     info: DataInfo
     images: Images
-    """Those for training and those for validation."""
+    """The images for training and for validation together."""
     folds: tuple[Fold, ...]
     crop: int
     """The padding for random crops that suits the images; 0 for none."""
@@ -42,37 +47,32 @@ class Dataset:
 
 def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
     """Read and check the data set that the settings name, downloading it if need be."""
-    dataset, used = _load(settings, pickled)
-    info = compare_splits(
-        "images", dataset.info, used.examples, dataset.folds, lambda: _open_test(settings)[0]
-    )
-    if (
-        isinstance(files := used.source.images, Files)
-        and used.source.valid is None
-        and not info.test_size
-    ):
-        warn_of_file_names(files.paths, info.classes)
+    dataset, splitting = _load(settings, pickled)
+    info = checked(dataset.info, splitting, lambda: _open_test(settings, _log.warning)[0])
+    source = splitting.used.source
+    if isinstance(source.images, Files) and source.valid is None and not info.test_size:
+        warn_of_file_names(source.images.paths, info.classes)
     return info
 
 
 def load(settings: Settings, pickled: bytes | None = None) -> Dataset:
-    """The same splits on every machine, whatever the run's seed.
+    """Read and split the data set, in the same way on every machine and for every seed.
 
     `pickled` is `Workload.dataset`: a data set from Python, for a machine that has not seen it.
     """
     return _load(settings, pickled)[0]
 
 
-def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Selection]:
+def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Splitting]:
     options = settings.data
     source = read_source(settings.dataset or "digits", options, pickled=pickled)
     assert source is not None  # only a test split may be missing
+    if source.benchmark and options.duplicates == "similar":
+        options = options.model_copy(update={"duplicates": "identical"})
     _check_classes(source)
-    used, found = _select(source, limited(source, options.limit), options, "image")
-    if options.drop_duplicates:
-        used = used.distinct(_open_test(settings)[0])
-    rows = used.rows
-    folds = make_folds(source, rows, options)
+    used, found = _select(source, limited(source, options.limit), options, "image", _log.warning)
+    splitting = split_examples(used, _readable_test(settings), options, "images")
+    rows, folds = splitting.used.rows, splitting.folds
     height, width = found.height, found.width
     if options.image_size or max(height, width) > options.max_size:
         height = width = options.image_size or min(height, width, options.max_size)
@@ -89,13 +89,13 @@ def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Selection
     )
     side = min(height, width)
     crop = side // 8 if source.crop and side >= 16 else 0
-    return Dataset(info, images, folds, crop, source.flip), used
+    return Dataset(info, images, folds, crop, source.flip), splitting
 
 
 def load_test(settings: Settings, info: DataInfo) -> Images | None:
-    """The test split in the form and class order of `info`; None if there is no labelled one."""
-    test, found = _open_test(settings)
-    if test is None or found is None:
+    """Read the test split in the form and class order of `info`, if there is a labelled one."""
+    test, found = _open_test(settings, _log.warning)
+    if test is None or found is None or info.test_repeats_training:
         return None
     labels = test.labels_as_in(info)
     scale = found.levels.scale_for(info.values, f"The test split of {test.source.name}")
@@ -103,11 +103,20 @@ def load_test(settings: Settings, info: DataInfo) -> Images | None:
     return Images(_pixels(test.source, test.rows, found, form, settings.data), labels)
 
 
-def _open_test(settings: Settings) -> tuple[Selection, Summary] | tuple[None, None]:
+def _readable_test(settings: Settings) -> Selection | None:
+    """Return as much of the test split as can be read, in order to keep it out of training."""
+    lenient = settings.data.model_copy(update={"skip_unreadable": True})
+    try:
+        return _open_test(settings.model_copy(update={"data": lenient}), _log.debug)[0]
+    except UsageError:  # `describe` reports it
+        return None
+
+
+def _open_test(settings: Settings, log: _Log) -> tuple[Selection, Summary] | tuple[None, None]:
     source = read_source(settings.dataset or "digits", settings.data, test=True)
     if source is None:
         return None, None
-    return _select(source, np.arange(len(source.labels)), settings.data, "test image")
+    return _select(source, np.arange(len(source.labels)), settings.data, "test image", log)
 
 
 def _examples(source: Source, rows: Rows, found: Summary, what: str) -> Examples:
@@ -118,11 +127,16 @@ def _examples(source: Source, rows: Rows, found: Summary, what: str) -> Examples
             return f"validation image {source.valid[:row].sum()}"
         return f"{what} {row}"
 
-    if isinstance(source.images, np.ndarray) or source.summary:  # these are checked whole
-        # A run may be resumed from a cache whose summary of its Python object has no identities.
-        unlike = Examples(np.arange(len(source.labels), dtype=np.uint64), name)
-        return (Examples.of(found.identities, name) if found.identities else unlike).take(rows)
-    return Examples.of(found.identities, lambda place: name(int(rows[place])))
+    looks = found.unpack_thumbnails if found.thumbnails else None
+    if isinstance(source.images, np.ndarray):
+        looks = partial(thumbnails, source.images)
+    elif not source.summary:  # only the rows have been looked at
+        examples = Examples.of(found.identities, lambda place: name(int(rows[place])))
+        return replace(examples, thumbnails=looks)
+    # A run may be resumed from a cache whose summary of its Python object has no identities.
+    unlike = Examples(np.arange(len(source.labels), dtype=np.uint64), name)
+    examples = Examples.of(found.identities, name) if found.identities else unlike
+    return replace(examples, thumbnails=looks).take(rows)
 
 
 def _check_classes(source: Source) -> None:
@@ -146,9 +160,9 @@ def _check_classes(source: Source) -> None:
 
 
 def _select(
-    source: Source, rows: Rows, options: DataSettings, what: str
+    source: Source, rows: Rows, options: DataSettings, what: str, log: _Log
 ) -> tuple[Selection, Summary]:
-    """Those of the rows that can be read, and what they are like."""
+    """Return those of the rows that can be read, and a summary of their images."""
     if isinstance(images := source.images, np.ndarray):
         found = source.summary or Summary.of_array(images, source.name)
         return Selection(source, rows, _examples(source, rows, found, what)), found
@@ -157,7 +171,7 @@ def _select(
         faults = {images.name(rows[place]): reason for place, reason in found.faults}
         if not options.skip_unreadable or len(found.faults) == len(rows):
             raise unreadable(faults, ", or leave it out with --set data.skip_unreadable=true")
-        _log.warning("%s\nWhat is listed is left out.", name_unreadable(faults))
+        log(f"{name_unreadable(faults)}\nWhat is listed is left out.")
         rows = np.delete(rows, [place for place, _ in found.faults])
     return Selection(source, rows, _examples(source, rows, found, what)), found
 
@@ -182,7 +196,7 @@ def _pixels(
 
 
 def _statistics(images: Images, rows: Rows) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Each channel's mean and standard deviation, over a few million of the rows' pixels."""
+    """Measure each channel's mean and standard deviation, over a few million pixels of the rows."""
     _, height, width, channels = images.pixels.shape
     sample = np.sort(rows[shuffled(len(rows))[: max(2**22 // (height * width), 128)]])
     planes = images.pixels[sample].reshape(-1, channels).T

@@ -1,8 +1,8 @@
-"""Finding the images or texts that are in more than one split."""
+"""Finding the examples that are copies of each other, within a split or across splits."""
 
 from __future__ import annotations
 
-import logging
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,96 +10,115 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evolve.core import DataInfo
-from evolve.errors import UsageError
 from evolve_trainers.data.arrays import Rows
-from evolve_trainers.data.folds import Fold
+from evolve_trainers.data.cache import CacheError, cached, read_cached
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.labels import renumbered
-
-_log = logging.getLogger("evolve")
+from evolve_trainers.data.origins import same_folder, same_original
+from evolve_trainers.data.pictures import Files
+from evolve_trainers.data.similar import Groups, Thumbnails, linked, near_copies
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Some images or texts, known by their identities."""
+    """Some images, texts or tensors, known by the hashes of their content."""
 
     identities: NDArray[np.uint64]
     name: Callable[[int], str]
-    """What to call the one at a place, in a message."""
+    """Gives what a message calls the example at a position."""
+    thumbnails: Callable[[], Thumbnails] | None = None
+    """Gives each image's thumbnail, where images are to be compared by their looks."""
 
     @classmethod
     def of(cls, joined: str, name: Callable[[int], str]) -> Examples:
+        """Make examples from their hexadecimal identities, written one after another."""
         return cls(np.frombuffer(bytes.fromhex(joined), np.uint64), name)
 
     def take(self, places: Rows) -> Examples:
-        return Examples(self.identities[places], lambda place: self.name(int(places[place])))
+        """Return the examples at these positions."""
+        every = self.thumbnails
+        return Examples(
+            self.identities[places],
+            lambda place: self.name(int(places[place])),
+            None if every is None else lambda: every()[places],
+        )
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The rows of a source that are used, and their identities."""
+    """The rows of a source that are used, with one entry in `examples` for each."""
 
     source: Source
     rows: Rows
     examples: Examples
 
+    def take(self, places: Rows) -> Selection:
+        """Return the selection with only the rows at these positions."""
+        return replace(self, rows=self.rows[places], examples=self.examples.take(places))
+
     def distinct(self, test: Selection | None) -> Selection:
-        """With one copy left of each example: in test, or else in validation."""
+        """Keep one copy of each example: the test split's, or else validation's, or the first."""
         order, identities = np.arange(len(self.rows)), self.examples.identities
         if self.source.valid is not None:
             order = np.argsort(~self.source.valid[self.rows], kind="stable")
         places = np.sort(order[np.unique(identities[order], return_index=True)[1]])
         places = places[~np.isin(identities[places], test.examples.identities)] if test else places
-        return Selection(self.source, self.rows[places], self.examples.take(places))
+        return self.take(places)
 
     def labels_as_in(self, info: DataInfo) -> NDArray[np.int64]:
-        """A test split's labels, as indices of the training data's classes."""
+        """Return a test split's labels as indices of the training data's classes."""
         source = self.source
         return renumbered(source.labels[self.rows], source.classes, info.classes, source.name)
 
+    def class_names(self) -> list[str]:
+        """Return the name of each row's class."""
+        return [self.source.classes[label] for label in self.source.labels[self.rows].tolist()]
 
-def compare_splits(
-    what: str,
-    info: DataInfo,
-    examples: Examples,
-    folds: Sequence[Fold],
-    open_test: Callable[[], Selection | None],
-) -> DataInfo:
-    """Say how many of `what`, images or texts, are scored although they have been seen.
+    def paths(self) -> list[str]:
+        """Return each row's file, or nothing if the examples are not files."""
+        files = self.source.images
+        return [files.paths[row] for row in self.rows.tolist()] if isinstance(files, Files) else []
 
-    The test split is only counted into `info` and compared, so its faults stop no search.
+
+def copies_among(parts: Sequence[Selection], similar: bool) -> Groups:
+    """Group the identical examples of all the parts, taken one after another.
+
+    With `similar`, images of one class are also grouped if they look nearly the same, or if their
+    names show that they were made from one original.
     """
-    test = None
+    identities = np.concatenate([part.examples.identities for part in parts])
+    _, firsts, inverse = np.unique(identities, return_index=True, return_inverse=True)
+    groups: Groups = firsts[inverse]
+    looks = [part.examples.thumbnails for part in parts if part.examples.thumbnails]
+    if not similar or len(looks) < len(parts):
+        return groups
+    names = [name for part in parts for name in part.class_names()]
+    labels = np.unique(names, return_inverse=True)[1]
+
+    def find() -> bytes:
+        images = np.concatenate([look() for look in looks])
+        leaders, distinct = groups.copy(), firsts[np.lexsort((firsts, labels[firsts]))]
+        for rows in np.split(distinct, np.flatnonzero(np.diff(labels[distinct])) + 1):
+            _, first, near = np.unique(near_copies(images[rows]), True, True)
+            leaders[rows] = rows[first[near]]
+        return leaders[groups].tobytes()
+
+    key = hashlib.sha256(identities.tobytes() + labels.tobytes()).hexdigest()
     try:
-        if opened := open_test():
-            test = opened.examples
-            opened.labels_as_in(info)
-    except UsageError as error:
-        _log.warning("evolve retrain will not be able to use the test split. %s", error)
-    pairs = [(examples.take(fold.valid), examples.take(fold.train)) for fold in folds]
-    found = [overlap(pairs, f"validation {what}", "training")]
-    if test is not None:
-        valid, train = pairs[0]
-        found.append(overlap([(test, train)], f"test {what}", "training"))
-        found.append(overlap([(test, valid)], f"test {what}", "validation"))
-    if any(found):
-        _log.warning(
-            "%s\nThat flatters the scores. Remove the copies, or start a run with --set "
-            "data.drop_duplicates=true.",
-            "\n".join(filter(None, found)),
-        )
-    return replace(info, test_size=len(test.identities) if test else 0)
+        found = read_cached(cached(key, ".groups"), lambda path: path.write_bytes(find()))
+    except CacheError:  # arrays are usable without a cache
+        found = find()
+    groups, paths = np.frombuffer(found, np.int64), [one for p in parts for one in p.paths()]
+    return _joined(groups, same_original(paths, names)) if len(paths) == len(names) else groups
 
 
-def overlap(pairs: Sequence[tuple[Examples, Examples]], what: str, other: str) -> str:
-    """A sentence on those of each pair's first examples that are among its second, if any are."""
-    count, example = 0, ""
-    for scored, seen in pairs:
-        places = np.flatnonzero(np.isin(scored.identities, seen.identities))
-        count += len(places)
-        if len(places) and not example:
-            copy = np.argmax(seen.identities == scored.identities[places[0]])
-            example = f"{scored.name(int(places[0]))} is the same as {seen.name(int(copy))}"
-    total = sum(len(scored.identities) for scored, _ in pairs)
-    verb = "is" if count == 1 else "are"
-    return example and f"{count:,} of {total:,} {what} {verb} also in the {other} split: {example}."
+def with_clips(used: Selection, groups: Groups) -> Groups:
+    """Also join the images that share the folder of one clip, patient or the like."""
+    paths = used.paths()
+    return _joined(groups, same_folder(paths, used.class_names())) if paths else groups
+
+
+def _joined(groups: Groups, links: Sequence[tuple[int, int]]) -> Groups:
+    if not links:
+        return groups
+    return linked(int(groups.max()) + 1, *groups[np.array(links).T])[groups]

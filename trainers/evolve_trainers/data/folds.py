@@ -16,20 +16,20 @@ from evolve_trainers.data.images import Source
 
 @dataclass(frozen=True)
 class Fold:
-    """Rows of a data set's images."""
+    """The positions of the examples that train, and of those that validate."""
 
     train: Rows
     valid: Rows
 
 
 def shuffled(count: int) -> Rows:
-    """A fixed permutation."""
+    """Return a permutation of `count` positions that is always the same."""
     # The legacy generator, because numpy promises that its stream will never change.
     return np.random.RandomState(0).permutation(count)
 
 
 def limited(source: Source, limit: int | None) -> Rows:
-    """At most `limit` rows with the classes in proportion, and as many of a validation split."""
+    """Choose up to `limit` rows with the classes in proportion, and as many for validation."""
     rows = np.arange(len(source.labels))
     if limit is None:
         return rows
@@ -37,10 +37,18 @@ def limited(source: Source, limit: int | None) -> Rows:
     return np.sort(np.concatenate([p[_stratified_order(source.labels[p])[:limit]] for p in parts]))
 
 
-def make_folds(source: Source, rows: Rows, options: DataSettings) -> tuple[Fold, ...]:
-    """Folds of the source's `rows`, which they count from 0."""
+def make_folds(
+    source: Source, rows: Rows, options: DataSettings, copies: NDArray[np.int64] | None = None
+) -> tuple[Fold, ...]:
+    """Divide the source's `rows` into folds, which hold positions within `rows`.
+
+    `copies` has a number for each row. If evolve chooses the folds, rows with the same number stay
+    on one side.
+    """
     count, share, labels = options.folds, options.valid_share, source.labels[rows]
     repeats = min(math.ceil(options.min_valid / (share * len(rows))), int(1 / share)) or 1
+    wanted = [*[share] * repeats, 1 - share * repeats] if count == 1 else [1 / count] * count
+    shares = np.array([one for one in wanted if one > 1e-9])
     if source.valid is not None and count == 1:
         parts = np.where(source.valid[rows], 0, -1)
     elif source.folds is not None:
@@ -51,8 +59,9 @@ def make_folds(source: Source, rows: Rows, options: DataSettings) -> tuple[Fold,
                 f"{source.folds.max() + 1} folds. Lower data.folds, or remove the column."
             )
     elif source.groups is not None:
-        shares = [*[share] * repeats, 1 - share * repeats] if count == 1 else [1 / count] * count
-        parts = _deal_groups(labels, source.groups[rows], np.array([s for s in shares if s > 1e-9]))
+        parts = _deal_groups(labels, source.groups[rows], shares)
+    elif copies is not None:
+        parts = _deal_copies(labels, copies, shares)
     elif count > 1:
         parts = _deal(labels, count)
     else:
@@ -63,24 +72,26 @@ def make_folds(source: Source, rows: Rows, options: DataSettings) -> tuple[Fold,
     )
     for fold in folds:
         if len(fold.train) < 2 or len(fold.valid) < 1:
-            what = "images" if source.groups is None else "groups"
+            what = "examples" if source.groups is None else "groups"
+            if copies is not None:
+                what = "examples that are no copies of each other (see data.duplicates)"
             raise UsageError(
-                f"{source.name} gives {len(fold.train)} images for training and {len(fold.valid)} "
-                f"for validation. Bring more {what}, with several of each class"
+                f"{source.name} gives {len(fold.train)} examples for training and "
+                f"{len(fold.valid)} for validation. Bring more {what}, with several of each class"
                 + (", or lower data.folds." if count > 1 else ".")
             )
     return folds
 
 
 def _by_class(labels: NDArray[np.int64]) -> list[Rows]:
-    """Each class's rows, shuffled."""
+    """Return each class's rows, shuffled."""
     rows = shuffled(len(labels))
     rows = rows[np.argsort(labels[rows], kind="stable")]
     return np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1)
 
 
 def _stratified_order(labels: NDArray[np.int64]) -> Rows:
-    """A shuffle of the rows, every prefix of which has the classes in proportion."""
+    """Shuffle the rows so that every prefix has the classes in proportion."""
     place = np.empty(len(labels))
     for rows in _by_class(labels):
         place[rows] = (np.arange(len(rows)) + 0.5) / len(rows)
@@ -88,7 +99,7 @@ def _stratified_order(labels: NDArray[np.int64]) -> Rows:
 
 
 def _cut(labels: NDArray[np.int64], share: float) -> NDArray[np.int64]:
-    """Part 0 is a share of each class, but never the whole class."""
+    """Put a share of each class, but never all of it, in part 0 and the rest in part -1."""
     parts = np.full(len(labels), -1)
     for rows in _by_class(labels):
         size = min(max(round(share * len(rows)), 1), len(rows) - 1)
@@ -97,7 +108,7 @@ def _cut(labels: NDArray[np.int64], share: float) -> NDArray[np.int64]:
 
 
 def _equal_shares(labels: NDArray[np.int64], share: float) -> NDArray[np.int64]:
-    """Parts of one size, so that their scores weigh the same. The last holds what is over."""
+    """Cut the rows into parts of one size, whose scores weigh the same, and a remainder."""
     parts = np.empty(len(labels), np.int64)
     parts[_stratified_order(labels)] = np.arange(len(labels)) // max(int(share * len(labels)), 1)
     return parts
@@ -112,12 +123,43 @@ def _deal(labels: NDArray[np.int64], count: int) -> NDArray[np.int64]:
 def _deal_groups(
     labels: NDArray[np.int64], groups: NDArray[np.int64], shares: NDArray[np.float64]
 ) -> NDArray[np.int64]:
-    """Give each group, largest first, to the part that has least of its due of those classes."""
+    """Divide whole groups among parts that should have these shares of each class."""
     members = _by_class(groups)
     members = [members[place] for place in shuffled(len(members))]
+    parts, _ = _place(labels, members, shares)
+    if 0 not in parts:  # too few groups for any to fit the share
+        parts[min(members, key=len)] = 0
+    return parts
+
+
+def _deal_copies(
+    labels: NDArray[np.int64], groups: NDArray[np.int64], shares: NDArray[np.float64]
+) -> NDArray[np.int64]:
+    """Divide the groups of copies among the parts, and fill those up with the other examples."""
+    sizes = np.bincount(groups)[groups]
+    copied = np.flatnonzero(sizes > 1)
+    members = [copied[places] for places in _by_class(groups[copied])]
+    parts, room = _place(labels, [members[place] for place in shuffled(len(members))], shares)
+    for rows in _by_class(labels):
+        singles, ends = rows[sizes[rows] == 1], room[:, labels[rows[0]]].clip(1e-9).cumsum()
+        parts[singles] = np.searchsorted(
+            ends / ends[-1] * len(singles), np.arange(len(singles)) + 0.5
+        )
+        if 0 not in parts[rows] and np.ptp(groups[rows]):  # a class of two groups can validate
+            parts[groups == groups[rows[sizes[rows].argmin()]]] = 0
+    return parts
+
+
+def _place(
+    labels: NDArray[np.int64], members: list[Rows], shares: NDArray[np.float64]
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Give each group, largest first, to the part that is furthest from its share of its classes.
+
+    Return each row's part, or -1, and how many examples of each class each part still lacks.
+    """
     due = shares[:, None] * np.bincount(labels)
     held, sizes = np.zeros_like(due), np.zeros_like(shares)
-    parts = np.empty(len(labels), np.int64)
+    parts = np.full(len(labels), -1)
     for rows in sorted(members, key=len, reverse=True):
         classes, counts = np.unique(labels[rows], return_counts=True)
         fullness = ((held[:, classes] + counts / 2) / due[:, classes]) @ counts
@@ -125,6 +167,4 @@ def _deal_groups(
         parts[rows] = part
         held[part, classes] += counts
         sizes[part] += len(rows)
-    if not sizes[0]:  # too few groups for any to fit the share
-        parts[min(members, key=len)] = 0
-    return parts
+    return parts, due - held

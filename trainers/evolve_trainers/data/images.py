@@ -16,6 +16,8 @@ from evolve_trainers.data.summary import Summary
 
 @dataclass(frozen=True)
 class Images:
+    """Labelled images, all of one size and one range of values."""
+
     pixels: NDArray[Any] | LazyPixels
     """Count × height × width × channels; uint8, or float32 where bytes would lose detail."""
     labels: NDArray[np.int64]
@@ -25,13 +27,13 @@ class Images:
         return len(self.labels)
 
     def take(self, rows: Rows) -> Images:
-        """A copy of these rows, in memory."""
+        """Copy these rows into memory."""
         return Images(self.pixels[rows], self.labels[rows])
 
 
 @dataclass(frozen=True)
 class Source:
-    """Either a data set's training and validation images, or its test images."""
+    """A data set's training and validation images, or else its test images, before any check."""
 
     name: str
     images: NDArray[Any] | Pictures
@@ -45,8 +47,10 @@ class Source:
     groups: NDArray[np.int64] | None = None
     """Images with the same number are never on both sides of a cut."""
     summary: Summary | None = None
-    """Where all the pictures have been looked at already."""
+    """It is set if all the pictures have been checked already."""
     crop: bool = True
     """Whether random shifts suit the images."""
     flip: bool = False
     """Whether a mirrored image keeps its class. Only a known data set can say so."""
+    benchmark: bool = False
+    """Whether it is CIFAR or the like, whose near copies stay, to keep scores comparable."""

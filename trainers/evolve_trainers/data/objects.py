@@ -25,7 +25,6 @@ from evolve.files import pickling
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
 from evolve_trainers.data.cache import cached, read_cached
-from evolve_trainers.data.duplicates import Examples, overlap
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.labels import as_labels
 from evolve_trainers.data.pictures import Content, as_content, explain, in_batches
@@ -101,10 +100,8 @@ def adopt(dataset: Any, options: DataSettings) -> tuple[str, bytes]:
     facts = _facts(bundle)
     name = f"{PREFIX}{title}:{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
     read_cached(cached(name, ".json"), lambda path: path.write_text(facts))
-    if isinstance(dataset, Mapping):
-        for split, part in dataset.items():
-            if split_called(str(split)) == "test" and part is not None:
-                _warn_of_test(replace(bundle, parts=(part,)), read_object(name, pickled))
+    if isinstance(dataset, Mapping) and "test" in (split_called(str(key)) for key in dataset):
+        _log.warning("evolve does not score on the test split of a data set from Python.")
     return name, pickled
 
 
@@ -119,18 +116,6 @@ def read_object(name: str, pickled: bytes | None) -> Source:
         *(items.title, items, labels, tuple(facts["classes"]), valid if valid.any() else None),
         summary=Summary.from_json(facts["survey"]),
     )
-
-
-def _warn_of_test(test: _Bundle, source: Source) -> None:
-    assert source.summary is not None and isinstance(source.images, Items)
-    found = ""
-    with suppress(Exception):  # no fault of a split that is not used may stop the search
-        test = replace(test, parts=(indexable(test.parts[0]),))
-        joined = "".join(_each(test, lambda row: summarize_picture(test.item(row)[0]).identity))
-        scored = Examples.of(joined, "test item {}".format)
-        seen = Examples.of(source.summary.identities, source.images.name)
-        found = overlap([(scored, seen)], "test images", "training or validation")
-    _log.warning("evolve does not score on the test split of a data set from Python. %s", found)
 
 
 def _facts(bundle: _Bundle) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -65,10 +65,10 @@ def read_source(
         return read_sheets(path, path.parent, path.name, options, test)
     if train := find_idx(path):
         idx = [*train, *((test and find_idx(path, "test")) or ())]
-        return unpacked(idx, test, lambda: read_idx(name or path.name, path, test))
+        return _benchmark(unpacked(idx, test, lambda: read_idx(name or path.name, path, test)))
     if batches := find_cifar(path):
         parts = batches.iterdir() if batches.is_dir() else [batches]
-        return unpacked(parts, test, lambda: read_cifar(batches, test))
+        return _benchmark(unpacked(parts, test, lambda: read_cifar(batches, test)))
     if path.is_dir() and (sheet := find_sheet(unwrapped(path), options)):
         return read_sheets(sheet, unwrapped(path), path.name, options, test)
     if files := shards.find_shards(path):
@@ -82,10 +82,14 @@ def read_source(
     )
 
 
-def unpacked(files: Iterable[Path], test: bool, read: Callable[[], Source | None]) -> Source | None:
-    """What `read` makes of these files, once for each machine, whose workers then map the result.
+def _benchmark(source: Source | None) -> Source | None:
+    return source and replace(source, benchmark=True)
 
-    It is kept as a `.npy`, with all else behind it as JSON.
+
+def unpacked(files: Iterable[Path], test: bool, read: Callable[[], Source | None]) -> Source | None:
+    """Call `read` once on each machine for these files, and map its result from the cache.
+
+    The pixels are kept as a `.npy`, followed by the other fields as JSON.
     """
 
     def write(path: Path) -> None:

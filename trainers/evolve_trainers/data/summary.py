@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
 import statistics
@@ -17,6 +18,7 @@ from evolve.errors import UsageError
 from evolve_trainers.data.arrays import Levels, Rows, measure, merge, rescale
 from evolve_trainers.data.cache import cached, read_cached
 from evolve_trainers.data.pictures import Content, StoredPictures, decode, explain, in_batches
+from evolve_trainers.data.similar import SIDE, Thumbnails, thumbnails
 
 _DRAFT_SIDE = 64
 _NAMED = 20
@@ -30,6 +32,7 @@ class PictureSummary(NamedTuple):
     channels: int
     levels: Levels
     identity: str
+    thumbnail: bytes
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Summary:
     """Places among the checked rows, each with its reason."""
     identities: str = ""
     """Each readable picture's `identity`, joined. Copies have the same, whatever their format."""
+    thumbnails: str = ""
+    """Each readable picture's thumbnail, joined and in base64. An array's summary has none."""
 
     @classmethod
     def of(cls, summaries: Sequence[PictureSummary | str]) -> Summary:
@@ -60,7 +65,8 @@ class Summary:
         digest = hashlib.sha256(b"".join(one.digest for one in good)).hexdigest()
         channels = max(one.channels for one in good)
         levels, identities = merge([one.levels for one in good]), (one.identity for one in good)
-        return cls(digest, height, width, channels, levels, faults, "".join(identities))
+        small = base64.b64encode(b"".join(one.thumbnail for one in good)).decode()
+        return cls(digest, height, width, channels, levels, faults, "".join(identities), small)
 
     @classmethod
     def of_array(cls, images: NDArray[Any], where: str) -> Summary:
@@ -72,6 +78,9 @@ class Summary:
             identities += map(_identity, stored)
         _, height, width, channels = images.shape
         return cls(digest.hexdigest(), height, width, channels, levels, [], "".join(identities))
+
+    def unpack_thumbnails(self) -> Thumbnails:
+        return np.frombuffer(base64.b64decode(self.thumbnails), np.uint8).reshape(-1, SIDE, SIDE)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Summary:
@@ -88,7 +97,8 @@ def summarize_picture(content: Content) -> PictureSummary:
     channels = 1 if is_grey else pixels.shape[2]
     levels = measure(pixels, "it")
     identity = _identity(rescale(pixels[..., :channels], levels.scale, levels.values))
-    return PictureSummary(hashlib.sha256(stored).digest(), size, channels, levels, identity)
+    digest, small = hashlib.sha256(stored).digest(), thumbnails(pixels[None]).tobytes()
+    return PictureSummary(digest, size, channels, levels, identity, small)
 
 
 def identity(content: bytes) -> str:

@@ -22,9 +22,12 @@ from evolve.plugins import resolve
 from evolve.settings import Settings
 from evolve.settings.data import DataSettings
 from evolve_trainers.data.cache import cached, read_cached
-from evolve_trainers.data.folds import Fold, limited, make_folds
+from evolve_trainers.data.duplicates import Examples, Selection
+from evolve_trainers.data.folds import Fold, limited
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.objects import PREFIX, indexable, seeded
+from evolve_trainers.data.splitting import Splitting, split_examples
+from evolve_trainers.data.summary import identity
 from evolve_trainers.data.tree import split_called
 
 _log = logging.getLogger("evolve")
@@ -33,7 +36,7 @@ _SIDES = ("input", "target")
 _WANTED = "a torch Dataset of (input, target) pairs, such as TensorDataset(inputs, targets)"
 
 Splits = dict[str, Tensor]
-"""By names such as `train.input`."""
+"""Each split's inputs and targets, under names such as `train.input`."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,18 @@ def adopt(dataset: Any, options: DataSettings) -> tuple[str, bytes]:
 
 
 def describe(settings: Settings, content: bytes | None = None) -> DataInfo:
-    return load(settings, content).info
+    """Read and check the data set that the settings name."""
+    pairs, splitting = _load(settings, content)
+    splitting.tell()
+    return pairs.info
 
 
 def load(settings: Settings, content: bytes | None = None) -> Pairs:
-    """The examples for training and validation, split alike on every machine."""
+    """Read the examples for training and validation, and split them alike on every machine."""
+    return _load(settings, content)[0]
+
+
+def _load(settings: Settings, content: bytes | None) -> tuple[Pairs, Splitting]:
     splits, options = _splits(settings, content), settings.data
     name = "tensors" if str(settings.dataset).startswith(PREFIX) else str(settings.dataset)
     inputs, targets = (
@@ -70,7 +80,12 @@ def load(settings: Settings, content: bytes | None = None) -> Pairs:
     rows = limited(source, options.limit)
     if (~apart).sum() < 3 or len(rows) < 2 * options.folds:
         raise UsageError(f"The dataset has too few examples for {options.folds} fold(s). Add more.")
-    folds = make_folds(source, rows, options)
+    used, test = Selection(source, rows, _examples(inputs, targets, "item").take(rows)), None
+    if "test.input" in splits:
+        tested = _examples(splits["test.input"], splits["test.target"], "test item")
+        test = Selection(source, np.arange(len(tested.identities)), tested)
+    splitting = split_examples(used, test, options, "examples")
+    rows, folds = splitting.used.rows, splitting.folds
     if len(rows) < len(inputs):
         inputs, targets = inputs[rows], targets[rows]
     digest = hashlib.sha256()
@@ -80,17 +95,28 @@ def load(settings: Settings, content: bytes | None = None) -> Pairs:
         *(name, 0, 0, 0, (), len(folds[0].train), len(folds[0].valid)),
         fingerprint=digest.hexdigest()[:32],
         values="raw",
-        test_size=len(splits.get("test.input", ())),
+        test_size=0 if splitting.test_repeats_training else len(splits.get("test.input", ())),
+        test_repeats_training=splitting.test_repeats_training,
         tensor_shape=tuple(inputs.shape[1:]),
         tensor_dtype=str(inputs.dtype).removeprefix("torch."),
     )
-    return Pairs(info, inputs, targets, folds)
+    return Pairs(info, inputs, targets, folds), splitting
+
+
+def _examples(inputs: Tensor, targets: Tensor, what: str) -> Examples:
+    """Identify each pair by the bytes of its input and its target."""
+    sides = (
+        side.flatten().view(torch.uint8).numpy().reshape(len(side), -1)
+        for side in (inputs, targets)
+    )
+    joined = "".join(identity(x.tobytes() + y.tobytes()) for x, y in zip(*sides, strict=True))
+    return Examples.of(joined, f"{what} {{}}".format)
 
 
 def load_test(settings: Settings, info: DataInfo, content: bytes | None) -> Pairs | None:
-    """The test split, all of it for scoring. None if there is none."""
+    """Read the test split as one fold's validation rows, if there is one."""
     splits = _splits(settings, content)
-    if "test.input" not in splits:
+    if "test.input" not in splits or info.test_repeats_training:
         return None
     everything = Fold(np.arange(0), np.arange(len(splits["test.input"])))
     return Pairs(info, splits["test.input"], splits["test.target"], (everything,))
@@ -166,7 +192,7 @@ def _item(items: Any, split: str, row: int, seed: int) -> list[Tensor]:
 
 
 def _tensor(value: Any) -> Tensor:
-    """numpy's doubles become the floats that a module's weights are."""
+    """Convert to a tensor on the host, with doubles lowered to the floats that modules use."""
     tensor = value.detach().cpu() if isinstance(value, Tensor) else torch.tensor(value)
     return tensor.float() if tensor.dtype == torch.float64 else tensor
 

@@ -6,7 +6,9 @@ import hashlib
 import json
 import logging
 import re
+import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,9 +23,10 @@ from evolve.files.text import read_text
 from evolve.settings import Settings
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import Fold, columns
-from evolve_trainers.data.duplicates import Examples, Selection, compare_splits
-from evolve_trainers.data.folds import limited, make_folds
+from evolve_trainers.data.duplicates import Examples, Selection
+from evolve_trainers.data.folds import limited
 from evolve_trainers.data.labelled import Entry, SplitTable, entries_of, source_of
+from evolve_trainers.data.splitting import Splitting, checked, split_examples
 from evolve_trainers.data.summary import identity
 from evolve_trainers.data.tree import Split, is_sheet, split_in
 
@@ -36,6 +39,7 @@ _PAIRS = (
     *(("question", "sentence"), ("text", "text_pair")),
 )
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
+_PUNCTUATION = dict.fromkeys(map(ord, ".,;:!?'\"\u2018\u2019“”。、"), " ")
 _OBJECT_START = re.compile(r"[^\s,\[\]]")
 
 
@@ -49,7 +53,7 @@ class Texts:
 
 def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
     """Read and check the texts that the settings name."""
-    loaded, used = _load(settings)
+    loaded, splitting = _load(settings)
     info, labels, folds = loaded.info, loaded.labels, loaded.folds
     # No error as for images, since runs on such texts must still start and resume.
     for label in np.setdiff1d(labels, labels[folds[0].train])[:1]:
@@ -57,15 +61,15 @@ def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
             "%s has the class %r for validation but not for training. Is it misspelled?",
             *(info.name, info.classes[label]),
         )
-    return compare_splits("texts", info, used.examples, folds, lambda: _open(settings, True)[0])
+    return checked(info, splitting, lambda: _open(settings, True)[0])
 
 
 def load(settings: Settings) -> Texts:
-    """The training and validation texts, split as images are."""
+    """Read the training and validation texts, and split them as images are split."""
     return _load(settings)[0]
 
 
-def _load(settings: Settings) -> tuple[Texts, Selection]:
+def _load(settings: Settings) -> tuple[Texts, Splitting]:
     path, options = _path(settings), settings.data
     if options.class_level:
         raise UsageError("data.class_level is for folders of images. Remove the setting.")
@@ -78,40 +82,50 @@ def _load(settings: Settings) -> tuple[Texts, Selection]:
             f"{path} has {len(classes)} different labels in {len(every)} rows, and a classifier "
             "needs a few classes. Name their column with --set data.label_column=NAME."
         )
-    if options.drop_duplicates:
-        used = used.distinct(_open(settings, True)[0])
+    test = None
+    with suppress(UsageError):  # `describe` reports a faulty test split
+        test = _open(settings, True)[0]
+    splitting = split_examples(used, test, options, "texts")
+    used, folds = splitting.used, splitting.folds
     texts, labels = [every[row] for row in used.rows], source.labels[used.rows]
-    folds = make_folds(source, used.rows, options)
     content = json.dumps([texts, labels.tolist(), [fold.valid.tolist() for fold in folds]])
     info = DataInfo(
         *(path.name, 0, 0, 0, classes, len(folds[0].train), len(folds[0].valid)),
         fingerprint=hashlib.sha256(content.encode()).hexdigest()[:32],
     )
-    return Texts(info, texts, labels, folds), used
+    return Texts(info, texts, labels, folds), splitting
 
 
 def load_test(settings: Settings, info: DataInfo) -> Texts | None:
-    """The test texts, as one fold's validation rows; None if there are no labelled ones."""
+    """Read the test texts as one fold's validation rows, if there are labelled ones."""
     test, texts = _open(settings, True)
-    if test is None:
+    if test is None or info.test_repeats_training:
         return None
-    return Texts(info, texts, test.labels_as_in(info), (Fold(np.arange(0), test.rows),))
+    labels, everything = test.labels_as_in(info), Fold(np.arange(0), test.rows)
+    return Texts(info, texts, labels, (everything,))
 
 
 def _open(settings: Settings, test: bool) -> tuple[Selection | None, list[Text]]:
-    """The rows to use, and all texts, for training and validation or else for testing."""
+    """Return the rows to use and all the texts, of the test split or else of the other splits."""
     path = _path(settings)
     if not (entries := list(_entries(path, settings.data, test))):
         return None, []
     texts, places = zip(*(entry.example for entry in entries), strict=True)
     source = source_of(path.name, np.empty(0), entries, str(path))
     rows = limited(source, None if test else settings.data.limit)
-    joined = "".join(identity(ascii(text).encode()) for text in texts)
+    compared = map(_wording, texts) if settings.data.duplicates == "similar" else texts
+    joined = "".join(identity(ascii(text).encode()) for text in compared)
     return Selection(source, rows, Examples.of(joined, places.__getitem__).take(rows)), list(texts)
 
 
+def _wording(text: Text) -> str:
+    """Reduce a text to what a copy of it shares, whatever its case, spacing and punctuation."""
+    whole = unicodedata.normalize("NFKC", text if isinstance(text, str) else "\0".join(text))
+    return " ".join(whole.casefold().translate(_PUNCTUATION).split()) or whole
+
+
 def read_texts(path: Path, options: DataSettings) -> list[Text]:
-    """A file's texts, with or without labels."""
+    """Read a file's texts, whether or not it has labels."""
     table = _read(path)
     return _texts(table, _text_columns(table, options))
 
@@ -126,7 +140,7 @@ def _path(settings: Settings) -> Path:
 
 
 def _entries(path: Path, options: DataSettings, test: bool) -> Iterator[Entry]:
-    """A folder's files are named by their split, and one for training may set some rows apart."""
+    """Yield the labelled rows of a file, or of a folder's files whose names give their splits."""
     files: dict[Path, Split | None] = {path: "train"}
     if path.is_dir():
         found = sorted(p for p in path.glob("[!.]*") if is_sheet(p.name) or _is_json(p))
@@ -139,7 +153,7 @@ def _entries(path: Path, options: DataSettings, test: bool) -> Iterator[Entry]:
 def _entries_in(
     table: Table, default: Split | None, options: DataSettings, test: bool
 ) -> list[Entry]:
-    """Each entry's example is its text, and where that stands."""
+    """Return a table's labelled rows. Each one's example is its text, and its file and line."""
     named, chosen = _text_columns(table, options), options.label_column
     parted = SplitTable.of(table, default, chosen)
     label = columns.label_column([n for n in parted.header if n not in named[1:]], named[0], chosen)
@@ -189,7 +203,7 @@ def _read(path: Path) -> Table:
 
 
 def _objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object and its line, whether they stand one on each line or in an array."""
+    """Yield each JSON object with its line, whether they stand one on each line or in an array."""
     text, line, start, end = read_text(path, MAX_BYTES), 1, 0, 0
     decoder = json.JSONDecoder(parse_constant=lambda _: None)  # NaN stands for a missing value
     while found := _OBJECT_START.search(text, end):
