@@ -163,7 +163,8 @@ def fresh_folder(settings: Settings) -> RunFolder:
 
 def _stored(settings: Settings) -> dict[str, object]:
     """Return the settings as the record keeps them, with no password in any address."""
-    stored = settings.model_dump(mode="json") | {"out": None}  # the folder may move
+    stored = settings.model_dump(mode="json")
+    stored["out"] = None  # the folder may move
     for section, name in ((stored, "dataset"), (stored, "ray_address"), (stored["data"], "mirror")):
         section[name] = section[name] and without_passwords(section[name])
     return stored

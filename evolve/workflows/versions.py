@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import hashlib
 import inspect
 import json
 import logging
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -106,10 +108,32 @@ class CodeVersions:
             status = path.stat()
             stamp = status.st_mtime_ns, status.st_size
             if path not in self._read or self._read[path][0] != stamp:
-                self._read[path] = stamp, _hash(path.read_bytes())
+                content = path.read_bytes()
+                # The first release recorded digests of whole files.
+                whole = (digest := _hash(content)) in self._known.values()
+                self._read[path] = stamp, digest if whole else _hash(_without_settings(content))
         except OSError:
             return "unreadable"
         return self._read[path][1]
+
+
+def _without_settings(source: bytes) -> bytes:
+    """Drop the plain keywords of calls to evolve, since more trials are no change of code."""
+    if not re.search(rb"evolve\.(sweep|search)\(", source):
+        return source
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return source
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(ast.Attribute(ast.Name("evolve"), "sweep" | "search")):
+                node.keywords = [keyword for keyword in node.keywords if _holds_code(keyword)]
+    return ast.unparse(tree).encode(errors="backslashreplace")
+
+
+def _holds_code(node: ast.AST) -> bool:
+    return any(isinstance(inner, ast.Lambda | ast.Call) for inner in ast.walk(node))
 
 
 def _hash(content: bytes) -> str:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from evolve.core.objectives import Objective
 from evolve.errors import UsageError, unknown
 from evolve.files.yaml import MAX_DEPTH, MAX_VALUES, Document
 from evolve.settings.components import strategy_class
@@ -154,6 +155,27 @@ def _run_cap(written: Any, place: Place) -> int:
     return int(cap)
 
 
+def _direction(metric: dict[str, Any], place: Place) -> str:
+    """Return `min` or `max`. W&B's default is `min`, which must not crown the lowest accuracy."""
+    goal = str(metric.get("goal") or "")
+    if (direction := goal.lower()[:3]) in ("min", "max"):
+        if goal != f"{direction}imize":
+            (place / "goal").warn(f"is {goal!r:.60}, and is read as {direction}imize.")
+        return direction
+    if goal:
+        raise (place / "goal").error(f"is {goal!r:.60}. Write minimize or maximize.")
+    try:
+        rises = Objective.parse(metric["name"]).maximize
+    except UsageError:  # the name does not say
+        rises = False
+    if rises:
+        raise place.error(
+            f"has no `goal`, so the lowest {metric['name']} would win. Add goal: maximize, or "
+            "goal: minimize if that is meant."
+        )
+    return "min"
+
+
 def _objectives(content: dict[str, Any], place: Place) -> dict[str, Any]:
     if "metrics" in content:
         several = content["metrics"]
@@ -174,11 +196,7 @@ def _objectives(content: dict[str, Any], place: Place) -> dict[str, Any]:
         here.warn_of_others(
             spec, ["name", "goal", "target"] if len(written) == 1 else ["name", "goal"]
         )
-        goal = str(spec.get("goal") or "minimize")
-        direction = "max" if goal.lower().startswith("max") else "min"
-        if goal not in ("minimize", "maximize"):
-            (here / "goal").warn(f"is {goal!r:.60}, and is read as {direction}imize.")
-        settings["objectives"].append(f"{spec['name']}:{direction}")
+        settings["objectives"].append(f"{spec['name']}:{_direction(spec, here)}")
         if spec.get("target") is not None and len(written) == 1:
             settings["sweep.target"] = (here / "target").number(spec["target"])
     return settings

@@ -335,3 +335,15 @@ def test_every_strategy_takes_every_kind_of_parameter(strategy):
     )
     assert [trial.state for trial in swept.trials] == ["complete"] * 14
     assert all(("f" in t.genome) == (t.genome["e"] is True) for t in swept.trials)
+
+
+@pytest.mark.parametrize(
+    ("metric", "fault"),
+    [
+        ("{name: val_acc}", "the lowest val_acc would win"),
+        ("{name: score, goal: highest}", "Write minimize or maximize"),
+    ],
+)
+def test_a_goal_that_would_crown_the_worst_trial_is_refused(here, metric, fault):
+    text = f"{X}method: random\nprogram: t.py\nmetric: {metric}"
+    assert fault in refused("sweep", write("s.yaml", text), "--dry-run")

@@ -1,6 +1,7 @@
 """The version of the user's code that each trial records."""
 
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -133,3 +134,25 @@ def test_an_outdated_front_keeps_its_weights_and_hands_them_to_its_new_measureme
     found = evolve.load("run")
     assert {trial.donor for trial in found.trials[4:]} == front
     assert all(found.store.get(found.trials[number].blobs["weights"]) for number in front)
+
+
+@pytest.mark.slow
+def test_giving_more_trials_in_the_script_that_starts_a_sweep_is_no_change():
+    def outdated_after(scale, keywords):
+        script = f"""
+            import evolve
+
+            def train(config):
+                return {scale} * config["x"]
+
+            x = {{"x": {{"values": [1, 2, 3]}}}}
+            evolve.sweep(
+                train, parameters=x, method="grid", objectives="loss", executor="inline", {keywords}
+            )
+        """
+        subprocess.run([sys.executable, write("tune.py", script)], check=True)
+        return [trial.outdated for trial in evolve.load("run").trials]
+
+    assert outdated_after(1, "trials=1, out='run'") == [0]
+    assert outdated_after(1, "trials=2, out='run', resume=True") == [0, 0]
+    assert outdated_after(5, "trials=2, out='run', resume=True") == [1, 1, 0]
