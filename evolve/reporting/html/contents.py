@@ -15,7 +15,14 @@ from typing import Any
 
 from evolve.blobs import is_url
 from evolve.core.objectives import Objective
-from evolve.reporting.comparison import CLOCKS, band, listed, progress, shared_objectives
+from evolve.reporting.comparison import (
+    CLOCKS,
+    band,
+    check_same_data,
+    listed,
+    progress,
+    shared_objectives,
+)
 from evolve.reporting.html.activity import activity
 from evolve.reporting.html.extras import PACK_SIZE, packs
 from evolve.reporting.html.importance import importance
@@ -33,6 +40,7 @@ def contents(runs: Sequence[Run], importance: Callable[..., Any] = importance) -
     """Gather the page's data. Raises UsageError for runs that cannot be compared."""
     runs = list({run.folder.resolve(): run for run in runs}.values())
     objectives = shared_objectives(runs)
+    check_same_data(runs)
     trials = [trial for run in runs for trial in run.trials]
     columns = Columns.of(trials, objectives)
     any_complete = any(trial.ranked for trial in trials)
@@ -73,8 +81,6 @@ def _cautions(runs: Sequence[Run], shared: Sequence[Objective]) -> list[str]:
             "The runs have different objectives. Fronts and progress here use only those that "
             f"all have: {text(listed(shared))}."
         )
-    if len({run.data.fingerprint for run in runs if run.data}) > 1:
-        cautions.append("The runs trained on different data, so their scores may not compare.")
     return cautions
 
 

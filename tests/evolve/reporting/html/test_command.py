@@ -57,13 +57,16 @@ def test_a_run_in_a_bucket(bucket):  # noqa: F811
 
 def test_runs_are_compared_on_the_objectives_that_they_share():
     write_run("a/run", ["flops:min", "loss:min"], TRIALS, DataInfo(fingerprint="a"))
-    write_run("b/run", ["loss:min"], TRIALS, DataInfo(fingerprint="b"))
+    write_run("b/run", ["loss:min"], TRIALS, DataInfo(fingerprint="a"))
     data = reported("a/run", "b/run", "./a/run/")
     assert [each["name"] for each in data["runs"]] == ["a/run", "b/run"]
     assert (data["metrics"][0], data["maximize"]) == ("loss", [False])
     assert [trial["pareto"] for trial in data["runs"][0]["trials"]] == [True, False, False]
-    objectives, different_data = data["cautions"]
-    assert "loss:min" in objectives and "different data" in different_data
+    (objectives,) = data["cautions"]
+    assert "loss:min" in objectives
+
+    write_run("other", ["loss:min"], TRIALS, DataInfo(fingerprint="b"))
+    assert "different data" in refused("report", "b/run", "other")
 
     write_run("c", ["loss:max"], TRIALS)
     assert "b/run has loss:min; c has loss:max" in refused("report", "b/run", "c")
