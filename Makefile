@@ -10,7 +10,7 @@ DEMO := $(if $(wildcard .venv/.installed),.venv,.venv-demo)
 ON_NEWEST := tests/evolve_trainers --ignore tests/evolve_trainers/data
 PARALLEL := -n auto --maxprocesses 8
 
-.PHONY: demo test test-newest quick floors smoke browser lint docs site constraints
+.PHONY: demo test test-newest quick floors smoke benchmark browser lint docs site constraints
 
 demo: $(DEMO)/.installed  ## Search the bundled digits on the CPU.
 	$(DEMO)/bin/evolve search --space micro --stream cpu
@@ -29,10 +29,12 @@ quick: .venv/.installed  ## The tests that take a moment each.
 floors: .venv-floors/.installed  ## The quick tests, with each dependency at its lowest version.
 	.venv-floors/bin/pytest -m "not slow and not triton" $(ARGS)
 
-smoke: .venv/.installed  ## Check this machine's GPU or TPU, and print its images a second.
+smoke: .venv/.installed  ## Check this machine's GPU or TPU.
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[tpu]"
 	$(BIN)/pytest $(PARALLEL) -m "smoke or gpu" -rs $(ARGS)
-	$(BIN)/python experiments/speed/accelerator.py
+
+benchmark: .venv/.installed  ## Measure this machine's GPU, in at most eight minutes.
+	$(BIN)/python experiments/speed/accelerator.py $(ARGS)
 
 browser: .venv/.installed  ## Chromium for the report's tests, unless there is one.
 	@$(BIN)/python tests/support/browser.py || { \

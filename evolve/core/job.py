@@ -253,6 +253,8 @@ class Trainer(Protocol):
     - `warm_up(job)` is called on another thread while the job waits for its turn, as to compile.
     - `has_room(trials)` says whether memory allows one more trial beside that many. Only a trainer
       that has it can have `--trials-per-device`, under which several threads call `train` at once.
+    - `gains_from_sharing(workload, placement)` says whether such a trainer should run several
+      trials by default. Without it, it does so on a GPU.
     """
 
     def train(self, job: Job, context: Context) -> Outcome | Mapping[str, float] | None:

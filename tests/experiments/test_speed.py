@@ -1,4 +1,5 @@
 import importlib
+import json
 import math
 import subprocess
 import sys
@@ -99,3 +100,16 @@ def test_the_documented_tables_are_those_of_the_recorded_results():
     page = (SPEED.parents[1] / "docs/benchmarks/time-to-front.md").read_text()
     for table in tables.strip().split("\n\n"):
         assert table in page
+
+
+@pytest.mark.slow
+def test_the_gpus_benchmark_gives_every_column_when_rehearsed_on_the_cpu(tmp_path):
+    labels = np.arange(40) % 2
+    pixels = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 3), np.uint8)
+    np.savez(data := tmp_path / "d.npz", x_train=pixels, y_train=labels)
+    command = [sys.executable, SPEED / "accelerator.py", data, "--results", tmp_path / "r.jsonl"]
+    for part in ("evolve", "eager"):
+        subprocess.run([*command, "--part", part], check=True, capture_output=True)
+    rows = [json.loads(line) for line in (tmp_path / "r.jsonl").read_text().splitlines()]
+    for column in ("start_up_seconds", "validation", "eager", "1 × 4", "2 × 8"):
+        assert len([row for row in rows if row.get(column, 0) > 0]) == 6
