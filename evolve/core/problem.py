@@ -70,7 +70,8 @@ class Problem:
         """How far a genome is over the limits: 0 within them, infinite if it is not valid."""
         if not self.space.valid(genome):
             return math.inf
-        shares = [self.cost(genome)[name] / limit for name, limit in self.limits.items()]
+        # A network whose FLOPs cannot be counted is not known to be within a limit on them.
+        shares = [self.cost(genome).get(name, math.inf) / top for name, top in self.limits.items()]
         if self.settings.max_latency is not None:
             shares.append(self.latencies.at_least(genome) / self.settings.max_latency)
         return sum(max(0.0, share - 1) for share in shares)

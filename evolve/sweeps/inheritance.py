@@ -34,9 +34,10 @@ Blobs = Iterator[tuple[str, bytes]]
 def inherit(model: Any, example: Any) -> float:
     """Start a fresh model from an earlier trial's weights, in place, and return the share taken.
 
-    `example` is one batch of inputs: a tensor, a tuple of arguments or a dict of keywords. The
-    trial records the model's `flops`, `params` and `trainable_params`, and stores the weights that
-    earned its score. Outside a sweep this does nothing, and returns 0.
+    `example` is one batch of inputs: a tensor, or any nest of tuples, lists, mappings and
+    dataclasses that holds tensors. The trial records the model's `flops`, `params` and
+    `trainable_params`, and stores the weights that earned its score. Outside a sweep this does
+    nothing, and returns 0.
     """
     if trial := running_trial():
         return trial.inherit(model, example)

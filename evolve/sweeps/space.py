@@ -93,7 +93,7 @@ class SweepSpace(Space):
         # A retraining is told, so that it needs no `build`, which it may be unable to import.
         for source in self.settings.retrain.sources if self.settings.build else ():
             if source.genome == genome:
-                return {name: source.metrics[name] for name in COSTS}
+                return {name: source.metrics[name] for name in COSTS if name in source.metrics}
         network = self._networks and self._networks.of(genome)
         return network.cost if network else {}
 

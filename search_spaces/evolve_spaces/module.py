@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import torch
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from evolve.core import DataInfo, Genome, NeuralSpace
 from evolve.core.transfer import Copy, Span, Transfer
 from evolve.settings import Settings
+from evolve_spaces.flops import FlopCounter
 from evolve_spaces.parts.matching import centred
 from evolve_spaces.tracing import Trace, Tracer
 
@@ -20,14 +20,11 @@ _REMEMBERED = 20_000
 
 
 def count_cost(model: nn.Module, shape: tuple[int, ...]) -> dict[str, int]:
-    """The `flops` for one input of `shape` and the `params` of a model on the meta device.
-
-    On the CPU, torch's counter would score fused attention as 0.
-    """
-    with FlopCounterMode(display=False) as counter:
+    """Count the `params` of a model on the meta device, and its `flops` for one input."""
+    with FlopCounter() as counter:
         model.eval()(torch.empty(1, *shape, device="meta"))
     params = sum(parameter.numel() for parameter in model.parameters())
-    return {"flops": counter.get_total_flops() // 2, "params": params}
+    return counter.count.cost() | {"params": params}
 
 
 class Tensors(NamedTuple):

@@ -82,6 +82,8 @@ class OwnSpace(TensorSpace, ModuleSpace):
         if any(map(nn.parameter.is_lazy, model.parameters())):  # an optimiser needs their shapes
             with torch.no_grad():
                 model.eval()(self.example())
+                if any(map(nn.parameter.is_lazy, model.parameters())):  # they only run in training
+                    model.train()(torch.cat([self.example()] * 2))
             model.train()
         # Channels-last maps would break `x.view`, and a 3-D convolution cannot have them.
         vars(model)["keeps_layout"] = True
@@ -97,9 +99,16 @@ class OwnSpace(TensorSpace, ModuleSpace):
         doing = f"Building {json.dumps(self._own(genome))} and running it on the shape {shape}"
         with users_fault(doing, self.builder):
             try:
-                self.cost(genome)
+                cost = self.cost(genome)
             except _Declined:
                 return False
+        objectives = self.settings.objectives or self.objectives
+        if "flops" not in cost and "flops" in (name.partition(":")[0] for name in objectives):
+            raise UsageError(
+                f"The FLOPs of {json.dumps(self._own(genome))} cannot be counted, since evolve has "
+                f"no formula for {self.trace(genome).work.unknown}. Name other objectives, such as "
+                "valid_loss,params."
+            )
         return True
 
     def valid(self, genome: Genome) -> bool:

@@ -1,8 +1,9 @@
-"""What the network of a sweep's config costs."""
+"""Find the cost and identity of the network that a sweep's `build` gives for a config."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,9 @@ from torch import Tensor, nn
 
 from evolve.core.tensors import definition
 from evolve.errors import UsageError
-from evolve.sweeps.example import arguments
+from evolve.sweeps.example import restore, ways_to_pass
 from evolve.sweeps.networks import Network
-from evolve_spaces.tracing import Tracer
+from evolve_spaces.tracing import Trace, Tracer
 
 
 class _Declined(Exception):
@@ -21,20 +22,40 @@ class _Declined(Exception):
 
 
 class Surveyor:
+    """Gives a config's Network, or None if `build` declines the config."""
+
     def __init__(self, build: Callable[..., Any], example: str) -> None:
         self._build, self._example, self._tracer = build, example, Tracer()
-        lengths: list[int] = []
-        arguments(example, lambda _, shape: lengths.extend(shape[:1]))
-        self._batch = max(lengths[0], 1) if lengths else 1
+        self._shapes: list[list[int]] = []
+        restore(example, self._note_shape)
+        self._wrappers = [_OnExample, _OnWholeExample]
+        """The one that last worked comes first."""
+
+    def _note_shape(self, _dtype: str, shape: list[int]) -> Tensor:
+        self._shapes.append(shape)
+        return torch.empty(0)
 
     def __call__(self, config: dict[str, Any]) -> Network | None:
         try:
-            traced = self._tracer.trace(partial(self._model, config), torch.empty(0))
+            traced = self._trace(config)
         except _Declined:
             return None
-        return Network(traced.cost() | {"flops": traced.flops // self._batch}, traced.signature())
+        return Network(traced.cost(self._shapes), traced.signature())
 
-    def _model(self, config: dict[str, Any]) -> nn.Module:
+    def _trace(self, config: dict[str, Any]) -> Trace:
+        first, second = (partial(self._model, wrapper, config) for wrapper in self._wrappers)
+        try:
+            return self._tracer.trace(first, torch.empty(0))
+        except _Declined:
+            raise
+        except Exception:  # the user's code may raise anything
+            with suppress(Exception):
+                traced = self._tracer.trace(second, torch.empty(0))
+                self._wrappers.reverse()
+                return traced
+            raise
+
+    def _model(self, wrapper: type[_OnExample], config: dict[str, Any]) -> nn.Module:
         if (model := self._build(config)) is None:
             raise _Declined
         if not isinstance(model, nn.Module):
@@ -42,18 +63,27 @@ class Surveyor:
                 f"build returned a {type(model).__name__}. Return a torch.nn.Module."
                 + definition(self._build)
             )
-        return _OnExample(model, self._example)
+        return wrapper(model, self._example)
 
 
 class _OnExample(nn.Module):
-    """A model with any arguments, as one with a single input that only gives the device."""
+    """Runs a model on a described example. Its own input only says which device to use."""
+
+    way = 0
 
     def __init__(self, model: nn.Module, example: str) -> None:
         super().__init__()
         self.model, self._example = model, example
 
     def forward(self, like: Tensor) -> Any:
-        positional, named = arguments(
+        example = restore(
             self._example, lambda dtype, shape: like.new_ones(shape, dtype=getattr(torch, dtype))
         )
+        positional, named = ways_to_pass(example, self.model.forward)[self.way]
         return self.model(*positional, **named)
+
+
+class _OnWholeExample(_OnExample):
+    """Passes the example as one argument, to a model that could also take it spread."""
+
+    way = -1

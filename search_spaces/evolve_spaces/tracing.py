@@ -1,17 +1,19 @@
-"""What any module costs and computes, found quickly enough to weigh hundreds for each proposal."""
+"""Find any module's cost and identity, quickly enough to do so hundreds of times a proposal."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils.flop_counter import FlopCounterMode
+
+from evolve_spaces.flops import Count, FlopCounter, derives_weight
 
 _REMEMBERED = 100_000
 _DEEPEST = 6
@@ -19,22 +21,24 @@ _DEEPEST = 6
 _PLAIN = (int, float, bool, str, type(None), type(...), torch.dtype, torch.device, torch.Size)
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _META = torch.device("meta")
+_NO_WORK = Count()
 
 
 class Trace(NamedTuple):
     """A model after one forward pass, on the meta device if it can run there."""
 
     model: nn.Module
-    flops: int
+    work: Count
     calls: list[tuple[Any, ...]]
     """Each torch function that the build and the pass called, with its arguments and sources."""
 
-    def cost(self) -> dict[str, int]:
-        params = sum(parameter.numel() for parameter in self.model.parameters())
-        return {"flops": self.flops, "params": params}
+    def cost(self, inputs: Sequence[Sequence[int]] = ()) -> dict[str, int]:
+        """Return `params` and, if known, `flops` for each example in inputs of these shapes."""
+        params = sum(p.numel() for p in self.model.parameters() if not nn.parameter.is_lazy(p))
+        return self.work.cost(inputs) | {"params": params}
 
     def signature(self) -> str:
-        """Equal for networks with the same layers, attributes and operations, in any process."""
+        """Hash the network's layers, attributes and operations, alike in every process."""
         layers = [
             (name, type(module).__qualname__, _attributes(module, _DEEPEST))
             for name, module in self.model.named_modules()
@@ -51,7 +55,8 @@ class _Shape(NamedTuple):
 class _Effect(NamedTuple):
     """What a call does, if it depends on its arguments' shapes alone."""
 
-    flops: int
+    work: Count | None
+    """None if the call cannot be made on the meta device."""
     result: Any
     """Its shapes, or `_FIRST`. None if the call has to be made each time."""
 
@@ -83,39 +88,71 @@ class Tracer:
             return self._trace(build, example, on_meta=False)
 
     def _trace(self, build: Callable[[], nn.Module], example: Tensor, on_meta: bool) -> Trace:
-        with _Recorder(self._effects, on_meta) as recorder:
+        recorder = _Recorder(self._effects, on_meta)
+        with recorder:
             model = build().eval()
-            before = recorder.flops
-            with torch.no_grad():
-                model(example)
-        return Trace(model, (recorder.flops - before) // 2, recorder.calls)
+        weights = [*model.parameters(), *model.buffers()]
+        recorder.work, recorder.weights = Count(), {id(weight) for weight in weights}
+        # Only a counter of the real pass sees into TorchScript, and into calls that need values.
+        real = not on_meta or any(isinstance(m, torch.jit.ScriptModule) for m in model.modules())
+        counter = FlopCounter(weights) if real else None
+        recorder.skips = not real
+        with torch.no_grad(), counter or nullcontext(), recorder:
+            model(example)
+        return Trace(model, counter.count if counter else recorder.work, recorder.calls)
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, effects: dict[Hashable, _Effect], on_meta: bool) -> None:
+    """Lists the calls made. If it `skips`, it answers those that it has seen before from memory."""
+
+    def __init__(self, effects: dict[Hashable, _Effect], skips: bool) -> None:
         super().__init__()
-        self._effects, self._on_meta = effects, on_meta
-        self.flops = 0
+        self._effects, self.skips = effects, skips
+        self.work = Count()
+        self.weights: set[int] = set()
+        """The ids of the model's tensors, and of those computed from them alone."""
         self.calls: list[tuple[Any, ...]] = []
         self._numbers: dict[int, tuple[int, Tensor]] = {}
         """Each tensor is held, so that no other gets its id."""
+        self._held: list[Tensor] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if getattr(func, "__name__", "") in ("__get__", "__set__", "dim", "size", "__hash__"):
-            return func(*args, **kwargs)
+            result = func(*args, **kwargs)
+            if isinstance(result, Tensor) and id(args[0]) in self.weights:  # as in `weight.T`
+                self.weights.add(id(result))
+                self._held.append(result)
+            return result
         tensors: list[Tensor] = []
         key = func, _described(args, tensors), _described(tuple(kwargs.items()), tensors)
-        if (effect := self._effects.get(key)) is None:
-            effect = self._effects[key] = _effect(func, args, kwargs)
-        if effect.result is None or not (self._on_meta and all(t.is_meta for t in tensors)):
-            result = func(*args, **kwargs)
+        weights = tuple(id(tensor) in self.weights for tensor in tensors)
+        if self.skips:
+            result = self._call(key, weights, tensors, args, kwargs)
         else:
-            result = tensors[0] if effect.result is _FIRST else _made(effect.result)
-        self.flops += effect.flops
+            result = func(*args, **kwargs)
         outputs = result if isinstance(result, tuple | list) else (result,)
+        if derives_weight(getattr(func, "__name__", ""), weights):
+            self.weights.update(id(output) for output in outputs if isinstance(output, Tensor))
         self.calls.append((*key, [self._number(t) for t in (*tensors, *outputs)]))
         return result
+
+    def _call(
+        self, key: Any, weights: tuple[bool, ...], tensors: list[Tensor], args: Any, kwargs: Any
+    ) -> Any:
+        func = key[0]
+        if (effect := self._effects.get((key, weights))) is None:
+            effect = self._effects[key, weights] = _effect(func, args, kwargs, self.weights)
+        if effect.work is None:
+            with FlopCounter(itertools.compress(tensors, weights)) as counter:
+                result = func(*args, **kwargs)
+            self.work += counter.count
+            return result
+        if effect.work != _NO_WORK:
+            self.work += effect.work
+        if effect.result is None or not all(tensor.is_meta for tensor in tensors):
+            return func(*args, **kwargs)
+        return tensors[0] if effect.result is _FIRST else _made(effect.result)
 
     def _number(self, value: object) -> int | None:
         if not isinstance(value, Tensor):
@@ -123,27 +160,29 @@ class _Recorder(TorchFunctionMode):
         return self._numbers.setdefault(id(value), (len(self._numbers), value))[0]
 
 
-def _effect(func: Any, args: Any, kwargs: Any) -> _Effect:
-    """From a call on meta copies. On the CPU, torch's counter would score fused attention as 0."""
+def _effect(func: Any, args: Any, kwargs: Any, weights: set[int]) -> _Effect:
+    """Make the call on meta copies of its tensors. Those whose ids are in `weights` are weights."""
     copies: list[Tensor] = []
+    copied_weights = []
 
     def copied(value: Any) -> Any:
         if isinstance(value, Tensor):
             copies.append(torch.empty(value.shape, dtype=value.dtype, device=_META))
+            if id(value) in weights:
+                copied_weights.append(copies[-1])
             return copies[-1]
         return type(value)(map(copied, value)) if type(value) in (tuple, list) else value
 
     try:
         args, kwargs = copied(args), {name: copied(value) for name, value in kwargs.items()}
         before = [copy.shape for copy in copies]
-        with _META, FlopCounterMode(display=False) as counter:
+        with _META, FlopCounter(copied_weights) as counter:
             result = func(*args, **kwargs)
     except Exception:  # it needs values, or it is wrong and the real call will say so
-        return _Effect(0, None)
-    flops = counter.get_total_flops()
+        return _Effect(None, None)
     if before != [copy.shape for copy in copies]:
-        return _Effect(flops, None)
-    return _Effect(flops, _FIRST if copies and result is copies[0] else _shapes(result))
+        return _Effect(counter.count, None)
+    return _Effect(counter.count, _FIRST if copies and result is copies[0] else _shapes(result))
 
 
 def _shapes(result: Any) -> Any:
@@ -163,7 +202,7 @@ def _made(shapes: Any) -> Any:
 
 
 def _described(value: Any, tensors: list[Tensor], depth: int = _DEEPEST) -> Hashable:
-    """The value with no address in it, and with its tensors as their shapes."""
+    """Describe a value without addresses. Its tensors become shapes, and are added to `tensors`."""
     kind = type(value)
     if kind in _PLAIN:
         return repr(value) if kind in (float, bool) else value  # 1, 1.0 and True are equal

@@ -63,7 +63,7 @@ def test_a_model_that_reads_values_is_counted_on_the_cpu_and_draws_nothing():
     traced = TRACER.trace(lambda: Reading(8, ["attention"]), TOKENS)
     assert torch.equal(state, torch.get_rng_state())
     assert traced.cost() == counted(Mixed(8, ["attention"]), TOKENS)
-    assert pickle.loads(pickle.dumps(TRACER)).trace(lambda: Mixed(4, []), TOKENS).flops
+    assert pickle.loads(pickle.dumps(TRACER)).trace(lambda: Mixed(4, []), TOKENS).cost()["flops"]
 
 
 def network(unread=0, std=1.0, dropout=0.0, activation=torch.relu, source=0, noise=0.0, shift=1):

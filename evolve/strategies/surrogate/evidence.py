@@ -38,7 +38,9 @@ class Scales:
 
     def __init__(self, encoding: Encoding, complete: Sequence[Trial]) -> None:
         self.problem = problem = encoding.problem
-        self.costs = sorted(problem.cost(complete[0].genome))
+        self._stand_in = dict(problem.cost(complete[0].genome))
+        """Fills in for a genome whose FLOPs cannot be counted, where those of others can."""
+        self.costs = sorted(self._stand_in)
         self.known = {
             axis: self.costs.index(objective.name)
             for axis, objective in enumerate(problem.objectives)
@@ -59,7 +61,7 @@ class Scales:
 
     def costs_of(self, genomes: Sequence[Genome]) -> Array:
         """A row per genome and a column per cost."""
-        costs = map(self.problem.cost, genomes)
+        costs = (self._stand_in | dict(self.problem.cost(genome)) for genome in genomes)
         return self._scaled([[cost[name] for name in self.costs] for cost in costs], self.costs)
 
     def within_limits(self, costs: Array) -> Array:

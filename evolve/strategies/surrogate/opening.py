@@ -51,7 +51,7 @@ class Opening:
             return genome
 
         def price(of: Genome) -> float:
-            return math.log1p(problem.cost(of)[names[0]])
+            return math.log1p(problem.cost(of).get(names[0], math.inf))
 
         walk = [(price(genome), genome)]
         for _ in range(_DESCENT):

@@ -12,8 +12,8 @@ from timm.models import group_modules
 from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-from torch.utils.flop_counter import FlopCounterMode
 
+from evolve_spaces.flops import FlopCounter
 from evolve_spaces.pretrained.standalone import pooled
 
 
@@ -67,15 +67,17 @@ def count_costs(
     ends: dict[nn.Module, tuple[int, int]] = {}
 
     def note(block: nn.Module, _: object, output: Any) -> None:
-        ends[block] = counter.get_total_flops() // 2, pooled(output, model).shape[1]
+        ends[block] = counter.count.flops, pooled(output, model).shape[1]
 
     with ExitStack() as stack:
-        counter = stack.enter_context(FlopCounterMode(display=False))
+        counter = stack.enter_context(FlopCounter())
         stack.enter_context(_ShapesOnly())
         stack.enter_context(torch.no_grad())
         for name in blocks:
             stack.enter_context(model.get_submodule(name).register_forward_hook(note))
         model.eval()(torch.empty(1, 3, resolution, resolution, device="meta"))
+    if counter.count.unknown:
+        raise NotImplementedError(f"evolve cannot count the FLOPs of {counter.count.unknown}")
     total, params = 0, {}
     for parameter in model.parameters():
         params[parameter] = total = total + parameter.numel()
@@ -83,4 +85,4 @@ def count_costs(
     for block in map(model.get_submodule, blocks):
         (flops, width), kept = ends[block], max(params[p] for p in block.parameters())
         costs.append({"flops": flops + width * classes, "params": kept + (width + 1) * classes})
-    return [*costs, {"flops": counter.get_total_flops() // 2, "params": total}]
+    return [*costs, {"flops": counter.count.flops, "params": total}]

@@ -9,6 +9,7 @@ from torch import nn
 
 import evolve
 from evolve_trainers.weights.tracked import TrackedModel
+from layers import pack
 
 Pair = namedtuple("Pair", "left right")
 LEFT, RIGHT = torch.randn(2, 4, 5, generator=torch.Generator().manual_seed(0))
@@ -19,10 +20,6 @@ class Batch:
     left: torch.Tensor
     right: object
     name: str = "batch"
-
-
-def pack(tracked):
-    return dict(tracked.blobs("weights"))["weights"]
 
 
 def handed_on(parent, child, example, childs_example=None):

@@ -15,13 +15,13 @@ from evolve.core import Trial
 from evolve.core.tensors import Function, users_fault
 from evolve.errors import UsageError
 from evolve.runs.run import Run
-from evolve.sweeps.example import arguments
+from evolve.sweeps.example import restore
 from evolve.sweeps.inheritance import TRANSFER
 from evolve.sweeps.networks import load_build
 from evolve.sweeps.parameters import config_of
 from evolve.version import __version__
 from evolve_trainers.export import onnx
-from evolve_trainers.weights.examples import tensors_in
+from evolve_trainers.weights.examples import as_arguments, tensors_in
 
 
 class SweptCard(BaseModel):
@@ -81,7 +81,7 @@ def write_onnx(
         # torch takes a size of 1 for a constant.
         return torch.ones([max(n, 2) for n in shape[:1]] + shape[1:], dtype=getattr(torch, dtype))
 
-    positional, named = arguments(sweep.example, batch)
+    positional, named = as_arguments(model, restore(sweep.example, batch))
     shapes = torch.export.ShapesCollection()
     for tensor in tensors_in((positional, named)):
         shapes[tensor] = {0: torch.export.Dim.AUTO} if tensor.dim() else {}

@@ -17,8 +17,15 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from evolve.sweeps.example import Arguments
 from evolve_trainers.weights import files
-from evolve_trainers.weights.examples import Arguments, as_arguments, map_tensors, run, tensors_in
+from evolve_trainers.weights.examples import (
+    as_arguments,
+    forked_generators,
+    map_tensors,
+    run,
+    tensors_in,
+)
 from evolve_trainers.weights.tracing import trace
 from evolve_trainers.weights.transfer import Inherited, transfer
 
@@ -32,9 +39,8 @@ _MOST_VALUES = 16_384
 
 def outputs_of(model: nn.Module, arguments: Arguments) -> dict[str, Tensor]:
     """Sample the model's outputs. Each key gives an output's position and shape."""
-    device = next((parameter.device for parameter in model.parameters()), torch.device("cpu"))
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus), torch.autocast("cuda" if gpus else "cpu", enabled=False):
+    gpus = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
+    with forked_generators(model), torch.autocast("cuda" if gpus else "cpu", enabled=False):
         # A model that samples, such as a VAE, draws the same noise as its donor.
         torch.default_generator.manual_seed(0)
         for gpu in gpus:

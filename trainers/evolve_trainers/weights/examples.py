@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
-import inspect
 from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,12 +14,7 @@ from torch.nn.parameter import is_lazy
 from torch.nn.utils.rnn import PackedSequence
 from torch.overrides import BaseTorchFunctionMode
 
-
-class Arguments(NamedTuple):
-    """An example as the positional and keyword arguments of a model's `forward`."""
-
-    positional: tuple[Any, ...]
-    named: dict[str, Any]
+from evolve.sweeps.example import Arguments, dataclass_fields, ways_to_pass
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -32,7 +25,7 @@ def tensors_in(value: Any) -> list[Tensor]:
         return [tensor for item in value for tensor in tensors_in(item)]
     if isinstance(value, Mapping):
         return tensors_in(list(value.values()))
-    return tensors_in(_fields(value)) if _is_dataclass(value) else []
+    return tensors_in(fields) if (fields := dataclass_fields(value)) else []
 
 
 def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
@@ -49,34 +42,23 @@ def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
         for key, item in value.items():
             changed[key] = map_tensors(change, item)
         return changed
-    if _is_dataclass(value):
+    if fields := dataclass_fields(value):
         value = copy.copy(value)
-        for name, item in _fields(value).items():  # this works on frozen dataclasses too
+        for name, item in fields.items():  # this works on frozen dataclasses too
             object.__setattr__(value, name, map_tensors(change, item))
     return value
 
 
 def as_arguments(model: nn.Module, example: Any) -> Arguments:
-    """Work out how to pass the example to the model.
-
-    A tuple or list is spread into positional arguments, and a mapping or dataclass into keywords,
-    if the model runs that way. Otherwise the example is the model's only argument.
-    """
+    """Choose how to pass the example. Where the signature allows two ways, try them."""
     if isinstance(example, Arguments):
         return example
-    whole = Arguments((example,), {})
-    if isinstance(example, list | tuple) and not isinstance(example, PackedSequence):
-        spread = Arguments(tuple(example), {})
-    elif isinstance(example, Mapping) or _is_dataclass(example):
-        spread = Arguments((), dict(example) if isinstance(example, Mapping) else _fields(example))
-    else:
-        return whole
-    accepted = [each for each in (spread, whole) if _accepts(model, each)]
-    for each in accepted if len(accepted) > 1 else ():
+    ways = ways_to_pass(example, model.forward)
+    for way in ways if len(ways) > 1 else ():
         with suppress(Exception):  # the user's code may raise anything
-            run(model, each)
-            return each
-    return accepted[0] if accepted else spread
+            run(model, way)
+            return way
+    return ways[0]
 
 
 def on_device_of(model: nn.Module, arguments: Arguments) -> Arguments:
@@ -102,6 +84,11 @@ def initialise_lazy_layers(model: nn.Module, arguments: Arguments) -> None:
                 run(model, arguments, training)
 
 
+def forked_generators(model: nn.Module) -> AbstractContextManager[None]:
+    """Return a context that restores the random number generators that the model draws from."""
+    return torch.random.fork_rng({p.device for p in model.parameters() if p.is_cuda})
+
+
 @contextmanager
 def buffers_restored(model: nn.Module) -> Iterator[None]:
     """Undo what a pass in training mode does to the model's buffers."""
@@ -110,7 +97,11 @@ def buffers_restored(model: nn.Module) -> Iterator[None]:
         yield
     finally:
         for name, buffer in model.named_buffers():
-            if name in saved and saved[name].shape == buffer.shape:
+            if (
+                name in saved
+                and saved[name].shape == buffer.shape
+                and not saved[name].equal(buffer)
+            ):
                 buffer.detach().copy_(saved[name])
 
 
@@ -124,21 +115,3 @@ def _mode(model: nn.Module, training: bool) -> Iterator[None]:
     finally:
         for module, mode in modes.items():
             module.training = mode
-
-
-def _accepts(model: nn.Module, arguments: Arguments) -> bool:
-    try:
-        inspect.signature(model.forward).bind(*arguments.positional, **arguments.named)
-    except TypeError:
-        return False
-    except ValueError:  # a TorchScript method has no signature
-        pass
-    return True
-
-
-def _is_dataclass(value: Any) -> bool:
-    return hasattr(type(value), "__dataclass_fields__")
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}

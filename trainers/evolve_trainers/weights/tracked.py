@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Size, Tensor, nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
-from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from evolve.errors import UsageError
+from evolve.plugins import FLOP_COUNTER, load_reference
 from evolve.sweeps.inheritance import TRANSFER, Summary
 from evolve_trainers.weights import examples, files
 from evolve_trainers.weights.difference import difference_from_record, record_outputs
@@ -48,6 +48,7 @@ class TrackedModel:
         self._model: nn.Module = model
         self._example = examples.as_arguments(model, example)
         examples.initialise_lazy_layers(model, self._example)
+        self._warnings: list[str] = []
         self._cost = self._count()
         self._layout = trace(model, self._example)
         self._copier = files.Copier()
@@ -57,18 +58,24 @@ class TrackedModel:
         return [parameter for parameter in self._model.parameters() if not is_lazy(parameter)]
 
     def _count(self) -> dict[str, int]:
-        cost, first = {}, examples.tensors_in(self._example)[0]
-        fused = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
+        """Count the parameters and, where they can be known, the FLOPs for one example."""
+        cost: dict[str, int] = {}
+        counter = load_reference(FLOP_COUNTER)(self._model.buffers())
         with suppress(Exception):  # the trace fails too, and says why
-            with FlopCounterMode(display=False, custom_mapping=fused) as counter:
+            with counter:
                 examples.run(self._model, self._example)
-            cost["flops"] = counter.get_total_flops() // 2 // (len(first) if first.dim() else 1)
+            cost = counter.count.cost([t.shape for t in examples.tensors_in(self._example)])
+        if counter.count.unknown:
+            self._warnings.append(
+                f"The model has no flops, since evolve has no formula for {counter.count.unknown}. "
+                "To use them, report flops yourself."
+            )
         return cost | {"params": sum(p.numel() for p in self._parameters())}
 
     def start_from(self, donor: bytes | None, fetch: files.Fetch = lambda _: None) -> Summary:
         """Change the model in place to start from another's main blob. `fetch` gives the rest."""
-        summary, why = Summary(0.0, self._cost, {TRANSFER: "none"}), self._layout.untraced
-        if why is not None:
+        summary = Summary(0.0, self._cost, {TRANSFER: "none"}, list(self._warnings))
+        if (why := self._layout.untraced) is not None:
             summary.warnings.append(
                 f"The model could not be traced on the example ({why}), so its tensors are "
                 "inherited by name and shape."
@@ -119,8 +126,3 @@ class TrackedModel:
                 continue
             if not torch.equal(new, old):
                 tensor.copy_(new)
-
-
-def _attention_flops(query: Size, key: Size, value: Size, *_: Any, **__: Any) -> int:
-    """torch's counter has no formula for the CPU's kernel."""
-    return int(sdpa_flop_count(query, (*query[:2], *key[2:]), (*query[:2], *value[2:])))

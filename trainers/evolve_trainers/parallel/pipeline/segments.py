@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,8 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import flop_registry
 
+from evolve.plugins import FLOP_COUNTER, load_reference
 from evolve_trainers.freezing.freezer import find_layers
 
 
@@ -54,16 +55,18 @@ class Segments:
         self._model, self.layers = model, find_layers(model)
         self._outputs: dict[nn.Module, _Output | None] = {}
         self._ended: list[nn.Module] = []
-        uses, ended_in = _Uses(len(self.layers) + 1), {}
+        uses, ended_in, counter = _Uses(), {}, load_reference(FLOP_COUNTER)()
+        flops_so_far = [0] * len(self)
 
         def note(module: nn.Module, inputs: Any, output: Any) -> None:
             again = module in self._outputs
             self._outputs[module] = None if again else _form(output, len(example))
             self._ended.append(module)
             ended_in[module] = uses.segment
+            flops_so_far[uses.segment] = counter.count.flops
             uses.segment += module in self.layers and not again
 
-        with ExitStack() as hooks, _evaluating(model), torch.no_grad(), uses:
+        with ExitStack() as hooks, _evaluating(model), torch.no_grad(), counter, uses:
             for module in model.modules():
                 if next(module.parameters(), None) is not None or list(module.buffers(False)):
                     hooks.enter_context(module.register_forward_hook(note))
@@ -72,7 +75,8 @@ class Segments:
             raise Inseparable("it does not run a list of layers once each, in order")
         if not all(self._outputs[layer] for layer in self.layers):
             raise Inseparable("its layers hand on more than one tensor")
-        self.flops, self.sizes = uses.flops, [0] * len(self)
+        self.flops = [end - start for start, end in itertools.pairwise([0, *flops_so_far])]
+        self.sizes = [0] * len(self)
         self.homes: dict[str, int] = {}
         """The segment of each parameter and buffer."""
         for name, parameter in model.named_parameters(remove_duplicate=False):
@@ -128,17 +132,15 @@ class Segments:
 
 
 class _Uses(TorchDispatchMode):
-    """Each segment's operations, and the segment that first reads each parameter."""
+    """Notes the segment that first reads each parameter."""
 
-    def __init__(self, segments: int) -> None:
+    def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.segment, self.flops = 0, [0] * segments
+        self.segment = 0
         self.first: dict[int, int] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        if count := flop_registry.get(func.overloadpacket):
-            self.flops[self.segment] += count(*args, **kwargs or {}, out_val=result)
         for argument in tree_leaves((args, kwargs)):
             if isinstance(argument, nn.Parameter):
                 self.first.setdefault(id(argument), self.segment)
