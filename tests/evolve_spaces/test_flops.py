@@ -130,7 +130,7 @@ def test_a_search_for_flops_that_cannot_be_counted_is_refused_with_the_operators
         evolve.search(
             build=lambda genome: prototypes(count=genome["count"]),
             genes={"count": [1, 4]},
-            dataset=torch.utils.data.TensorDataset(torch.ones(20, 8), torch.ones(20, 4)),
+            dataset=torch.utils.data.TensorDataset(torch.randn(20, 8), torch.ones(20, 4)),
             loss=F.mse_loss,
             executor="inline",
         )

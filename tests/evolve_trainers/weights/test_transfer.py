@@ -6,11 +6,14 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils.parametrizations import weight_norm
 
 from evolve_trainers.weights.layout import Layout
 from evolve_trainers.weights.tracing import trace
 from evolve_trainers.weights.transfer import transfer
+from layers import as_if_trained
 
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 IMAGES = torch.randn(3, 2, 5, 5, generator=torch.Generator().manual_seed(0))
 ROWS, TOKENS = IMAGES.flatten(1), torch.arange(15).view(3, 5) % 7
 
@@ -18,6 +21,50 @@ ROWS, TOKENS = IMAGES.flatten(1), torch.arange(15).view(3, 5) % 7
 def conv(inputs, outputs, kernel, groups=1):
     layer = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, groups=groups)
     return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU())
+
+
+class Recurrent(nn.Module):
+    def __init__(self, kind, inputs, size, bidirectional):
+        super().__init__()
+        self.rnn = kind(inputs, size, 2, batch_first=True, bidirectional=bidirectional)
+
+    def forward(self, x):
+        return self.rnn(x.flatten(2).mT)[0].mT.unflatten(2, x.shape[2:])
+
+
+class SharedKeys(nn.Module):
+    def __init__(self, inputs, keys, each):
+        super().__init__()
+        self.qkv = nn.ModuleList(nn.Conv2d(inputs, 3 * n, 1) for n in (keys * each, keys, keys))
+
+    def forward(self, x):
+        q, k, v = (layer(x).flatten(2).unflatten(1, (-1, 3)).mT for layer in self.qkv)
+        mixed = F.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+        return mixed.mT.flatten(1, 2).unflatten(2, x.shape[2:])
+
+
+def causal(n, size):
+    return [nn.ZeroPad2d((size - 1, 0, size - 1, 0)), nn.Conv2d(n, n, size)]
+
+
+def transposed(n, size):
+    return [nn.ConvTranspose2d(n, n, size + 1, 2, size // 2, groups=2), nn.AvgPool2d(2)]
+
+
+MIDDLES = {
+    "LSTM": lambda n, k, h: ([Recurrent(nn.LSTM, 2 * n, n + h, True)], 2 * (n + h)),
+    "GRU": lambda n, k, h: ([Recurrent(nn.GRU, 2 * n, n + h, False)], n + h),
+    "GLU": lambda n, k, h: ([nn.GLU(1)], n),
+    "shared keys": lambda n, k, h: ([SharedKeys(2 * n, h, k)], 3 * h * k),
+    "causal": lambda n, k, h: (causal(2 * n, h + 1), 2 * n),
+    "even": lambda n, k, h: ([nn.Conv2d(2 * n, n, h + 1, padding="same")], n),
+    "transposed": lambda n, k, h: (transposed(2 * n, k), 2 * n),
+    "fewer groups": lambda n, k, h: ([conv(2 * n, 2 * n, k, groups=1 + (h < 3))], 2 * n),
+    "instance norm": lambda n, k, h: ([nn.InstanceNorm2d(2 * n, affine=True), nn.ReLU()], 2 * n),
+    "weight norm": lambda n, k, h: ([weight_norm(nn.Conv2d(2 * n, n, k, padding=k // 2))], n),
+}
+"""From a block's `inner`, `kernel` and `heads`, layers that read `2 * inner` channels, and the
+number of channels that they give."""
 
 
 class Block(nn.Module):
@@ -38,6 +85,10 @@ class Block(nn.Module):
             )
         elif kind == "concat":
             self.branch, self.outputs = conv(width, inner, kernel), width + inner
+        elif kind in MIDDLES:
+            layers, outputs = MIDDLES[kind](inner, kernel, heads)
+            first = nn.Conv2d(width, 2 * inner, 1)
+            self.branch = nn.Sequential(first, *layers, nn.Conv2d(outputs, width, 1))
         else:
             self.qkv = nn.Linear(width, 3 * heads * inner)
             self.out = nn.Linear(heads * inner, width)
@@ -72,14 +123,6 @@ class Net(nn.Module):
         return self.head(F.max_pool2d(self.stages(self.stem(x)), 2).flatten(1))
 
 
-def as_if_trained(model):
-    with torch.no_grad():
-        for name, tensor in model.state_dict().items():
-            if tensor.is_floating_point():
-                tensor += 0.2 * (torch.rand_like if "var" in name else torch.randn_like)(tensor)
-    return model.eval()
-
-
 def inherited(child, parent, example):
     stored = Layout.model_validate_json(trace(parent, example).model_dump_json())
     return transfer(child.eval(), trace(child, example), parent.state_dict(), stored, example)
@@ -96,7 +139,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-KINDS = ["residual", "concat", "depthwise", "grouped", "attention", "attention by hand"]
+KINDS = ["residual", "concat", "depthwise", "grouped", "attention", "attention by hand", *MIDDLES]
 MORE = st.integers(0, 2)
 STAGE = st.tuples(
     st.sampled_from(KINDS),
@@ -105,7 +148,7 @@ STAGE = st.tuples(
 )
 
 
-@settings(max_examples=80, deadline=None, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=120, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(st.integers(2, 6), MORE, st.lists(STAGE, min_size=1, max_size=3))
 def test_a_child_that_only_grew_gives_its_parents_outputs(width, wider, stages):
     torch.manual_seed(0)

@@ -1,4 +1,4 @@
-"""Which of a donor's tensors, and which of their entries, correspond to a child's."""
+"""Find which of a donor's tensors, and which of their entries, correspond to a child's."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ NEW = -1
 
 
 def pair_tensors(child: Layout, donor: Layout) -> dict[str, str]:
-    """The donor's name for each of the child's tensors that it has."""
+    """Map the name of each of the child's tensors to the donor's name for it, if it has one."""
     pairs = {name: name for name in child.axes}
     if not child.untraced:
         pairs = {
@@ -33,7 +33,7 @@ def pair_tensors(child: Layout, donor: Layout) -> dict[str, str]:
 
 
 def _pair_layers(child: Layout, donor: Layout) -> dict[str, str]:
-    """The best pairing that keeps both orders. Names alone mislead where layers are numbered."""
+    """Pair similar layers, in order. Names alone would mislead where layers are numbered."""
     ours, theirs = list(child.layers), list(donor.layers)
     mine, other = ([_traits(side, path) for path in side.layers] for side in (child, donor))
     best = [[0.0] * (len(theirs) + 1) for _ in range(len(ours) + 1)]
@@ -55,9 +55,11 @@ def _pair_layers(child: Layout, donor: Layout) -> dict[str, str]:
 
 
 def _traits(layout: Layout, path: str) -> list[tuple[int, object]]:
-    """What two layers may have in common, each with how much it counts."""
+    """List what a layer may have in common with another, each with how much it counts."""
     layer = layout.layers[path]
-    sizes = [axis.size for axis in layout.axes[next(iter(layer.tensors.values()))][:2]]
+    axes = [layout.axes[name] for name in layer.tensors.values()]
+    weight = max(axes, key=lambda each: math.prod(axis.size for axis in each))
+    sizes = [axis.size for axis in weight[:2]]
     only_numbered = re.fullmatch(r"\D*\d+", path) is not None
     return [
         (1, None),
@@ -79,15 +81,19 @@ class Entries:
         """The donor's groups of which the child has been found to have fewer entries."""
 
     def __call__(self, child: Channels, donor: Channels) -> Tensor:
-        """For each of the child's entries, the donor's index, or NEW."""
+        """Return the donor's index for each of the child's entries, or NEW."""
         kinds = {child.kind, donor.kind}
         if "kernel" in kinds:
-            index = torch.arange(child.size) + int((donor.size - child.size) / 2)
-            return index.where((index >= 0) & (index < donor.size), NEW)
+            return _taps(child, donor)
+        if (heads := self._shared_heads(_factors_of(child), _factors_of(donor))) is not None:
+            return heads
+        last = {_factors_of(side)[-1].kind for side in (child, donor)}
+        if "product" in kinds and last == {"concat"}:  # one head or more, each split in halves
+            return self._factors(_factors_of(child), _factors_of(donor))
         if "concat" in kinds and (index := self._pieces(child, donor)).max() != NEW:
             return index
         if "product" in kinds and "concat" not in kinds:
-            return self._factors(child.parts or [child], donor.parts or [donor])
+            return self._factors(_factors_of(child), _factors_of(donor))
         if donor.group is not None and child.size < donor.size:
             self.narrowed.add(donor.group)
         return _leading(self._in_order(donor), child.size)
@@ -120,29 +126,84 @@ class Entries:
             indices[place] = (index + starts[other]).where(index != NEW, NEW)
         return torch.cat(indices)
 
+    def _shared_heads(self, ours: list[Channels], theirs: list[Channels]) -> Tensor | None:
+        """Map the heads of a grouped-query attention that has grown. None for any other axis.
+
+        Each query head keeps its keys. Where fewer queries share a key head, that head is copied.
+        """
+        marked = ours if any(factor.shared_heads for factor in ours) else theirs
+        marks = {place: f.shared_heads for place, f in enumerate(marked) if f.shared_heads}
+        if not marks or len(ours) == len(theirs) == 1:
+            return None
+        # The factors are some leading ones, then the heads, and then `tail` within a head.
+        lead, tail, of_queries = min(marks), len(marked) - max(marks), len(marks) > 1
+        while lead and math.prod(f.size for f in marked[lead : min(marks)]) < marks[max(marks)][0]:
+            lead -= 1
+        if min(len(ours), len(theirs)) < lead + tail:
+            return None
+        counts = [math.prod(f.size for f in side[lead:-tail]) for side in (ours, theirs)]
+        keys, each = ours[-tail].shared_heads or (counts[0], 1)
+        old_keys, old_each = theirs[-tail].shared_heads or (counts[1], 1)
+        expected = [keys * each, old_keys * old_each] if of_queries else [keys, old_keys]
+        if counts != expected or keys < old_keys or keys * each < old_keys * old_each:
+            return None
+        copies = math.ceil(old_each / each)
+        index = _leading(torch.arange(old_keys).repeat_interleave(copies), keys)
+        if of_queries:
+            member = (torch.arange(keys) % copies * each)[:, None] + torch.arange(each)
+            known = (index[:, None] != NEW) & (member < old_each)
+            index = (index[:, None] * old_each + member).where(known, NEW).flatten()
+        indices = [*map(self, ours[:lead], theirs), index, *map(self, ours[-tail:], theirs[-tail:])]
+        return _combined(indices, [*theirs[:lead], Channels(size=counts[1]), *theirs[-tail:]])
+
     def _factors(self, ours: list[Channels], theirs: list[Channels]) -> Tensor:
         ours, theirs = _padded(ours, theirs), _padded(theirs, ours)
         changes = [a.size - b.size for a, b in zip(ours, theirs, strict=True)]
         if min(changes) >= 0 or max(changes) <= 0:
             return _combined([self(a, b) for a, b in zip(ours, theirs, strict=True)], theirs)
-        # More heads that are smaller: no function can be kept, so as many weights as possible are.
+        # Some factors have grown and others shrunk, so the entries are kept in their flat order.
         same = next(place for place, change in enumerate(changes) if change)
         rest = Channels(size=math.prod(f.size for f in theirs[same:]))
         index = _combined([self._in_order(factor) for factor in theirs[same:]], theirs[same:])
-        index = _leading(index, math.prod(factor.size for factor in ours[same:]))
+        size, groups = math.prod(factor.size for factor in ours[same:]), ours[same].size
+        merged = math.ceil(theirs[same].size / groups) * rest.size // theirs[same].size
+        if changes[same] < 0 and merged <= size // groups:  # fewer groups take whole old ones
+            index = torch.cat([_leading(part, size // groups) for part in index.split(merged)])
+        index = _leading(index, size)
         return _combined([*map(self._in_order, theirs[:same]), index], [*theirs[:same], rest])
 
 
+def _taps(child: Channels, donor: Channels) -> Tensor:
+    """Map each tap of a kernel to the donor's tap that read the same position."""
+    taps = torch.arange(child.size)
+    if child.origin is None or donor.origin is None:
+        index = taps + int((donor.size - child.size) / 2)
+    else:
+        position = taps * child.dilation - child.origin + donor.origin
+        index = (position // donor.dilation).where(position % donor.dilation == 0, NEW)
+        if ((index >= 0) & (index < donor.size)).sum() < min(child.size, donor.size):
+            # Another dilation reads other positions, so the weights are kept and not the function.
+            start = donor.origin // donor.dilation - child.origin // child.dilation
+            slack = donor.size - child.size
+            index = taps + min(max(start, min(slack, 0)), max(slack, 0))
+    return index.where((index >= 0) & (index < donor.size), NEW)
+
+
+def _factors_of(axis: Channels) -> list[Channels]:
+    return axis.parts if axis.kind == "product" else [axis]
+
+
 def _padded(factors: list[Channels], other: list[Channels]) -> list[Channels]:
-    """With factors of 1, such as a single head, put back where they fit the other's best."""
+    """Put back factors of 1, such as a single head, where they best fit the other's factors."""
 
     def spread(places: Sequence[int]) -> list[Channels]:
         at = dict(zip(places, factors, strict=True))
         return [at.get(place, Channels(size=1)) for place in range(len(other))]
 
-    def misfit(padded: list[Channels]) -> float:
-        ratios = (a.size / b.size for a, b in zip(padded, other, strict=True))
-        return round(sum(abs(math.log(ratio)) for ratio in ratios), 6)
+    def misfit(padded: list[Channels]) -> tuple[int, float]:
+        both = list(zip(padded, other, strict=True))
+        unlike = sum(a.size > 1 and a.counts_groups != b.counts_groups for a, b in both)
+        return unlike, round(sum(abs(math.log(a.size / b.size)) for a, b in both), 6)
 
     if len(factors) >= len(other):
         return factors

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Literal
 
 Kind = Literal["plain", "product", "concat"]
@@ -25,12 +25,18 @@ class Axis:
             axis = axis._parent
         return axis
 
-    def leaves(self, kind: Kind) -> list[Axis]:
-        """Its factors or its pieces, however they are nested."""
+    def leaves(self, kind: Kind, whole: Container[Axis] = ()) -> list[Axis]:
+        """List its factors or pieces, however nested. Parts in `whole` are not divided."""
         root = self.root
-        return [a for p in root.parts for a in p.leaves(kind)] if root.kind == kind else [root]
+        if root.kind != kind:
+            return [root]
+        parts = (part.root for part in root.parts)
+        return [
+            a for part in parts for a in ([part] if part in whole else part.leaves(kind, whole))
+        ]
 
     def keep_order(self) -> None:
+        """Forbid sorting its entries by importance when a child has fewer."""
         self.root.ordered = True
         for part in self.root.parts:
             part.keep_order()
@@ -42,6 +48,10 @@ class Axis:
             return
         if two.kind == "plain":
             one, two = two, one
+        if one.kind == two.kind == "product" and _sizes(one) != _sizes(two):
+            factors = two.leaves("product")  # one may split a factor that the other holds whole
+            for a, b in zip(reshaped([one], _sizes(two)), factors, strict=True):
+                a.couple(b)
         if one.kind != "plain":
             ours, theirs = one.leaves(one.kind), two.leaves(one.kind)
             if [axis.size for axis in ours] != [axis.size for axis in theirs]:
@@ -55,22 +65,26 @@ class Axis:
             two.keep_order()
 
 
+def _sizes(product: Axis) -> list[int]:
+    return [factor.size for factor in product.leaves("product")]
+
+
 def joined(kind: Kind, parts: Sequence[Axis]) -> Axis:
-    """The product or the concatenation of some axes."""
+    """Return the product or the concatenation of some axes."""
     total = math.prod if kind == "product" else sum
     parts = [part for part in parts if part.size != total([])]
     return parts[0] if len(parts) == 1 else Axis(total([p.size for p in parts]), kind, parts)
 
 
 def unknown(size: int) -> Axis:
-    """An axis whose origin was lost."""
+    """Make an axis whose origin is not known, so that the order of its entries must be kept."""
     axis = Axis(size)
     axis.keep_order()
     return axis
 
 
 def reshaped(axes: Sequence[Axis], shape: Sequence[int]) -> list[Axis]:
-    """The axes of a view. One that is split, as into heads, is thereby known to be a product."""
+    """Return the axes of a view. An axis that is split, as into heads, becomes a product."""
     left, result = [axis for axis in reversed(axes) if axis.size > 1], list[Axis]()
     for place, size in enumerate(shape):
         taken = []
@@ -93,7 +107,7 @@ def reshaped(axes: Sequence[Axis], shape: Sequence[int]) -> list[Axis]:
 
 
 def sliced(axis: Axis, start: int, stop: int) -> Axis:
-    """A range of an axis, which is thereby known to be a concatenation."""
+    """Return a range of an axis. The axis becomes a concatenation of that range and the rest."""
     root = axis.root
     if stop - start == axis.size or stop <= start:
         return axis if stop > start else Axis(0)

@@ -1,107 +1,179 @@
-"""Starting any module from the weights of another, with as much of its function as can be kept."""
+"""Start any module from the weights of another, keeping as much of its function as possible."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from evolve.core.trial import DIFFERENCE
 from evolve_trainers.weights.alignment import NEW, Entries, pair_tensors
-from evolve_trainers.weights.examples import as_arguments, run
 from evolve_trainers.weights.files import on_host
 from evolve_trainers.weights.importance import ranked
-from evolve_trainers.weights.layout import Layout, by_shapes, tensors_of
+from evolve_trainers.weights.layout import Groups, Layout, by_shapes, tensors_of
+from evolve_trainers.weights.new_layers import start_new_layers
 
-_SILENT = 1e-6
-"""Scales the end of a new branch. At exactly 0, a ReLU after it would pass no gradient back."""
 _SPREAD = 0.05
-"""Of new channels under a layer norm, which must differ from each other to learn anything."""
+"""The relative size of new channels under a layer norm. They must differ to learn anything."""
 
 
 class Inherited(NamedTuple):
+    """The outcome of a transfer."""
+
     share: float
-    """Of the child's parameters, how many came from the donor."""
+    """The share of the child's parameters that came from the donor."""
     untraced: str | None
     """Why tensors were matched by name and shape alone."""
+    unknown_operators: Sequence[str] = ()
+    """Operators without a rule, whose own weights gave their leading slices."""
     difference: float | None = None
     """How far the child's outputs are from the donor's, if that has been measured."""
 
     def facts(self) -> dict[str, Any]:
         """Describe the transfer for the trial's details."""
-        how = "traced" if self.untraced is None else "names"
-        facts = {"transfer": how, "untraced": self.untraced, DIFFERENCE: self.difference}
+        facts = {
+            "transfer": "traced" if self.untraced is None else "names",
+            "untraced": self.untraced,
+            "unknown_operators": ", ".join(self.unknown_operators) or None,
+            DIFFERENCE: self.difference,
+        }
         return {name: value for name, value in facts.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class _Placement:
+    """Where in a donor's tensor each entry of a child's comes from."""
+
+    index: list[Tensor]
+    """For each axis, the donor's index of each entry, or NEW.
+
+    For a grouped convolution, that of axis 1 has a row for each entry of axis 0.
+    """
+    connected: Tensor | None = None
+    """For a grouped convolution, which pairs of channels the donor had in one group."""
+
+    def old(self, dim: int) -> Tensor:
+        """Mark the entries of an axis that the donor has, in a shape that fits the tensor."""
+        return self._along(dim, self.index[dim] != NEW)
+
+    def _along(self, dim: int, values: Tensor) -> Tensor:
+        before, after = dim + 1 - values.dim(), len(self.index) - dim - 1
+        return values.view(*[1] * before, *values.shape, *[1] * after)
+
+    def take(self, donor: Tensor) -> Tensor:
+        """Return the donor's entries in the child's shape. New ones hold arbitrary values."""
+        for dim, index in enumerate(index.clamp(min=0) for index in self.index):
+            if index.dim() == 1:
+                donor = donor.index_select(dim, index)
+            else:
+                donor = donor.take_along_dim(self._along(dim, index), dim)
+        return donor if self.connected is None else donor * self._along(1, self.connected)
+
+    def count(self) -> int:
+        """Count the entries that come from the donor."""
+        counts = [int((index != NEW).sum()) for index in self.index]
+        if self.connected is not None:
+            counts[:2] = [int(self.connected.sum())]
+        return math.prod(counts)
 
 
 @torch.no_grad()
 def transfer(
     model: nn.Module, layout: Layout, weights: Mapping[str, Tensor], donor: Layout, example: Any
 ) -> Inherited:
-    """Change a freshly built model in place. It draws no random numbers."""
+    """Change a freshly built model in place to start from `weights`, which `donor` describes."""
     tensors = tensors_of(model)
     why = layout.untraced or donor.untraced
-    sizes = {name: tuple(axis.size for axis in axes) for name, axes in donor.axes.items()}
-    if sizes != {name: tensor.shape for name, tensor in weights.items()}:
+    shapes = {name: tuple(axis.size for axis in axes) for name, axes in donor.axes.items()}
+    if any(name not in weights or weights[name].shape != shape for name, shape in shapes.items()):
         why = why or "the donor's tensors changed after it was traced"
     if why:
         layout, donor = by_shapes(tensors, why), by_shapes(dict(weights), why)
-    pairs = pair_tensors(layout, donor)
-    indices = _indices(layout, donor, weights, pairs)
+    pairs = {
+        n: source for n, source in pair_tensors(layout, donor).items() if weights[source].numel()
+    }
+    placements = _placements(layout, donor, weights, pairs)
+    directions = {name: on_host(tensors[name]) for name in layout.weight_norms}
     taken: dict[int, int] = {}
-    for name, index in indices.items():
+    for name, placement in placements.items():
         if id(tensor := tensors[name]) not in taken:  # tied weights have several names
-            filled = _filled(on_host(tensor), weights[pairs[name]], index, name, layout)
-            _keep_scale(filled, index, name, layout, donor.head_sizes.get(pairs[name]))
+            source = weights[pairs[name]].to(tensor.dtype)
+            filled = _filled(tensor, source, _with_copies(placement, name, layout), name, layout)
+            _keep_scale(filled, placement.index, name, layout, donor.head_sizes.get(pairs[name]))
             tensor.copy_(filled)
-            taken[id(tensor)] = math.prod(int((axis != NEW).sum()) for axis in index)
+            taken[id(tensor)] = placement.count()
+    for name, (length, dim) in layout.weight_norms.items():
+        if name in placements and length in placements:
+            before = torch.norm_except_dim(weights[pairs[name]].float(), 2, dim)
+            own = tensors[name], tensors[length]
+            _keep_normed_weight(*own, dim, placements[length], before, directions[name])
     parameters = [p for p in model.parameters() if not nn.parameter.is_lazy(p)]
     share = sum(taken.get(id(p), 0) for p in parameters) / max(sum(map(torch.numel, parameters)), 1)
     if share and not why:
         new = {name for name, tensor in tensors.items() if id(tensor) not in taken}
-        _start_new_layers(model, layout, new, example)
-    return Inherited(share, why)
+        start_new_layers(model, layout, new, example)
+    return Inherited(share, why, layout.unknown_operators)
 
 
-def _indices(
+def _placements(
     layout: Layout, donor: Layout, weights: Mapping[str, Tensor], pairs: Mapping[str, str]
-) -> dict[str, list[Tensor]]:
-    def of_all(entries: Entries) -> dict[str, list[Tensor]]:
-        return {
-            name: list(map(entries, layout.axes[name], donor.axes[source]))
-            for name, source in pairs.items()
-            if weights[source].numel()
-        }
+) -> dict[str, _Placement]:
+    def place(entries: Entries, name: str, source: str) -> _Placement:
+        index = list(map(entries, layout.axes[name], donor.axes[source]))
+        if name not in layout.groups and source not in donor.groups:
+            return _Placement(index)
+        ours, theirs = (
+            side.groups.get(key) or Groups(count=1, channels=side.axes[key][1])
+            for side, key in ((layout, name), (donor, source))
+        )
+        # Axis 1 counts within a group, so it is followed among all the groups' channels.
+        (rows, width), first = weights[source].shape[:2], index[0][:, None]
+        channels = entries(ours.channels, theirs.channels).view(ours.count, -1)
+        channels = channels.repeat_interleave(len(first) // ours.count, 0)
+        connected = (first != NEW) & (first // (rows // theirs.count) == channels // width)
+        index[1] = (channels % width).where(channels != NEW, NEW)
+        return _Placement(index, connected)
 
-    indices = of_all(unranked := Entries(pairs, {}))
+    def place_all(entries: Entries) -> dict[str, _Placement]:
+        return {name: place(entries, name, source) for name, source in pairs.items()}
+
+    placements = place_all(unranked := Entries(pairs, {}))
     orders = ranked(donor, weights, unranked.narrowed)
-    return of_all(Entries(pairs, orders)) if orders else indices
+    return place_all(Entries(pairs, orders)) if orders else placements
 
 
-def _filled(
-    fresh: Tensor, donor: Tensor, index: Sequence[Tensor], name: str, layout: Layout
-) -> Tensor:
-    """New outputs keep their fresh weights, and old outputs read new inputs with zeros."""
-    old, copied, shapes = [axis != NEW for axis in index], donor.to(fresh.dtype), []
-    for dim, axis in enumerate(index):
-        copied = copied.index_select(dim, axis.clamp(min=0))
-        shapes.append([-1 if other == dim else 1 for other in range(fresh.dim())])
-    reading = layout.reading[name]
-    for dim in reading:
-        copied = copied * old[dim].view(shapes[dim])
-    for dim in (dim for dim in range(fresh.dim()) if dim not in reading and not old[dim].all()):
-        start = fresh
-        if dim in layout.normalised.get(name, ()) and old[dim].any() and fresh.is_floating_point():
+def _with_copies(placement: _Placement, name: str, layout: Layout) -> _Placement:
+    """Make new channels under a group norm repeat their group's old ones, to keep its moments."""
+    index = list(placement.index)
+    for dim, axis in enumerate(index) if placement.connected is None else ():
+        groups = layout.group_normalised.get((name, dim))
+        if groups and dim not in layout.reading[name] and NEW in axis:
+            index[dim] = axis.clone()
+            for group in index[dim].view(groups, -1):
+                if len(old := group[group != NEW]):
+                    group[group == NEW] = old.repeat(len(group))[: len(group) - len(old)]
+    return replace(placement, index=index)
+
+
+def _filled(own: Tensor, donor: Tensor, placement: _Placement, name: str, layout: Layout) -> Tensor:
+    """Copy the donor's entries. New outputs stay fresh, and old ones read new inputs with zeros."""
+    copied, reading = placement.take(donor), layout.reading[name]
+    grown = {dim: old for dim in range(own.dim()) if not (old := placement.old(dim)).all()}
+    for dim in grown.keys() & reading:
+        copied = copied * grown[dim]
+    for dim in sorted(grown.keys() - reading):
+        start, index = on_host(own), placement.index[dim]
+        normalised = dim in layout.normalised.get(name, ()) and own.is_floating_point()
+        if normalised and index.dim() == 1 and grown[dim].any():
             # A channel that equals the mean of the others leaves that mean as it was.
-            kept = copied.index_select(dim, old[dim].nonzero().flatten())
-            scale = _SPREAD * kept.norm() / fresh.norm().clamp(min=1e-12)
-            start = kept.mean(dim, keepdim=True) + scale * fresh
-        copied = copied.where(old[dim].view(shapes[dim]), start)
+            kept = copied.index_select(dim, (index != NEW).nonzero().flatten())
+            scale = _SPREAD * kept.norm() / start.norm().clamp(min=1e-12)
+            start = kept.mean(dim, keepdim=True) + scale * start
+        copied = copied.where(grown[dim], start)
     return copied
 
 
@@ -110,7 +182,7 @@ def _keep_scale(
 ) -> None:
     """Make up for what divides by a width: a layer norm's variance, and attention's logits."""
     if name in layout.layer_scales:
-        tensor *= (index[-1] != NEW).float().mean().sqrt()
+        tensor *= math.sqrt(math.prod(float((axis != NEW).float().mean()) for axis in index))
     for keys in {keys.entries[0]: keys for keys in layout.keys if keys.tensor == name}.values():
         entries = torch.tensor(keys.entries)
         old = index[keys.axis][entries] != NEW
@@ -120,50 +192,16 @@ def _keep_scale(
             rows[entries[~old]] = 0
 
 
-def _start_new_layers(model: nn.Module, layout: Layout, new: set[str], example: Any) -> None:
-    """A new branch adds nothing, and a new layer on an old path passes its input on."""
-    tensors, aside, silent = tensors_of(model), set[str](), set[str]()
-    for branches in layout.junctions:
-        if branch := next((b for b in branches if b.tensors and b.tensors <= new), None):
-            aside |= branch.tensors
-            silent |= branch.last
-    for name in silent:
-        tensors[name].mul_(_SILENT)
-    norms, modules = [], dict(model.named_modules(remove_duplicate=False))
-    for path, layer in layout.layers.items():
-        module, passing = (
-            modules.get(path),
-            {k for k, n in layer.tensors.items() if n in new - aside},
-        )
-        if "bias" in passing:
-            tensors[layer.tensors["bias"]].zero_()
-        if "weight" not in passing:
-            continue
-        if isinstance(module, _BatchNorm) and module.track_running_stats:
-            norms.append(module)
-        elif isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
-            outputs, inputs = module.weight.shape[:2]
-            if outputs >= inputs or not layer.first:  # or it would be blind to some of the data
-                _pass_on(module.weight, getattr(module, "groups", 1))
-    if norms:
-        with ExitStack() as hooks:
-            for norm in norms:
-                hooks.enter_context(norm.register_forward_pre_hook(_restore_moments))
-            run(model, as_arguments(model, example))
+def _keep_normed_weight(
+    direction: Tensor, length: Tensor, dim: int, placed: _Placement, before: Tensor, fresh: Tensor
+) -> None:
+    """Rescale a weight norm's lengths, where gained or lost entries changed its direction's norm.
 
-
-def _pass_on(weight: Tensor, groups: int) -> None:
-    rows = weight.unflatten(0, (groups, -1))[:, : weight.shape[1]].zero_()
-    centre = rows[(..., *((size - 1) // 2 for size in weight.shape[2:]))]
-    centre.copy_(torch.eye(*centre.shape[1:]))
-
-
-def _restore_moments(norm: Any, inputs: tuple[Tensor, ...]) -> None:
-    """In training a norm uses its batch's moments, so its scale and bias must put them back."""
-    values = inputs[0].transpose(0, 1).flatten(1).float()
-    mean, variance = values.mean(1), values.var(1, correction=0)
-    variance = variance.where(variance > norm.eps, 1.0)  # the example says nothing of these
-    norm.running_mean.copy_(mean)
-    norm.running_var.copy_(variance)
-    norm.bias.copy_(mean)
-    norm.weight.copy_((variance + norm.eps).sqrt())
+    `placed` says where the lengths came from. `before` holds the norms of the donor's direction.
+    """
+    after = torch.norm_except_dim(on_host(direction).float(), 2, dim)
+    factor = after / placed.take(before)
+    for axis in range(length.dim()):
+        factor = factor.where(placed.old(axis), 1)
+    length.mul_(factor.where(after > 0, 0).to(length))
+    direction.copy_(on_host(direction).where(after > 0, fresh))  # zeros have no direction
