@@ -1,15 +1,18 @@
-"""A network as Python that needs nothing of evolve."""
+"""A description of a network, from which evolve both builds it and writes it out as Python."""
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
+from types import ModuleType
 from typing import Any
 
 
 @dataclass(frozen=True)
 class Call:
-    """An expression. Its arguments are literals, calls, and lists of them."""
+    """A call of a function by name. Its arguments are literals, calls, and lists of them."""
 
     function: str
     arguments: Sequence[Any] = ()
@@ -18,11 +21,27 @@ class Call:
 
 @dataclass(frozen=True)
 class Source:
-    """The network's tensors have the names that `build` gives them."""
+    """A module that imports nothing of evolve, and the call that makes a network from it."""
 
     module: str
-    """Its text is copied: all but the docstring, which is one paragraph."""
+    """The module's import path. Export copies its text, but for the one-paragraph docstring."""
     network: Call
-    """Makes the network, from what the module defines."""
+    """The call that makes the network, whose tensors have the same names as in training."""
     omitted: tuple[str, ...] = ()
-    """The prefixes of tensors that only training needs."""
+    """The prefixes of the names of tensors that only training needs."""
+
+    def build(self, **keywords: Any) -> Any:
+        """Make the network with fresh weights. Any keywords are added to the outermost call."""
+        call = self.network
+        call = Call(call.function, call.arguments, {**call.keywords, **keywords})
+        return _evaluate(call, importlib.import_module(self.module))
+
+
+def _evaluate(value: Any, module: ModuleType) -> Any:
+    if isinstance(value, list):
+        return [_evaluate(item, module) for item in value]
+    if not isinstance(value, Call):
+        return value
+    arguments = [_evaluate(argument, module) for argument in value.arguments]
+    keywords = {name: _evaluate(argument, module) for name, argument in value.keywords.items()}
+    return attrgetter(value.function)(module)(*arguments, **keywords)

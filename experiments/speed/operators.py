@@ -15,7 +15,7 @@ import steps
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from evolve_spaces.parts.depthwise import DepthwiseConv
+from evolve_trainers.devices.depthwise import DepthwiseConv
 
 FREE = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view", "lift_fresh"}
 

@@ -11,42 +11,40 @@ from torch import nn
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
-from evolve_spaces.parts import modules
 from evolve_trainers import data
 from evolve_trainers.data.arrays import resized
 from evolve_trainers.training.schedule import Schedule
 
 
-def layers_of(part):
-    sequence = modules.build(part.unit)
-    for layer in sequence:
-        if isinstance(layer, modules.DepthwiseConv):
-            layer.__class__ = nn.Conv2d
-    return sequence
+def rectified(layers):
+    return nn.Sequential(nn.ReLU(), *layers)
 
 
 class Cell(nn.Module):
-    def __init__(self, layout):
+    """One of evolve's cells, with the ReLUs that it shares put back into each branch."""
+
+    def __init__(self, cell):
         super().__init__()
-        self.blocks, self.outputs = layout.blocks, layout.outputs
-        self.prepare = nn.ModuleList(map(layers_of, layout.prepare))
-        self.branches = nn.ModuleList(map(layers_of, layout.branches))
+        self.sources, self.outputs = cell.sources, cell.outputs
+        self.prepare = nn.ModuleList(map(rectified, cell.prepare))
+        self.branches = nn.ModuleList(
+            rectified(branch) if rectifies else branch
+            for branch, rectifies in zip(cell.branches, cell.rectifies, strict=True)
+        )
 
     def forward(self, before_last, last):
-        states, branches = (
-            [self.prepare[0](before_last), self.prepare[1](last)],
-            iter(self.branches),
-        )
-        for (_, first), (_, second) in self.blocks:
-            states.append(next(branches)(states[first]) + next(branches)(states[second]))
-        return torch.cat([states[block + 2] for block in self.outputs], dim=1)
+        states = [self.prepare[0](before_last), self.prepare[1](last)]
+        for index in range(0, len(self.branches), 2):
+            left, right = (self.branches[n](states[self.sources[n]]) for n in (index, index + 1))
+            states.append(left + right)
+        return torch.cat([states[state] for state in self.outputs], dim=1)
 
 
 class Network(nn.Module):
-    def __init__(self, layout):
+    def __init__(self, network):
         super().__init__()
-        self.stem, self.classifier = layers_of(layout.stem), layers_of(layout.classifier)
-        self.cells = nn.ModuleList(map(Cell, layout.cells))
+        self.stem, self.classifier = network.stem, network.classifier
+        self.cells = nn.ModuleList(map(Cell, network.cells))
 
     def forward(self, images):
         before_last = last = self.stem(images)
@@ -93,7 +91,7 @@ class Trainer:
 
     def network(self, genome, seed):
         torch.manual_seed(seed)
-        return Network(self.space.layout(genome))
+        return Network(self.space.build(genome))
 
     def train(self, model, start=None):
         """Train with a cosine schedule, and return the validation accuracy."""

@@ -10,11 +10,7 @@ from commands import refused, run
 from evolve.core import DataInfo
 from evolve.core.problem import Problem
 from evolve_spaces.micro import MicroSpace
-from evolve_spaces.micro.network import Cell
 from evolve_spaces.micro.ops import OPS
-from evolve_spaces.parts.depthwise import DepthwiseConv, DilatedConv
-from evolve_spaces.parts.layers import Conv, unit
-from evolve_spaces.parts.modules import build
 from networks import SMALL, as_if_trained, child_of, counted, draw, images, make, seeds, shapes
 
 
@@ -189,57 +185,12 @@ def test_drop_path_rises_from_nothing_and_leaves_evaluation_alone():
     assert not varies()
 
 
-@given(
-    st.integers(1, 9),
-    st.integers(1, 9),
-    st.sampled_from([3, 5, 7]),
-    st.sampled_from([1, 2]),
-    st.sampled_from([(DepthwiseConv, 1), (DilatedConv, 2)]),
-    st.sampled_from([torch.contiguous_format, torch.channels_last]),
-)
-def test_the_fast_depthwise_convolutions_and_their_gradients_equal_torchs(
-    height, width, kernel, stride, form, layout
-):
-    kind, dilation = form
-    conv = kind(4, 4, kernel, stride, dilation * (kernel // 2), dilation, 4, bias=False)
-    x = images(DataInfo(channels=4, height=height, width=width))
-    x = x.to(memory_format=layout).requires_grad_()
-    conv.to(memory_format=layout)
-    results = [
-        (y, *torch.autograd.grad(y.sin().sum(), (x, conv.weight)))
-        for y in (conv(x), torch.nn.Conv2d.forward(conv, x))
-    ]
-    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
-
-
-@given(
-    st.sampled_from([4, 8]),
-    st.tuples(st.integers(1, 7), st.integers(1, 7)),
-    st.sampled_from([(1, 1), (2, 2)]),
-    st.sampled_from([1, 2]),
-    st.booleans(),
-)
-def test_any_convolution_is_built_as_torchs(outputs, kernel, stride, dilation, depthwise):
-    (conv,) = build(unit(Conv(4, outputs, kernel, stride, dilation, depthwise)))
-    x = images(DataInfo(channels=4, height=8, width=8))
-    torch.testing.assert_close(conv(x), torch.nn.Conv2d.forward(conv, x), atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize("training", [False, True])
-def test_a_large_depthwise_kernel_can_be_traced_and_transformed(training):
-    conv = DepthwiseConv(4, 4, 5, padding=2, groups=4, bias=False).train(training)
-    x = images(DataInfo(channels=4, height=8, width=8)).requires_grad_()
-    torch.testing.assert_close(torch.jit.trace(conv, x)(x), conv(x))
-    each = torch.func.vmap(torch.func.grad(lambda image: conv(image[None]).sin().sum()))(x)
-    (together,) = torch.autograd.grad(torch.nn.Conv2d.forward(conv, x).sin().sum(), x)
-    torch.testing.assert_close(each, together, atol=1e-4, rtol=1e-4)
-
-
-def test_a_cell_by_itself_rectifies_its_inputs():
-    space = make(MicroSpace)
-    genome = space.parse("nsganet")
-    network, cell = space.build(genome), Cell(space.layout(genome).cells[0])
-    cell.load_state_dict(network.cells[0].state_dict())
-    x = network.stem(images(SMALL))
-    torch.testing.assert_close(cell(x, x, None), network.cells[0](x.relu(), x.relu(), None))
+def test_branches_that_read_one_state_share_their_relu_and_their_pooling():
+    space = make(MicroSpace, network={"blocks": 2})
+    cell = space.build(space.parse("0,0,0,0 3,1,5,1 0,0,0,0 3,1,5,1")).cells[0]
+    x = images(DataInfo(channels=cell.prepare[0][0].in_channels, height=8, width=8))
+    with torch.profiler.profile() as profile:
+        cell(x, x, None)
+    calls = [event.name for event in profile.events()]
+    assert calls.count("aten::max_pool2d") == 1
+    assert calls.count("aten::relu") == 2  # the shared one, and that inside sep_conv_3x3

@@ -76,7 +76,7 @@ def test_the_logits_are_the_same_with_only_torch_and_safetensors(here):
         run("export", f"runs/{space}", "--format", "python", "--out", space)
         run("export", f"runs/{space}", "--out", f"{space}-plain")
         assert {path.name for path in Path(space).iterdir()} == {"model.py", "model.safetensors"}
-        assert len(Path(space, "model.py").read_text().splitlines()) < 170
+        assert len(Path(space, "model.py").read_text().splitlines()) < 240
     torch.save(IMAGES, "images.pt")
     printed = subprocess.check_output([sys.executable, "-I", "-c", BARE, "images.pt", *spaces])
     for space, (classes, logits) in json.loads(printed).items():

@@ -32,7 +32,7 @@ def trial(at, flops, valid, test):
 def test_the_baseline_trains_the_same_network(script):
     space = make(MicroSpace, layers=4)
     genome = space.parse("nsganet")
-    ours, plain = as_if_trained(space, genome), script("plain").Network(space.layout(genome))
+    ours, plain = as_if_trained(space, genome), script("plain").Network(space.build(genome))
     plain.load_state_dict(ours.state_dict())
     torch.testing.assert_close(plain.eval()(images(SMALL)), ours(images(SMALL)))
 

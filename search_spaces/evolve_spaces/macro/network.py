@@ -1,24 +1,31 @@
-"""The torch modules of a macro network."""
-
-from __future__ import annotations
+"""The modules of a macro network. Export copies this file, so it imports nothing of evolve."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from evolve_spaces.macro.layout import OUTPUT, Layout, PhaseLayout
-from evolve_spaces.parts.modules import build
+Wiring = dict[int, tuple[int, ...]]
+"""The nodes that each node reads. Node 0 is the phase's input, and node -1 its output."""
+
+
+def conv(inputs: int, outputs: int, kernel: int) -> nn.Module:
+    return nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
 
 
 class Phase(nn.Module):
     """A graph of 3×3 convolutions, in which several inputs are merged by a 1×1 convolution."""
 
-    def __init__(self, layout: PhaseLayout) -> None:
+    def __init__(self, wiring: Wiring, entry: nn.Module, width: int) -> None:
         super().__init__()
-        self.wiring = layout.wiring
-        self.entry = build(layout.entry.unit)
-        self.nodes = nn.ModuleDict({str(n): build(part.unit) for n, part in layout.nodes.items()})
-        self.merges = nn.ModuleDict({str(n): build(part.unit) for n, part in layout.merges.items()})
+        self.wiring = wiring
+        self.entry = nn.Sequential(entry)
+        self.nodes, self.merges = nn.ModuleDict(), nn.ModuleDict()
+        for node in wiring:
+            body = [] if node == -1 else [conv(width, width, 3)]
+            self.nodes[str(node)] = nn.Sequential(*body, nn.BatchNorm2d(width), nn.ReLU())
+        for node, sources in wiring.items():
+            if len(sources) > 1:
+                self.merges[str(node)] = nn.Sequential(conv(len(sources) * width, width, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         states: dict[int, Tensor] = {0: self.entry(x)}
@@ -27,16 +34,19 @@ class Phase(nn.Module):
             if len(sources) > 1:
                 x = self.merges[str(node)](torch.cat([states[source] for source in sources], dim=1))
             states[node] = self.nodes[str(node)](x)
-        return states[OUTPUT]
+        return states[-1]
 
 
-class MacroNetwork(nn.Module):
-    """Phases with 2×2 max pooling between them, global average pooling and a linear layer."""
+class Network(nn.Module):
+    """A chain of phases, each with twice the channels of the last, on maps of half the size."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, phases: list[Wiring], width: int, colours: int, classes: int) -> None:
         super().__init__()
-        self.phases = nn.ModuleList(Phase(phase) for phase in layout.phases)
-        self.classifier = build(layout.classifier.unit)
+        self.phases = nn.ModuleList([Phase(phases[0], conv(colours, width, 3), width)])
+        for wiring in phases[1:]:
+            self.phases.append(Phase(wiring, conv(width, 2 * width, 1), 2 * width))
+            width *= 2
+        self.classifier = nn.Sequential(nn.Linear(width, classes))
 
     def forward(self, x: Tensor) -> Tensor:
         for index, phase in enumerate(self.phases):

@@ -78,15 +78,13 @@ class MacroSpace(NeuralSpace):
         return total_cost(self.layout(genome).parts())
 
     def build(self, genome: Genome) -> Any:
-        from evolve_spaces.macro.network import MacroNetwork  # only workers need torch
-
-        return MacroNetwork(self.layout(genome))
+        return self.source(genome).build()
 
     def source(self, genome: Genome) -> Source:
         phases = self.layout(genome).phases
         arguments = {"phases": [phase.wiring for phase in phases], "width": phases[0].width}
         arguments |= {"colours": self.data.channels, "classes": len(self.data.classes)}
-        return Source("evolve_spaces.macro.standalone", Call("Network", keywords=arguments))
+        return Source("evolve_spaces.macro.network", Call("Network", keywords=arguments))
 
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
         return _transfer(self.layout(donor), self.layout(child))

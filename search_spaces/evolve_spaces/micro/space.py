@@ -100,10 +100,10 @@ class MicroSpace(NeuralSpace):
         return table.cost(self.cells(genome), lambda: self.layout(genome))
 
     def build(self, genome: Genome) -> Any:
-        from evolve_spaces.micro.network import MicroNetwork  # only workers need torch
-
-        drop_path = self.settings.train.with_genes("train", genome).drop_path
-        return MicroNetwork(self.layout(genome), drop_path)
+        return self.source(genome).build(
+            auxiliary=self.settings.network.auxiliary,
+            drop_path=self.settings.train.with_genes("train", genome).drop_path,
+        )
 
     def source(self, genome: Genome) -> Source:
         network = self.settings.network.with_genes("network", genome)
@@ -114,7 +114,7 @@ class MicroSpace(NeuralSpace):
         arguments |= {"width": network.init_channels, "layers": network.layers}
         arguments |= {"colours": self.data.channels, "classes": len(self.data.classes)}
         call = Call("Network", keywords=arguments)
-        return Source("evolve_spaces.micro.standalone", call, omitted=("auxiliary.",))
+        return Source("evolve_spaces.micro.network", call, omitted=("auxiliary.",))
 
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
         return inheritance.transfer(self.layout(donor), self.layout(child))

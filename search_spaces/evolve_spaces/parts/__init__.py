@@ -1,4 +1,4 @@
-"""Networks as plain data, from which their cost, their inheritance and their modules all follow.
+"""Networks as plain data, from which their cost and their inheritance follow.
 
-Only `modules` imports torch, so a strategy can weigh thousands of networks without it.
+Nothing here imports torch, so a strategy can compare thousands of networks without it.
 """

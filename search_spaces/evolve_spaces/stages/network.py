@@ -1,13 +1,7 @@
-"""The torch modules of a network of stages."""
-
-from __future__ import annotations
+"""The modules of a network of stages. Export copies this file, so it imports nothing of evolve."""
 
 from torch import Tensor, nn
 from torch.nn import functional
-
-from evolve_spaces.parts.depthwise import DepthwiseConv
-from evolve_spaces.parts.layers import Pair
-from evolve_spaces.stages import layout as plain
 
 
 class ConvNorm(nn.Sequential):
@@ -16,38 +10,44 @@ class ConvNorm(nn.Sequential):
     Pooling comes before the norm and the ReLU, which then have a quarter of the work.
     """
 
-    def __init__(self, conv: plain.Conv) -> None:
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int = 1,
+        stride: int = 1,
+        groups: int = 1,
+        pool: bool = False,
+        relu: bool = True,
+    ) -> None:
         super().__init__()
-        inputs, outputs = conv.inputs.width, conv.outputs.width
-        kind, groups = (DepthwiseConv, inputs) if conv.depthwise else (nn.Conv2d, 1)
-        self.conv = kind(
-            inputs, outputs, conv.kernel, conv.stride, conv.kernel // 2, groups=groups, bias=False
-        )
-        if conv.pool:
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, 1, groups, bias=False)
+        if pool:
             self.pool = nn.MaxPool2d(2, ceil_mode=True)
         self.norm = nn.BatchNorm2d(outputs)
-        if conv.relu:
+        if relu:
             self.relu = nn.ReLU(inplace=True)
+        self.halves = pool or stride > 1
 
 
 class Block(nn.Module):
-    """The branch's layers in order, plus any shortcut of the input, and perhaps a ReLU."""
+    """Runs the branch's layers in order, adds any shortcut of the input, and may apply a ReLU."""
 
-    def __init__(self, block: plain.Block) -> None:
+    def __init__(
+        self, shortcut: nn.Module | None = None, relu: bool = False, **branch: ConvNorm
+    ) -> None:
         super().__init__()
-        self.roles = [conv.name.rpartition(".")[2] for conv in block.branch]
-        for role, conv in zip(self.roles, block.branch, strict=True):
-            self.add_module(role, ConvNorm(conv))
-        self.shortcut = ConvNorm(block.shortcut) if block.shortcut else None
-        self.halves = block.branch[0].pool or block.branch[0].stride > 1
-        self.skip, self.relu = block.skip, block.relu
+        for name, layer in branch.items():
+            self.add_module(name, layer)
+        self.branch, self.shortcut, self.relu = list(branch), shortcut, relu
+        self.halves = any(layer.halves for layer in branch.values())
 
     def residual_form(self, x: Tensor) -> tuple[list[ConvNorm], Tensor | None, bool]:
         """Give the layers to run on `x`, what to add to their output, and whether to rectify."""
-        skip = x if self.skip else None
+        skip = None
         if self.shortcut is not None:
             skip = self.shortcut(functional.avg_pool2d(x, 2, ceil_mode=True) if self.halves else x)
-        return [getattr(self, role) for role in self.roles], skip, self.relu
+        return [getattr(self, name) for name in self.branch], skip, self.relu
 
     def forward(self, x: Tensor) -> Tensor:
         branch, skip, relu = self.residual_form(x)
@@ -57,32 +57,34 @@ class Block(nn.Module):
         return x.relu_() if relu else x
 
 
-class StagesNetwork(nn.Module):
-    """Takes images of the data's own size, and shrinks them to its resolution itself."""
+class Network(nn.Module):
+    """Shrinks the images to its resolution, and averages the last map for the classifier."""
 
-    def __init__(self, layout: plain.Layout) -> None:
+    fast_depthwise = True  # lets a trainer on a CPU swap in faster depthwise convolutions
+
+    def __init__(
+        self,
+        resolution: tuple[int, int],
+        stem: nn.Module,
+        stages: list[list[Block]],
+        head: nn.Module,
+        classifier: nn.Module,
+    ) -> None:
         super().__init__()
-        self.resolution = layout.resolution
-        self.stem = ConvNorm(layout.stem)
-        self.stages = nn.Sequential(*(nn.Sequential(*map(Block, s)) for s in layout.stages))
-        self.head = ConvNorm(layout.head) if layout.head else nn.Identity()
-        self.classifier = nn.Linear(layout.features.width, layout.classes)
+        self.resolution, self.stem = resolution, stem
+        self.stages = nn.Sequential(*(nn.Sequential(*blocks) for blocks in stages))
+        self.head, self.classifier = head, classifier
 
     def get_classifier(self) -> nn.Module:
-        """What `train.head_lr_scale` applies to."""
+        """Give the last layer, which may be trained at a learning rate of its own."""
         return self.classifier
 
-    def forward(self, images: Tensor) -> Tensor:
-        maps = self.head(self.stages(self.stem(_resized(images, self.resolution))))
-        logits: Tensor = self.classifier(maps.mean(dim=(2, 3)))
+    def forward(self, x: Tensor) -> Tensor:
+        # Averaging by the whole factor first keeps the interpolation from skipping pixels.
+        factor = min(x.shape[2] // self.resolution[0], x.shape[3] // self.resolution[1])
+        if factor > 1:
+            x = functional.avg_pool2d(x, factor)
+        if x.shape[2:] != self.resolution:
+            x = functional.interpolate(x, self.resolution, mode="bilinear")
+        logits: Tensor = self.classifier(self.head(self.stages(self.stem(x))).mean(dim=(2, 3)))
         return logits
-
-
-def _resized(images: Tensor, size: Pair) -> Tensor:
-    """Averaging by the whole factor first keeps the interpolation from skipping pixels."""
-    factor = min(images.shape[2] // size[0], images.shape[3] // size[1])
-    if factor > 1:
-        images = functional.avg_pool2d(images, factor)
-    if images.shape[2:] != size:
-        images = functional.interpolate(images, size, mode="bilinear")
-    return images

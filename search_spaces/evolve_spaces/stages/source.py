@@ -1,4 +1,4 @@
-"""A network of stages as the calls that build it in `standalone.py`."""
+"""Turns the layout of a network of stages into the calls that build it from `network.py`."""
 
 from __future__ import annotations
 

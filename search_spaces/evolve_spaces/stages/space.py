@@ -49,12 +49,10 @@ class StagesSpace(NeuralSpace):
         return self.layout(genome).cost()
 
     def build(self, genome: Genome) -> Any:
-        from evolve_spaces.stages.network import StagesNetwork  # only workers need torch
-
-        return StagesNetwork(self.layout(genome))
+        return self.source(genome).build()
 
     def source(self, genome: Genome) -> Source:
-        return Source("evolve_spaces.stages.standalone", network_call(self.layout(genome)))
+        return Source("evolve_spaces.stages.network", network_call(self.layout(genome)))
 
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
         return inheritance.transfer(self.layout(donor), self.layout(child))

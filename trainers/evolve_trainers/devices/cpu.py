@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from evolve.core.job import Placement
 from evolve_trainers.devices.cores import Cores
+from evolve_trainers.devices.depthwise import speed_up_depthwise
 from evolve_trainers.devices.generator import Generator
 from evolve_trainers.kernels import Kernels
 
@@ -100,11 +101,11 @@ class Device:
         return self.host_seeding()
 
     def place(self, model: nn.Module) -> nn.Module:
-        """Move a model to the device, in the layout that is fastest there."""
+        """Move a model to the device, in the layout and the form that are fastest there."""
         model = model.to(self.torch)
         if not getattr(model, "keeps_layout", False):
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return model
+        return speed_up_depthwise(model) if self.torch.type == "cpu" else model
 
     def send(self, tensor: Tensor) -> Tensor:
         """Start copying a tensor to the device, without waiting."""

@@ -1,4 +1,4 @@
-"""An exported folder as a torch module."""
+"""Loads an exported folder as a torch module."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from evolve.files.text import read_text
 from evolve.plugins import SPACES
 from evolve.settings import Settings
 from evolve.settings.components import space_class
+from evolve_trainers.devices.depthwise import speed_up_depthwise
 from evolve_trainers.export.card import CARD, MAX_BYTES, WEIGHTS, ModelCard
 from evolve_trainers.export.standardised import Standardised
 from evolve_trainers.export.swept import SweptCard
@@ -84,7 +85,7 @@ def load_model(
 def rebuild(
     build: Callable[..., nn.Module], card: ModelCard, weights: Mapping[str, Tensor]
 ) -> nn.Module:
-    """The user's own module for the card's genome, with the weights."""
+    """Build the user's own module for the card's genome, and give it the weights."""
     genome = {name: value for name, value in card.genome.items() if not name.startswith("train.")}
     doing = f"Building {genome} and loading its weights"
     with users_fault(doing, build), torch.random.fork_rng(devices=[]):
@@ -111,4 +112,4 @@ def assemble(kind: type, card: ModelCard, weights: Mapping[str, Tensor]) -> Clas
     with torch.random.fork_rng(devices=[]):
         network = kind.rebuild(settings, card.data, card.genome, card.blueprint)
     network.load_state_dict(weights)
-    return Classifier(network, card).eval()
+    return Classifier(speed_up_depthwise(network), card).eval()

@@ -72,9 +72,9 @@ class Kernels:
         if "pool" in working and _is_average_pool(module):
             pool = working["pool"](module.stride)
             return lambda x: pool(x) if self._covers(x) else plain(x)
-        if not (isinstance(module, nn.Conv2d) and _keeps_size(module)):
+        if not (isinstance(module, nn.Conv2d) and keeps_size(module)):
             return None
-        if "depthwise" in working and _is_depthwise(module):
+        if "depthwise" in working and is_depthwise(module):
             return partial(self._depthwise, module, plain)
         if "dense" in working and _is_narrow(module):
             return partial(self._dense, module, plain)
@@ -147,7 +147,7 @@ def _is_average_pool(module: nn.Module) -> bool:
     return (module.kernel_size, module.padding) == (3, 1) and module.stride in (1, 2)
 
 
-def _keeps_size(conv: nn.Conv2d) -> bool:
+def keeps_size(conv: nn.Conv2d) -> bool:
     """Tell whether it has an odd square kernel, no bias, and zeros around that keep the size."""
     side, stride, dilation = conv.kernel_size[0], conv.stride[0], conv.dilation[0]
     geometry = conv.kernel_size, conv.stride, conv.dilation, conv.padding
@@ -156,7 +156,8 @@ def _keeps_size(conv: nn.Conv2d) -> bool:
     return square and plain and side % 2 == 1 and stride <= 2
 
 
-def _is_depthwise(conv: nn.Conv2d) -> bool:
+def is_depthwise(conv: nn.Conv2d) -> bool:
+    """Tell whether each channel is convolved by itself, into one output channel."""
     return conv.groups == conv.in_channels == conv.out_channels > 1
 
 

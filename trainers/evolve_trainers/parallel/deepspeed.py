@@ -13,6 +13,7 @@ from deepspeed import utils as sharded
 from torch import Tensor, nn
 
 from evolve.settings.deepspeed import DeepSpeedSettings, without_auto
+from evolve_trainers.devices.depthwise import speed_up_depthwise
 from evolve_trainers.training.engine import Engine
 from evolve_trainers.training.optimizers import MOMENTS, make_optimizer
 from evolve_trainers.weights.files import on_host
@@ -35,7 +36,8 @@ class DeepSpeedEngine(Engine):
         super().__init__(*arguments)
 
     def _place(self, model: nn.Module) -> nn.Module:
-        return model.to(self.device.torch)  # ZeRO flattens parameters, whatever their layout
+        # ZeRO flattens parameters, whatever their layout.
+        return speed_up_depthwise(model.to(self.device.torch))
 
     def _make_optimizer(self) -> torch.optim.Optimizer:
         optimizer = make_optimizer(self.model, self.recipe, fused=False)

@@ -1,4 +1,4 @@
-"""Depthwise convolutions, rewritten on the CPU as those for which its library has fast kernels."""
+"""Faster depthwise convolutions for the CPU, which are swapped into a plain network."""
 
 from __future__ import annotations
 
@@ -8,12 +8,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from evolve_trainers.kernels.fusing import is_depthwise, keeps_size
+
 _WIDEST_MAP = 32
-"""The widest at which the rewrite was measured to gain. It makes each map a kernel."""
+"""The widest map on which `_LargeKernel` was measured to be faster than torch's backward pass."""
+
+
+def speed_up_depthwise(model: nn.Module) -> nn.Module:
+    """Give the model's depthwise convolutions the faster forms, if it has `fast_depthwise` set.
+
+    The modules keep their tensors, and compute the same function. On any other device than the
+    CPU, and while they are traced or compiled, they run torch's own operator.
+    """
+    forms = {1: DepthwiseConv, 2: DilatedConv}
+    for conv in model.modules() if getattr(model, "fast_depthwise", False) else ():
+        if type(conv) is nn.Conv2d and is_depthwise(conv) and keeps_size(conv):
+            conv.__class__ = forms.get(conv.dilation[0], nn.Conv2d)
+    return model
 
 
 class DepthwiseConv(nn.Conv2d):
-    """A convolution without a bias, padded to keep the map's size."""
+    """A depthwise convolution with a faster backward pass for kernels larger than 3×3."""
 
     def forward(self, input: Tensor) -> Tensor:
         if self._rewritable(input) and self.stride == self.dilation == (1, 1):
@@ -23,26 +38,24 @@ class DepthwiseConv(nn.Conv2d):
     def _rewritable(self, maps: Tensor) -> bool:
         traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         recorded = traced or torch.compiler.is_compiling()  # which exporting is, too
-        return maps.is_cpu and not recorded and all(side % 2 for side in self.kernel_size)
+        return maps.is_cpu and not recorded
 
     def _plain(self, maps: Tensor) -> Tensor:
-        """With stride and dilation 1."""
-        rows, columns = self.kernel_size
+        """Convolve the maps with stride 1 and dilation 1, whatever the module's own are."""
+        side = self.kernel_size[0]
         learning = self.training and torch.is_grad_enabled() and self.weight.requires_grad
-        one_each = self.groups == self.in_channels == self.out_channels
-        suited = one_each and rows == columns > 3 and max(maps.shape[2:]) <= _WIDEST_MAP
+        suited = side > 3 and max(maps.shape[2:]) <= _WIDEST_MAP
         if learning and suited and not torch.is_autocast_enabled("cpu"):
             result: Tensor = _LargeKernel.apply(maps, self.weight)  # type: ignore[no-untyped-call]
             return result
-        padding = (rows // 2, columns // 2)
-        return functional.conv2d(maps, self.weight, padding=padding, groups=self.groups)
+        return _convolve(maps, self.weight, side // 2)
 
 
 class DilatedConv(DepthwiseConv):
-    """With dilation 2, which never mixes even with odd rows or columns.
+    """A depthwise convolution with dilation 2, computed without dilation.
 
-    So it is a plain convolution over each of those four grids, or with stride 2 over the only one
-    that it reads.
+    It never mixes even with odd rows or columns. So it is a plain convolution over each of those
+    four grids, or with stride 2 over the only one that it reads.
     """
 
     def forward(self, input: Tensor) -> Tensor:
@@ -64,7 +77,7 @@ def _convolve(maps: Tensor, kernels: Tensor, padding: int) -> Tensor:
 
 
 class _LargeKernel(torch.autograd.Function):
-    """Both gradients as forward convolutions, since only 3×3 kernels have a fast backward pass."""
+    """Computes both gradients as forward convolutions, since only 3×3 has a fast backward pass."""
 
     generate_vmap_rule = True
 
