@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +14,7 @@ from evolve.cli import flags
 from evolve.cli.output import say
 from evolve.cli.saving import check_target, save
 from evolve.errors import UsageError
+from evolve.reporting.text import printable
 
 _DEFAULT = Path("report.html")
 
@@ -46,6 +48,7 @@ def watch(
     from evolve.reporting.html.server import ReportServer
 
     with ReportServer(run, port) as server, suppress(KeyboardInterrupt):
-        say(f"Watching {run} at {server.url} until Ctrl-C.")
+        # `say` masks tokens in addresses, and this one is made for the user to open.
+        print(f"Watching {printable(run)} at {server.url} until Ctrl-C.", file=sys.stderr)
         say("Only those who have this address, with its token, can read the page.")
         server.serve_forever()

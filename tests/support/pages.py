@@ -1,5 +1,7 @@
 """Reading and using the report's page in a browser."""
 
+from commands import until
+
 TOY = {"space": "toy:Toy", "executor": "inline", "early_stopping": False, "quiet": True}
 
 
@@ -34,6 +36,26 @@ def point_at(chart, x, y, click=True):
     chart.page.locator("#tip").wait_for()
     if click:
         chart.page.mouse.click(left, top)
+
+
+def zoom(chart):
+    """Drag over the middle of a chart, and return its axes as `axes` gives them."""
+    before, box = axes(chart), chart.locator(".nsewdrag").bounding_box()
+    chart.page.mouse.move(box["x"] + 0.2 * box["width"], box["y"] + 0.2 * box["height"])
+    chart.page.mouse.down()
+    chart.page.mouse.move(box["x"] + 0.8 * box["width"], box["y"] + 0.8 * box["height"], steps=3)
+    chart.page.mouse.up()
+    until(lambda: axes(chart) != before, 60)
+    return axes(chart)
+
+
+def axes(chart):
+    """The title, scale and range of a chart's x and y axes, once it is up to date."""
+    until(lambda: not chart.evaluate("chart => chart.stale"), 60)
+    return chart.evaluate(
+        """({_fullLayout: {xaxis, yaxis}}) =>
+            [xaxis, yaxis].map(({title, type, range}) => [title?.text, type, range])"""
+    )
 
 
 def shows(page, number):

@@ -42,6 +42,8 @@ class ReportServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: ReportServer
+    error_message_format = "%(message)s.\n"
+    error_content_type = "text/plain; charset=utf-8"
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")

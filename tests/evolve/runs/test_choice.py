@@ -3,6 +3,7 @@
 import pytest
 from scipy.stats import binomtest
 
+import evolve
 from evolve.core import DataInfo, Trial
 from evolve.core.objectives import Objective
 from evolve.runs.choice import cheapest_as_good, interval, standard_error
@@ -31,3 +32,18 @@ def test_the_interval_is_wilsons_over_all_folds_and_never_empty(right):
     expected = binomtest(right, 320).proportion_ci(method="wilson")
     assert interval(trial, data) == pytest.approx([100 * end for end in expected], abs=0.01)
     assert standard_error(trial, data) > 0.3
+
+
+@pytest.mark.slow
+def test_status_names_the_best_trial_that_the_tie_margin_chooses(here):
+    def train(job, context):
+        """A larger network is better, by far less than a standard error."""
+        context.report(
+            {"valid_acc": 90 + 0.01 * sum(str(v).count("1") for v in job.genome.values())}
+        )
+
+    settings = {"space": "macro", "dataset": "digits", "trainer": train, "strategy": "random"}
+    run = evolve.search(
+        **settings, tie_margin=1, trials=6, executor="inline", quiet=True, out="run"
+    )
+    assert evolve.status("run")["best"]["id"] == run.best.id != run.front[0].id

@@ -1,6 +1,7 @@
 """Working with the report in Chromium: by keyboard, through a filter, and on a phone."""
 
 import socket
+from dataclasses import replace
 
 import pytest
 
@@ -135,7 +136,8 @@ def test_the_filter_gives_the_trials_or_names_the_term(report):
         done({"lr": lr, "width": w, "act": act, "n heads": n, "id": -n}, {"acc": acc, "flops": f})
         for lr, w, act, n, acc, f in columns
     ]
-    trials.append(done({"lr": 1}, {}, state="failed", error="out of memory"))
+    trials[3] = replace(trials[3], parents=(0, 1), request="asked")
+    trials.append(done({"lr": 1}, {}, state="failed", error="out of memory", parents=(1, 2)))
     write_run("run", ["acc:max", "flops:min"], trials)
     understood = {
         "0.001<lr<0.01": [1, 2],
@@ -160,6 +162,19 @@ def test_the_filter_gives_the_trials_or_names_the_term(report):
         "flops=276k": [2],
         "flops<=276000": [0, 1],
         "flops<250k": [0, 1],
+        "parents=1": [3, 4],
+        "parents!=2": [0, 1, 2, 3],
+        "parents>1": [4],
+        "lr>0.001,lr<0.01": [1, 2],
+        "lr>0.001,0.01>lr": [1, 2],
+        "flops<250,000,act=relu": [1],
+        "250,000<flops": [2, 3],
+        "act=leaky relu,width=256": [2],
+        "enqueued": [3],
+        "best": [2],
+        "state=best": [2],
+        "state=on the front": [0, 1, 2],
+        "state=complete": [0, 1, 2, 3],
     }
     remarked = {
         "widht>1": "no column is called “widht” (did you mean width?)",
@@ -230,6 +245,23 @@ def test_commands_can_be_copied_and_work_from_any_folder(report, here):
         page.locator("#failures button").click()
         assert page.locator("#trial > pre").text_content() == "KeyError: 'x'"
         assert (copied(0), copied(1)) == (f"evolve rerun '{here}/my run' 1", str(log))
+
+
+def test_a_trial_that_is_filtered_out_loses_its_command_and_says_so_in_view(report):
+    genome, weights = {f"g{n}": n for n in range(12)}, {"weights": Blob("w", "", 0)}
+    trials = [done(genome, {"loss": n}, blobs=weights) for n in range(2)]
+    write_run("run", ["loss:min"], trials, DataInfo(), space="pretrained")
+    with report("run", height=400) as page:
+        page.locator(".command").scroll_into_view_if_needed()
+        assert page.evaluate("document.getElementById('trial').scrollTop") > 100
+        page.get_by_label("Filter").fill("loss>0")
+        assert page.locator(".command").count() == 0
+        warning, panel = (
+            page.locator(part).bounding_box() for part in ("#trial .caution", "#trial")
+        )
+        assert 0 < panel["y"] <= warning["y"] < 400 - warning["height"]
+        page.locator("#leaderboard tbody tr").click()
+        assert "--trial 1 " in page.text_content(".command")
 
 
 def test_a_function_sweep_shows_only_settings_and_advice_that_apply(report):
