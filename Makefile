@@ -21,7 +21,7 @@ test: .venv/.installed browser  ## The whole suite on torch 2.9, which XLA needs
 	$(MAKE) test-newest
 
 test-newest: .venv-newest/.installed  ## The trainers' tests on the torch that a new install gets.
-	.venv-newest/bin/pytest $(PARALLEL) --dist loadgroup -m "not xla" $(ON_NEWEST) $(ARGS)
+	.venv-newest/bin/pytest $(PARALLEL) --dist loadgroup -m "not xla and not ray" $(ON_NEWEST) $(ARGS)
 
 quick: .venv/.installed  ## The tests that take a moment each.
 	$(BIN)/pytest $(PARALLEL) -m "not slow and not triton" $(ARGS)

@@ -130,9 +130,9 @@ def recorded_variables(name: str, module: Any) -> dict[str, str]:
 
 
 def lost_on_import(digests: dict[str, str]) -> list[str]:
-    """The warning, if importing the function has not given what the first call had.
+    """Name the variables that have other values on import than in the sweep's first call.
 
-    A name that is missing altogether needs none, since the code that uses it will fail.
+    A name that is missing altogether is left out, since the code that uses it will fail.
     """
     owners = {name: variables.owner_of(name) for name in variables.differing(digests)}
     lost = [name for name, (owner, key) in owners.items() if hasattr(owner, key)]

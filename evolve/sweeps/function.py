@@ -98,9 +98,11 @@ class FunctionTrainer:
                         f"sees {shlex.join(sys.argv)}. {CALL_AGAIN}"
                     )
                 function = _import(sweep.function, sweep.folder)
-                self._warnings += [
-                    f"{w} {CALL_AGAIN}" for w in lost_on_import(sweep.variables or {})
-                ]
+                for lost in lost_on_import(sweep.variables or {}):
+                    raise UsageError(
+                        f"{lost} {CALL_AGAIN} If that has no effect on the scores, give "
+                        "--set sweep.variables=null."
+                    )
         finally:
             importing.reset(token)
         return function

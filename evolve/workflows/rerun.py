@@ -34,7 +34,7 @@ _log = logging.getLogger("evolve")
 
 _CHANGEABLE = (
     *("stream", "cpus_per_trial", "trial_timeout", "dataset", "data.mirror", "data.cache_gb"),
-    *("sweep.folder", "sweep.function"),
+    *("sweep.folder", "sweep.function", "sweep.variables"),
 )
 """What may differ from the run's settings and leave the job the same."""
 

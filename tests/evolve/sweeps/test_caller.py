@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import evolve
-from commands import alive, run, started, until
+from commands import alive, refused, run, started, until
 from sweeping import LOSS, write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -51,15 +51,15 @@ def test_a_function_sees_its_callers_arguments_folder_and_variables_or_is_told()
     write("code/tune.py", TUNE)
     write("code/number.txt", "6")
     subprocess.run([sys.executable, "tune.py", "--scale", "100"], cwd="code", check=True)
-    run("resume", "run", "--trials", 2)
+    said = refused("resume", "run", "--trials", 2)
+    assert "model.OFFSET, model.TABLE, model.HANDLE" in said and "resume=True" in said
+    run("resume", "run", "--set", "sweep.variables=null")
 
     first, second = evolve.load("run").trials
     assert first.metrics == {"loss": 200, "offset": 3, "table": 4, "top": 5, "read": 6}
     (warning,) = first.details["warnings"]
     assert "the caller's model.HANDLE cannot be carried over" in warning
     assert (second.metrics["loss"], second.metrics["read"]) == (300, 6)
-    (warning,) = second.details["warnings"]
-    assert "model.OFFSET, model.TABLE, model.HANDLE" in warning and "resume=True" in warning
 
 
 @pytest.mark.slow
