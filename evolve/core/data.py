@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Values = Literal["bytes", "fine", "raw"]
+Resize = Literal["stretch", "crop"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class DataInfo:
     """The number of folds. `train_size` and `valid_size` are those of the first."""
     test_repeats_training: bool = False
     """Whether the test split is a copy of the training data, and so is never scored."""
+    resize: Resize = "crop"
+    """How an image of other proportions is brought to these. Older runs and models all cropped."""
+    reader: int = 1
+    """The setting `data.reader` with which the images were decoded."""
+    scale: int | None = None
+    """What multiplied the training files' samples, if their type did not give their range."""
 
     @property
     def full_scale(self) -> float:

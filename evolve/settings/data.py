@@ -34,18 +34,34 @@ class DataSettings(Section):
     max_size: int = Field(64, ge=1, le=4096)
     """Without `image_size`, larger images are shrunk to this side. The pretrained space sets it to
     224."""
+    resize: Literal["stretch", "crop"] = "stretch"
+    """How an image of other proportions gets the network's: `stretch` keeps all of it, and `crop`
+    keeps its centre."""
     image_column: str | None = None
     """The name of a table's column of images, if it is not a usual one."""
     text_column: str | None = None
     """The name of a table's column of texts. For pairs of texts, two names with a comma."""
     label_column: str | None = None
     """The name of a table's column of labels, if it is not a usual one."""
+    combined_labels: bool = False
+    """Take a label such as `dent chip` for a class of its own, although `dent` and `chip` are
+    classes too."""
     class_level: int | None = Field(None, ge=1)
     """Which level of folders names the classes: 1 for the outermost, below any `train`. Tables and
     lists are then ignored."""
+    unlisted: Literal["train", "valid", "test", "skip"] | None = None
+    """The split of the images that the lists beside class folders leave out. Without it, a list
+    that seems incomplete stops the run."""
+    split_by_name: bool | None = None
+    """Whether file names such as `test_1.png` give the splits. Without it, such names stop the
+    run."""
     skip_unreadable: bool = False
     """Name the image files that cannot be read and go on without them, instead of stopping."""
     cache_gb: float = Field(8.0, ge=0)
     """Images that would take more gigabytes than this once decoded are decoded during training."""
     mirror: str | None = None
     """A URL that serves the standard files of a data set that is given by name."""
+    reader: Literal[1, 2] = 2
+    """The version of the rules for reading files, by which a stored run keeps its data. Version 1
+    passes over images without a suffix and lists that it cannot use, and decodes with Pillow alone.
+    """

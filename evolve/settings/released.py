@@ -13,7 +13,13 @@ if TYPE_CHECKING:
     from evolve.settings.model import Settings
 
 _FIRST_SPLIT: dict[str, Any] = {"duplicates": "ignore"}
-_FIRST_READING: dict[str, Any] = {}
+_FIRST_READING: dict[str, Any] = {
+    "reader": 1,
+    "resize": "crop",
+    "combined_labels": True,
+    "unlisted": "train",
+    "split_by_name": False,
+}
 
 
 def with_one_stopping_section(nested: Any) -> Any:
@@ -30,7 +36,7 @@ def with_first_data_rules(settings: Settings, data: DataInfo | None) -> Settings
 
     The values are not marked as set, so they do not change the name of a retraining's folder.
     """
-    if data is None or data.tensor_dtype:
+    if data is None:
         return settings
     stored = settings.data.model_fields_set
     first = _FIRST_SPLIT if data.tensor_dtype else _FIRST_SPLIT | _FIRST_READING

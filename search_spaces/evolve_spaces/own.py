@@ -34,7 +34,7 @@ _OF_CLASSIFIERS = (
     *("label_smoothing", "focal_gamma", "mixup", "drop_path", "auxiliary_weight"),
     *("crop", "flip", "cutout", "head_lr_scale"),
 )
-_OF_ANY_DATA = ("data.valid_share", "data.folds", "data.limit")
+_OF_ANY_DATA = ("data.valid_share", "data.folds", "data.limit", "data.duplicates")
 
 
 class _Declined(Exception):

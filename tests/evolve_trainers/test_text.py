@@ -109,11 +109,17 @@ def test_a_split_column_of_any_name(tmp_path):
     assert (info.train_size, info.valid_size, info.test_size) == (6, 2, 2)
 
 
-def test_a_validation_class_that_training_lacks_is_told(tmp_path, caplog):
+def test_a_validation_class_that_training_lacks_is_refused(tmp_path):
     settings = folder(tmp_path, "x,a")
     (tmp_path / "dev.csv").write_text("text,label\ny,a\nz,c")
-    assert reading.describe(settings).classes == ("a", "b", "c")
-    assert "has the class 'c' for validation but not for training" in caplog.text
+    with pytest.raises(UsageError, match="has the class 'c' for validation but not for training"):
+        reading.describe(settings)
+
+
+def test_lists_of_tags_in_json_are_refused(tmp_path):
+    rows = [{"text": f"text {n}", "labels": [[1], [2], [1, 2]][n % 3]} for n in range(12)]
+    with pytest.raises(UsageError, match="seems to list several tags"):
+        load(tmp_path / "a.json", json.dumps(rows))
 
 
 def test_folds_and_groups_of_texts(tmp_path):

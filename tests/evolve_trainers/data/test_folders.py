@@ -1,11 +1,14 @@
 import shutil
 import unicodedata
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from evolve.errors import UsageError
+from evolve_trainers.data import read_inputs
+from evolve_trainers.data.arrays import resized
 from specimens import (
     CLASSES,
     GREY,
@@ -71,7 +74,8 @@ COLOUR_MESS = {
     "CMYK": in_turn(save, saved_as(".tiff", "CMYK")),
     "EXIF in PNG": turned(".png"),
     "EXIF in TIFF": turned(".tif"),
-    "proportions": in_turn(save, padded(0, 5)),
+    "no suffix": in_turn(save, lambda path, pixels: save(path.with_suffix(""), pixels)),
+    "text after the suffix": lambda path, pixels: save(Path(f"{path}?w=640"), pixels),
     "non-ASCII names": lambda path, pixels: save(path.with_stem(f"{path.stem} 猫 é"), pixels),
 }
 GREY_MESS = {
@@ -129,7 +133,8 @@ def test_twelve_bits_in_sixteen_keep_their_detail(tmp_path):
     ("options", "size"),
     [
         ({}, (16, 24)),
-        ({"max_size": 20}, (16, 16)),
+        ({"max_size": 20}, (19, 19)),
+        ({"max_size": 20, "resize": "crop"}, (16, 16)),
         ({"max_size": 8}, (8, 8)),
         ({"image_size": 32}, (32, 32)),
     ],
@@ -137,6 +142,65 @@ def test_twelve_bits_in_sixteen_keep_their_detail(tmp_path):
 def test_the_size(tmp_path, options, size):
     found = load(class_folders(tmp_path, write=padded(0, 4)), **options)
     assert found.images.pixels.shape[1:3] == (found.info.height, found.info.width) == size
+
+
+def test_cropping_keeps_the_centre_of_images_of_other_proportions(tmp_path):
+    class_folders(tmp_path, write=in_turn(save, padded(0, 5), padded(40, 0)))
+    assert_clean(load(tmp_path, resize="crop", duplicates="identical"))
+
+
+@pytest.mark.parametrize("kind", ["files", "array"])
+def test_the_ends_of_a_long_image_are_kept(tmp_path, kind):
+    pixels = np.tile(GREY // 2, (1, 2, 16, 1))
+    pixels[:, :, :16], pixels[:, :, -16:] = 255, 200
+    np.savez(tmp_path / "a.npz", x=pixels, y=np.arange(15) // 5)
+    path = class_folders(tmp_path / "a", pixels) if kind == "files" else tmp_path / "a.npz"
+    found = load(path)
+    trained = resized(found.images.pixels, found.info)
+    assert trained.shape == (15, 64, 64, 1)
+    assert (trained[:, :, 0] == 255).all() and (trained[:, :, -1] == 200).all()
+    assert np.array_equal(next(read_inputs(path, found.info))[1], trained)
+
+
+def test_a_class_without_suffixes_is_used_and_one_without_images_is_named(tmp_path, caplog):
+    class_folders(tmp_path)
+    for file in list((tmp_path / "dog").iterdir()):
+        file.rename(file.with_suffix(""))
+    (tmp_path / "cat/00.png:Zone.Identifier").write_text("[ZoneTransfer]")
+    (tmp_path / "cat/notes").write_text("BMW and P1 are no images")
+    (tmp_path / "fox").mkdir()
+    (tmp_path / "fox/1.exr").write_bytes(b"v/1\x01")
+    assert_clean(load(tmp_path))
+    assert f"Leaving out {tmp_path / 'fox'}, whose files are in no image format" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("classes", "refused"),
+    [
+        (["dent", "chip", "dent chip"], True),
+        (["red wine", "cheese", "cheese, red wine"], True),
+        (["dent|chip", "dent|stain"], True),
+        (["['dent']", "['dent', 'chip']"], True),
+        (
+            [
+                "clear forest",
+                "clear forest road",
+                "hazy forest",
+                "hazy forest road",
+                "road forest clear river",
+                "river clear forest",
+            ],
+            True,
+        ),
+        (["very bad", "bad", "neutral", "good", "very good"], False),
+        (["tench, Tinca tinca", "great white shark", "tiger shark", "tiger", "hot dog"], False),
+    ],
+)
+def test_labels_that_list_several_tags_are_refused(tmp_path, classes, refused):
+    path = tmp_path / "a.npz"
+    np.savez(path, x=PIXELS, y=np.resize(classes, 15))
+    assert not refused or "data.combined_labels=true" in refusal(path)
+    assert load(path, combined_labels=refused).info.classes == tuple(sorted(classes))
 
 
 def test_litter_is_passed_over(tmp_path):

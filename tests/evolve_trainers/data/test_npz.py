@@ -82,11 +82,11 @@ def test_statistics_are_those_of_the_training_rows(npz):
     assert found.info.std == pytest.approx(train.std(axis=(0, 1, 2)))
 
 
-def test_arrays_are_cropped_but_keep_their_resolution(npz):
+def test_cropped_arrays_keep_their_resolution(npz):
     wide = np.pad(PIXELS, ((0, 0), (0, 0), (3, 3), (0, 0)))
     assert load(npz(x_train=wide)).info.width == 22
     for options in ({"image_size": 8}, {"max_size": 8}):
-        found = load(npz(x_train=wide), **options)
+        found = load(npz(x_train=wide), resize="crop", **options)
         assert (found.info.height, found.info.width) == (8, 8)
         assert np.array_equal(found.images.pixels, PIXELS)
 

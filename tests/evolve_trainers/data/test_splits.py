@@ -79,7 +79,7 @@ def test_a_table_of_the_files_in_split_folders(tmp_path, table):
     assert_parts(tmp_path)
 
 
-def test_splits_that_are_in_doubt(tmp_path, caplog):
+def test_splits_that_are_in_doubt(tmp_path):
     folders = spelled("photos", "photos", "test")
     for row in range(15):
         save(tmp_path / folders[row] / FILES[row], PIXELS[row])
@@ -97,8 +97,7 @@ def test_splits_that_are_in_doubt(tmp_path, caplog):
     (tmp_path / "photos").rename(tmp_path / "train")
     paths = [path.replace("photos", "train") for path in listed["file"]]
     write_csv(tmp_path / "train.csv", listed | {"file": paths})
-    assert_clean(load(tmp_path))
-    assert "images of a test folder for training: 3" in caplog.text
+    assert "04.png is in a test folder, but the table is named for training" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
@@ -129,15 +128,17 @@ def test_languages_are_no_abbreviations_of_splits(tmp_path):
     ("prefixes", "count"),
     [(("train_", "val_", "test_"), 6), (("", "", "Test"), 3), (("val_", "val_", "val_"), 0)],
 )
-def test_splits_that_only_file_names_give_are_told(tmp_path, caplog, table, prefixes, count):
+def test_splits_that_only_file_names_give_need_a_choice(tmp_path, table, prefixes, count):
     files = list(map("{}/{}{}".format, NAMES, spelled(*prefixes), FILES))
     for file, pixels in zip(files, PIXELS, strict=True):
         save(tmp_path / file, pixels)
     if table:
         write_csv(tmp_path / "birds.csv", {"file": files, "label": NAMES})
-    assert sizes(tmp_path) == (12, 3, 0)
-    told = f".png may be trained on: {count}. Move the splits into folders called train"
-    assert told in caplog.text if count else not caplog.text
+    assert sizes(tmp_path, split_by_name=False if count else None) == (12, 3, 0)
+    if count:
+        assert f"The names of {count} images" in refusal(tmp_path)
+        assert sizes(tmp_path, split_by_name=True) == (9, 3, 3)
+        assert_rows(load_test(tmp_path, split_by_name=True), PARTS["test"])
 
 
 def test_a_class_in_a_files_name_is_no_split(tmp_path, caplog):
@@ -175,26 +176,37 @@ def test_a_table_of_splits_beside_class_folders(tmp_path, name, column):
     assert_parts(tmp_path)
 
 
-def test_images_that_a_training_list_leaves_out_are_counted(tmp_path, caplog):
+@pytest.mark.parametrize(
+    ("choice", "expected"),
+    [("train", (12, 3, 0)), ("valid", (12, 3, 0)), ("test", (9, 3, 3)), ("skip", (9, 3, 0))],
+)
+def test_images_that_a_training_list_leaves_out_need_a_choice(tmp_path, choice, expected):
     class_folders(tmp_path)
-    (tmp_path / "train.txt").write_text("\n".join(FILES[:11]))
-    (tmp_path / "holdout.txt").write_text("\n".join(FILES[11:]))
-    assert sizes(tmp_path) == (12, 3, 0)
-    assert "that its training list leaves out: 4." in caplog.text
-    assert "holdout.txt, so any image may be trained on" in caplog.text
-    caplog.clear()
-    (tmp_path / "holdout.txt").rename(tmp_path / "val.txt")
-    assert sizes(tmp_path) == (11, 4, 0) and not caplog.text
+    (tmp_path / "train.txt").write_text("\n".join(FILES[row] for row in range(15) if row % 5))
+    assert "no list has 3 of the images" in refusal(tmp_path)
+    assert "data.unlisted=" in refusal(tmp_path)
+    assert sizes(tmp_path, unlisted=choice) == expected
+    found = load(tmp_path, unlisted="valid")
+    assert_rows(found.images.take(found.folds[0].valid), [0, 5, 10])
 
 
-def test_lists_that_are_in_doubt(tmp_path, caplog):
+def test_a_held_out_list_with_a_line_that_names_no_image_needs_a_choice(tmp_path):
     class_folders(tmp_path)
-    (tmp_path / "test_notes.txt").write_text("10\nSee the paper.\n")
-    (tmp_path / "train_test_split.txt").write_text("1 0\n2 1\n")
-    (tmp_path / "test_list.mat").write_bytes(b"MATLAB")
-    assert sizes(tmp_path) == (12, 3, 0)
-    for name in ("test_notes.txt", "train_test_split.txt", "test_list.mat"):
-        assert caplog.text.count(f"{name}, so any image may be trained on") == 1
+    (tmp_path / "val.txt").write_text("file\n00.png\n\n05.png\n1O.png\n")
+    assert "val.txt, line 5 names no image" in refusal(tmp_path)
+    assert sizes(tmp_path, unlisted="train") == (13, 2, 0)
+
+
+@pytest.mark.parametrize("name", ["test.txt", "train_test_split.txt", "test_list.mat", "val.json"])
+def test_a_split_list_that_cannot_be_used_is_refused(tmp_path, name):
+    class_folders(tmp_path)
+    (tmp_path / name).write_text("1 0\n2 1\n")
+    assert f"{name} seems to set images apart" in refusal(tmp_path)
+    assert sizes(tmp_path, class_level=1) == (12, 3, 0)
+
+
+def test_lists_that_disagree_or_fit_two_images_are_refused(tmp_path):
+    class_folders(tmp_path)
     (tmp_path / "test1.txt").write_text("cat/00.png")
     for name, line in [("test2.txt", "cat/01.png"), ("val.txt", "cat/00.png")]:
         (tmp_path / name).write_text(line)

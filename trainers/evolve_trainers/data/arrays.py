@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evolve.core.data import DataInfo, Values
+from evolve.core.data import DataInfo, Resize, Values
 from evolve.errors import UsageError
 from evolve_trainers.data.cache import WORTH_SHARING_BYTES, CacheError, shared_array
 
@@ -19,13 +19,13 @@ Rows = NDArray[np.int64]
 """Positions of examples in a data set."""
 
 _USUAL_CHANNELS = (1, 3, 4)
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _FULL_SCALE = {"uint8": 1, "uint16": 257}  # types that state their range, and what divides it
 _SLACK = 0.1  # of one level in 255: loose enough for float16
 
 
 def channels_last(array: NDArray[Any], where: str) -> NDArray[Any]:
-    """A view of a stack of images as count × height × width × channels."""
+    """View a stack of images as count × height × width × channels."""
     if array.dtype.kind not in "buif" or array.ndim not in (3, 4) or 0 in array.shape:
         raise UsageError(
             f"{where} has shape {array.shape} and type {array.dtype}. Images must be numbers, "
@@ -52,7 +52,7 @@ def _channels_first(shape: tuple[int, ...], where: str) -> bool:
 
 @dataclass(frozen=True)
 class Levels:
-    """What is known of some pixels' values."""
+    """The range and precision of some pixels' values."""
 
     low: float = 0.0
     high: float = 0.0
@@ -66,7 +66,7 @@ class Levels:
 
     @property
     def scale(self) -> int:
-        """What takes values from 0 to 1 to the usual range."""
+        """The factor that brings the values to 0–255: 255 if they are from 0 to 1, else 1."""
         return 255 if self.low >= 0 and 0 < self.high < 1 + _SLACK / 255 else 1
 
     @property
@@ -77,7 +77,7 @@ class Levels:
         return "bytes" if (self.steps if self.scale > 1 else self.whole) and not faint else "fine"
 
     def scale_for(self, values: Values, where: str) -> int:
-        """What takes these pixels to the range that a model was trained on."""
+        """Return the factor that brings these pixels to a model's range, or refuse them."""
         if values == "raw" and self.typed:
             raise UsageError(
                 f"{where} holds ordinary pixels, but the training data had values outside 0–255. "
@@ -90,9 +90,23 @@ class Levels:
             )
         return 1 if values == "raw" else self.scale
 
+    def file_scale(self, info: DataInfo, where: str) -> int:
+        """Return the factor for new files, which is that of the training files if they had one.
+
+        One file's values say too little: a dark scan may lie below 1 on a scale of 0–255.
+        """
+        if info.scale is None or info.reader == 1:
+            return self.scale_for(info.values, where)
+        if info.values != "raw" and (self.low < 0 or self.high * info.scale > 255 + _SLACK):
+            raise UsageError(
+                f"{where} has values from {self.low:g} to {self.high:g}, and the training images "
+                f"had values from 0 to {255 // info.scale}. Prepare it in the same way."
+            )
+        return info.scale
+
 
 def measure(pixels: NDArray[Any], where: str) -> Levels:
-    """The levels of one image or of a stack."""
+    """Measure the range and precision of one image or of a stack."""
     if divisor := _FULL_SCALE.get(pixels.dtype.name):
         whole = divisor == 1 or not (pixels % divisor).any()
         return Levels(whole=whole, steps=whole)
@@ -105,7 +119,7 @@ def measure(pixels: NDArray[Any], where: str) -> Levels:
 
 
 def _pieces(pixels: NDArray[Any]) -> list[slice]:
-    """Slices of a few megabytes, so that no arithmetic doubles a data set's memory."""
+    """Cut a stack into slices of a few megabytes, so that arithmetic needs little memory."""
     step = max(2**20 // pixels[0].size, 1)
     return [slice(start, start + step) for start in range(0, len(pixels), step)]
 
@@ -116,7 +130,7 @@ def _whole(pixels: NDArray[Any], scale: int) -> bool:
 
 
 def merge(levels: Sequence[Levels]) -> Levels:
-    """The levels of many images. A few finer ones do not make the rest take four bytes each."""
+    """Combine the levels of many images. They are stored as bytes if that suits most."""
     most = len(levels) / 2
     return Levels(
         low=min(one.low for one in levels),
@@ -128,7 +142,7 @@ def merge(levels: Sequence[Levels]) -> Levels:
 
 
 def rescale(pixels: NDArray[Any], scale: int, values: Values) -> NDArray[Any]:
-    """Pixels as they are stored: from 0 to 255 unless raw, and as bytes if nothing is lost."""
+    """Convert pixels to their stored form, which is from 0 to 255 unless they are raw."""
     kind = np.uint8 if values == "bytes" else np.float32
     divisor = _FULL_SCALE.get(pixels.dtype.name)
     if divisor == 1:
@@ -142,22 +156,29 @@ def rescale(pixels: NDArray[Any], scale: int, values: Values) -> NDArray[Any]:
 
 
 def with_channels(pixels: NDArray[Any], channels: int, where: str) -> NDArray[Any]:
-    """Stored pixels, turned from grey to colour or back."""
+    """Turn stored pixels from grey to colour or back, so that they have these channels."""
     found = pixels.shape[-1]
     if found == channels:
         return pixels
     if found == 1:
         return pixels.repeat(channels, axis=-1)
     if (found, channels) == (3, 1):
-        grey: NDArray[Any] = (pixels @ _LUMA)[..., None]
+        grey: NDArray[Any] = (pixels @ LUMA)[..., None]
         return grey.round().astype(np.uint8) if pixels.dtype == np.uint8 else grey
     raise UsageError(
         f"{where} has {found} channels where {channels} are needed. Prepare all images alike."
     )
 
 
-def central(height: int, width: int, to_height: int, to_width: int) -> tuple[slice, slice]:
-    """The largest central part of an image that has the proportions of the given size."""
+def visible(
+    height: int, width: int, to_height: int, to_width: int, resize: Resize
+) -> tuple[slice, slice]:
+    """Return the rows and columns of an image that are resized to the given size.
+
+    To `crop` is to keep the largest central part that has the proportions of that size.
+    """
+    if resize == "stretch":
+        return slice(None), slice(None)
     rows = min(height, max(round(width * to_height / to_width), 1))
     columns = min(width, max(round(height * to_width / to_height), 1))
     top, left = (height - rows) // 2, (width - columns) // 2
@@ -167,7 +188,7 @@ def central(height: int, width: int, to_height: int, to_width: int) -> tuple[sli
 def converted(
     convert: Callable[[slice], NDArray[Any]], count: int, key: Callable[[], object]
 ) -> NDArray[Any]:
-    """The `count` images that `convert` gives by slices; shared by workers if they are large."""
+    """Collect the `count` images that `convert` gives by slices. Many go into the cache."""
     image_bytes = convert(slice(1)).nbytes
     step = max(2**22 // image_bytes, 1)
 
@@ -181,7 +202,7 @@ def converted(
 
 
 def resized(pixels: NDArray[Any], info: DataInfo) -> NDArray[Any]:
-    """A data set's stored images at the size that networks see."""
+    """Resize a data set's stored images to the size that networks see."""
     if pixels.shape[1:3] == (info.height, info.width):
         return pixels
 
@@ -193,7 +214,7 @@ def resized(pixels: NDArray[Any], info: DataInfo) -> NDArray[Any]:
 
 
 def resized_batch(pixels: NDArray[Any], info: DataInfo) -> NDArray[Any]:
-    """A few stored images at the size that networks see."""
+    """Resize a few stored images to the size that networks see."""
     size = info.height, info.width
     if pixels.shape[1:3] == size:
         return pixels

@@ -156,7 +156,7 @@ def _paths(root: Path, shards: list[Path], column: str, train: int, split: Split
     locator = Locator(root)
     return [
         locator.find(name, "test" if split == "test" and place >= train else "train")
-        or locator.nowhere(name)
+        or locator.missing_path(name)
         for place, shard in enumerate(shards)
         for name in map(str, _cells(shard, column))
     ]

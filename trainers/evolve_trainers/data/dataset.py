@@ -16,13 +16,13 @@ from evolve.core import DataInfo
 from evolve.errors import UsageError
 from evolve.settings import Settings
 from evolve.settings.data import DataSettings
-from evolve_trainers.data.arrays import Rows, central, converted, rescale, with_channels
+from evolve_trainers.data.arrays import Rows, converted, rescale, visible, with_channels
 from evolve_trainers.data.decoding import LazyPixels, shared
 from evolve_trainers.data.duplicates import Examples, Selection
 from evolve_trainers.data.folds import Fold, limited, shuffled
 from evolve_trainers.data.images import Images, Source
-from evolve_trainers.data.lists import warn_of_file_names
-from evolve_trainers.data.pictures import Files, Form, StoredPictures
+from evolve_trainers.data.labels import check_single_labels
+from evolve_trainers.data.pictures import Form, StoredPictures
 from evolve_trainers.data.similar import thumbnails
 from evolve_trainers.data.sources import read_source
 from evolve_trainers.data.splitting import Splitting, checked, split_examples
@@ -48,11 +48,7 @@ class Dataset:
 def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
     """Read and check the data set that the settings name, downloading it if need be."""
     dataset, splitting = _load(settings, pickled)
-    info = checked(dataset.info, splitting, lambda: _open_test(settings, _log.warning)[0])
-    source = splitting.used.source
-    if isinstance(source.images, Files) and source.valid is None and not info.test_size:
-        warn_of_file_names(source.images.paths, info.classes)
-    return info
+    return checked(dataset.info, splitting, lambda: _open_test(settings, _log.warning)[0])
 
 
 def load(settings: Settings, pickled: bytes | None = None) -> Dataset:
@@ -70,14 +66,14 @@ def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Splitting
     if source.benchmark and options.duplicates == "similar":
         options = options.model_copy(update={"duplicates": "identical"})
     _check_classes(source)
+    check_single_labels(source.classes, options, source.name)
     used, found = _select(source, limited(source, options.limit), options, "image", _log.warning)
     splitting = split_examples(used, _readable_test(settings), options, "images")
     rows, folds = splitting.used.rows, splitting.folds
-    height, width = found.height, found.width
-    if options.image_size or max(height, width) > options.max_size:
-        height = width = options.image_size or min(height, width, options.max_size)
+    height, width = found.size_under(options)
     values = found.levels.values
-    form = Form(height, width, found.channels, values, found.levels.scale_for(values, source.name))
+    scale = found.levels.scale_for(values, source.name)
+    form = Form(height, width, found.channels, values, scale, options.resize, options.reader)
     images = Images(_pixels(source, rows, found, form, options), source.labels[rows])
     mean, std = _statistics(images, folds[0].train)
     info = DataInfo(
@@ -86,6 +82,9 @@ def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Splitting
         fingerprint=_fingerprint(found, images, folds),
         values=values,
         folds=len(folds),
+        resize=options.resize,
+        reader=options.reader,
+        scale=None if found.levels.typed or isinstance(source.images, np.ndarray) else scale,
     )
     side = min(height, width)
     crop = side // 8 if source.crop and side >= 16 else 0
@@ -98,8 +97,14 @@ def load_test(settings: Settings, info: DataInfo) -> Images | None:
     if test is None or found is None or info.test_repeats_training:
         return None
     labels = test.labels_as_in(info)
-    scale = found.levels.scale_for(info.values, f"The test split of {test.source.name}")
-    form = Form(info.height, info.width, info.channels, info.values, scale)
+    where, is_array = (
+        f"The test split of {test.source.name}",
+        isinstance(test.source.images, np.ndarray),
+    )
+    levels = found.levels
+    form = Form.of(
+        info, levels.scale_for(info.values, where) if is_array else levels.file_scale(info, where)
+    )
     return Images(_pixels(test.source, test.rows, found, form, settings.data), labels)
 
 
@@ -151,12 +156,7 @@ def _check_classes(source: Source) -> None:
             "%s has only one image for %d of its classes, such as %s. Are those misspelled?",
             *(source.name, len(lonely), ", ".join(map(repr, lonely[:5]))),
         )
-    if source.valid is not None:
-        for label in np.setdiff1d(source.labels[source.valid], source.labels[~source.valid]):
-            raise UsageError(
-                f"{source.name} has the class {source.classes[label]!r} for validation but not for "
-                "training. Spell it alike in both, or remove its images."
-            )
+    source.check_validation_classes()
 
 
 def _select(
@@ -166,7 +166,7 @@ def _select(
     if isinstance(images := source.images, np.ndarray):
         found = source.summary or Summary.of_array(images, source.name)
         return Selection(source, rows, _examples(source, rows, found, what)), found
-    found = source.summary or summarize(cast(StoredPictures, images), rows)
+    found = source.summary or summarize(cast(StoredPictures, images), rows, options.reader)
     if found.faults:
         faults = {images.name(rows[place]): reason for place, reason in found.faults}
         if not options.skip_unreadable or len(found.faults) == len(rows):
@@ -181,7 +181,9 @@ def _pixels(
 ) -> NDArray[Any] | LazyPixels:
     digest = found.digest + hashlib.sha256(rows.data).hexdigest()
     if isinstance(images := source.images, np.ndarray):
-        images = images[:, *central(found.height, found.width, form.height, form.width)]
+        images = images[
+            :, *visible(found.height, found.width, form.height, form.width, form.resize)
+        ]
         is_stored = images.dtype == form.dtype == np.uint8 and images.flags.c_contiguous
         if is_stored and (len(rows), form.channels) == (len(images), found.channels):
             return images
@@ -190,7 +192,7 @@ def _pixels(
             pixels = rescale(images[rows[some]], form.scale, form.values)
             return with_channels(pixels, form.channels, source.name)
 
-        return converted(convert, len(rows), lambda: (digest, form, "array"))
+        return converted(convert, len(rows), lambda: form.key(digest, "array"))
     lazy = LazyPixels(images, rows, form)
     return lazy if lazy.nbytes > options.cache_gb * 1e9 else shared(lazy, digest)
 

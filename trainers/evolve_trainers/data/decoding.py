@@ -49,10 +49,10 @@ class LazyPixels:
 
 
 def shared(pixels: LazyPixels, digest: str) -> NDArray[Any]:
-    """All the pixels, mapped from this machine's one copy. `digest` identifies the pictures."""
+    """Decode all the pixels into the cache, and map them. `digest` names the pictures."""
     places = np.arange(len(pixels))
     return shared_array(
-        (digest, pixels.form),
+        pixels.form.key(digest),
         len(pixels),
         lambda: in_batches(pixels.__getitem__, pixels.pictures, places, "Decoding"),
     )

@@ -17,14 +17,15 @@ from evolve.settings.data import DataSettings
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.kaggle import read_listed
 from evolve_trainers.data.labels import as_labels
-from evolve_trainers.data.lists import has_lists, listed_splits, warn_of_leaks
+from evolve_trainers.data.lists import has_lists, listed_splits
 from evolve_trainers.data.pictures import Files
 from evolve_trainers.data.tree import (
-    IMAGE_SUFFIXES,
     Split,
     filled,
     is_image,
+    is_image_file,
     listing,
+    may_be_image,
     split_called,
     split_in,
     unwrapped,
@@ -42,7 +43,7 @@ _LAYOUT = (
 
 
 def read_folders(root: Path, options: DataSettings, test: bool) -> Source | None:
-    """Images may lie at any depth in their class's folder."""
+    """Read the test split, or else the others, from images at any depth in class folders."""
     splits = _find_splits(unwrapped(root))
     wanted: tuple[Split, ...] = ("test",) if test else ("train", "valid")
     paths, names, valid = [], [], []
@@ -66,16 +67,13 @@ def read_folders(root: Path, options: DataSettings, test: bool) -> Source | None
 
 def _images(
     root: Path, splits: dict[Split, Path], wanted: tuple[Split, ...], options: DataSettings
-) -> Iterator[tuple[str, str, Split]]:
-    """The file, class and split of each image in the folders that may hold the wanted splits."""
+) -> Iterator[tuple[str, str, str]]:
+    """Yield each image's file, class and split, from the folders that may hold wanted ones."""
     if splits == {"train": unwrapped(root)} and options.class_level is None:
         if "train" in wanted or has_lists(root):
             paths, names = _read_split(root, splits, "train", options)
-            listed = listed_splits(root, paths)
-            if "train" in wanted:
-                warn_of_leaks(root, listed)
-            for path, name, given in zip(paths, names, listed, strict=True):
-                yield path, name, given or "train"
+            listed = listed_splits(root, paths, options)
+            yield from (row for row in zip(paths, names, listed, strict=True) if row[2] != "skip")
         return
     for split in (split for split in wanted if split in splits):
         yield from zip(*_read_split(root, splits, split, options), repeat(split))
@@ -84,7 +82,7 @@ def _images(
 def _read_split(
     root: Path, splits: dict[Split, Path], split: Split, options: DataSettings
 ) -> tuple[list[str], list[str]]:
-    """A split's files, and the class of each."""
+    """List a split's files, and the class of each."""
     top = unwrapped(splits[split])
     classes = filled(top)
     if not classes and split != "train" and (listed := read_listed(splits[split], split, options)):
@@ -95,7 +93,17 @@ def _read_split(
         raise UsageError(f"{splits[split]} has no class folders. {_LAYOUT}")
     if classes and top not in classes and (loose := sum(map(is_image, listing(top)[1]))):
         _log.warning("Leaving out the images in %s that are in no class folder: %d", top, loose)
-    paths = [path for folder in classes for path in walk(folder, IMAGE_SUFFIXES)]
+    is_wanted = is_image if options.reader == 1 else is_image_file
+    paths = [path for folder in classes for path in walk(folder, is_wanted)]
+    for folder in (
+        one for one in listing(top)[0] if classes and top not in classes and one not in classes
+    ):
+        if other := next(walk(folder, may_be_image), None):
+            _log.warning(
+                "Leaving out %s, whose files are in no image format that can be read, such as %s.",
+                folder,
+                os.path.basename(other),
+            )
     folders = list(map(os.path.dirname, paths))
     steps = {one: Path(one).relative_to(classes[0].parent).parts for one in dict.fromkeys(folders)}
     _check_no_splits_inside(top, list(steps.values()))
@@ -113,7 +121,7 @@ def _read_split(
 def _check_level(top: Path, folders: list[_Steps]) -> None:
     """Refuse to take the outer folders for classes where inner ones may be."""
     outer = list(dict.fromkeys(steps[0] for steps in folders))
-    for depth in range(1, max(map(len, folders))):
+    for depth in range(1, max(map(len, folders), default=0)):
         pairs = {(steps[0], steps[depth]) for steps in folders if len(steps) > depth}
         counts = Counter(inner for _, inner in pairs)
         shared = sorted(name for name, count in counts.items() if count > max(len(outer) / 2, 1))
@@ -140,7 +148,7 @@ def _some(names: list[str]) -> str:
 
 
 def _is_class(folder: Path, train: Path) -> bool:
-    """Unlabelled test images often lie in one folder, which is no class of the training data."""
+    """Tell whether a lone test folder is a training class, rather than unlabelled images."""
     return (unwrapped(train) / folder.name).is_dir()
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evolve.errors import UsageError
 from evolve_trainers.data.arrays import Rows
 from evolve_trainers.data.decoding import LazyPixels
-from evolve_trainers.data.pictures import Pictures
+from evolve_trainers.data.pictures import Files, Pictures
 from evolve_trainers.data.summary import Summary
 
 
@@ -54,3 +55,19 @@ class Source:
     """Whether a mirrored image keeps its class. Only a known data set can say so."""
     benchmark: bool = False
     """Whether it is CIFAR or the like, whose near copies stay, to keep scores comparable."""
+
+    def check_validation_classes(self) -> None:
+        """Refuse a validation split with a class that the training split lacks."""
+        if self.valid is not None:
+            for label in np.setdiff1d(self.labels[self.valid], self.labels[~self.valid]):
+                raise UsageError(
+                    f"{self.name} has the class {self.classes[label]!r} for validation but not for "
+                    "training. Spell it alike in both, or remove its examples."
+                )
+
+    def take(self, rows: Rows, valid: NDArray[np.bool_] | None) -> Source:
+        """Return these rows of a source of files, with `valid` as their validation split."""
+        assert isinstance(self.images, Files)
+        folds, groups = (None if one is None else one[rows] for one in (self.folds, self.groups))
+        files = Files([self.images.paths[row] for row in rows])
+        return Source(self.name, files, self.labels[rows], self.classes, valid, folds, groups)

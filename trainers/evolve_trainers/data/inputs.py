@@ -15,30 +15,30 @@ from evolve.errors import UsageError
 from evolve.settings.data import DataSettings
 from evolve_trainers.data.arrays import (
     Rows,
-    central,
     measure,
     rescale,
     resized_batch,
+    visible,
     with_channels,
 )
 from evolve_trainers.data.npz import read_npz_inputs
 from evolve_trainers.data.pictures import Files, Form, explain, in_batches
 from evolve_trainers.data.sheets import Sheet
 from evolve_trainers.data.summary import unreadable
-from evolve_trainers.data.tree import IMAGE_SUFFIXES, is_sheet, split_in, walk
+from evolve_trainers.data.tree import images_under, is_sheet, split_in
 
 Batch = tuple[list[str], NDArray[Any]]
 _ARRAY_BATCH = 64
 
 
 def read_inputs(path: Path, info: DataInfo) -> Iterator[Batch]:
-    """Batches of names and pixels, the latter of `info`'s size and channels, channels last.
+    """Yield batches of names and pixels, with `info`'s size and its channels last.
 
     `path` is an image, a folder tree of them, a CSV of file names or a `.npz`. Images that cannot
     be read are named together in a UsageError, after all the others have been given.
     """
     if path.is_dir():
-        paths = list(walk(path, IMAGE_SUFFIXES))
+        paths = list(images_under(path))
         if not paths:
             raise UsageError(f"There are no images in {path}. Check the path.")
         return _from_files([Path(one).relative_to(path).as_posix() for one in paths], paths, info)
@@ -54,12 +54,12 @@ def read_inputs(path: Path, info: DataInfo) -> Iterator[Batch]:
 
 
 def _from_files(names: Sequence[str], paths: Sequence[str], info: DataInfo) -> Iterator[Batch]:
-    files, form = Files(paths), Form(info.height, info.width, info.channels, info.values, 1)
+    files, form = Files(paths), Form.of(info, 1)
 
     def prepare(row: int) -> NDArray[Any] | str:
         try:
             pixels = form.decode(files.read(row))
-            scale = measure(pixels, "it").scale_for(info.values, "it")
+            scale = measure(pixels, "it").file_scale(info, "it")
             return replace(form, scale=scale).fit(pixels)
         except Exception as error:  # decoders raise nearly anything on a damaged file
             return explain(error)
@@ -77,9 +77,11 @@ def _from_files(names: Sequence[str], paths: Sequence[str], info: DataInfo) -> I
 
 
 def _from_array(images: NDArray[Any], info: DataInfo, where: str) -> Iterator[Batch]:
-    """An array's images are named by their numbers."""
+    """Yield an array's images, named by their row numbers."""
     scale = measure(images, where).scale_for(info.values, where)
-    images = images[:, *central(images.shape[1], images.shape[2], info.height, info.width)]
+    images = images[
+        :, *visible(images.shape[1], images.shape[2], info.height, info.width, info.resize)
+    ]
     for start in range(0, len(images), _ARRAY_BATCH):
         pixels = rescale(images[start : start + _ARRAY_BATCH], scale, info.values)
         pixels = resized_batch(with_channels(pixels, info.channels, where), info)

@@ -35,7 +35,7 @@ _NO_VALUE = re.compile(r"nan|null|#n/a|#name\?|#[a-z/0]+!", re.IGNORECASE)
 
 
 def find_sheet(folder: Path, options: DataSettings) -> Path | None:
-    """The table that labels the training images under a folder, if one does."""
+    """Find the table that labels the training images under a folder, if one does."""
     faults = {}
     for paths in (_sheets_in(folder), _sheets_in_splits(folder)):
         of_training = [path for path in paths if _split_of(path, folder) == "train"]
@@ -62,7 +62,7 @@ def find_sheet(folder: Path, options: DataSettings) -> Path | None:
 def read_listed(
     folder: Path, split: Split, options: DataSettings
 ) -> tuple[list[str], list[str]] | None:
-    """The files and labels of a split without class folders, from a table in or beside it."""
+    """Read the files and labels of a split without class folders from a table in or beside it."""
     inside = [folder / n for n in listing(folder)[1] if is_sheet(n) or n.lower().endswith(".txt")]
     beside = [path for path in _sheets_in(folder.parent) if split_in(path.name) == split]
     for path in (path for path in inside + beside if "submission" not in path.name.lower()):
@@ -85,7 +85,7 @@ def read_sheets(
     sheet = Sheet.open(path, "train", options)
     label_columns = _label_columns(sheet, options)
     if not sheet.split_columns:
-        sheet = _split_by_folders(sheet, root)
+        sheet = _split_by_folders(sheet, root, options)
     entries = _entries(sheet, label_columns, test)
     split: Split = "test" if test else "valid"
     for other in _companions(path, root, split)[:1]:
@@ -104,15 +104,22 @@ def read_sheets(
     return source_of(name, Files([entry.example for entry in entries]), entries, str(path))
 
 
-def _split_by_folders(sheet: Sheet, root: Path) -> Sheet:
-    """The sheet with the splits of its files' folders, unless its name says that all train."""
+def _split_by_folders(sheet: Sheet, root: Path, options: DataSettings) -> Sheet:
+    """Give a sheet the splits of its files' folders, unless its name contradicts them."""
     path, paths = sheet.table.path, [sheet.path(row) for row in range(len(sheet.splits))]
     if _split_of(path, root) is None:
         splits = splits_by_folders(paths, path.parent, sheet.table.fault)
         return replace(sheet, splits=splits) if splits else sheet
+    splits = None
     with suppress(UsageError):
-        if count := (splits_by_folders(paths, path.parent, sheet.table.fault) or []).count("test"):
-            _log.warning("%s lists images of a test folder for training: %d", path, count)
+        splits = splits_by_folders(paths, path.parent, sheet.table.fault)
+    if splits and "test" in splits and options.reader > 1:
+        row = splits.index("test")
+        raise sheet.table.fault(
+            row,
+            f"{paths[row]} is in a test folder, but the table is named for training. Add a column "
+            "called split, with train, val or test for each image.",
+        )
     return sheet
 
 
@@ -123,7 +130,7 @@ def _sheets_in(folder: Path) -> list[Path]:
 
 
 def _sheets_in_splits(folder: Path) -> list[Path]:
-    """Such as Roboflow's `train/_classes.csv`, where no class folders give the labels."""
+    """Find tables such as Roboflow's `train/_classes.csv`, in splits without class folders."""
     splits = [one for one in listing(folder)[0] if split_in(one.name)]
     sheets = [one / name for one in splits for name in listing(one)[1] if _may_label(name)]
     return [path for path in sheets if path.name != _METADATA and len(filled(path.parent)) < 2]
@@ -144,7 +151,7 @@ def _split_of(path: Path, root: Path) -> Split | None:
 
 
 def _companions(path: Path, root: Path, split: Split) -> list[Path]:
-    """What `val_labels.csv` is to `train_labels.csv`, and `val/a.csv` to `train/a.csv`."""
+    """Find another split's tables, such as `val_labels.csv` for `train_labels.csv`."""
 
     def rest(other: Path) -> list[str]:
         return [word.lower() for word in words(_title(other, root)) if not split_called(word)]
@@ -159,7 +166,7 @@ def _companions(path: Path, root: Path, split: Split) -> list[Path]:
 
 
 def _label_columns(sheet: Sheet, options: DataSettings) -> list[str]:
-    """One column of labels, or a one-hot column for each class."""
+    """Find the one column of labels, or a one-hot column for each class."""
     chosen = options.label_column
     hot = [] if chosen else _one_hot(sheet)
     if name := columns.label_column(sheet.header, sheet.column, chosen):
@@ -173,7 +180,7 @@ def _label_columns(sheet: Sheet, options: DataSettings) -> list[str]:
 
 
 def _one_hot(sheet: Sheet) -> list[str]:
-    """The spare columns, if they hold nothing but 0 and 1."""
+    """Return the spare columns if they hold nothing but 0 and 1."""
     spare = columns.spare_columns(sheet.header, sheet.column)
     cells = (cell for name in spare for cell in set(sheet.table.column(name)))
     return spare if all(whole_number(cell).lower() in ("", *YES_NO) for cell in cells) else []
@@ -184,7 +191,7 @@ def _is_yes(cell: str) -> bool:
 
 
 def _entries(sheet: Sheet, label_columns: list[str], test: bool, hot: bool = False) -> list[Entry]:
-    """One for each image, since a repeated row could end up on both sides of the cut."""
+    """Return one entry for each image, and refuse repeated rows that disagree."""
     table, rows = sheet.table, sheet.rows(label_columns, test)
     if hot or len(label_columns) > 1:
         labels = [_hot(sheet, label_columns, row) for row in rows]
@@ -205,7 +212,7 @@ def _entries(sheet: Sheet, label_columns: list[str], test: bool, hot: bool = Fal
 
 
 def _categories(sheet: Sheet, rows: list[int], name: str) -> list[str]:
-    """A column's labels, folds or groups."""
+    """Read a column of labels, folds or groups, refusing missing values and fractions."""
     cells = [whole_number(sheet.cell(row, name)) for row in rows]
     distinct = set(cells)
     numbers = set(filter(is_number, distinct))

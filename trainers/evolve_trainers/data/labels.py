@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,15 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evolve.errors import UsageError
+from evolve.settings.data import DataSettings
 
 _ZERO_DECIMALS = re.compile(r"(-?\d+)[.,]0{1,2}")
 _EXPONENT = re.compile(r"\d(\.\d+)?E\+\d\d", re.IGNORECASE)
+_TAG_SEPARATORS = (r"[|;]|['\"], ?['\"]", r"[,+/&]", r"\s+")
+"""The first hardly ever occurs within the name of one class, and the others often do."""
 
 
 def as_labels(
     arrays: Sequence[Any], names: Sequence[Any] | None, where: str
 ) -> tuple[list[NDArray[np.int64]], tuple[str, ...]]:
-    """Class indices for each split and the class names, from numbers, text or one-hot rows.
+    """Turn each split's numbers, texts or one-hot rows into indices, and name the classes.
 
     Classes are ordered by number where they are numbers, written as text or not.
     """
@@ -44,10 +48,42 @@ def as_labels(
     return np.split(indices.astype(np.int64), ends[:-1]), classes
 
 
+def check_single_labels(classes: Sequence[str], options: DataSettings, where: str) -> None:
+    """Refuse labels that seem to list several tags, such as `dent chip` beside `dent`, `chip`."""
+    suspects = (name for pattern in _TAG_SEPARATORS for name in _combinations(classes, pattern))
+    if not options.combined_labels and (name := next(suspects, None)):
+        raise UsageError(
+            f"The label {name!r} in {where} seems to list several tags, and evolve predicts one "
+            "class for each example. Give each example one label, or make each combination a class "
+            "with --set data.combined_labels=true. To predict several tags, search with your own "
+            "build and loss."
+        )
+
+
+def _combinations(classes: Sequence[str], separator: str) -> list[str]:
+    """Return the labels that look like tags joined by this separator."""
+    tags = {
+        name: frozenset(tag.strip("[](){}'\" ") for tag in re.split(separator, name)) - {""}
+        for name in classes
+    }
+    known, uses = set(tags.values()), Counter(tag for some in tags.values() for tag in some)
+    several = {name: some for name, some in tags.items() if len(some) > 1}
+    if separator == _TAG_SEPARATORS[0]:
+        return [name for name, some in several.items() if any(uses[tag] > 1 for tag in some)]
+    of_classes = [name for name, some in several.items() if all({tag} in known for tag in some)]
+    # Some tags never stand alone, but are added to other labels again and again.
+    extended = [
+        name
+        for name, some in several.items()
+        if any(uses[tag] > 1 and some - {tag} in known for tag in some)
+    ]
+    return of_classes or (extended if len(extended) >= max(3, len(classes) / 2) else [])
+
+
 def renumbered(
     labels: NDArray[np.int64], names: Sequence[str], classes: Sequence[str], where: str
 ) -> NDArray[np.int64]:
-    """A test split's labels, which index `names`, as indices of the training data's `classes`."""
+    """Turn a test split's labels, which index `names`, into indices of the training `classes`."""
     places = {name: place for place, name in enumerate(classes)}
     numbers: NDArray[np.int64] = np.array([places.get(name, -1) for name in names])[labels]
     if numbers.min() < 0:
@@ -59,7 +95,7 @@ def renumbered(
 
 
 def number_texts(texts: Sequence[str]) -> tuple[tuple[str, ...], NDArray[np.int64]]:
-    """The distinct texts in order, and where each text stands among them."""
+    """Return the distinct texts in order, and where each text stands among them."""
     distinct = sorted(set(texts))
     if all(re.fullmatch(r"-?\d{1,30}", text) for text in distinct):
         distinct.sort(key=int)
@@ -68,7 +104,7 @@ def number_texts(texts: Sequence[str]) -> tuple[tuple[str, ...], NDArray[np.int6
 
 
 def whole_number(cell: str) -> str:
-    """Data frames write 3 as 3.0, and numpy as 3.0e+00."""
+    """Turn `3.0` or `3.0e+00`, as data frames and numpy write 3, back into `3`."""
     if _EXPONENT.fullmatch(cell):
         cell = repr(float(cell))
     match = _ZERO_DECIMALS.fullmatch(cell)

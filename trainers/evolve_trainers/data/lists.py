@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,10 +11,15 @@ from itertools import combinations
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+import numpy as np
+
 from evolve.errors import UsageError
 from evolve.files.tables import MAX_BYTES, read_table
 from evolve.files.text import read_text
+from evolve.settings.data import DataSettings
+from evolve_trainers.data.images import Source
 from evolve_trainers.data.labelled import SplitTable
+from evolve_trainers.data.pictures import Files
 from evolve_trainers.data.splits import HELD_OUT
 from evolve_trainers.data.tree import (
     Split,
@@ -28,11 +32,12 @@ from evolve_trainers.data.tree import (
     words,
 )
 
-_log = logging.getLogger("evolve")
 _CELL_END = re.compile(r"[,;\t]| \d+$")
 _TEXT = (".txt", ".csv", ".tsv", ".lst")
 _OTHER_FORMATS = (".json", ".jsonl", ".mat", ".npy", ".pkl", ".xlsx")
-_REMEDY = "To keep the splits, give a CSV with the columns file, label and split."
+_SCORED = ("valid", "test")
+_COMMON_SHARE = 0.02
+"""In fewer file names, a word such as `test` is taken for chance."""
 _Steps = tuple[str, ...]
 
 
@@ -40,6 +45,8 @@ class _List(NamedTuple):
     file: Path
     split: Split
     rows: set[int]
+    missed: list[int]
+    """The numbers of the lines that name no image."""
 
 
 class _Images:
@@ -56,7 +63,7 @@ class _Images:
         return by_name
 
     def fitting(self, cells: Iterable[str]) -> tuple[str, list[int]]:
-        """The first cell that names any images, and those."""
+        """Return the first cell that names any images, and those images' rows."""
         for cell in cells:
             steps = _steps(cell)
             # A bare number may be a label or a line's number as well as a file's name.
@@ -68,24 +75,30 @@ class _Images:
                     return cell, found
         return "", []
 
-    def named(self, file: Path, lines: Iterable[tuple[int, Iterable[str]]]) -> set[int]:
-        """The images that some numbered lines name, one each at most."""
-        rows: set[int] = set()
+    def named(self, file: Path, split: Split, lines: Iterable[tuple[int, Sequence[str]]]) -> _List:
+        """Find the images that some numbered lines name, one each at most."""
+        rows, missed = set(), []
         for number, cells in lines:
             cell, found = self.fitting(cells)
             if len(found) > 1:
                 raise _doubt(f"{file}, line {number}: {cell} fits {len(found)} images")
             rows.update(found)
-        return rows
+            is_heading = cells[0].startswith("#") or not (rows or any(map(is_image, cells)))
+            if not found and any(cells) and not is_heading:
+                missed.append(number)
+        return _List(file, split, rows, missed)
 
 
 def has_lists(root: Path) -> bool:
-    """Whether any file might set images apart."""
+    """Tell whether any file beside the class folders might set images apart."""
     return any(_files(root, _TEXT))
 
 
-def listed_splits(root: Path, paths: Sequence[str]) -> list[Split | None]:
-    """Each image's split, if a list names it. What is set apart is never also trained on."""
+def listed_splits(root: Path, paths: Sequence[str], options: DataSettings) -> list[str]:
+    """Return each image's split as the lists give it, or `skip` if it is not to be used.
+
+    An image that any list sets apart is never trained on.
+    """
     images = _Images(paths)
     lists = [one for file in _files(root, _TEXT) for one in _read(file, images) if one.rows]
     held_out = [one for one in lists if one.split != "train"]
@@ -93,37 +106,61 @@ def listed_splits(root: Path, paths: Sequence[str]) -> list[Split | None]:
         if one.rows != other.rows if one.split == other.split else one.rows & other.rows:
             raise _doubt(f"{one.file} and {other.file} divide the images in different ways")
     splits = {row: one.split for one in (*lists, *held_out) for row in one.rows}
-    return [splits.get(row) for row in range(len(paths))]
+    unlisted = [path for row, path in enumerate(paths) if row not in splits]
+    if unlisted and options.unlisted is None:
+        _check_complete(lists, unlisted)
+    if options.reader > 1 and not (lists and options.unlisted):
+        _check_all_used(root, lists)
+    rest = (options.unlisted if lists else None) or "train"
+    return [splits.get(row, rest) for row in range(len(paths))]
 
 
-def warn_of_leaks(root: Path, listed: Sequence[Split | None]) -> None:
-    """Name what suggests that images which will be trained on were meant to be set apart."""
-    if "train" in listed and None in listed:
-        _log.warning(
-            "Training also on the images in %s that its training list leaves out: %d. %s",
-            *(root, listed.count(None), _REMEDY),
+def _check_complete(lists: Sequence[_List], unlisted: Sequence[str]) -> None:
+    """Refuse to train on unlisted images if the lists suggest that some were to be set apart."""
+    for one in (one for one in lists if one.split == "train" or one.missed):
+        cause = f"{one.file} lists the training images"
+        if one.split != "train":
+            cause = f"{one.file}, line {one.missed[0]} names no image"
+        raise UsageError(
+            f"{cause}, and no list has {len(unlisted):,} of the images, such as {unlisted[0]}. "
+            "Complete the lists, or say what those images are for with --set data.unlisted=train, "
+            "valid, test or skip."
         )
-    if "valid" not in listed and "test" not in listed:
-        for path in _files(root, _TEXT + _OTHER_FORMATS):
-            name = path.stem.lower()
-            if "split" in name or HELD_OUT.match(name) or split_in(path.name) in ("valid", "test"):
-                _log.warning("Not using %s, so any image may be trained on. %s", path, _REMEDY)
 
 
-def warn_of_file_names(paths: Sequence[str], classes: Sequence[str]) -> None:
-    """Say if the names of images that nothing sets apart tell splits, as `cat/test_1.png` does."""
+def _check_all_used(root: Path, lists: Sequence[_List]) -> None:
+    """Refuse a file that is named for a held-out split, if no usable list gives that split."""
+    given = {one.split for one in lists} - {"train"}
+    for path in (path for path in _files(root, _TEXT + _OTHER_FORMATS) if path.stat().st_size):
+        name, split = path.stem.lower(), split_in(path.name)
+        divides = not given and ("split" in name or HELD_OUT.match(name))
+        if divides or (split in ("valid", "test") and split not in given):
+            raise _doubt(f"{path} seems to set images apart, but evolve cannot tell which")
+
+
+def with_named_splits(source: Source, options: DataSettings, test: bool) -> Source | None:
+    """Split a data set of files by names such as `cat/test_1.png`, if the settings say so.
+
+    Return the test split, or else the other splits. Such names are refused if they are common and
+    the settings do not say what they mean.
+    """
+    assert isinstance(source.images, Files)
+    paths = source.images.paths
     # A class may be called `test tube`.
-    of_classes = {word.lower() for name in classes for word in words(name)} - {"train"}
+    of_classes = {word.lower() for name in source.classes for word in words(name)} - {"train"}
     stems = (words(PurePosixPath(path).stem) for path in paths)
     splits = [split_in(" ".join(w for w in stem if w.lower() not in of_classes)) for stem in stems]
-    named = [path for path, split in zip(paths, splits, strict=True) if split in ("valid", "test")]
-    if named and len(set(splits)) > 1:
-        _log.warning(
-            "A file's name does not set it apart, so images such as %s may be trained on: %d. "
-            "Move the splits into folders called train, val and test, or give a CSV with the "
-            "columns file, label and split.",
-            *(named[0], len(named)),
-        )
+    if not options.split_by_name:
+        named = [path for path, split in zip(paths, splits, strict=True) if split in _SCORED]
+        if len(set(splits)) > 1 and len(named) >= _COMMON_SHARE * len(paths):
+            raise UsageError(
+                f"The names of {len(named):,} images, such as {named[0]}, seem to set them apart. "
+                "Use the names with --set data.split_by_name=true, or ignore them with false."
+            )
+        return source
+    rows = np.flatnonzero([(split == "test") == test for split in splits])
+    valid = np.array([splits[row] == "valid" for row in rows], bool)
+    return source.take(rows, valid if valid.any() else None) if len(rows) else None
 
 
 def _doubt(cause: str) -> UsageError:
@@ -134,7 +171,7 @@ def _doubt(cause: str) -> UsageError:
 
 
 def _files(root: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
-    """Those from `root` down to the class folders, and in the imageless folders on the way."""
+    """Yield the files from `root` down to the class folders, and in imageless folders there."""
     inner = unwrapped(root)
     for above in (one for one in (inner, *inner.parents) if one.is_relative_to(root)):
         for folder in (above, *(one for one in listing(above)[0] if not holds_images(one))):
@@ -147,15 +184,15 @@ def _steps(path: str) -> _Steps:
 
 
 def _read(file: Path, images: _Images) -> list[_List]:
-    """The splits that a file gives, by its name or by one of its columns."""
+    """Read the splits that a file gives, by its name or by one of its columns."""
     split = split_in(file.name)
     if split in ("valid", "test"):
-        return [_List(file, split, images.named(file, _lines(file)))]
+        return [images.named(file, split, _lines(file))]
     if is_sheet(file.name) and (lists := _read_columns(file, images)):
         return lists
     if split:
-        with suppress(UsageError):  # a training list sets nothing apart, so it stops no run
-            return [_List(file, split, images.named(file, _lines(file)))]
+        with suppress(UsageError):  # names such as 1.jpg may recur in each class
+            return [images.named(file, split, _lines(file))]
     return []
 
 
@@ -177,4 +214,4 @@ def _read_columns(file: Path, images: _Images) -> list[_List]:
     lines: dict[Split, list[tuple[int, list[str]]]] = {}
     for split, number, cells in zip(parted.splits, table.lines, table.rows, strict=True):
         lines.setdefault(split or "train", []).append((number, cells))
-    return [_List(file, split, images.named(file, lines[split])) for split in lines]
+    return [images.named(file, split, lines[split]) for split in lines]

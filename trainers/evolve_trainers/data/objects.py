@@ -58,7 +58,9 @@ class _Bundle:
             image, label = item[:2]
         else:
             raise UsageError(f"it is a {type(item).__name__}, and not an (image, label) pair")
-        return as_content(image, Path()), label.tolist() if hasattr(label, "tolist") else label
+        return as_content(image, Path(), self.options.reader), label.tolist() if hasattr(
+            label, "tolist"
+        ) else label
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ def adopt(dataset: Any, options: DataSettings) -> tuple[str, bytes]:
 
 
 def read_object(name: str, pickled: bytes | None) -> Source:
-    """The data set that `adopt` gave this name."""
+    """Open the data set that `adopt` gave this name."""
     items = Items(name.split(":")[1], pickled)
     path = cached(name, ".json")
     facts = json.loads(read_cached(path, lambda to: to.write_text(_facts(items.bundle))))
@@ -119,11 +121,11 @@ def read_object(name: str, pickled: bytes | None) -> Source:
 
 
 def _facts(bundle: _Bundle) -> str:
-    """As JSON, all but the pixels."""
+    """Read every item, and return its labels and the summary of its images as JSON."""
 
     def look(row: int) -> tuple[PictureSummary, Any]:
         content, label = bundle.item(row)
-        return summarize_picture(content), label
+        return summarize_picture(content, bundle.options.reader), label
 
     summaries, labels = zip(*_each(bundle, look), strict=True)
     (numbers,), classes = as_labels([labels], bundle.names, f"the {bundle.title}")
@@ -132,7 +134,7 @@ def _facts(bundle: _Bundle) -> str:
 
 
 def _each(bundle: _Bundle, work: Callable[[int], T]) -> list[T]:
-    """The work done on every row. Rows where it fails are named together."""
+    """Return the result of `work` on every row, or name all the rows on which it fails."""
     items, results, faults = Items(bundle.title, None), [], {}
     for rows in in_batches(list, items, np.arange(sum(map(len, bundle.parts))), "Checking"):
         for row in rows:
@@ -146,7 +148,7 @@ def _each(bundle: _Bundle, work: Callable[[int], T]) -> list[T]:
 
 
 def _parts(dataset: Any) -> list[Any]:
-    """The training data, and then the validation data if a mapping of splits has any."""
+    """Return the training data, and then the validation data if a mapping of splits has any."""
     if isinstance(dataset, Mapping):
         splits = {split_called(str(name)): part for name, part in dataset.items()}
         if "train" not in splits:
@@ -179,7 +181,7 @@ def indexable(part: Any) -> Any:
 
 
 def _class_names(dataset: Any, options: DataSettings) -> list[Any] | None:
-    """As torchvision and Hugging Face keep them, perhaps inside a `Subset`."""
+    """Find the class names where torchvision or Hugging Face keeps them, even in a `Subset`."""
     if isinstance(features := getattr(dataset, "features", None), Mapping):
         label = columns.image_and_label(list(features), options, "the dataset")[1]
         return getattr(features[label], "names", None)
@@ -195,7 +197,7 @@ def _varies(bundle: _Bundle, seed: int) -> bool:
 
 
 def _pickle(bundle: _Bundle) -> tuple[_Bundle, bytes]:
-    """Where another process could not get the same items from the bundle, they take its place."""
+    """Pickle the bundle, or its items if another process could not read the same from it."""
     with suppress(Exception):  # it holds an open file, say, or has an item that fails
         if _varies(bundle, seed=1):
             _log.warning(
@@ -212,7 +214,7 @@ def _pickle(bundle: _Bundle) -> tuple[_Bundle, bytes]:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Random transforms give the same on every machine, and the caller's generators are kept."""
+    """Seed the global generators for a block, and then restore the caller's states."""
     from torch import default_generator
 
     states = random.getstate(), np.random.get_state(), default_generator.get_state()

@@ -7,7 +7,7 @@ import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
@@ -18,14 +18,14 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from rich.console import Console
 from rich.progress import track
 
-from evolve.core.data import Values
-from evolve_trainers.data.arrays import Rows, central, channels_last, rescale, with_channels
+from evolve.core.data import DataInfo, Resize, Values
+from evolve_trainers.data.arrays import Rows, channels_last, rescale, visible, with_channels
+from evolve_trainers.data.deep import decode_deep
+from evolve_trainers.data.tree import pillow_formats
 
 Content = bytes | NDArray[Any]
 """An image file's bytes, or pixels with their channels last."""
 
-# Listed, since Pillow hands some other formats to outside programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
 _BATCH = 64
 _WORTH_SHOWING = 1000
 
@@ -33,22 +33,22 @@ T = TypeVar("T")
 
 
 class Pictures(Protocol):
-    """Picklable, so that loader workers can read them too."""
+    """Images that are read one at a time, and that can be pickled for loader workers."""
 
     thread_safe: ClassVar[bool]
 
     def name(self, row: int) -> str:
-        """What to call a picture in a message."""
+        """Return what a message calls this picture."""
 
     def read(self, row: int) -> Content:
-        """A picture as it is stored."""
+        """Read a picture without decoding it."""
 
 
 class StoredPictures(Pictures, Protocol):
     """Pictures in files."""
 
     def stamp(self, rows: Iterable[int]) -> str:
-        """Changes whenever one of these pictures does, and is cheaper than reading them."""
+        """Return a text that changes whenever one of these pictures does, without reading them."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Files:
 
 
 def stamp_files(paths: Iterable[str]) -> str:
-    """A hash of where the files are and when they last changed."""
+    """Hash where the files are and when they last changed."""
     digest = hashlib.sha256()
     for path in paths:
         digest.update(os.fsencode(os.path.abspath(path)) + b"\0")
@@ -80,8 +80,8 @@ def stamp_files(paths: Iterable[str]) -> str:
     return digest.hexdigest()
 
 
-def as_content(image: Any, folder: Path) -> Content:
-    """From a tensor, an array, a Pillow image, a file's bytes or path, or Hugging Face's cell."""
+def as_content(image: Any, folder: Path, reader: int = 2) -> Content:
+    """Convert a tensor, array, Pillow image, path, file's bytes or Hugging Face image cell."""
     if isinstance(image, Mapping):
         image = image.get("bytes") or image.get("path")
     if image is None:
@@ -91,7 +91,7 @@ def as_content(image: Any, folder: Path) -> Content:
     if isinstance(image, bytes):
         return image
     if isinstance(image, Image.Image):
-        return pixels_of(image)
+        return pixels_of(image, reader)
     if hasattr(image, "detach"):
         image = image.detach().cpu()
         image = (image.float() if image.is_floating_point() else image).numpy()
@@ -99,30 +99,36 @@ def as_content(image: Any, folder: Path) -> Content:
     return pixels
 
 
-def decode(content: Content, least_side: int) -> tuple[NDArray[Any], tuple[int, int]]:
-    """A picture's pixels and its true height and width. A JPEG may come out smaller than that."""
+def decode(content: Content, least_side: int, reader: int) -> tuple[NDArray[Any], tuple[int, int]]:
+    """Return a picture's pixels, and its true height and width.
+
+    A JPEG may be decoded at a smaller size, of at least `least_side`. `reader` is `data.reader`.
+    """
+    if isinstance(content, bytes) and reader > 1 and (deep := decode_deep(content)) is not None:
+        content = deep
     if not isinstance(content, bytes):
         return content, (content.shape[0], content.shape[1])
-    Image.init()
-    with Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN]) as image:
+    with Image.open(io.BytesIO(content), formats=pillow_formats()) as image:
         width, height = image.size
         image.draft(None, (least_side, least_side))
         shrunk = image.size != (width, height)
-        pixels = pixels_of(image)
+        pixels = pixels_of(image, reader)
     if not shrunk:
         return pixels, (pixels.shape[0], pixels.shape[1])
     turned = (pixels.shape[0] > pixels.shape[1]) != (height > width)
     return pixels, (width, height) if turned else (height, width)
 
 
-def pixels_of(image: Image.Image) -> NDArray[Any]:
-    """An image upright, as grey or RGB, and on white where it is transparent."""
+def pixels_of(image: Image.Image, reader: int) -> NDArray[Any]:
+    """Return an image's pixels upright, as grey or RGB, and on white where it is transparent."""
+    # Mode I may hold any integers. To judge each image by its own values would mix two scales.
+    may_be_16_bit = image.mode.startswith("I;16") or image.format in ("PNG", "PPM") or reader == 1
     image = image.copy()  # it may be the caller's own
     with suppress(Exception):  # damaged metadata does not spoil a picture
         ImageOps.exif_transpose(image, in_place=True)
     if image.mode[0] in "IF":
         deep = np.asarray(image)[..., None]
-        is_16_bit = image.mode != "F" and deep.min() >= 0 and deep.max() < 2**16
+        is_16_bit = may_be_16_bit and image.mode != "F" and deep.min() >= 0 and deep.max() < 2**16
         return deep.astype(np.uint16 if is_16_bit else np.float32)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -131,7 +137,7 @@ def pixels_of(image: Image.Image) -> NDArray[Any]:
 
 
 def explain(error: Exception) -> str:
-    """Why a picture could not be read."""
+    """Say in a few words why a picture could not be read."""
     if isinstance(error, UnidentifiedImageError):
         return "not an image in a format that can be read"
     return str(getattr(error, "strerror", None) or error) or type(error).__name__
@@ -139,7 +145,7 @@ def explain(error: Exception) -> str:
 
 @dataclass(frozen=True)
 class Form:
-    """What every picture of a data set is brought to."""
+    """The size, channels and range of values to which a data set's pictures are brought."""
 
     height: int
     width: int
@@ -147,19 +153,34 @@ class Form:
     values: Values
     scale: int
     """What multiplies pixels whose type does not give their range."""
+    resize: Resize = field(repr=False)
+    reader: int = field(repr=False)
+
+    @classmethod
+    def of(cls, info: DataInfo, scale: int) -> Form:
+        """Return the form of the images on which a model was trained."""
+        size = info.height, info.width, info.channels
+        return cls(*size, info.values, scale, info.resize, info.reader)
+
+    def key(self, digest: str, *more: str) -> tuple[object, ...]:
+        """Name the cached pixels of some pictures in this form, as older runs named theirs."""
+        newer = () if (self.resize, self.reader) == ("crop", 1) else (self.resize, self.reader)
+        return digest, self, *more, *newer
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.uint8 if self.values == "bytes" else np.float32)
 
     def decode(self, content: Content) -> NDArray[Any]:
-        """Pixels with enough detail for this form."""
-        return decode(content, 2 * max(self.height, self.width))[0]
+        """Decode a picture with enough detail for this form."""
+        return decode(content, 2 * max(self.height, self.width), self.reader)[0]
 
     def fit(self, pixels: NDArray[Any]) -> NDArray[Any]:
-        """One picture with its centre cropped and resized."""
+        """Bring one decoded picture to this form."""
         height, width, _ = pixels.shape
-        pixels = pixels[central(height, width, self.height, self.width)]
+        pixels = pixels[visible(height, width, self.height, self.width, self.resize)]
+        if self.values == "raw" and self.reader > 1:  # 16-bit files share the others' scale
+            pixels = pixels.astype(np.float32)
         pixels = rescale(pixels, self.scale, self.values)
         if pixels.shape[:2] != (self.height, self.width):
             is_rgb = pixels.dtype == np.uint8 and pixels.shape[2] == 3
@@ -174,7 +195,7 @@ class Form:
 def in_batches(
     work: Callable[[Rows], T], pictures: Pictures, rows: Rows, doing: str | None = None
 ) -> Iterator[T]:
-    """The results in order, with a progress bar if there is much to be `doing`."""
+    """Yield the result of `work` on each batch of rows. `doing` titles a progress bar."""
     batches = [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
     # Threads, since decoders release the interpreter's lock and no process can be left behind.
     threads = min(joblib.cpu_count(), len(batches)) if pictures.thread_safe else 1

@@ -21,10 +21,10 @@ _ADDRESS = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/convert/parquet
 
 
 def find_shards(path: Path) -> list[Path]:
-    """The Parquet or Arrow files that `path` is or holds."""
+    """List the Parquet or Arrow files that `path` is or holds."""
     if path.is_file():
         return [path] if path.name.lower().endswith(SUFFIXES) else []
-    files = map(Path, walk(path, SUFFIXES))
+    files = map(Path, walk(path, lambda file: file.lower().endswith(SUFFIXES)))
     # Hugging Face leaves the results of `map` and `shuffle` beside the data.
     return [file for file in files if not re.fullmatch(r"cache-\w+\.arrow", file.name)]
 
@@ -78,7 +78,7 @@ def read_hub(address: str, options: DataSettings, test: bool) -> Source | None:
 
 
 def _hub_files(name: str, revision: str | None) -> list[str]:
-    """A repository's files. The answer is kept, for when the Hub is out of reach."""
+    """List a repository's files. The answer is cached, for when the Hub is out of reach."""
     import huggingface_hub
 
     kept = cached((HUB, name, revision), ".json")
@@ -95,7 +95,7 @@ def _hub_files(name: str, revision: str | None) -> list[str]:
 
 
 def _by_split(names: Iterable[str], where: str) -> dict[Split, list[str]]:
-    """Files that name no split are training data, unless others are called that."""
+    """Sort files by split. If none is named for training, those that name no split train."""
     found: dict[Split | None, list[str]] = {}
     for name in names:
         split = next(filter(None, map(split_in, reversed(PurePath(name).parts))), None)

@@ -15,7 +15,7 @@ from evolve.files.tables import Table, read_table
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
 from evolve_trainers.data.labelled import SplitTable
-from evolve_trainers.data.tree import IMAGE_SUFFIXES, Split, is_image, split_in, walk
+from evolve_trainers.data.tree import Split, images_under, is_image, split_in
 
 _TRIED_ROWS = 50
 _Parts = tuple[str, ...]
@@ -30,7 +30,7 @@ class Sheet(SplitTable):
 
     @classmethod
     def open(cls, path: Path, split: Split | None, options: DataSettings) -> Sheet:
-        """The column is the first whose cells are found on disk, trying the usual names first."""
+        """Read a table, and find the column whose cells name image files on disk."""
         table, locator = read_table(path), Locator(path.absolute().parent)
         if any(map(is_image, table.header)):  # it has no header
             header = [f"column {place}" for place, _ in enumerate(table.header, 1)]
@@ -58,8 +58,8 @@ class Sheet(SplitTable):
         raise columns.no_column("image", table.header, chosen, str(path))
 
     def path(self, row: int) -> str:
-        """A row's file, or the place from which it is missing."""
-        return self._find(row) or self.locator.nowhere(self.cell(row, self.column))
+        """Return the path of a row's file, or the path at which it is missing."""
+        return self._find(row) or self.locator.missing_path(self.cell(row, self.column))
 
     def _find(self, row: int) -> str | None:
         cell = self.cell(row, self.column)
@@ -70,7 +70,7 @@ class Sheet(SplitTable):
 
 
 def _parts(path: str) -> _Parts:
-    """A path's steps, without what systems and spreadsheets change: case, suffix, leading zeros."""
+    """Split a path into steps, without case, suffix or leading zeros, which tools change."""
     steps = re.split(r"[/\\]+", unicodedata.normalize("NFC", path).casefold())
     stem = steps[-1].rpartition(".")[0] if is_image(steps[-1]) else steps[-1]
     if number := re.fullmatch(r"0*(\d+)(\.0+)?", stem):
@@ -79,7 +79,7 @@ def _parts(path: str) -> _Parts:
 
 
 class Locator:
-    """A cell may be a path, the end of one, a bare id, or a path on its author's machine."""
+    """Finds the file for a cell: a path, the end of one, an id, or another machine's path."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -89,13 +89,13 @@ class Locator:
     def _index(self) -> dict[str, list[tuple[_Parts, str]]]:
         index = defaultdict(list)
         start = len(os.path.join(self._folder, ""))
-        for path in walk(self._folder, IMAGE_SUFFIXES):
+        for path in images_under(self._folder):
             parts = _parts(path[start:])
             index[parts[-1]].append((parts, path))
         return index
 
     def find(self, cell: str, split: Split | None) -> str | None:
-        """The file. Where several folders have one of that name, the split's own is meant."""
+        """Find a cell's file. If several folders have one of that name, take the split's own."""
         if (cell, split) not in self._found:
             self._found[cell, split] = self._search(cell, split)
         return self._found[cell, split]
@@ -122,6 +122,6 @@ class Locator:
             )
         return best[0]
 
-    def nowhere(self, cell: str) -> str:
-        """The path by which to name a file that was not found."""
+    def missing_path(self, cell: str) -> str:
+        """Return the path by which a message names a file that was not found."""
         return os.path.join(self._folder, cell)

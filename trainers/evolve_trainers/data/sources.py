@@ -25,8 +25,9 @@ from evolve_trainers.data.folders import read_folders
 from evolve_trainers.data.idx import find_idx, read_idx
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.kaggle import find_sheet, read_sheets
+from evolve_trainers.data.lists import with_named_splits
 from evolve_trainers.data.npz import read_npz
-from evolve_trainers.data.pictures import stamp_files
+from evolve_trainers.data.pictures import Files, stamp_files
 from evolve_trainers.data.summary import Summary
 from evolve_trainers.data.tree import holds_images, is_sheet, unwrapped
 
@@ -34,7 +35,29 @@ from evolve_trainers.data.tree import holds_images, is_sheet, unwrapped
 def read_source(
     dataset: str, options: DataSettings, test: bool = False, pickled: bytes | None = None
 ) -> Source | None:
-    """Read a data set by name or from a path. None stands for a missing test split."""
+    """Read a data set's test split, or else its other splits. None means no test split."""
+    source = _read(dataset, options, test and not options.split_by_name, pickled)
+    if options.split_by_name is False or (test and not options.split_by_name):
+        return source
+    is_unsplit = source and isinstance(source.images, Files) and source.valid is None
+    if source and is_unsplit and not _has_test_split(dataset, options):
+        return with_named_splits(source, options, test)
+    if options.split_by_name:
+        raise UsageError(
+            f"data.split_by_name is for image files that nothing else splits, which {dataset} is "
+            "not. Remove the setting."
+        )
+    return source
+
+
+def _has_test_split(dataset: str, options: DataSettings) -> bool:
+    try:
+        return _read(dataset, options, True, None) is not None
+    except UsageError:  # it has one, with a fault that is reported when it is used
+        return True
+
+
+def _read(dataset: str, options: DataSettings, test: bool, pickled: bytes | None) -> Source | None:
     if options.class_level:
         if catalogue.catalogue_name(dataset) or not Path(dataset).is_dir():
             raise UsageError(

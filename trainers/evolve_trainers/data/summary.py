@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
@@ -15,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evolve.errors import UsageError
+from evolve.settings.data import DataSettings
 from evolve_trainers.data.arrays import Levels, Rows, measure, merge, rescale
 from evolve_trainers.data.cache import cached, read_cached
 from evolve_trainers.data.pictures import Content, StoredPictures, decode, explain, in_batches
@@ -40,18 +42,20 @@ class Summary:
     """What the readable pictures are like, and why the others are not."""
 
     digest: str
-    """Of the stored content, so it depends neither on where that lies nor on the decoder."""
+    """A hash of the stored content, so it depends neither on where that lies nor on the decoder."""
     height: int
     width: int
     """For pictures of many sizes, both are the median of the short sides."""
     channels: int
     levels: Levels
     faults: list[tuple[int, str]]
-    """Places among the checked rows, each with its reason."""
+    """The position of each unreadable picture among the checked rows, with the reason."""
     identities: str = ""
     """Each readable picture's `identity`, joined. Copies have the same, whatever their format."""
     thumbnails: str = ""
     """Each readable picture's thumbnail, joined and in base64. An array's summary has none."""
+    long_side: int = 0
+    """The median of the pictures' long sides."""
 
     @classmethod
     def of(cls, summaries: Sequence[PictureSummary | str]) -> Summary:
@@ -66,7 +70,9 @@ class Summary:
         channels = max(one.channels for one in good)
         levels, identities = merge([one.levels for one in good]), (one.identity for one in good)
         small = base64.b64encode(b"".join(one.thumbnail for one in good)).decode()
-        return cls(digest, height, width, channels, levels, faults, "".join(identities), small)
+        long_side = statistics.median_high(max(one.size) for one in good)
+        joined = "".join(identities)
+        return cls(digest, height, width, channels, levels, faults, joined, small, long_side)
 
     @classmethod
     def of_array(cls, images: NDArray[Any], where: str) -> Summary:
@@ -79,6 +85,16 @@ class Summary:
         _, height, width, channels = images.shape
         return cls(digest.hexdigest(), height, width, channels, levels, [], "".join(identities))
 
+    def size_under(self, options: DataSettings) -> tuple[int, int]:
+        """Choose the height and width to which these pictures are brought."""
+        height, width = self.height, self.width
+        side = min(height, width)
+        if options.resize == "stretch":  # a square with as many pixels as a typical picture
+            side = math.isqrt(side * max(height, width, self.long_side))
+        if options.image_size or max(height, width) > options.max_size or height == width:
+            height = width = options.image_size or min(side, options.max_size)
+        return height, width
+
     def unpack_thumbnails(self) -> Thumbnails:
         return np.frombuffer(base64.b64decode(self.thumbnails), np.uint8).reshape(-1, SIDE, SIDE)
 
@@ -87,9 +103,9 @@ class Summary:
         return replace(cls(**stored), levels=Levels(**stored["levels"]))
 
 
-def summarize_picture(content: Content) -> PictureSummary:
+def summarize_picture(content: Content, reader: int) -> PictureSummary:
     """Decode a picture to its end, as cheaply as its format allows."""
-    pixels, size = decode(content, _DRAFT_SIDE)
+    pixels, size = decode(content, _DRAFT_SIDE, reader)
     stored = content if isinstance(content, bytes) else repr(size).encode() + content.tobytes()
     is_grey = pixels.shape[2] == 3 and all(
         np.array_equal(pixels[..., 0], pixels[..., other]) for other in (1, 2)
@@ -110,12 +126,12 @@ def _identity(pixels: NDArray[Any]) -> str:
     return identity(repr(pixels.shape).encode() + pixels.tobytes())
 
 
-def summarize(pictures: StoredPictures, rows: Rows) -> Summary:
-    """Look at these pictures, unless this machine has since they last changed."""
+def summarize(pictures: StoredPictures, rows: Rows, reader: int) -> Summary:
+    """Check these pictures, or read the summary that this machine has cached for them."""
 
     def look(row: int) -> PictureSummary | str:
         try:
-            return summarize_picture(pictures.read(row))
+            return summarize_picture(pictures.read(row), reader)
         except Exception as error:  # decoders raise nearly anything on a damaged file
             return explain(error)
 
@@ -124,7 +140,7 @@ def summarize(pictures: StoredPictures, rows: Rows) -> Summary:
         found = Summary.of([one for batch in batches for one in batch])
         path.write_text(json.dumps(asdict(found)))
 
-    key: object = pictures.stamp(rows), [field.name for field in fields(Summary)]
+    key: object = pictures.stamp(rows), reader, [field.name for field in fields(Summary)]
     while True:
         found = Summary.from_json(json.loads(read_cached(cached(key, ".json"), write)))
         # A fault may have been the disk's, or that of an older decoder.
@@ -137,7 +153,7 @@ def summarize(pictures: StoredPictures, rows: Rows) -> Summary:
 
 
 def name_unreadable(faults: Mapping[str, str]) -> str:
-    """Lines that give pictures' names and what is wrong with each."""
+    """List the unreadable pictures, one on each line with its reason."""
     lines = [f"  {name}: {reason}" for name, reason in list(faults.items())[:_NAMED]]
     if len(faults) > _NAMED:
         lines.append(f"  and {len(faults) - _NAMED:,} more")
@@ -146,5 +162,5 @@ def name_unreadable(faults: Mapping[str, str]) -> str:
 
 
 def unreadable(faults: Mapping[str, str], also: str = "") -> UsageError:
-    """The error for pictures that cannot be read."""
+    """Make the error for unreadable pictures. `also` offers another remedy."""
     return UsageError(f"{name_unreadable(faults)}\nMend or remove what is listed{also}.")

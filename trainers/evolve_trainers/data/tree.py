@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
+from PIL import Image
+
 from evolve.errors import UsageError
+from evolve_trainers.data.deep import TIFF_STARTS
 
 Split = Literal["train", "valid", "test"]
 
@@ -18,6 +21,14 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif"),
     *(".heic", ".heif", ".dcm"),  # not readable, but better named than passed over
 )
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+"""The formats that Pillow may open. It hands some others to outside programs."""
+_OTHER_SUFFIXES = (
+    *(".txt", ".md", ".csv", ".tsv", ".lst", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".html"),
+    *(".py", ".ipynb", ".mat", ".pkl", ".xlsx", ".parquet", ".arrow", ".db", ".ini", ".pdf"),
+)
+_BESIDE_IMAGES = (".dng", ".cr2", ".nef", ".arw", ".ovr", ".thm")
+"""Cameras' raw files and previews, which begin as TIFF or JPEG files do."""
 _LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
 _SPLITS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -27,12 +38,12 @@ _SPLITS: dict[str, Split] = {
 
 
 def split_called(name: str) -> Split | None:
-    """The split whose name this is."""
+    """Return the split that has exactly this name, if any."""
     return _SPLITS.get(name.lower())
 
 
 def split_in(name: str) -> Split | None:
-    """The split that a name such as `train_images`, `trainLabels.csv` or `val2017` mentions."""
+    """Return the split that a name such as `trainLabels.csv` or `val2017` mentions."""
     return next(filter(None, map(split_called, words(name))), None)
 
 
@@ -48,8 +59,34 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
+def may_be_image(name: str) -> bool:
+    """Tell whether a file's suffix leaves it open that the file is an image."""
+    return not name.lower().endswith(_OTHER_SUFFIXES)
+
+
+def is_image_file(path: str) -> bool:
+    """Tell whether a file is an image, by its suffix or else by its first bytes."""
+    if is_image(path):
+        return True
+    if not may_be_image(path) or path.lower().endswith(_BESIDE_IMAGES) or not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return file.read(4) in TIFF_STARTS or bool(Image.open(file, formats=pillow_formats()))
+    except Image.DecompressionBombError:  # reading it will name the fault
+        return True
+    except Exception:  # decoders raise nearly anything on other files
+        return False
+
+
+def pillow_formats() -> list[str]:
+    """Return those of `FORMATS` that this build of Pillow can open."""
+    Image.init()
+    return [name for name in FORMATS if name in Image.OPEN]
+
+
 def _entries(folder: Path) -> Iterator[tuple[str, bool]]:
-    """Each name in a folder, and whether it is a folder's."""
+    """Yield each name in a folder, and whether it is a folder's."""
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
@@ -62,30 +99,37 @@ def _entries(folder: Path) -> Iterator[tuple[str, bool]]:
 
 
 def listing(folder: Path) -> tuple[list[Path], list[str]]:
-    """A folder's folders and the names of its files, in an order that no file system changes."""
+    """List a folder's folders and the names of its files, in the same order on every system."""
     entries = sorted(_entries(folder), key=lambda entry: unicodedata.normalize("NFC", entry[0]))
     folders = [folder / name for name, is_folder in entries if is_folder]
     return folders, [name for name, is_folder in entries if not is_folder]
 
 
-def walk(folder: Path, suffixes: tuple[str, ...], above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """The paths of the files with these suffixes under a folder. Links are followed."""
+def walk(
+    folder: Path, wanted: Callable[[str], bool], above: tuple[Path, ...] = ()
+) -> Iterator[str]:
+    """Yield the paths of the wanted files under a folder. Links are followed."""
     real = folder.resolve()
     if any(outer.is_relative_to(real) for outer in above):  # a link that leads back up
         return
     folders, names = listing(folder)
-    yield from (os.path.join(folder, name) for name in names if name.lower().endswith(suffixes))
+    yield from filter(wanted, (os.path.join(folder, name) for name in names))
     for inner in folders:
-        yield from walk(inner, suffixes, (*above, real))
+        yield from walk(inner, wanted, (*above, real))
+
+
+def images_under(folder: Path) -> Iterator[str]:
+    """Yield the paths of the image files under a folder, whatever their suffixes."""
+    return walk(folder, is_image_file)
 
 
 def holds_images(folder: Path) -> bool:
     at_hand = (is_image(name) and not is_folder for name, is_folder in _entries(folder))
-    return any(at_hand) or any(walk(folder, IMAGE_SUFFIXES))
+    return any(at_hand) or any(images_under(folder))
 
 
 def filled(folder: Path) -> list[Path]:
-    """The folders in a folder that hold images."""
+    """List the folders in a folder that hold images."""
     return [inner for inner in listing(folder)[0] if holds_images(inner)]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import logging
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -26,13 +25,13 @@ from evolve_trainers.data import Fold, columns
 from evolve_trainers.data.duplicates import Examples, Selection
 from evolve_trainers.data.folds import limited
 from evolve_trainers.data.labelled import Entry, SplitTable, entries_of, source_of
+from evolve_trainers.data.labels import check_single_labels
 from evolve_trainers.data.splitting import Splitting, checked, split_examples
 from evolve_trainers.data.summary import identity
 from evolve_trainers.data.tree import Split, is_sheet, split_in
 
 Text = str | tuple[str, str]
 
-_log = logging.getLogger("evolve")
 _SINGLE = ("text", "sentence", "review", "content", "comment", "tweet", "document", "message")
 _PAIRS = (
     *(("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2")),
@@ -54,14 +53,7 @@ class Texts:
 def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
     """Read and check the texts that the settings name."""
     loaded, splitting = _load(settings)
-    info, labels, folds = loaded.info, loaded.labels, loaded.folds
-    # No error as for images, since runs on such texts must still start and resume.
-    for label in np.setdiff1d(labels, labels[folds[0].train])[:1]:
-        _log.warning(
-            "%s has the class %r for validation but not for training. Is it misspelled?",
-            *(info.name, info.classes[label]),
-        )
-    return checked(info, splitting, lambda: _open(settings, True)[0])
+    return checked(loaded.info, splitting, lambda: _open(settings, True)[0])
 
 
 def load(settings: Settings) -> Texts:
@@ -82,6 +74,9 @@ def _load(settings: Settings) -> tuple[Texts, Splitting]:
             f"{path} has {len(classes)} different labels in {len(every)} rows, and a classifier "
             "needs a few classes. Name their column with --set data.label_column=NAME."
         )
+    check_single_labels(classes, options, str(path))
+    if options.reader > 1:
+        source.check_validation_classes()
     test = None
     with suppress(UsageError):  # `describe` reports a faulty test split
         test = _open(settings, True)[0]
