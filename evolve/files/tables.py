@@ -37,24 +37,24 @@ class Table:
     """The line of the file on which each row starts, counted from 1."""
 
     def column(self, name: str) -> list[str]:
-        """The cells under a name."""
+        """Return the cells of the column with this name."""
         if name not in self.header:
             raise unknown(f"column of {self.path}", name, filter(None, self.header))
         position = self.header.index(name)
         return [row[position] for row in self.rows]
 
     def fault(self, row: int, message: str) -> UsageError:
-        """An error that points at `rows[row]`."""
+        """Make an error whose message names the file and the line of `rows[row]`."""
         return _fault(self.path, self.lines[row], message)
 
 
-def read_table(path: Path, max_bytes: int = MAX_BYTES) -> Table:
-    """Read a table, finding its encoding, delimiter and header.
+def read_table(path: Path, max_bytes: int = MAX_BYTES, encoding: str | None = None) -> Table:
+    """Read a table, finding its delimiter and its header.
 
     Titles above the header and blank rows are skipped. A column without a name, such as a data
     frame's index, is kept under the name "".
     """
-    text = read_text(path, max_bytes)
+    text = read_text(path, max_bytes, encoding)
     if "\0" in text:
         raise UsageError(f"{path} is not a text file. Save the table as CSV in UTF-8.")
     if declared := _DECLARED_DELIMITER.match(text):
@@ -92,7 +92,7 @@ def _fault(path: Path, line: int, message: str) -> UsageError:
 
 
 def _split(text: str, delimiter: str, *, quotes: bool = True, strict: bool) -> Iterator[_Row]:
-    """The rows that are not blank. A csv.Error gains the line of its row as a last argument."""
+    """Yield the rows that are not blank. A csv.Error gets the row's line as an argument."""
     reader = csv.reader(
         io.StringIO(text, newline=""),
         delimiter=delimiter,
@@ -132,7 +132,7 @@ def _parse(path: Path, text: str, delimiter: str) -> list[_Row]:
 
 
 def _regularity(text: str, delimiter: str) -> int:
-    """How many of the first rows the delimiter cuts into the same number of cells, above one."""
+    """Count the first rows that this delimiter cuts into the same number of cells, above one."""
     rows = _split(text[: 2**18], delimiter, strict=False)
     try:
         widths = Counter(len(cells) for _, cells in itertools.islice(rows, _SAMPLE_ROWS))
@@ -142,12 +142,12 @@ def _regularity(text: str, delimiter: str) -> int:
 
 
 def _reach(cells: list[str]) -> int:
-    """The length of a row without the empty cells at its end."""
+    """Return the length of a row without the empty cells at its end."""
     return max(position for position, cell in enumerate(cells, 1) if cell)
 
 
 def _find_header(rows: list[_Row]) -> int:
-    """The first row that is as long as a typical one; titles and notes are shorter."""
+    """Find the first row that is as long as a typical one, since titles are shorter."""
     sample = [cells for _, cells in rows[:_SAMPLE_ROWS]]
     typical = statistics.median_high(map(_reach, sample))
     first = next(row for row, cells in enumerate(sample) if _reach(cells) >= typical)

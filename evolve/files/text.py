@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import re
 import zlib
 from pathlib import Path
 
@@ -10,10 +11,19 @@ from evolve.errors import UsageError
 
 # Given a free choice, a detector reads a short Windows-1252 file as Hebrew or Chinese.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
+_GARBLED = re.compile(
+    r"(?<![A-Za-z])(?=[¡-ÿ]?[À-ÿ])[¡-ª¬-º¼-ÿ]{2,}(?![A-Za-z])|[À-ÿ]{4}"  # GBK, cp1251 and the like
+    r"|[\u201aƒ].[\u201aƒ]"  # Shift JIS
+    r"|[ÂÃ][¡-¿]|â€|ðŸ"  # UTF-8
+)
+"""What other scripts and UTF-8 look like when they are read as Windows-1252."""
 
 
-def read_text(path: Path, max_bytes: int) -> str:
-    """A file's text. More than `max_bytes` is refused, and is never read or unpacked."""
+def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
+    """Read a text file in `encoding`, or by default in Unicode or Windows-1252, as Excel saves.
+
+    More than `max_bytes` is refused, and is never read or unpacked.
+    """
     import chardet
 
     try:
@@ -29,6 +39,19 @@ def read_text(path: Path, max_bytes: int) -> str:
             f"{path} is larger than the limit of {max_bytes:,} bytes. Check that it is the right "
             "file, and drop what is not needed."
         )
-    # With nothing after it, a last `é` of Windows-1252 would pass for UTF-8 that was cut short.
-    found = chardet.detect(raw + raw[:4], max_bytes=len(raw) + 4, include_encodings=_ENCODINGS)
-    return raw.decode(found["encoding"] or "utf-8", errors="replace")
+    name = (
+        encoding
+        or chardet.detect(raw, max_bytes=len(raw) or 1, include_encodings=_ENCODINGS)["encoding"]
+    )
+    try:
+        text = raw.decode(name or "utf-8")
+        if not encoding and name == "Windows-1252" and _GARBLED.search(text):
+            raw.decode("utf-8")  # raises, at the first byte that is in doubt
+    except UnicodeDecodeError as error:
+        line = 1 + raw[: error.start].decode(error.encoding, "replace").count("\n")
+        raise UsageError(
+            f"{path}, line {line}: this is not {encoding or 'UTF-8'} text. Mend that line, or save "
+            "the file as UTF-8. A search can also be told its tables' encoding, as in --set "
+            "data.encoding=gbk or cp1251."
+        ) from None
+    return text.removeprefix("\ufeff")

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from evolve.core.section import Section
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("it is not the name of a text encoding, such as gbk or cp1251") from None
+    return name
 
 
 class DataSettings(Section):
@@ -37,6 +45,9 @@ class DataSettings(Section):
     resize: Literal["stretch", "crop"] = "stretch"
     """How an image of other proportions gets the network's: `stretch` keeps all of it, and `crop`
     keeps its centre."""
+    encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None
+    """The encoding of tables and lists, such as `gbk` or `cp1251`. Unicode and Windows-1252 need
+    none."""
     image_column: str | None = None
     """The name of a table's column of images, if it is not a usual one."""
     text_column: str | None = None

@@ -43,7 +43,7 @@ class TableSpace(Space):
         file = settings.space.partition(":")[2]
         if not file:
             raise UsageError("The table space needs a file. Write --space table:FILE.")
-        table = read_table(Path(file))
+        table = read_table(Path(file), encoding=settings.data.encoding)
 
         self._names = [name for name in table.header if name.lower().startswith("x_")]
         if not self._names:

@@ -129,3 +129,9 @@ def test_folds_and_groups_of_texts(tmp_path):
         assert texts.info.classes == ("0.5", "1.5")
         parts = sorted(fold.valid.tolist() for fold in texts.folds)
         assert parts == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]
+
+
+def test_the_encoding_setting_reaches_the_table(tmp_path):
+    content = "text,label\n" + "".join(f"отзыв {n},{'да' if n % 2 else 'нет'}\n" for n in range(10))
+    texts = load(tmp_path / "a.csv", content.encode("cp1251"), encoding="cp1251")
+    assert (texts.texts[0], texts.info.classes) == ("отзыв 0", ("да", "нет"))

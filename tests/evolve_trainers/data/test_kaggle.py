@@ -194,3 +194,11 @@ def test_two_files_or_two_tables_that_could_be_meant(sheet, tmp_path):
     assert "Give one of them as --dataset" in refusal(tmp_path)
     save(tmp_path / "train_masks/001.png", PIXELS[0])
     assert "line 3: '001.png' could be" in refusal(tmp_path / "train.csv")
+
+
+def test_a_label_sheet_in_gbk_needs_its_encoding(tmp_path):
+    names = [save(tmp_path / f"{row:02}.png", PIXELS[row]).name for row in range(15)]
+    rows = "".join(f"{name},{'狗猫鸟'[row // 5]}\n" for row, name in enumerate(names))
+    (tmp_path / "train.csv").write_bytes(f"file,label\n{rows}".encode("gbk"))
+    assert "train.csv, line 2: this is not UTF-8" in refusal(tmp_path)
+    assert_clean(load(tmp_path, encoding="gbk"), classes="狗猫鸟")

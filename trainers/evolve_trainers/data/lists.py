@@ -100,7 +100,12 @@ def listed_splits(root: Path, paths: Sequence[str], options: DataSettings) -> li
     An image that any list sets apart is never trained on.
     """
     images = _Images(paths)
-    lists = [one for file in _files(root, _TEXT) for one in _read(file, images) if one.rows]
+    lists = [
+        one
+        for file in _files(root, _TEXT)
+        for one in _read(file, images, options.encoding)
+        if one.rows
+    ]
     held_out = [one for one in lists if one.split != "train"]
     for one, other in combinations(held_out, 2):
         if one.rows != other.rows if one.split == other.split else one.rows & other.rows:
@@ -183,27 +188,27 @@ def _steps(path: str) -> _Steps:
     return PurePosixPath(os.path.splitext(path)[0] if is_image(path) else path).parts
 
 
-def _read(file: Path, images: _Images) -> list[_List]:
+def _read(file: Path, images: _Images, encoding: str | None) -> list[_List]:
     """Read the splits that a file gives, by its name or by one of its columns."""
     split = split_in(file.name)
     if split in ("valid", "test"):
-        return [images.named(file, split, _lines(file))]
-    if is_sheet(file.name) and (lists := _read_columns(file, images)):
+        return [images.named(file, split, _lines(file, encoding))]
+    if is_sheet(file.name) and (lists := _read_columns(file, images, encoding)):
         return lists
     if split:
         with suppress(UsageError):  # names such as 1.jpg may recur in each class
-            return [images.named(file, split, _lines(file))]
+            return [images.named(file, split, _lines(file, encoding))]
     return []
 
 
-def _lines(file: Path) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(read_text(file, MAX_BYTES).splitlines(), 1):
+def _lines(file: Path, encoding: str | None) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(read_text(file, MAX_BYTES, encoding).splitlines(), 1):
         yield number, [cell.strip(' "') for cell in _CELL_END.split(line.strip())]
 
 
-def _read_columns(file: Path, images: _Images) -> list[_List]:
+def _read_columns(file: Path, images: _Images, encoding: str | None) -> list[_List]:
     try:
-        table = read_table(file)
+        table = read_table(file, encoding=encoding)
     except UsageError:  # some other text
         return []
     if not any(images.fitting(cells)[1] for cells in table.rows):

@@ -31,7 +31,10 @@ class Sheet(SplitTable):
     @classmethod
     def open(cls, path: Path, split: Split | None, options: DataSettings) -> Sheet:
         """Read a table, and find the column whose cells name image files on disk."""
-        table, locator = read_table(path), Locator(path.absolute().parent)
+        table, locator = (
+            read_table(path, encoding=options.encoding),
+            Locator(path.absolute().parent),
+        )
         if any(map(is_image, table.header)):  # it has no header
             header = [f"column {place}" for place, _ in enumerate(table.header, 1)]
             table = Table(path, header, [table.header, *table.rows], [1, *table.lines])

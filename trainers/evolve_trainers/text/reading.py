@@ -121,7 +121,7 @@ def _wording(text: Text) -> str:
 
 def read_texts(path: Path, options: DataSettings) -> list[Text]:
     """Read a file's texts, whether or not it has labels."""
-    table = _read(path)
+    table = _read(path, options.encoding)
     return _texts(table, _text_columns(table, options))
 
 
@@ -142,7 +142,7 @@ def _entries(path: Path, options: DataSettings, test: bool) -> Iterator[Entry]:
         files = {file: split_in(file.name) for file in found}
     for file, default in files.items():
         if default in ("train", "test" if test else "valid"):
-            yield from _entries_in(_read(file), default, options, test)
+            yield from _entries_in(_read(file, options.encoding), default, options, test)
 
 
 def _entries_in(
@@ -183,10 +183,10 @@ def _is_json(path: Path) -> bool:
     return path.suffix.lower() in _JSON_LINES
 
 
-def _read(path: Path) -> Table:
+def _read(path: Path, encoding: str | None) -> Table:
     if not _is_json(path):
-        return read_table(path)
-    records = list(_objects(path))
+        return read_table(path, encoding=encoding)
+    records = list(_objects(path, encoding))
     if not records:
         raise UsageError(f"{path} is empty. Give the file that holds the texts.")
     header = list(dict.fromkeys(name for _, record in records for name in record))
@@ -197,9 +197,9 @@ def _read(path: Path) -> Table:
     return Table(path, header, rows, [line for line, _ in records])
 
 
-def _objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+def _objects(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each JSON object with its line, whether they stand one on each line or in an array."""
-    text, line, start, end = read_text(path, MAX_BYTES), 1, 0, 0
+    text, line, start, end = read_text(path, MAX_BYTES, encoding), 1, 0, 0
     decoder = json.JSONDecoder(parse_constant=lambda _: None)  # NaN stands for a missing value
     while found := _OBJECT_START.search(text, end):
         line += text.count("\n", start, found.start())
