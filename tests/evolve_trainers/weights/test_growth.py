@@ -77,6 +77,15 @@ def attention(heads, repeat=None, rotary=False, fused=False):
     return Wired(forward, qkv=qkv, out=nn.Linear(sizes[0], 2))
 
 
+def fused_heads(queries):
+    def forward(net, x):
+        q, k, v = net.qkv(x).unflatten(2, (-1, 4)).transpose(1, 2).split([queries, 2, 2], 1)
+        mixed = F.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+        return net.out(mixed.transpose(1, 2).flatten(2))
+
+    return Wired(forward, qkv=nn.Linear(12, 4 * (queries + 4)), out=nn.Linear(4 * queries, 2))
+
+
 def convolving(forward, size, **options):
     layers = {"a": nn.Conv1d(6, 6, size, **options), "b": nn.Conv1d(6, 6, size, **options)}
     return Wired(lambda net, x: forward(net.b, forward(net.a, x).relu()), **layers)
@@ -164,6 +173,7 @@ GROWTH = {
     "GLU": (lambda n: between(2 * n, nn.GLU(1), outputs=n), WIDER),
     "enable_gqa": (attention, HEADS),
     "repeated keys": (lambda n: attention(n, repeat=True), HEADS),
+    "fused heads": (fused_heads, [(2, 4), (4, 8)]),
     "rotary and fused": (lambda n: attention(n, rotary=True, fused=True), HEADS),
     "causal": (lambda k: convolving(lambda f, x: f(F.pad(x, (k - 1, 0))), k), LONGER),
     "causal and dilated": (
@@ -172,6 +182,10 @@ GROWTH = {
     ),
     "causal by a crop": (
         lambda k: convolving(lambda f, x: f(x)[..., :12], k, padding=k - 1),
+        LONGER,
+    ),
+    "causal by negative padding": (
+        lambda k: convolving(lambda f, x: F.pad(f(x), (0, 1 - k)), k, padding=k - 1),
         LONGER,
     ),
     "causal by joining": (
@@ -223,6 +237,10 @@ GROWTH = {
     "old weight norm": (lambda n: between(n, old_weight_norm(nn.Conv1d(n, n, 3))), WIDER),
     "whole weight norm": (lambda n: between(n, weight_norm(nn.Conv1d(n, n, 3), dim=None)), WIDER),
     "transposed weight norm": (lambda n: between(n, weight_norm(transposed(n))), WIDER),
+    "weight norm of each tap": (
+        lambda k: between(4, weight_norm(nn.Conv1d(4, 4, k, padding=k // 2, groups=2), dim=2)),
+        [(3, 5)],
+    ),
     "spectral norm": (lambda n: between(n, spectral_norm(nn.Conv1d(n, n, 3))), WIDER),
     "masked weight": (lambda n: between(n, masked(n)), WIDER),
     "unknown layer": (lambda n: beside_a_concatenation(n, unknown_layer(n)), WIDER),

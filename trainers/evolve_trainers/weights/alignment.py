@@ -132,12 +132,14 @@ class Entries:
         Each query head keeps its keys. Where fewer queries share a key head, that head is copied.
         """
         marked = ours if any(factor.shared_heads for factor in ours) else theirs
-        marks = {place: f.shared_heads for place, f in enumerate(marked) if f.shared_heads}
-        if not marks or len(ours) == len(theirs) == 1:
+        place = next((place for place, f in enumerate(marked) if f.shared_heads), None)
+        if place is None or len(ours) == len(theirs) == 1:
             return None
-        # The factors are some leading ones, then the heads, and then `tail` within a head.
-        lead, tail, of_queries = min(marks), len(marked) - max(marks), len(marks) > 1
-        while lead and math.prod(f.size for f in marked[lead : min(marks)]) < marks[max(marks)][0]:
+        # The factors are `lead` others, then the heads, and then `tail` within a head.
+        of_queries = any(factor.counts == "queries" for factor in marked[:place])
+        lead, tail = place - of_queries, len(marked) - place
+        end, (keys, _) = lead, marked[place].shared_heads or (1, 1)
+        while lead and math.prod(factor.size for factor in marked[lead:end]) < keys:
             lead -= 1
         if min(len(ours), len(theirs)) < lead + tail:
             return None
@@ -202,7 +204,7 @@ def _padded(factors: list[Channels], other: list[Channels]) -> list[Channels]:
 
     def misfit(padded: list[Channels]) -> tuple[int, float]:
         both = list(zip(padded, other, strict=True))
-        unlike = sum(a.size > 1 and a.counts_groups != b.counts_groups for a, b in both)
+        unlike = sum(a.size > 1 and a.counts != b.counts for a, b in both)
         return unlike, round(sum(abs(math.log(a.size / b.size)) for a, b in both), 6)
 
     if len(factors) >= len(other):

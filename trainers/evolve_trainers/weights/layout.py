@@ -23,13 +23,10 @@ class Channels(BaseModel):
     origin: int | None = None
     """How far into a kernel an output's own position lies. None stands for its centre."""
     dilation: int = 1
-    counts_groups: bool = False
-    """Whether it has an entry for each group of a convolution."""
+    counts: Literal["groups", "queries"] | None = None
+    """Set if it counts a convolution's groups, or the query heads that share one key head."""
     shared_heads: tuple[int, int] | None = None
-    """In grouped-query attention, the number of key heads, and of query heads that share each.
-
-    It marks the axis that counts those query heads, and the axis of a head's own channels.
-    """
+    """On a head's channels: the number of key heads, and of query heads that share each."""
 
 
 class Groups(BaseModel):

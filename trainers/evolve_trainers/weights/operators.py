@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -31,9 +31,10 @@ class Findings:
         """For each axis of the model's own tensors, the tensor's name and the axis's place."""
         self.reading: dict[str, set[int]] = defaultdict(set)
         self.kernels = Kernels()
-        self.groups: dict[str, tuple[Axis, Axis]] = {}
-        """For a grouped convolution's weight, the groups and the channels that they divide."""
+        self.groups: dict[str, tuple[int, Axis]] = {}
+        """For a grouped convolution's weight, the number of groups and the channels in them all."""
         self.shared_heads: dict[Axis, tuple[int, int]] = {}
+        self.counts: dict[Axis, Literal["groups", "queries"]] = {}
         self.head_axes: set[Axis] = set()
         """The channels within one head of an attention's keys."""
         self.first: set[str] = set()
@@ -145,7 +146,8 @@ class Findings:
         return Value([*heads, query.axes[-2], value.axes[-1]])
 
     def _share_heads(self, groups: Axis, members: Axis, *within_head: Axis) -> None:
-        self.shared_heads |= dict.fromkeys([members, *within_head], (groups.size, members.size))
+        self.shared_heads |= dict.fromkeys(within_head, (groups.size, members.size))
+        self.counts[members] = "queries"
 
     def _note_keys(self, key: Value, head_size: int) -> None:
         if key.projection:
@@ -163,7 +165,8 @@ class Findings:
             outputs = weight.axes[0]
             reshaped([outputs], [groups, shape[1] // groups])[0].couple(group)
         if groups > 1 and self.owners.get(weight.axes[1]) == (weight.weight, 1):
-            self.groups[weight.weight] = group, outputs if transposed else x.axes[1]
+            self.groups[weight.weight] = groups, outputs if transposed else x.axes[1]
+            self.counts[group] = "groups"
         for axis in (weight.axes[0 if transposed else 1], *weight.axes[2:]):
             self.note_reading(weight, axis)
         self.resolutions |= {name: list(shape[2:]) for name in weight.last}
@@ -177,9 +180,11 @@ class Findings:
         axes = list(x.axes)
         for back, (left, right) in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
             if left or right:
-                x.axes[-back].keep_order()
-                axes[-back] = unknown(x.axes[-back].size + left + right)
-                self.kernels.note_padding(x.axes[-back], axes[-back], left, right)
+                axis = x.axes[-back]
+                axis.keep_order()
+                axes[-back] = unknown(axis.size + left + right)
+                self.kernels.note_padding(axis, axes[-back], max(left, 0), max(right, 0))
+                self.kernels.note_range(axis, max(-left, 0), axis.size + min(right, 0))
         return Value(axes, last=x.last)
 
     def _glu(self, x: Value, dim: int) -> Value:

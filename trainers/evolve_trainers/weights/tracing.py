@@ -195,7 +195,7 @@ class _Tracer(TorchDispatchMode):
             axes={name: list(map(describe, value.axes)) for name, value in self._own.items()},
             reading=reading,
             groups={
-                name: Groups(count=groups.size, channels=describe(channels))
+                name: Groups(count=groups, channels=describe(channels))
                 for name, (groups, channels) in found.groups.items()
             },
             scales=sorted(found.scales),
@@ -239,8 +239,8 @@ class _Describer:
     def __init__(
         self, found: Findings, own: dict[str, Value], reading: dict[str, list[int]]
     ) -> None:
-        self._kernels = found.kernels.of_axis
-        self._groups = {groups.root for groups, _ in found.groups.values()}
+        self._kernels = {axis.root: kernel for axis, kernel in found.kernels.of_axis.items()}
+        self._counts = {axis.root: what for axis, what in found.counts.items()}
         self._heads = {a.leaves("product")[0]: heads for a, heads in found.shared_heads.items()}
         # A rotary embedding splits a head in halves, which are no pieces of a fused projection.
         heads = (axis.root for axis in (*found.head_axes, *found.shared_heads))
@@ -253,7 +253,7 @@ class _Describer:
                     self._writers[axis.root].append(name)
 
     def __call__(self, axis: Axis) -> Channels:
-        if kernel := self._kernels.get(axis):
+        if kernel := self._kernels.get(axis.root):
             origin, dilation = kernel.origin, kernel.dilation
             return Channels(size=axis.size, kind="kernel", origin=origin, dilation=dilation)
         root = axis.root
@@ -265,7 +265,7 @@ class _Describer:
             parts=[self(part) for part in parts],
             group=self._numbers.setdefault(root, len(self._numbers)) if free else None,
             writers=self._writers[root][:_MOST_WRITERS],
-            counts_groups=root in self._groups,
+            counts=self._counts.get(root),
             shared_heads=self._heads.get(root),
         )
 
