@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from functools import partial
 from typing import Any
 
 import timm
 from safetensors import SafetensorError
-from torch import nn
+from torch import Tensor, nn
 
 from evolve.errors import UsageError
 from evolve_spaces.pretrained.cards import FETCH_ERRORS, Card, cached_file, cannot_fetch
@@ -120,6 +121,22 @@ def _published(auto: Any, name: str) -> Any:
             f"{min(loaded['missing_keys'])}. Choose another model."
         )
     return model
+
+
+class Unwrapped(nn.Module):
+    """Wraps a transformers image classifier so that it takes any resolution and gives logits."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        flexible = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if flexible else {}
+
+    def get_classifier(self) -> nn.Module:
+        return head_of(self.model)
+
+    def forward(self, images: Tensor) -> Any:
+        return self.model(pixel_values=images, **self.options).logits
 
 
 def head_of(model: Any) -> nn.Module:

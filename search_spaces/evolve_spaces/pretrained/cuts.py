@@ -14,7 +14,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from evolve_spaces.flops import FlopCounter
-from evolve_spaces.pretrained.standalone import pooled
+from evolve_spaces.pretrained.network import pooled
 
 
 def block_names(model: Any) -> list[str]:

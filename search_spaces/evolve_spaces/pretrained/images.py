@@ -15,12 +15,16 @@ from evolve.core.source import Call, Source
 from evolve.errors import UsageError
 from evolve.settings import Settings
 from evolve.settings.presets import PROBING_RATES
-from evolve_spaces.pretrained.backbones import timm_model, timm_options, transformers_model
+from evolve_spaces.pretrained.backbones import (
+    Unwrapped,
+    timm_model,
+    timm_options,
+    transformers_model,
+)
 from evolve_spaces.pretrained.base import FINE_TUNING, PublishedSpace
 from evolve_spaces.pretrained.cards import Card, obtainable, read_card, with_preprocessing
 from evolve_spaces.pretrained.cuts import block_names, count_costs
-from evolve_spaces.pretrained.network import Preprocessing, PretrainedNetwork, Unwrapped
-from evolve_spaces.pretrained.standalone import cut
+from evolve_spaces.pretrained.network import Network, Preprocessing
 
 _LR_WITH_BATCH_NORM = 5e-4
 """Such networks take, and need, some ten times a transformer's learning rate."""
@@ -80,7 +84,7 @@ class PretrainedSpace(PublishedSpace):
     @classmethod
     def network(
         cls, card: Card, settings: Settings, data: DataInfo, genome: Genome, published: bool = False
-    ) -> PretrainedNetwork:
+    ) -> Network:
         classes, resolution, cuts = len(data.classes), genome["resolution"], {}
         if card.library == "timm":
             backbone = timm_model(card, classes, resolution, published)
@@ -89,11 +93,8 @@ class PretrainedSpace(PublishedSpace):
         else:
             traced = "tpu" in settings.stream
             backbone = Unwrapped(transformers_model(card, "Image", classes, published, traced))
-        last = cuts.get(genome.get("depth", 0))
-        preprocessing = Preprocessing(card, data, resolution)
-        network = PretrainedNetwork(preprocessing, backbone, classes, {} if last else cuts)
-        network.head = cut(backbone, last, resolution, classes) if last else None
-        return network
+        preprocessing = Preprocessing(**_preprocessing(card, data, resolution))
+        return Network(preprocessing, backbone, classes, cuts.get(genome.get("depth", 0)), cuts)
 
     def _backbone(self, name: str, resolution: int) -> Any:
         with torch.device("meta"):
@@ -144,19 +145,17 @@ class PretrainedSpace(PublishedSpace):
         card, resolution = self.cards[genome["model"]], genome["resolution"]
         if card.library != "timm":
             return None
-        preprocessing = Preprocessing(card, self.data, resolution)
+        classes = len(self.data.classes)
+        options = timm_options(card, resolution) | {"num_classes": classes}
         arguments = {
-            "architecture": card.config["architecture"],
-            "options": timm_options(card, resolution) | {"num_classes": len(self.data.classes)},
-            "resolution": resolution,
-            "interpolation": card.interpolation,
-            "scale": preprocessing.scale.flatten().tolist(),
-            "shift": preprocessing.shift.flatten().tolist(),
+            "preprocessing": Call("Preprocessing", (), _preprocessing(card, self.data, resolution)),
+            "backbone": Call("timm.create_model", (card.config["architecture"],), options),
+            "classes": classes,
         }
         if genome.get("depth") != self._depths.get(card.name):
             blocks = block_names(self._backbone(card.name, resolution))
             arguments["last_block"] = blocks[genome["depth"] - 1]
-        return Source("evolve_spaces.pretrained.standalone", Call("Network", keywords=arguments))
+        return Source("evolve_spaces.pretrained.network", Call("Network", keywords=arguments))
 
     def completed(self, genome: Genome) -> Genome:
         whole = self._depths.get(genome.get("model", ""))
@@ -204,6 +203,23 @@ class PretrainedSpace(PublishedSpace):
                 opener | ({"train.lr": _LR_WITH_BATCH_NORM} if name in self._normed else {})
             )
         return openers
+
+
+def _preprocessing(card: Card, data: DataInfo, resolution: int) -> dict[str, Any]:
+    """Work out the arguments of the `Preprocessing` from the data's statistics to the model's."""
+    scale, shift = torch.ones(3, device="cpu"), torch.zeros(3, device="cpu")
+    if data.mean and data.values != "raw":  # raw values have no known range to map from
+        statistics = (data.mean, data.std, card.mean, card.std)
+        mean, std, their_mean, their_std = (torch.tensor(s, device="cpu") for s in statistics)
+        scale, shift = std / 255 / their_std, (mean / 255 - their_mean) / their_std
+    return {
+        "size": (data.height, data.width),
+        "resolution": resolution,
+        "interpolation": card.interpolation,
+        "scale": scale.tolist(),
+        "shift": shift.tolist(),
+        "bgr": bool(card.config.get("bgr")),
+    }
 
 
 def _cuts(blocks: Sequence[str], share: float) -> dict[int, str]:

@@ -1,29 +1,21 @@
-"""A published image model behind its own preprocessing."""
+"""The modules around a published image model. Export copies this file, so it imports no evolve."""
 
-from __future__ import annotations
-
-import inspect
-from collections.abc import Sequence
 from typing import Any
 
+import timm  # noqa: F401 (an exported file calls timm.create_model)
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from evolve.core import DataInfo
-from evolve_spaces.pretrained.backbones import head_of
-from evolve_spaces.pretrained.cards import Card
-from evolve_spaces.pretrained.standalone import classify, pooled
 
-
-def _resampling(length: int, side: int, resolution: int, mode: str) -> Tensor:
-    """The matrix that takes the central `side` of `length` pixels to `resolution`."""
+def resampling(length: int, side: int, resolution: int, mode: str) -> Tensor:
+    """Make the matrix that resizes the central `side` of `length` pixels to `resolution`."""
     pixels = torch.eye(length, device="cpu")[:, (length - side) // 2 :][None, None, :, :side]
     return functional.interpolate(pixels, (length, resolution), mode=mode, antialias=True)[0, 0]
 
 
 class Preprocessing(nn.Module):
-    """From the data set's standardised images to what a published model expects.
+    """Resizes each image's central square, and moves it to the statistics that the model expects.
 
     Resizing is two matrix products, which every device and ONNX compute alike.
     """
@@ -33,24 +25,22 @@ class Preprocessing(nn.Module):
     down: Tensor
     across: Tensor
 
-    def __init__(self, card: Card, data: DataInfo, resolution: int) -> None:
+    def __init__(
+        self,
+        size: tuple[int, int],
+        resolution: int,
+        interpolation: str,
+        scale: list[float],
+        shift: list[float],
+        bgr: bool,
+    ) -> None:
         super().__init__()
-
-        def planes(values: Sequence[float]) -> Tensor:
-            return torch.tensor(values, device="cpu").view(-1, 1, 1)
-
-        scale, shift = planes([1.0] * 3), planes([0.0] * 3)
-        self.bgr = bool(card.config.get("bgr"))
-        if data.mean and data.values != "raw":  # raw values have no known range to map from
-            mean, std = planes(data.mean) / 255, planes(data.std) / 255
-            scale, shift = std / planes(card.std), (mean - planes(card.mean)) / planes(card.std)
-        self.resizes = (data.height, data.width) != (resolution, resolution)
-        side = min(data.height, data.width)
+        self.resolution, self.resizes, self.bgr = resolution, size != (resolution, resolution), bgr
         constants = {
-            "scale": scale,
-            "shift": shift,
-            "down": _resampling(data.height, side, resolution, card.interpolation).T.contiguous(),
-            "across": _resampling(data.width, side, resolution, card.interpolation),
+            "scale": torch.tensor(scale, device="cpu").view(-1, 1, 1),
+            "shift": torch.tensor(shift, device="cpu").view(-1, 1, 1),
+            "down": resampling(size[0], min(size), resolution, interpolation).T.contiguous(),
+            "across": resampling(size[1], min(size), resolution, interpolation),
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
@@ -65,48 +55,74 @@ class Preprocessing(nn.Module):
         return images.contiguous(memory_format=torch.channels_last)
 
 
-class Unwrapped(nn.Module):
-    """A transformers image classifier that takes any resolution and gives plain logits."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-        flexible = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
-        self.options = {"interpolate_pos_encoding": True} if flexible else {}
-
-    def get_classifier(self) -> nn.Module:
-        return head_of(self.model)
-
-    def forward(self, images: Tensor) -> Any:
-        return self.model(pixel_values=images, **self.options).logits
+def pooled(output: Any, model: nn.Module) -> Tensor:
+    """Reduce a block's output to a vector per image: its mean, after the first token if any."""
+    maps: Tensor = output[0] if isinstance(output, tuple) else output
+    if maps.dim() == 3:
+        tokens = functional.layer_norm(maps, [int(maps.shape[-1])])
+        return torch.cat([tokens[:, 0], tokens.mean(dim=1)], dim=1)
+    return maps.mean(dim=(1, 2) if getattr(model, "output_fmt", "") == "NHWC" else (2, 3))
 
 
-class PretrainedNetwork(nn.Module):
+def cut(model: Any, block: str, resolution: int, classes: int) -> nn.Linear:
+    """Remove all that follows a block of a timm model, and give a head for what is left."""
+    parent = model
+    for part in block.split("."):
+        names = [name for name, _ in parent.named_children()]
+        for later in reversed(names[names.index(part) + 1 :]):
+            if isinstance(parent, nn.Sequential | nn.ModuleList):
+                delattr(parent, later)
+            else:
+                setattr(parent, later, nn.Identity())
+        parent = getattr(parent, part)
+    with torch.no_grad():
+        output = model.eval().forward_features(torch.zeros(1, 3, resolution, resolution))
+    return nn.Linear(pooled(output, model.train()).shape[1], classes)
+
+
+class Network(nn.Module):
+    """A published model behind its preprocessing. With `last_block`, it is cut after that block.
+
+    `cuts` names the block at each lesser depth at which a search may cut the model.
+    """
+
     def __init__(
-        self, preprocessing: Preprocessing, backbone: Any, classes: int, cuts: dict[int, str]
+        self,
+        preprocessing: Preprocessing,
+        backbone: Any,
+        classes: int,
+        last_block: str | None = None,
+        cuts: dict[int, str] | None = None,
     ) -> None:
-        """`cuts` names the block at each lesser depth that the space has."""
         super().__init__()
         self.preprocessing, self.backbone = preprocessing, backbone
         self.head: nn.Module | None = None
-        """In place of the backbone's own, once that has been cut."""
-        self._classes, self._cuts = classes, cuts
+        if last_block:
+            self.head, cuts = cut(backbone, last_block, preprocessing.resolution, classes), None
+        self._classes, self._cuts = classes, cuts or {}
 
     def heads(self) -> list[nn.Module]:
+        """List the linear layers that give the logits."""
         layers = (
             m for m in self.get_classifier().modules() if isinstance(m, nn.Linear | nn.Conv2d)
         )
         return [m for m in layers if len(m.weight) == self._classes and m.bias is not None]
 
     def cuts(self) -> dict[int, nn.Module]:
+        """Give the blocks after which the model could be cut, by depth."""
         return {depth: self.backbone.get_submodule(name) for depth, name in self._cuts.items()}
 
     def pool(self, output: Any) -> Tensor:
+        """Reduce a block's output to the features that a head after it would read."""
         return pooled(output, self.backbone)
 
     def get_classifier(self) -> Any:
+        """Give the head, which may be trained at a learning rate of its own."""
         head = self.head or self.backbone.get_classifier()
         return nn.ModuleList(head) if isinstance(head, tuple) else head
 
     def forward(self, images: Tensor) -> Any:
-        return classify(self.backbone, self.head, self.preprocessing(images))
+        images = self.preprocessing(images)
+        if self.head is None:
+            return self.backbone(images)
+        return self.head(self.pool(self.backbone.forward_features(images)))
