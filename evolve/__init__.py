@@ -11,8 +11,7 @@ from evolve.version import __version__ as __version__
 if TYPE_CHECKING:
     from evolve.api import export, load, rerun, retrain, search, sweep
     from evolve.runs.status import status
-    from evolve.sweeps.inheritance import inherit
-    from evolve.sweeps.reporting import log
+    from evolve.sweeps.reporting import inherit, log
     from evolve.workflows.steering import enqueue, stop
 
 __all__ = [
@@ -37,7 +36,7 @@ __all__ = [
 _LAZY = {
     "enqueue": "evolve.workflows.steering:enqueue",
     "export": "evolve.api:export",
-    "inherit": "evolve.sweeps.inheritance:inherit",
+    "inherit": "evolve.sweeps.reporting:inherit",
     "load": "evolve.api:load",
     "load_model": LOAD_MODEL,
     "log": "evolve.sweeps.reporting:log",

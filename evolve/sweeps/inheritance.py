@@ -1,9 +1,8 @@
-"""`evolve.inherit`, and the models that a trial has given to it."""
+"""Keeps track of the models that a trial has given to `evolve.inherit`."""
 
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,9 +10,7 @@ from typing import Any
 from evolve.core.objectives import Objective
 from evolve.files.safetensors import metadata_of, with_metadata
 from evolve.plugins import TRACKED_MODEL, load_reference
-from evolve.sweeps.inside.evolve_channel import EXCHANGE
 from evolve.sweeps.inside.evolve_generators import Generators
-from evolve.sweeps.reporting import running_trial
 from evolve.sweeps.snapshots import Snapshots, Weights
 
 WEIGHTS = "weights"
@@ -29,23 +26,6 @@ DATA = "evolve_data"
 """The key in the first model's metadata for the digests of a swept function's data."""
 
 Blobs = Iterator[tuple[str, bytes]]
-
-
-def inherit(model: Any, example: Any) -> float:
-    """Start a fresh model from an earlier trial's weights, in place, and return the share taken.
-
-    `example` is one batch of inputs: a tensor, or any nest of tuples, lists, mappings and
-    dataclasses that holds tensors. The trial records the model's `flops`, `params` and
-    `trainable_params`, and stores the weights that earned its score. Outside a sweep this does
-    nothing, and returns 0.
-    """
-    if trial := running_trial():
-        return trial.inherit(model, example)
-    if folder := os.environ.get(EXCHANGE):
-        from evolve.sweeps.exchange import inherit_in_script
-
-        return inherit_in_script(folder, os.getpid())(model, example)
-    return 0.0
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""`evolve.log`. It imports little, since users' training code calls it."""
+"""`evolve.log` and `evolve.inherit`. This imports little, since users' code calls them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
 
-from evolve.sweeps.inside.evolve_channel import scalars, send
+from evolve.sweeps.inside.evolve_channel import EXCHANGE, scalars, send
 
 
 class RunningTrial(Protocol):
@@ -23,7 +23,7 @@ _running: list[RunningTrial] = []
 
 
 def _forget() -> None:
-    """A forked process has no way to the controller."""
+    """Forget the running trials in a forked process, which cannot reach the controller."""
     _running.clear()
     _trial.set(None)
 
@@ -33,7 +33,7 @@ os.register_at_fork(after_in_child=_forget)
 
 @contextmanager
 def running(trial: RunningTrial) -> Iterator[None]:
-    """For as long as a swept function runs."""
+    """Make `trial` the one that `log` and `inherit` act on while a swept function runs."""
     token = _trial.set(trial)
     _running.append(trial)
     try:
@@ -44,7 +44,7 @@ def running(trial: RunningTrial) -> Iterator[None]:
 
 
 def running_trial() -> RunningTrial | None:
-    """That of the swept function which is calling."""
+    """Return the trial of the swept function that is calling, if there is one."""
     return _trial.get() or (_running[0] if len(_running) == 1 else None)
 
 
@@ -59,3 +59,20 @@ def log(metrics: Mapping[str, Any] | None = None, /, **more: Any) -> bool:
         return trial.report(values)
     send("log", scalars(values))
     return False
+
+
+def inherit(model: Any, example: Any) -> float:
+    """Start a fresh model from an earlier trial's weights, in place, and return the share taken.
+
+    `example` is one batch of inputs: a tensor, or any nest of tuples, lists, mappings and
+    dataclasses that holds tensors. The trial records the model's `flops`, `params` and
+    `trainable_params`, and stores the weights that earned its score. Outside a sweep this does
+    nothing, and returns 0.
+    """
+    if trial := running_trial():
+        return trial.inherit(model, example)
+    if folder := os.environ.get(EXCHANGE):
+        from evolve.sweeps.exchange import inherit_in_script
+
+        return inherit_in_script(folder, os.getpid())(model, example)
+    return 0.0
