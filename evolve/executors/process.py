@@ -1,4 +1,4 @@
-"""Both ends of a worker's processes: starting and ending them, and what they run."""
+"""Starts and ends a worker's processes, and holds the main function that they run."""
 
 from __future__ import annotations
 
@@ -15,12 +15,11 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import psutil
-
 from evolve.errors import UsageError, describe_exit
 from evolve.executors.base import Setup
 from evolve.executors.handle import Piped
 from evolve.executors.placement import ProcessPlan, Rendezvous
+from evolve.executors.reaper import kill_tree
 from evolve.executors.worker import Worker
 from evolve.files import pickling
 
@@ -33,7 +32,7 @@ _BOOT = (
 
 
 def pack(setup: Setup) -> bytes:
-    """The setup, pickled with whatever of it was defined in a script or a notebook."""
+    """Pickle the setup, with any code of it that was defined in a script or a notebook."""
     try:
         return pickling.dumps(setup)
     except Exception as error:
@@ -99,18 +98,8 @@ def _feed(process: subprocess.Popen[bytes], greeting: bytes) -> None:
         process.stdin.write(greeting)
 
 
-def kill_tree(leader: int) -> None:
-    """Kill a process group, and those of its leader's descendants that have left it."""
-    with suppress(psutil.Error):
-        for descendant in psutil.Process(leader).children(recursive=True):
-            with suppress(psutil.Error):
-                descendant.kill()
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
-
-
 def main(descriptor: int) -> None:
-    """A worker process. It kills itself when its connection closes, as when the controller dies."""
+    """Run a worker process. It kills itself when its connection to the controller closes."""
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
     # A forked helper that kept the connection open would hide this process's death.

@@ -13,9 +13,10 @@ from typing import Any
 
 from evolve.core.job import Context, Job, Outcome, Placement, Workload
 from evolve.errors import EvolveError, UsageError
+from evolve.executors.reaper import guard_worker
 from evolve.files.secrets import HIDDEN, arguments_without_secrets
 from evolve.plugins import load_reference
-from evolve.sweeps import inheritance, orphans
+from evolve.sweeps import inheritance
 from evolve.sweeps.caller import Caller, importing, lost_on_import, recorded_variables
 from evolve.sweeps.capture import Capture
 from evolve.sweeps.command import Workspace
@@ -62,7 +63,7 @@ class FunctionTrainer:
             self._secrets = workload.space.variables
         self._warnings: list[str] = []
         if threading.current_thread() is threading.main_thread():  # not an inline worker
-            orphans.guard()
+            guard_worker()
             with suppress(OSError):
                 os.chdir(sweep.cwd or ".")
         self._accelerator = None

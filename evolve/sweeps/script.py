@@ -9,7 +9,6 @@ import os
 import select
 import shutil
 import subprocess
-import sys
 import threading
 import zipfile
 from collections.abc import Mapping
@@ -20,8 +19,9 @@ from typing import Any
 from evolve.core.job import BlobError, Context, Job, Outcome, Placement, Workload
 from evolve.errors import EvolveError, UsageError
 from evolve.executors.placement import thread_environment
+from evolve.executors.reaper import SUPERVISOR, guard_worker
 from evolve.files.secrets import without_secrets
-from evolve.sweeps import failure, inheritance, offline, orphans
+from evolve.sweeps import failure, inheritance, offline
 from evolve.sweeps.capture import Capture
 from evolve.sweeps.command import BIN, Workspace, expand, variables_in
 from evolve.sweeps.config import SweepSettings
@@ -69,7 +69,7 @@ class ScriptTrainer:
         assert isinstance(workload.space, SweepSpace)
         check_runnable(workload.space)
         if threading.current_thread() is threading.main_thread():  # not an inline worker
-            orphans.guard()
+            guard_worker()
         self._space, self._sweep = workload.space, workload.space.sweep
         self._parameters = self._sweep.declared()
 
@@ -137,7 +137,7 @@ class ScriptTrainer:
         workspace.json_file.write_text(json.dumps(config))
         channel.touch()
         supervisor = subprocess.Popen(
-            [sys.executable, "-P", str(_HERE / "supervisor.py"), *command],
+            [*SUPERVISOR, *command],
             cwd=self._space.local_folder(),
             env=_environment(job, workspace, config, sweep) | {VARIABLE: str(channel)},
             stdin=subprocess.PIPE,

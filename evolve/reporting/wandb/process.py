@@ -20,7 +20,7 @@ from typing import Literal
 from evolve.control.observer import Observer, Opening
 from evolve.core.history import History
 from evolve.errors import RunError, UsageError, missing_extra
-from evolve.executors.process import kill_tree
+from evolve.executors.reaper import kill_tree
 from evolve.runs.run import Run
 
 _log = logging.getLogger("evolve")
