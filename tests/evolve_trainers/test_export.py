@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,8 @@ import torch
 
 import evolve
 from commands import refused, run
-from training import TINY, Dense, digits_folder, timm_folder, vit_folder
+from specimens import save
+from training import STAGES, TINY, Dense, digits_folder, timm_folder, vit_folder
 
 pytestmark = pytest.mark.slow
 CLASSES = ("-1", "<b>[red]x", "=cmd()")
@@ -130,3 +132,29 @@ def test_a_trial_without_weights_suggests_retraining(here, photos):
         "export", "r", "--trial", gone, "--out", "m"
     )
     assert not Path("m").exists()
+
+
+@pytest.mark.parametrize("resize", ["stretch", "crop"])
+def test_a_loaded_model_answers_for_a_whole_photo_as_predict_does(here, resize):
+    rng, photos = np.random.default_rng(0), {}
+    for kind, number in np.ndindex(2, 12):
+        pixels = rng.uniform(0, 0.3, (24, 60 + number % 3, 1)) + 0.7 * (1 - kind)
+        pixels[:, 17:44] += 0.7 * (2 * kind - 1)
+        photos[name := f"{kind}/{number}.png"] = (255 * pixels).astype(np.uint8)
+        save(Path("data", name), photos[name])
+    options = {"dataset": "data", "data.max_size": 16, "data.resize": resize, "batch_size": 8}
+    found = evolve.search(STAGES | options, trials=1, epochs=15, executor="inline", out="r")
+    evolve.export(found, "m")
+    run("export", "r", "--format", "python", "--out", "p")
+    rows = rows_of(run("predict", "m", "data").out)
+    assert np.ptp([float(row["p(0)"]) for row in rows]) > 0.2
+    loaded, written = evolve.load_model("m"), runpy.run_path("p/model.py")["load"]()
+    for row in rows:
+        photo = torch.tensor(photos[row["file"]]).permute(2, 0, 1)[None]
+        outputs = [loaded(given) for given in (photo / 255, photo, photo.repeat(1, 3, 1, 1) / 255)]
+        outputs += [written(photo)] if resize == "stretch" else []
+        shares = torch.cat(outputs).softmax(dim=1)[:, 0].tolist()
+        assert shares == pytest.approx([float(row["p(0)"])] * len(shares), abs=0.01)
+    for model in (loaded, written):
+        with pytest.raises(ValueError, match="Give count ×"):
+            model((photo if (model, resize) == (written, "crop") else photo.transpose(1, 3)) / 255)

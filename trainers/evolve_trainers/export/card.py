@@ -16,11 +16,11 @@ FORMAT = 1
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
 MAX_BYTES = 64 << 20
-"""Of a card, which for a text model holds the tokenizer."""
+"""The largest size of a card. A text model's is large, since it holds the tokenizer."""
 
 
 class ModelCard(BaseModel):
-    """All but the weights. It is only ever data: nothing in it is imported or opened."""
+    """Describes an exported model, apart from its weights. Nothing in it is imported or run."""
 
     format: int = FORMAT
     evolve: str

@@ -72,7 +72,7 @@ def _some(rows: Rows, count: int) -> Rows:
 
 
 def _batches(dataset: data.Dataset, rows: Rows) -> Iterator[Tensor]:
-    """As the exported model takes them."""
+    """Yield these rows' images in batches, as the exported model takes them."""
     for start in range(0, len(rows), _BATCH):
         pixels = resized(
             np.asarray(dataset.images.pixels[rows[start : start + _BATCH]]), dataset.info
@@ -102,7 +102,7 @@ def _quantised(path: Path, calibration: list[Tensor]) -> Any:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The tools log advice for their own users to the root logger."""
+    """Silence the advice that ONNX Runtime's tools log to the root logger."""
     logging.disable(logging.WARNING)
     try:
         yield

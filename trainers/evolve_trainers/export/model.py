@@ -21,14 +21,16 @@ from evolve.settings import Settings
 from evolve.settings.components import space_class
 from evolve_trainers.devices.depthwise import speed_up_depthwise
 from evolve_trainers.export.card import CARD, MAX_BYTES, WEIGHTS, ModelCard
+from evolve_trainers.export.preparing import prepared
 from evolve_trainers.export.standardised import Standardised
 from evolve_trainers.export.swept import SweptCard
 
 
 class Classifier(Standardised):
-    """From images (count × channels × height × width, with values from 0 to 1) to logits.
+    """Computes logits from images (count × channels × height × width, with values from 0 to 1).
 
-    A text model takes what `network.encode(texts)` gives.
+    Images of another size than `input_shape` are resized as the training images were. A text model
+    takes what `network.encode(texts)` gives.
     """
 
     def __init__(self, network: nn.Module, card: ModelCard) -> None:
@@ -37,11 +39,17 @@ class Classifier(Standardised):
         self.classes: tuple[str, ...] = card.data.classes
         self.input_shape = (card.data.channels, card.data.height, card.data.width)
 
+    def forward(self, inputs: Tensor) -> Any:
+        if self.card.inputs == "images":
+            data = self.card.data
+            inputs = prepared(inputs, self.input_shape, data.resize, data.full_scale)
+        return super().forward(inputs)
+
 
 def load_model(
     path: str | os.PathLike[str], space: Any = None, *, build: Function | str | None = None
 ) -> Any:
-    """The model in a folder from `evolve export`, on the CPU and ready to evaluate.
+    """Load the model in a folder from `evolve export`, on the CPU and ready to evaluate.
 
     A model file never makes evolve import code. So for a model from your own space, give that
     `space`: its class, or its `module:attribute`. For one from `evolve.search(build=...)`, give

@@ -49,6 +49,10 @@ def network() -> nn.Module:
 
 class Standardise(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
+        images = images / {full_scale} if images.dtype == torch.uint8 else images
+{stretching}\
+        if images.shape[1:] != INPUT_SHAPE:
+            raise ValueError(f"Give count × {{INPUT_SHAPE}} images, {prepared} as in training.")
         mean, std = (images.new_tensor(values).view(-1, 1, 1) for values in (MEAN, STD))
         return (images - mean) / std
 
@@ -59,10 +63,14 @@ def load(weights: str | Path = Path(__file__).with_name("{weights}")) -> nn.Modu
     trained.load_state_dict(load_file(weights))
     return nn.Sequential(Standardise(), trained).eval()
 '''
+_STRETCHING = """\
+        if images.shape[2:] != (size := INPUT_SHAPE[1:]):
+            images = nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
+"""
 
 
 def python_files(source: Source, model: Classifier) -> dict[str, bytes]:
-    """The folder's files, once they have been seen to give the model's logits."""
+    """Return the exported folder's files, after checking that they give the model's logits."""
     state = model.network.state_dict()
     weights = {n: on_host(t) for n, t in state.items() if not n.startswith(source.omitted)}
     text = _module_text(source, model.card)
@@ -93,7 +101,7 @@ def _agrees(text: str, weights: Mapping[str, Tensor], model: Classifier) -> bool
 
 
 def _module_text(source: Source, card: ModelCard) -> str:
-    """Users' text, such as class names, goes in only as literals."""
+    """Write `model.py`. Users' text, such as class names, goes into it only as literals."""
     _, *paragraphs = inspect.getsource(importlib.import_module(source.module)).split("\n\n")
     count = next(n for n, text in enumerate(paragraphs) if not text.startswith(("import", "from")))
     data = card.data
@@ -111,6 +119,9 @@ def _module_text(source: Source, card: ModelCard) -> str:
         definitions="\n\n".join(paragraphs[count:]).rstrip(),
         network=_written(source.network, 4, len("return ")),
         weights=WEIGHTS,
+        full_scale=data.full_scale,
+        stretching=_STRETCHING if data.resize == "stretch" else "",
+        prepared="with channels" if data.resize == "stretch" else "cropped",
     )
 
 
@@ -121,7 +132,7 @@ def _imports(lines: list[str]) -> str:
 
 
 def _written(value: Any, indent: int, taken: float) -> str:
-    """On one line if that has room beside the `taken` columns, or else with one for each part."""
+    """Write a value as Python: on one line if it fits after `taken` columns, else on several."""
     if isinstance(value, Call):
         opening, closing = f"{value.function}(", ")"
         parts = [("", part) for part in value.arguments]

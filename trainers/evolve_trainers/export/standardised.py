@@ -11,6 +11,8 @@ from evolve.core import DataInfo
 
 
 class Standardised(nn.Module):
+    """Standardises images with the training data's statistics, and then applies the network."""
+
     mean: Tensor
     std: Tensor
 
