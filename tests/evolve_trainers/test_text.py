@@ -135,3 +135,17 @@ def test_the_encoding_setting_reaches_the_table(tmp_path):
     content = "text,label\n" + "".join(f"отзыв {n},{'да' if n % 2 else 'нет'}\n" for n in range(10))
     texts = load(tmp_path / "a.csv", content.encode("cp1251"), encoding="cp1251")
     assert (texts.texts[0], texts.info.classes) == ("отзыв 0", ("да", "нет"))
+
+
+@pytest.mark.parametrize("cell", ["NaN", "n/a", "inf", "#DIV/0!"])
+def test_a_missing_value_among_numbers_is_no_class(tmp_path, cell):
+    rows = "".join(f"text {n},{n % 2}\n" for n in range(10))
+    with pytest.raises(UsageError, match=f"line 12: label is '{cell}'"):
+        load(tmp_path / "a.csv", f"text,label\n{rows}last,{cell}\n")
+
+
+def test_rows_of_units_and_totals_are_no_texts(tmp_path, caplog):
+    rows = "".join(f"{n},text {n},{n % 2}\n" for n in range(10))
+    texts = load(tmp_path / "a.csv", f"id,text,label\n#,,points\n{rows}Total,,5\n")
+    assert (len(texts.texts), texts.info.classes) == (10, ("0", "1"))
+    assert "Leaving out 2 row(s) without a text" in caplog.text

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import logging
-import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from evolve.errors import UsageError
-from evolve.files.numbers import is_missing, is_number
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import columns
 from evolve_trainers.data.images import Source
-from evolve_trainers.data.labelled import Entry, entries_of, source_of
+from evolve_trainers.data.labelled import Entry, check_categories, entries_of, source_of
 from evolve_trainers.data.labels import whole_number
 from evolve_trainers.data.pictures import Files
 from evolve_trainers.data.sheets import Sheet
@@ -31,7 +29,6 @@ from evolve_trainers.data.tree import (
 
 _log = logging.getLogger("evolve")
 _METADATA = "metadata.csv"  # Hugging Face's image folders have one in each split's folder
-_NO_VALUE = re.compile(r"nan|null|#n/a|#name\?|#[a-z/0]+!", re.IGNORECASE)
 
 
 def find_sheet(folder: Path, options: DataSettings) -> Path | None:
@@ -214,14 +211,7 @@ def _entries(sheet: Sheet, label_columns: list[str], test: bool, hot: bool = Fal
 def _categories(sheet: Sheet, rows: list[int], name: str) -> list[str]:
     """Read a column of labels, folds or groups, refusing missing values and fractions."""
     cells = [whole_number(sheet.cell(row, name)) for row in rows]
-    distinct = set(cells)
-    numbers = set(filter(is_number, distinct))
-    odd = {cell for cell in distinct if _NO_VALUE.fullmatch(cell)}
-    if numbers and all(map(is_missing, distinct - numbers - odd)):  # among words, NA may be a class
-        odd = {cell for cell in distinct if not re.fullmatch(r"-?\d+", cell)}
-    for row, cell in zip(rows, cells, strict=True):
-        if cell in odd:
-            raise sheet.table.fault(row, f"{name} is {cell!r}. Write a whole number or a name.")
+    check_categories(sheet.table, rows, name, cells, fractions=False)
     return cells
 
 

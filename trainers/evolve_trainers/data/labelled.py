@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evolve.errors import UsageError
-from evolve.files.numbers import is_missing
+from evolve.files.numbers import is_missing, is_number
 from evolve.files.tables import Table
 from evolve_trainers.data import columns
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.labels import as_labels, number_texts, whole_number
 from evolve_trainers.data.splits import split_columns, splits_by_columns
 from evolve_trainers.data.tree import Split
+
+_NO_VALUE = re.compile(r"nan|null|#n/a|#name\?|#[a-z/0]+!", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -39,21 +41,39 @@ class SplitTable:
 
     @property
     def header(self) -> list[str]:
-        """The columns that do not give the split."""
+        """The names of the columns that do not give the split."""
         return [name for name in self.table.header if name not in self.split_columns]
 
     def cell(self, row: int, column: str) -> str:
-        """A cell that may not be empty."""
+        """Return a cell, or refuse it if it is empty."""
         if cell := self.table.rows[row][self.table.header.index(column)]:
             return cell
         raise self.table.fault(row, f"{column} is empty. Fill it in, or remove the row.")
 
     def rows(self, label_columns: list[str], test: bool) -> list[int]:
-        """Those for training and validation, or else the test rows if they are labelled."""
+        """Return the test rows if they are labelled, or else the training and validation rows."""
         rows = [row for row, split in enumerate(self.splits) if (split == "test") == test]
         cells = (column[row] for column in map(self.table.column, label_columns) for row in rows)
         unlabelled = test and all(is_missing(cell) or whole_number(cell) == "-1" for cell in cells)
         return [] if unlabelled else rows
+
+
+def check_categories(
+    table: Table, rows: Sequence[int], name: str, cells: Sequence[str], fractions: bool
+) -> None:
+    """Refuse the cells of a label, fold or group column that stand for a missing value.
+
+    Without `fractions`, numbers that are not whole are refused too.
+    """
+    distinct = set(cells)
+    numbers = set(filter(is_number, distinct))
+    odd = {cell for cell in distinct if _NO_VALUE.fullmatch(cell)}
+    if numbers and all(map(is_missing, distinct - numbers - odd)):  # among words, NA may be a class
+        allowed = r"-?\d+([.,]\d+)?" if fractions else r"-?\d+"
+        odd = {cell for cell in distinct if not re.fullmatch(allowed, cell)}
+    for row, cell in zip(rows, cells, strict=True):
+        if cell in odd:
+            raise table.fault(row, f"{name} is {cell!r}. Write a whole number or a name.")
 
 
 class Entry(NamedTuple):
@@ -73,7 +93,7 @@ def entries_of(
     header: Iterable[str],
     cells: Callable[[str], Sequence[str]],
 ) -> list[Entry]:
-    """Some rows, with what `cells` gives for them in a fold and a group column."""
+    """Make an entry of each row. `cells` gives a fold or group column's cells for them."""
     folds, groups = (
         cells(names[0]) if names and "test" not in splits else repeat(None)
         for names in (columns.matching(header, usual) for usual in (columns.FOLD, columns.GROUP))

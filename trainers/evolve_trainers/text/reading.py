@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -24,14 +25,15 @@ from evolve.settings.data import DataSettings
 from evolve_trainers.data import Fold, columns
 from evolve_trainers.data.duplicates import Examples, Selection
 from evolve_trainers.data.folds import limited
-from evolve_trainers.data.labelled import Entry, SplitTable, entries_of, source_of
-from evolve_trainers.data.labels import check_single_labels
+from evolve_trainers.data.labelled import Entry, SplitTable, check_categories, entries_of, source_of
+from evolve_trainers.data.labels import check_single_labels, whole_number
 from evolve_trainers.data.splitting import Splitting, checked, split_examples
 from evolve_trainers.data.summary import identity
 from evolve_trainers.data.tree import Split, is_sheet, split_in
 
 Text = str | tuple[str, str]
 
+_log = logging.getLogger("evolve")
 _SINGLE = ("text", "sentence", "review", "content", "comment", "tweet", "document", "message")
 _PAIRS = (
     *(("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2")),
@@ -157,9 +159,18 @@ def _entries_in(
             return []
         raise columns.no_column("label", table.header, chosen, str(table.path))
     rows, texts = parted.rows([label], test), _texts(table, named)
+    if options.reader > 1:
+        if empty := [row for row in rows if not any(texts[row])]:  # such as a row of totals
+            where = f"{table.path}, from line {table.lines[empty[0]]}"
+            _log.warning("Leaving out %d row(s) without a text in %s.", len(empty), where)
+        rows = [row for row in rows if any(texts[row])]
+    labels = [parted.cell(row, label).removesuffix(".0") for row in rows]
+    if options.reader > 1:
+        labels = list(map(whole_number, labels))
+        check_categories(table, rows, label, labels, fractions=True)
     return entries_of(
         [(texts[row], f"{table.path}, line {table.lines[row]}") for row in rows],
-        [parted.cell(row, label).removesuffix(".0") for row in rows],
+        labels,
         [parted.splits[row] for row in rows],
         table.header,
         lambda name: [table.rows[row][table.header.index(name)] for row in rows],
