@@ -1,4 +1,4 @@
-"""A program written against a release keeps working."""
+"""A program that follows a release's manual keeps working."""
 
 import json
 from pathlib import Path
@@ -41,7 +41,7 @@ def test_what_breaks_a_call(new, broken):
 
 
 @pytest.mark.slow
-def test_all_that_was_released_is_still_offered():
+def test_all_that_a_releases_manual_showed_is_still_offered():
     now = surface()
     assert RELEASES
     for release in RELEASES:

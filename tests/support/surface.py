@@ -1,9 +1,10 @@
-"""What programs may rely on: public names and their parameters, flags and config keys.
+"""What programs may rely on: the names, parameters, flags and config keys that the manual shows.
 
 Run it in a checkout of a release, with that checkout first on PYTHONPATH, to list its surface.
 """
 
 import json
+import re
 from pathlib import Path
 
 import griffe
@@ -13,34 +14,27 @@ import evolve
 from evolve.cli import app
 from evolve.settings import Settings
 
+ROOT = Path(evolve.__file__).parents[1]
 DOCUMENTED = (
-    *("evolve.core.graph.Branch", "evolve.core.graph.Graph", "evolve.core.graph.Node"),
-    *("evolve_spaces.module.ModuleSpace", "evolve.strategies.pbt.Pbt"),
+    *(f"evolve.{name}" for name in evolve.__all__),
+    *(f"evolve.core.{name}" for name in ("Categorical", "Numeric", "Ordered", "When", "Space")),
+    *(f"evolve.core.{name}" for name in ("Budget", "Context", "Job", "Trial", "job.Resources")),
     *("evolve.core.problem.Problem", "evolve.core.history.History"),
-    *("evolve.core.job.Workload", "evolve.strategies.sampling.Sampler"),
-    # Run folders name these.
-    *("evolve.strategies.retraining.Retraining", "evolve_trainers.trainer.NetworkTrainer"),
-    *("evolve.sweeps.function.FunctionTrainer", "evolve.sweeps.script.ScriptTrainer"),
-    *("evolve.sweeps.space.SweepSpace", "evolve.sweeps.function.SweepTrial"),
+    *("evolve.strategies.Proposal", "evolve.strategies.Strategy"),
+    *("evolve.integrations.optuna.SurrogateSampler", "evolve.integrations.tune.EvolveSearch"),
+    *("evolve.sweeps.function.SweepTrial", "evolve_spaces.module.ModuleSpace"),
 )
-"""Offered by the manual, and by no `__all__`."""
 
 
 def surface():
-    """Each name, with its parameters if it can be called."""
-    root = Path(evolve.__file__).parents[1]
+    """List each documented name and its members, with the parameters of those that take any."""
     loader = griffe.GriffeLoader(
-        search_paths=[root, root / "search_spaces", root / "trainers"],
-        extensions=griffe.load_extensions(),
+        search_paths=[ROOT, ROOT / "search_spaces"], extensions=griffe.load_extensions()
     )
-    modules = [loader.load(name) for name in ("evolve", "evolve_spaces", "evolve_trainers")]
+    for package in ("evolve", "evolve_spaces"):
+        loader.load(package)
     public = {name: loader.modules_collection[name] for name in DOCUMENTED}
     public["Run"] = loader.modules_collection["evolve.api.Run"]
-    while modules:
-        module = modules.pop()
-        modules += [inner for inner in module.modules.values() if not inner.is_alias]
-        for name in module.exports or ():
-            public[f"{module.path}.{name}"] = module.members.get(name)
     found = {}
     for path, thing in public.items():
         made_by_us = path.endswith(".SweepTrial")
@@ -64,6 +58,15 @@ def _parameters(thing):
     return [stars.get(p.kind.value, "") + p.name + "=" * (not p.required) for p in thing.parameters]
 
 
+def shown_by_the_manual(names, root=ROOT):
+    """Keep the flags, the settings, and the names that stand in the manual's code."""
+    manual = "".join(page.read_text() for page in root.glob("docs/**/*.md"))
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.S))))
+    return {
+        n: p for n, p in names.items() if " " in n or n.split(".")[-1] in words or n in DOCUMENTED
+    }
+
+
 if __name__ == "__main__":
-    lines = (f"{json.dumps(name)}: {json.dumps(p)}" for name, p in sorted(surface().items()))
-    print("{", ",\n".join(lines), "}", sep="\n")
+    shown = sorted(shown_by_the_manual(surface()).items())
+    print("{", ",\n".join(f"{json.dumps(n)}: {json.dumps(p)}" for n, p in shown), "}", sep="\n")
