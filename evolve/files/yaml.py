@@ -1,4 +1,4 @@
-"""Reading YAML and JSON as people write it, within limits."""
+"""Reads YAML and JSON with PyYAML, as W&B does, and notes each key's line for messages."""
 
 from __future__ import annotations
 
@@ -21,32 +21,26 @@ MAX_CHARACTERS = 2_000_000
 MAX_DEPTH = 50
 
 Keys = tuple[Any, ...]
-_MERGE = "tag:yaml.org,2002:merge"
-_INT = "tag:yaml.org,2002:int"
+_TAG = "tag:yaml.org,2002:"
 _MOST_WARNINGS = 5
 _MOST_DIGITS = 300
-_LAYOUT = re.compile(r"(?m)^[ \xa0-]*(?:[^\s:\"']+:[ \xa0]*)?")
-"""A line up to its value, where pasting from a web page leaves no-break spaces."""
+_NO_BREAK_SPACE = re.compile(r"(?m)^[ -]*(?:[^\s:\"'#]+: *)?\xa0")
+"""Finds one before a line's value, where YAML would take it for text and not for a space."""
 
 
 class _Loader(yaml.SafeLoader):
     """Reads `1e-5` as a number and a date as text, as YAML 1.2 does."""
 
 
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float",
-    re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)[eE][-+]?\d+$|[-+]\.\d+$"),
-    list("-+0123456789."),
-)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-
-
 def _text(loader: _Loader, node: Any) -> str:
-    """JSON writes an emoji as two escapes, which PyYAML leaves apart. One alone is refused."""
+    """Join the two escapes by which JSON writes an emoji. One alone raises a UnicodeError."""
     return str(loader.construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16")
 
 
-_Loader.add_constructor("tag:yaml.org,2002:str", _text)
+_FLOAT = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)[eE][-+]?\d+$|[-+]\.\d+$")
+_Loader.add_implicit_resolver(f"{_TAG}float", _FLOAT, list("-+0123456789."))
+_Loader.add_constructor(f"{_TAG}timestamp", _text)
+_Loader.add_constructor(f"{_TAG}str", _text)
 
 
 @dataclass
@@ -57,15 +51,15 @@ class Document:
     content: Any = None
     lines: dict[Keys, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    """Of numbers that YAML reads otherwise than people do."""
+    """Messages about values that YAML may have read otherwise than their writer meant."""
 
     def under(self, key: str) -> Document:
-        """The part of the document that a top-level key holds."""
+        """Return the part of the document that a top-level key holds."""
         lines = {keys[1:]: line for keys, line in self.lines.items() if keys[0] == key}
         return Document(self.name, self.content[key], lines, self.warnings)
 
     def where(self, keys: Keys = ()) -> str:
-        """`file, line N` for the nested key, or for the nearest key around it that is written."""
+        """Give `file, line N` for a nested key, or for the nearest written key around it."""
         while keys and keys not in self.lines:
             keys = keys[:-1]
         return f"{self.name}, line {self.lines[keys]}" if keys else self.name
@@ -77,26 +71,21 @@ def read_yaml(path: Path) -> Document:
 
 
 def parse_yaml(text: str, name: str) -> Document:
-    """As `read_yaml`, for text that `name` names in messages."""
+    """Read YAML from text, as `read_yaml` does from a file. Messages call the text `name`."""
     document = Document(name)
-    if text.lstrip().startswith("{"):
-        text = text.replace("\t", " ")  # JSON may be indented by tabs, and holds no others
+    if found := _NO_BREAK_SPACE.search(text):
+        line = text.count("\n", 0, found.end()) + 1
+        raise UsageError(f"{name}, line {line} has a no-break space. Type a plain one instead.")
     try:
-        loader = _Loader(_LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), text))
-        roots = []
-        while loader.check_node():
-            root = loader.get_node()
-            if root is not None and root.value != "":
-                roots.append(root)
-        if len(roots) > 1:
-            raise UsageError(f"{name} holds {len(roots)} documents parted by '---'. Keep one.")
-        if roots:
-            _survey(roots[0], (), document, Counter())
-            document.content = loader.construct_document(roots[0])
+        loader = _Loader(text)
+        if root := loader.get_single_node():
+            _survey(root, (), document, Counter())
+            document.content = loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        fix = "Indent with spaces, not tabs." if "\\t" in str(error.problem) else "Mend the YAML."
-        raise UsageError(f"{name}{line}: {error.problem}. {fix}") from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        fault = ", ".join(filter(None, [error.context, error.problem]))
+        fix = "Indent with spaces, not tabs." if "\\t" in fault else "Mend the YAML."
+        raise UsageError(f"{name}, line {line}: {fault}. {fix}") from None
     except UnicodeError:
         raise UsageError(f"{name} holds a \\u escape that is half a character. Mend it.") from None
     except (LookupError, OverflowError):  # PyYAML's answer to `!!bool maybe`, among others
@@ -124,11 +113,13 @@ def _survey(node: yaml.Node, keys: Keys, document: Document, seen: Counter[str])
             raise UsageError(
                 f"{document.name} expands to more than {limit:,} {what}. Use fewer aliases."
             )
-    if node.tag == _INT and len(text) > _MOST_DIGITS:
+    if node.tag == f"{_TAG}int" and len(text) > _MOST_DIGITS:
         raise UsageError(
             f"{document.where(keys)}: the number is too long. If it is text, quote it."
         )
-    if node.tag == _INT and re.fullmatch(r"[-+]?0\d+", text):
+    if node.tag == f"{_TAG}bool" and text.lower() in ("yes", "no", "on", "off"):
+        _warn(document, keys, f"YAML reads {text} as true or false, and not as text")
+    if node.tag == f"{_TAG}int" and re.fullmatch(r"[-+]?0\d+", text):
         _warn(document, keys, f"YAML reads {text:.20} as a whole number in base 8")
     if isinstance(node, yaml.SequenceNode):
         for index, item in enumerate(node.value):
@@ -141,7 +132,7 @@ def _survey(node: yaml.Node, keys: Keys, document: Document, seen: Counter[str])
             if not isinstance(key, yaml.ScalarNode):
                 raise UsageError(f"{document.where(keys)}: a key must be plain text. Quote it.")
             here, line = (*keys, key.value), key.start_mark.line + 1
-            if here in document.lines and key.tag != _MERGE:
+            if here in document.lines and key.tag != f"{_TAG}merge":
                 raise UsageError(
                     f"{document.name}, line {line}: the key {key.value!r} is already set on line "
                     f"{document.lines[here]}. Remove one."
@@ -151,13 +142,13 @@ def _survey(node: yaml.Node, keys: Keys, document: Document, seen: Counter[str])
 
 
 def _has_commas_in_numbers(node: yaml.SequenceNode) -> bool:
-    """Whether it is written like `[0,5, 0,9]`, with a space after every other comma."""
+    """Tell whether a list is written like `[0,5, 0,9]`, with a space after every other comma."""
     gaps = [b.start_mark.index - a.end_mark.index for a, b in itertools.pairwise(node.value)]
-    whole = all(item.tag == _INT for item in node.value)
+    whole = all(item.tag == f"{_TAG}int" for item in node.value)
     return whole and set(gaps[::2]) == {1} and set(gaps[1::2]) == {2} and len(gaps) % 2 == 1
 
 
 def _warn(document: Document, keys: Keys, fault: str) -> None:
     if len(document.warnings) < _MOST_WARNINGS:
-        fix = "Write numbers like 0.001 and 1000, and put text in quotes."
+        fix = "Write values like 0.001, 1000 and false, and put text in quotes."
         document.warnings.append(f"{document.where(keys)}: {fault}. {fix}")

@@ -34,10 +34,9 @@ def test_flags_override_set_which_overrides_the_file_which_overrides_the_preset(
         CONFIG.encode("utf-16"),
         CONFIG.encode("cp1252"),
         CONFIG.replace("\n", "\r\n"),
-        CONFIG.replace("\n  ", "\n\xa0\xa0"),
         f"---\n{CONFIG}...\n",
         "trials: 7\nseed: '3'\ntrain.lr: 0.01\nepochs: 4",
-        '{\n\t"trials": 7, "seed": 3, "train": {"lr": 1e-2, "epochs": 4}\n}',
+        '{\n  "trials": 7, "seed": 3, "train": {"lr": 1e-2, "epochs": 4}\n}',
     ],
 )
 def test_a_config_reads_the_same_however_it_was_saved(here, content):
@@ -53,6 +52,7 @@ def test_a_config_reads_the_same_however_it_was_saved(here, content):
         ("seed: 1\nseed: 2", r"line 2: the key 'seed' is already set on line 1"),
         ("epochs: 1\ntrain: {epochs: 2}", r"train.epochs is set twice"),
         ("train:\n\tlr: 1", r"line 2.*spaces, not tabs"),
+        ("train:\n\xa0\xa0lr: 1", r"line 2 has a no-break space"),
         ("time: soon", r"such as 90s, 30m, 8h"),
         ("max_flops: lots", r"such as 50M"),
         ("- 1", r"`key: value`"),
