@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
-import time
 import uuid
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +11,7 @@ from evolve.blobs.base import BlobStore, checksum
 from evolve.blobs.config import BucketSettings
 from evolve.blobs.gcs import Prefix
 from evolve.core.job import Blob, BlobError
-from evolve.files.cache import cache_folder
+from evolve.files.cache import cache_folder, mark_used, trim
 
 _log = logging.getLogger("evolve")
 
@@ -90,7 +88,7 @@ class BlobCache:
         with suppress(OSError):
             content = path.read_bytes()
             if checksum(content) == blob.sha256:
-                os.utime(path, ns=(time.time_ns(),) * 2)
+                mark_used(path)
                 return content
         return None
 
@@ -99,26 +97,14 @@ class BlobCache:
         if not 0 < blob.size <= self._size_bytes:
             return
         folder = cache_folder() / "blobs"
-        # Not synced to disk: `get` catches what a crash leaves, and `_trim` counts it.
+        # Not synced to disk: `get` catches what a crash leaves, and `trim` counts it.
         partial = folder / f"{uuid.uuid4().hex}.partial"
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
             try:
                 partial.write_bytes(content)
-                os.utime(partial, ns=(time.time_ns(),) * 2)  # finer than the file system's clock
+                mark_used(partial)
                 partial.replace(folder / blob.sha256)
             finally:
                 partial.unlink(missing_ok=True)
-                self._trim()
-
-    def _trim(self) -> None:
-        files = []
-        for path in (cache_folder() / "blobs").iterdir():
-            with suppress(FileNotFoundError):  # another worker is trimming too
-                status = path.stat()
-                files.append((status.st_mtime_ns, status.st_size, path))
-        total = 0
-        for _, size, path in sorted(files, reverse=True):
-            total += size
-            if total > self._size_bytes:
-                path.unlink(missing_ok=True)
+                trim(folder, self._size_bytes)

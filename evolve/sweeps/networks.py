@@ -7,6 +7,7 @@ import json
 import logging
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evolve.core.genes import Gene, Genome, assemble
+from evolve.core.memo import BoundedCache
 from evolve.core.tensors import load_function, users_fault
 from evolve.errors import UsageError
 from evolve.plugins import SURVEYOR, load_reference
@@ -23,7 +25,6 @@ from evolve.sweeps.parameters import config_of
 
 _PROBES = 6
 _MOST_DRAWS = 300
-_REMEMBERED = 50_000
 _ALL = "*"
 
 
@@ -55,7 +56,7 @@ class Networks:
     ) -> None:
         self._build, self._parameters, self._genes = build, sweep.declared(), genes
         self._survey = load_reference(SURVEYOR)(build, sweep.example)
-        self._known: dict[tuple[str, ...], dict[str, Network | None]] = {}
+        self._known: dict[tuple[str, ...], dict[str, Network | None]] = defaultdict(BoundedCache)
         self._warned = False
         self._read_in_probes: set[str] = set()
 
@@ -68,7 +69,7 @@ class Networks:
             if not self._warned:
                 logging.getLogger("evolve").warning("%s\nSuch configs are left out.", fault)
             self._warned = True
-            self._known.setdefault((_ALL,), {})[repr(config_of(self._parameters, genome))] = None
+            self._known[(_ALL,)][repr(config_of(self._parameters, genome))] = None
             return None
 
     def builds(self) -> float:
@@ -105,10 +106,8 @@ class Networks:
         config = _Config(config_of(self._parameters, genome))
         with users_fault(f"Building {json.dumps(values)} and running the example", self._build):
             network: Network | None = self._survey(config)
-        networks = self._known.setdefault(names := tuple(sorted(config.read)), {})
-        if len(networks) >= _REMEMBERED:
-            networks.clear()
-        networks[_key(values, names)] = network
+        names = tuple(sorted(config.read))
+        self._known[names][_key(values, names)] = network
         return network
 
 

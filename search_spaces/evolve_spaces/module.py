@@ -10,13 +10,12 @@ import torch
 from torch import nn
 
 from evolve.core import DataInfo, Genome, NeuralSpace
+from evolve.core.memo import BoundedCache
 from evolve.core.transfer import Copy, Span, Transfer
 from evolve.settings import Settings
 from evolve_spaces.flops import FlopCounter
 from evolve_spaces.parts.matching import centred
 from evolve_spaces.tracing import Trace, Tracer
-
-_REMEMBERED = 20_000
 
 
 def count_cost(model: nn.Module, shape: tuple[int, ...]) -> dict[str, int]:
@@ -66,7 +65,7 @@ class ModuleSpace(NeuralSpace):
 
     def __init__(self, settings: Settings, data: DataInfo) -> None:
         super().__init__(settings, data)
-        self._measured: dict[str, _Measurement] = {}
+        self._measured: dict[str, _Measurement] = BoundedCache(20_000)
         self._tracer = Tracer()
 
     def example(self) -> torch.Tensor:
@@ -82,8 +81,6 @@ class ModuleSpace(NeuralSpace):
         architecture = {n: v for n, v in genome.items() if not n.startswith("train.")}
         key = json.dumps(architecture, sort_keys=True)
         if key not in self._measured:
-            if len(self._measured) >= _REMEMBERED:
-                self._measured.clear()
             traced = self.trace(genome)
             self._measured[key] = _Measurement(traced.cost(), Tensors.of(traced.model))
         return self._measured[key]

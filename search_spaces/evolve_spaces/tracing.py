@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from evolve.core.memo import BoundedCache
 from evolve_spaces.flops import Count, FlopCounter, derives_weight
 
-_REMEMBERED = 100_000
 _DEEPEST = 6
 """How far into a module's attributes two networks are compared."""
 _PLAIN = (int, float, bool, str, type(None), type(...), torch.dtype, torch.device, torch.Size)
@@ -72,15 +72,13 @@ class Tracer:
     """
 
     def __init__(self) -> None:
-        self._effects: dict[Hashable, _Effect] = {}
+        self._effects: dict[Hashable, _Effect] = BoundedCache(100_000)
 
     def __reduce__(self) -> tuple[type[Tracer], tuple[()]]:
         return Tracer, ()  # not all of torch's functions can be pickled
 
     def trace(self, build: Callable[[], nn.Module], example: Tensor) -> Trace:
         """Build a model and pass `example` through it. Its errors are those of a real pass."""
-        if len(self._effects) > _REMEMBERED:
-            self._effects.clear()
         with suppress(Exception), _META:  # it reads a tensor's values, say
             return self._trace(build, example.to(_META), on_meta=True)
         with torch.random.fork_rng(devices=[]):

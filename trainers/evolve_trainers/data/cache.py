@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
-import os
-import time
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -22,12 +20,11 @@ from numpy.typing import NDArray
 
 from evolve.errors import UsageError
 from evolve.files.atomic import atomic_path
-from evolve.files.cache import cache_folder, decoded_limit_bytes
+from evolve.files.cache import cache_folder, decoded_limit_bytes, mark_used, trim
 
 FORMAT = 1
 """Raise it when a file's layout changes, or the way in which pictures are decoded."""
 WORTH_SHARING_BYTES = 2**20
-_ABANDONED_SECONDS = 24 * 3600
 
 Write = Callable[[Path], object]
 
@@ -55,7 +52,7 @@ def open_cached(path: Path, write: Write) -> BinaryIO:
                     abandoned.unlink(missing_ok=True)
                 with atomic_path(path) as temporary:
                     write(temporary)
-        _trim(path.parent, limit)
+        trim(path.parent, limit, _remove_unless_held)
     except OSError as error:
         raise CacheError(
             f"Cannot write to the cache in {path.parent}: {error.strerror or error}. Free some "
@@ -109,26 +106,13 @@ def _hold(path: Path) -> BinaryIO | None:
     if not path.exists():  # it was dropped while we waited
         file.close()
         return None
-    with suppress(OSError):
-        os.utime(path, ns=(time.time_ns(),) * 2)  # finer than the file system's clock
+    mark_used(path)
     return file
 
 
-def _trim(folder: Path, limit: float) -> None:
-    files = []
-    for path in folder.iterdir():
-        with suppress(OSError):  # another process is trimming too
-            status = path.stat()
-            if not path.name.startswith("."):
-                files.append((status.st_mtime_ns, status.st_size, path))
-            elif path.suffix == ".partial" and time.time() - status.st_mtime > _ABANDONED_SECONDS:
-                path.unlink()
-    total = sum(size for _, size, _ in files)
-    for _, size, path in sorted(files):
-        if total <= limit:
-            return
-        with suppress(OSError), path.open("r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            _lock_of(path).unlink(missing_ok=True)
-            path.unlink()
-            total -= size
+def _remove_unless_held(path: Path) -> None:
+    """Delete a file, or raise an OSError if a reader has it open."""
+    with path.open("r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        _lock_of(path).unlink(missing_ok=True)
+        path.unlink()
