@@ -15,16 +15,10 @@ import typer
 import evolve
 from evolve.cli import app
 from evolve.plugins import LOAD_MODEL
+from evolve.presets import CHOICES, PRESETS
 from evolve.settings import Settings
 from evolve.settings.model import CHANGEABLE
 from evolve.settings.overrides import sections
-from evolve.settings.presets import (
-    FINAL_RECIPES,
-    FINALS_DISTILL,
-    PRESETS,
-    PROBING_RECIPE,
-    SHORT_RECIPE,
-)
 
 DOCS = Path(__file__).parent
 NOTICE = "<!-- Generated from the code by `make docs`. Edit the docstrings, not this page. -->"
@@ -112,12 +106,32 @@ def settings():
         yield kind.__doc__.removeprefix(f"The `{section}` section.").strip()
         yield table(headings, [setting(kind, n, f"{section}.{n}") for n in kind.model_fields])
     yield "## Presets"
-    yield "What each `preset` changes, and what `evolve retrain` then changes in that."
-    rows = [(f"`{n}`", changes(p), changes(FINAL_RECIPES[n])) for n, p in PRESETS.items()]
-    yield table(("Preset", "Search", "Retraining"), rows)
-    short = SHORT_RECIPE | {"train.distill": FINALS_DISTILL}
-    yield f"A search to a deadline changes {changes(short)}."
-    yield f"For pretrained models, it instead changes {changes(PROBING_RECIPE)}."
+    yield (
+        "Unless `--preset` names one, the first row that matches chooses it. A blank matches "
+        "anything. `latency` is `--max-latency` or any `latency` setting, and `images` is a space "
+        "of image classifiers."
+    )
+    rows = [
+        (
+            alternatives(choice.spaces, " or "),
+            alternatives(choice.strategies, " or "),
+            alternatives(choice.given, ", "),
+            alternatives(choice.without, ", "),
+            f"`{choice.preset}`",
+        )
+        for choice in CHOICES
+    ]
+    yield table(("`--space`", "`--strategy`", "With", "Without", "Preset"), rows)
+    yield "This is what each preset sets, and what `evolve retrain` then changes in its recipe."
+    rows = [
+        (f"`{name}`", preset.purpose, changes(preset.values), changes(preset.retraining))
+        for name, preset in PRESETS.items()
+    ]
+    yield table(("Preset", "Purpose", "Search", "Retraining"), rows)
+
+
+def alternatives(names, separator):
+    return separator.join("not given" if name is None else f"`{name}`" for name in names)
 
 
 def setting(kind, name, key):

@@ -35,6 +35,11 @@ STRATEGIES = {
     "optuna:gp": "evolve.strategies.optuna:Gp",
     "optuna:nsga2": "evolve.strategies.optuna:Nsga2",
 }
+INTERNAL = {
+    "strategy": {"retraining": "evolve.strategies.retraining:Retraining"},
+    "trainer": {"function": "evolve.sweeps.function:FunctionTrainer"},
+}
+"""The names under which runs store parts that only evolve itself chooses."""
 EXECUTORS = {
     "local": "evolve.executors.local:LocalExecutor",
     "ray": "evolve.executors.ray.executor:RayExecutor",
@@ -67,13 +72,13 @@ def load_reference(reference: str) -> Any:
 
 
 def resolve(what: str, name: str, built_in: Mapping[str, str]) -> Any:
-    """The object behind a built-in name, or behind a user's `module:attribute`.
+    """Load the object behind a built-in name, or behind a user's `module:attribute`.
 
     A user's module may lie in the working folder, which is searched last so that it hides
     no installed package.
     """
-    if name in built_in:
-        return load_reference(built_in[name])
+    if reference := built_in.get(name) or INTERNAL.get(what, {}).get(name):
+        return load_reference(reference)
     module, _, attribute = name.partition(":")
     if any(known.startswith(f"{module}:") for known in built_in) or not all(
         part.isidentifier() for part in (*module.split("."), *attribute.split("."))
@@ -91,6 +96,17 @@ def resolve(what: str, name: str, built_in: Mapping[str, str]) -> Any:
 
 
 def reference_to(thing: Any) -> str:
-    """The `module:attribute` that names a class or function, or the class of an instance."""
+    """Give the `module:attribute` that names a class or function, or the class of an instance."""
     named = thing if hasattr(thing, "__qualname__") else type(thing)
     return f"{named.__module__}:{named.__qualname__}"
+
+
+def stored_name(thing: Any) -> str:
+    """Name a part for a run's record: one of ours by its short name, which survives a move."""
+    module, _, attribute = (reference := reference_to(thing)).partition(":")
+    for names in (SPACES, STRATEGIES, *INTERNAL.values()):
+        for name, known in names.items():
+            package, _, exported = known.partition(":")
+            if exported == attribute and f"{module}.".startswith(f"{package}."):
+                return name
+    return reference

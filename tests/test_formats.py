@@ -9,8 +9,11 @@ import torch
 
 import evolve
 from commands import run
+from evolve.runs.migrations import migrate_settings
+from evolve.settings import Settings
 
 FORMATS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
+DEADLINES = Path(__file__).parent / "fixtures" / "deadline-0.1"
 
 
 @pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
@@ -37,11 +40,53 @@ def test_a_run_resumes_from_its_checkpoint_and_its_weights(expected):
     assert "blob_errors" not in resumed.details | child.details
 
 
+@pytest.fixture(params=["timed", "screening"])
+def deadline(request, here):
+    """A search to a deadline as release 0.1 stored it, in the folder `run`."""
+    shutil.copytree(DEADLINES / request.param, "run")
+    return json.loads((DEADLINES / "expected.json").read_text())[request.param]
+
+
+def test_a_search_to_a_deadline_lists_and_exports_as_it_did(deadline):
+    rows = run("leaderboard", "run", "--format", "json").json()
+    assert len(rows) == deadline["trials"]
+    assert deadline["front"].items() <= {str(row["id"]): row["metrics"] for row in rows}.items()
+    assert evolve.load("run").best.id == deadline["best"]
+    run("export", "run", "--out", "model")
+    logits = evolve.load_model("model")(torch.linspace(0, 1, 128).view(2, 1, 8, 8))
+    torch.testing.assert_close(logits, torch.tensor(deadline["logits"]), rtol=1e-3, atol=1e-3)
+
+
 @pytest.mark.slow
-def test_a_retraining_goes_on_in_the_folder_that_the_first_release_named(here):
-    shutil.copytree(FORMATS[0] / "run", "run")
-    run("retrain", "run", "--epochs", 1, "--trial", 0, "--executor", "inline")
-    assert [folder.name for folder in Path("run").glob("retrain-*")] == ["retrain-be775c"]
+def test_a_search_to_a_deadline_goes_on_from_its_weights(deadline):
+    before = evolve.load("run")
+    run("resume", "run", "--time", "1h", "--trials", deadline["trials"] + 3)
+    after = evolve.load("run")
+    assert after.data == before.data
+    assert after.trials[: deadline["trials"]][-1].metrics == before.trials[-1].metrics
+    added = after.trials[deadline["trials"] :]
+    assert added
+    assert {(trial.state, trial.details.get("blob_errors")) for trial in added} == {
+        ("complete", None)
+    }
+
+
+def test_a_retraining_that_the_last_release_began_is_found_again(here):
+    shutil.copytree(DEADLINES / "timed", "run")
+    again = evolve.retrain("run", [9], epochs=1)
+    assert [again.folder] == list(Path("run").glob("retrain-*")) == [Path("run/retrain-dace8f")]
+    assert (again.settings.strategy, len(again.trials)) == ("retraining", 1)
+
+
+def test_a_sweeps_stored_hyperband_and_trainer_take_their_present_form():
+    stored = {
+        "trainer": "evolve.sweeps.function:FunctionTrainer",
+        "sweep": {"bands": [2], "eta": 4},
+    }
+    settings = Settings.model_validate(migrate_settings(stored, data=None))
+    stopping = settings.early_stopping
+    assert (stopping.enabled, stopping.bands, stopping.reduction) == (True, (2,), 4)
+    assert settings.trainer == "function"
 
 
 def test_a_model_computes_what_it_did(expected):

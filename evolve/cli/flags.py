@@ -34,7 +34,7 @@ Seeds = Annotated[
 _FLAGS = {
     "config": flag("FILE", "A YAML file of settings. Flags override it."),
     "set": flag("KEY=VALUE", "Any setting, as in train.lr=0.05."),
-    "preset": flag("NAME", "quick, standard or nsganet."),
+    "preset": flag("NAME", "The set of defaults, such as quick, standard, timed or nsganet."),
     "space": flag("NAME", f"{_SPACES} or module:attr."),
     "dataset": flag(
         "NAME|PATH", "digits, cifar10, cifar100, mnist, fashion-mnist, or your own data."

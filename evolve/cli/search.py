@@ -151,9 +151,8 @@ def _next_steps(run: Run) -> dict[str, str]:
 
 
 def _dry_run(given: Overrides, resume: bool) -> None:
-    import yaml
-
     from evolve.files.secrets import json_without_secrets
+    from evolve.presets.listing import annotated_yaml
     from evolve.reporting.terminal import headline
     from evolve.reporting.text import duration
     from evolve.workflows.beginning import begin
@@ -166,11 +165,13 @@ def _dry_run(given: Overrides, resume: bool) -> None:
     settings = plan.settings
     say(f"Would search {headline(plan.workload, plan.hardware.label)}")
     resolved = settings.model_dump(mode="json")
-    for name in plan.workload.space.unused:  # which a config file may not give
+    for name in (
+        plan.workload.space.unused | plan.strategy.unused
+    ):  # which a config file may not give
         section, _, key = name.rpartition(".")
         del resolved.get(section, resolved)[key]
     resolved["objectives"] = [str(objective) for objective in plan.problem.objectives]
-    print(yaml.safe_dump(json_without_secrets(resolved), sort_keys=False), end="", flush=True)
+    print(annotated_yaml(json_without_secrets(resolved), plan.origins), end="", flush=True)
     # A comment, so that the whole output is a config file.
     if settings.time and "train.epochs" in plan.strategy.unused:
         print(f"# The strategy fits its trials into {duration(settings.time)}.")

@@ -10,7 +10,6 @@ from evolve.core.trial import Trial
 from evolve.record.folder import RunFolder
 from evolve.settings import Settings
 
-_FUNCTION_TRAINER = "evolve.sweeps.function:FunctionTrainer"
 _NO_LOG = "none here"
 
 
@@ -23,7 +22,7 @@ def log_path(folder: Path, trial: int) -> Path | None:
 def python_objects(settings: Settings) -> list[str]:
     """The keywords of `evolve.rerun` for what the run was given from Python and cannot import."""
     needed = {
-        "function": settings.trainer == _FUNCTION_TRAINER and settings.sweep.function is None,
+        "function": settings.trainer == "function" and settings.sweep.function is None,
         "space": not importable(settings.space),
         "trainer": not importable(settings.trainer or ""),
         "dataset": (settings.dataset or "").startswith("python:"),

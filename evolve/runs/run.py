@@ -25,8 +25,8 @@ from evolve.record.snapshot import STOPPED, read_snapshot
 from evolve.record.study import Record
 from evolve.runs.choice import cheapest_as_good, standard_error
 from evolve.runs.failures import log_path, rerun_command
+from evolve.runs.migrations import migrate_settings
 from evolve.settings import Settings
-from evolve.settings.released import with_first_data_rules
 from evolve.sweeps import state
 
 
@@ -40,7 +40,7 @@ class Run:
         folder.check_readable()
         self._record = Record(folder.journal)
         with self._record.reading():
-            _check_settings(self._record.fact("settings"))
+            _check_settings(self._stored_settings())
         self.location: str = str(self._prefix or folder.path)
         """What names the run in a command: its folder or its URL."""
         self.full_location: str = str(self._prefix or os.path.abspath(folder.path))
@@ -76,14 +76,16 @@ class Run:
     def settings(self) -> Settings:
         """The settings that the run last ran with."""
         try:
-            stored = Settings.model_validate(self._record.fact("settings"))
+            return Settings.model_validate(self._stored_settings())
         except ValidationError as error:
             name = ".".join(map(str, error.errors()[0]["loc"]))
             raise UsageError(
                 f"{self.location} has the unknown setting {name!r}. Upgrade evolve if a later "
                 "version wrote it. Otherwise its study.journal is damaged: restore it from a copy."
             ) from None
-        return with_first_data_rules(stored, self.data)
+
+    def _stored_settings(self) -> dict[str, Any]:
+        return migrate_settings(self._record.fact("settings"), self._record.header["data"])
 
     @cached_property
     def data(self) -> DataInfo | None:

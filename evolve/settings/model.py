@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from evolve.blobs.config import BucketSettings
 from evolve.control.config import ControlSettings
@@ -22,7 +22,6 @@ from evolve.settings.genes import GeneSettings
 from evolve.settings.network import SEARCHABLE, NetworkSettings
 from evolve.settings.pipeline import PipelineSettings
 from evolve.settings.pretrained import PretrainedSettings
-from evolve.settings.released import with_one_stopping_section
 from evolve.settings.training import TrainSettings
 from evolve.strategies.config import StrategySettings
 from evolve.strategies.retraining import RetrainSettings
@@ -38,8 +37,18 @@ def _genome_texts(given: Any) -> Any:
 class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSettings):
     """Each component's settings, and which components to use."""
 
-    preset: Literal["quick", "standard", "nsganet"] = "standard"
-    """The defaults for a size of search. On a CPU and without a `dataset`, it is `quick`."""
+    preset: Literal[
+        "quick",
+        "standard",
+        "nsganet",
+        "timed",
+        "timed-micro",
+        "timed-macro",
+        "fine-tuning",
+        "screening",
+        "screening-latency",
+    ] = "standard"
+    """The set of defaults to start from. If none is named, [a table](#presets) chooses it."""
 
     space: str = "micro"
     """`micro`, `macro`, `stages`, `pretrained`, `text`, `own`, `table:FILE` or `module:attr`."""
@@ -68,8 +77,7 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
     sweep: SweepSettings = Field(default_factory=SweepSettings)
 
     strategy: str = "surrogate"
-    """A name or `module:attr`. Given only `dataset` and `time`, it is `timed` on `stages`, or
-    `screening` on `pretrained`."""
+    """The name of a built-in strategy, or your own as `module:attr`."""
     max_weight: float | None = Field(None, gt=0)
     """Clip every weight to ± this after each step."""
     start_from: Annotated[tuple[str, ...], BeforeValidator(_genome_texts)] = ()
@@ -96,8 +104,6 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
     bucket: BucketSettings = Field(default_factory=BucketSettings)
     wandb: str | None = None
     """The W&B project to log to, as `[ENTITY/]PROJECT`."""
-
-    _stopping = model_validator(mode="before")(staticmethod(with_one_stopping_section))
 
     def searchable(self) -> dict[str, Section]:
         """The settings that can be genes, each with its section."""

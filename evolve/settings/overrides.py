@@ -140,6 +140,8 @@ class Overrides:
         # Not through `add`: a folder that happens to be named `digits` must not replace them.
         for name, value in (flat(base) | self.values).items():
             group, _, key = name.partition(".")
+            if group == "genes" and value is None:  # which removes the gene
+                continue
             if key:
                 nested.setdefault(group, {})[key] = value
             else:

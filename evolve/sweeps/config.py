@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 
-from pydantic import Field
-
 from evolve.core.section import Section
 from evolve.sweeps.parameters import Parameter, read_parameters
 from evolve.sweeps.place import Place
@@ -38,10 +36,6 @@ class SweepSettings(Section):
     """Likewise."""
     target: float | None = None
     """No trial starts once the metric reaches it. A resume may change it, or give `null`."""
-    bands: tuple[int, ...] = ()
-    """The iterations at which Hyperband judges a trial."""
-    eta: float = Field(3.0, gt=1)
-    """Hyperband's `eta`."""
 
     def declared(self, grid: bool = False) -> list[Parameter]:
         """The parameters. A grid reads some of them differently from every other strategy."""

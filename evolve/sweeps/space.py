@@ -123,7 +123,7 @@ class SweepSpace(Space):
 
 def runs_own_code(settings: Any) -> bool:
     """Whether a run's trials are those of a swept script or function."""
-    trainers = (None, SweepSpace.trainer, "evolve.sweeps.function:FunctionTrainer")
+    trainers = (None, SweepSpace.trainer, "function")
     return settings.space == NAME and settings.trainer in trainers
 
 

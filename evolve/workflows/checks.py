@@ -167,7 +167,10 @@ def check_training(settings: Settings, built_in: bool) -> None:
             "--trials-per-device 1."
         )
     if parallel == "deepspeed" and "muon" in _values(settings, "optimizer"):
-        raise UsageError("DeepSpeed cuts up the matrices that muon needs whole. Use sgd or adamw.")
+        raise UsageError(
+            "DeepSpeed cuts up the matrices that muon needs whole. Set train.optimizer to sgd or "
+            "adamw."
+        )
     if devices > 1 and parallel is None:
         raise UsageError(
             f"--devices-per-trial {devices} needs a way to share the work. Add --parallel ddp, "

@@ -37,11 +37,11 @@ from evolve.record.snapshot import STOPPED
 from evolve.record.study import Record
 from evolve.runs.choice import cheapest_as_good
 from evolve.runs.failures import explain_failure
+from evolve.runs.migrations import migrate_trial
 from evolve.runs.restore import restore
 from evolve.runs.run import Run
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
-from evolve.settings.released import with_job_spec
 from evolve.version import __version__
 from evolve.workflows.beginning import Begin, Beginning, begin
 from evolve.workflows.checks import check_same_space
@@ -218,7 +218,7 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
         signals = stack.enter_context(caught_signals())
         proposer = Proposer(plan.strategy, record.header["seeds"], plan.inherits)
         code = CodeVersions(plan, record)
-        trials = [_with_exact_genome(with_job_spec(t, settings), plan) for t in record.trials()]
+        trials = [_with_exact_genome(migrate_trial(t, settings), plan) for t in record.trials()]
         ledger = Ledger(record, trials, settings, proposer, collector, code.current)
         collector.sweep(ledger.referenced_blobs())
         stack.callback(ledger.note_time)

@@ -1,9 +1,9 @@
-"""From what the user gave to everything that a run needs, checked before anything is written."""
+"""Turning what the user gave into the parts of a run, checked before anything is written."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evolve.core.genes import Genome
@@ -19,12 +19,14 @@ from evolve.plugins import (
     EXECUTORS,
     STRATEGIES,
     load_reference,
-    reference_to,
     resolve,
+    stored_name,
 )
+from evolve.presets.resolve import Resolved
+from evolve.presets.resolve import resolve as resolve_settings
 from evolve.settings import Settings
-from evolve.settings.components import adopt_dataset, make_space, space_class, strategy_class
-from evolve.settings.overrides import STREAMS, Overrides
+from evolve.settings.components import adopt_dataset, make_space, space_class
+from evolve.settings.overrides import STREAMS, Overrides, flat
 from evolve.strategies import Strategy
 from evolve.strategies.halving import Halving
 from evolve.strategies.hyperband import Hyperband
@@ -40,7 +42,6 @@ from evolve.workflows.checks import (
     check_training,
     check_unchanged,
 )
-from evolve.workflows.defaults import defaults
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,14 @@ class Plan:
     executor: type[Executor]
     hardware: Hardware
     openers: Sequence[Genome] = ()
-    """Tried first, after the genomes of `--start-from`."""
+    """The genomes that the space wants tried first, after those of `--start-from`."""
     inherits: bool = False
     target: float | None = None
     """A value of the first objective that ends the run."""
     modules: str | None = None
     """A folder from which the trainer imports the user's code."""
+    origins: Mapping[str, str] = field(default_factory=dict)
+    """Where each setting that is not at its default came from, by dotted name."""
 
     @property
     def settings(self) -> Settings:
@@ -68,24 +71,24 @@ class Plan:
         return settings
 
     def placed(self, setup: Setup) -> Setup:
-        """The setup, with what workers on other machines must see or be sent."""
+        """Add to the setup what workers on other machines must see or be sent."""
         return replace(setup, dataset=self.settings.dataset, modules=self.modules)
 
 
-def assemble_plan(
-    given: Overrides,
-    stored: Settings | None,
-    adjust: Callable[[dict[str, Any]], dict[str, Any]] = dict,
-) -> Plan:
-    """What all workflows have in common. `adjust` changes the defaults of a new run."""
-    # From Python, these may be objects. The settings name them, and the plan holds them.
+def with_objects_named(given: Overrides) -> tuple[Overrides, dict[str, Any]]:
+    """Replace the values that came from Python as objects by names, and give the objects too."""
     objects = {
         name: value
         for name in ("space", "trainer", "strategy", "dataset", *FUNCTIONS)
         if not isinstance(value := given.values.get(name), str | None)
     }
-    named = {n: name_of(v) if n in FUNCTIONS else reference_to(v) for n, v in objects.items()}
-    given = replace(given, values=given.values | named)
+    named = {n: name_of(v) if n in FUNCTIONS else stored_name(v) for n, v in objects.items()}
+    return replace(given, values=given.values | named), objects
+
+
+def assemble_plan(given: Overrides, stored: Settings | None) -> Plan:
+    """Resolve the settings, and build and check the parts that every kind of run has."""
+    given, objects = with_objects_named(given)
     base = stored.model_dump(mode="json") if stored else given.carried
     draft = given.settings(base)
     if stored:
@@ -94,8 +97,6 @@ def assemble_plan(
     with given.about("space"):
         kind = space_class(draft.space, objects.get("space"))
     check_functions(draft, kind)
-    if not (stored or draft.retrain.sources):  # an earlier release accepted them
-        check_pretrained(draft)
     where = _executor_name(given, draft) or kind.executor
     with given.about("executor"):
         executor = resolve("executor", where, EXECUTORS)
@@ -103,13 +104,33 @@ def assemble_plan(
         if where in EXECUTORS and {part.strip() for part in draft.stream.split(",")} - {*STREAMS}:
             raise unknown("stream", draft.stream, STREAMS)
         hardware = executor.survey(draft)
-    if not stored:
-        with given.about("strategy"):
-            chooser = strategy_class(objects.get("strategy") or draft.strategy)
-        base = adjust(defaults(given, draft, hardware, kind, chooser))
-        if given.carried:  # whose genes are all that there are
-            base = {n: v for n, v in base.items() if not n.startswith("genes.")} | given.carried
-    settings = given.settings(base).model_copy(update={"stream": hardware.stream})
+    if stored:
+        origins = dict.fromkeys(flat(base), "the stored run") | dict.fromkeys(given.values, "given")
+        resolved = Resolved(given.settings(base), origins)
+    else:
+        resolved = resolve_settings(given, hardware.accelerated, objects)
+    try:
+        return _build(resolved, given, objects, executor, hardware, new=stored is None)
+    except UsageError as error:
+        raise resolved.explained(error) from error.__cause__
+
+
+def _build(
+    resolved: Resolved,
+    given: Overrides,
+    objects: Mapping[str, Any],
+    executor: type[Executor],
+    hardware: Hardware,
+    new: bool,
+) -> Plan:
+    """Build the space, the strategy and the stopper, and refuse settings that do not fit them."""
+    settings = resolved.settings.model_copy(update={"stream": hardware.stream})
+    origins = dict(resolved.origins)
+    if settings.stream != resolved.settings.stream:
+        origins["stream"] = "this machine"
+    kind = space_class(settings.space, objects.get("space"))
+    if new and not settings.retrain.sources:  # an earlier release accepted them
+        check_pretrained(settings)
     pickled = None
     if "dataset" in objects:
         settings, pickled = adopt_dataset(settings, kind, objects["dataset"])
@@ -122,8 +143,9 @@ def assemble_plan(
         )
     check_training(settings, built_in=issubclass(kind, NeuralSpace) and trainer == kind.trainer)
     check_pipeline(settings)
-    if not stored and issubclass(kind, NeuralSpace):
-        settings = settings.model_copy(update=kind.supplied(settings))
+    if new and issubclass(kind, NeuralSpace):
+        settings = settings.model_copy(update=(supplied := kind.supplied(settings)))
+        origins |= dict.fromkeys(supplied, f"the space {settings.space}")
     space = make_space(settings, given=kind, pickled=pickled, functions=objects)
     problem = Problem(space)
     if isinstance(space, TensorSpace):
@@ -138,14 +160,14 @@ def assemble_plan(
     stopping = settings.early_stopping
     stopper: Stopper | None = None
     if stopping.enabled and stopping.bands:
-        check_bands(given.values if stored is None else ())
+        check_bands(given.values if new else ())
         stopper = Hyperband(stopping.bands, stopping.reduction)
     elif stopping.enabled:
         epochs = settings.train.epochs if trainer == NeuralSpace.trainer else None
         stopper = Halving(problem, stopping, epochs)
     data = space.data if isinstance(space, NeuralSpace) else None
     workload = Workload(settings, space, data, pickled)
-    return Plan(workload, problem, strategy, stopper, trainer, executor, hardware)
+    return Plan(workload, problem, strategy, stopper, trainer, executor, hardware, origins=origins)
 
 
 def _executor_name(given: Overrides, settings: Settings) -> str | None:

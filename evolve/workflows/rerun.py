@@ -24,11 +24,11 @@ from evolve.executors.logs import trial_log
 from evolve.files.secrets import bytes_without_secrets
 from evolve.plugins import EXECUTORS, resolve
 from evolve.runs.failures import python_objects, rerun_command
+from evolve.runs.migrations import migrate_trial
 from evolve.runs.run import Run
 from evolve.settings import Settings
 from evolve.settings.components import adopt_dataset, make_space, space_class
 from evolve.settings.overrides import Overrides
-from evolve.settings.released import with_job_spec
 
 _log = logging.getLogger("evolve")
 
@@ -62,7 +62,7 @@ def rerun(run: Run, number: int, changes: Overrides, **objects: Any) -> Trial:
     with scratch_setup(
         workload, objects.get("trainer") or settings.trainer or kind.trainer
     ) as setup:
-        job = job_for(with_job_spec(before, settings), dict(enumerate(run.trials)), settings.seed)
+        job = job_for(migrate_trial(before, settings), dict(enumerate(run.trials)), settings.seed)
         job = _with_donor(replace(job, attempt=0, checkpoint=None), run.store, setup.store)
         job = _with_teacher(job, run.store, setup.store)
         trial = replace(before, metrics=problem.cost(before.genome), curves={}, attempt=0, losses=0)

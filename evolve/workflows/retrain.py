@@ -8,7 +8,7 @@ import logging
 import math
 import statistics
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,10 +17,10 @@ from typing import Any
 from evolve.blobs import BucketStore, is_url
 from evolve.control.ledger import lineage_seed
 from evolve.core.job import IMPORTED, BlobError, Start
-from evolve.core.tensors import FUNCTIONS, name_of
+from evolve.core.tensors import FUNCTIONS
 from evolve.core.trial import Trial
 from evolve.errors import RunError, UsageError
-from evolve.plugins import reference_to
+from evolve.presets import PRESETS
 from evolve.record.folder import RunFolder
 from evolve.record.mirror import Mirror
 from evolve.record.study import Record
@@ -31,13 +31,11 @@ from evolve.settings.components import space_class
 from evolve.settings.model import CHANGEABLE
 from evolve.settings.network import SEARCHABLE
 from evolve.settings.overrides import Overrides, flat
-from evolve.settings.presets import FINAL_RECIPES
 from evolve.settings.sweeps.applicable import idle_settings
-from evolve.strategies.retraining import Retraining, Source
+from evolve.strategies.retraining import Source
 from evolve.sweeps.space import runs_own_code
-from evolve.workflows.carrying import displaced_by
 from evolve.workflows.launch import Displays, Planner, launch
-from evolve.workflows.plan import Plan, assemble_plan
+from evolve.workflows.plan import Plan, assemble_plan, with_objects_named
 from evolve.workflows.schedules import schedule_for
 from evolve.workflows.sweep import plan_sweep
 
@@ -125,11 +123,10 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
         name: value
         for name, value in flat(settings.model_dump(mode="json")).items()
         if not {name, name.partition(".")[0]}.intersection(_SEARCH_ONLY)
-        and name not in displaced_by(changes.values)
     }
     planner: Planner = plan_retraining
     if runs_own_code(settings):
-        sweep = settings.sweep.model_copy(update={"target": None, "bands": ()})
+        sweep = settings.sweep.model_copy(update={"target": None})
         values, planner = values | flat({"sweep": sweep.model_dump(mode="json")}), plan_sweep
     elif request.onward:
         planner = partial(_plan_on_same_split, run)
@@ -139,7 +136,7 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
         del values["ray_address"]
     kind = space_class(settings.space, changes.values.get("space"))
     fine_tunes = (kind.defaults and not settings.build) or runs_own_code(settings)
-    recipe = FINAL_RECIPES[settings.preset] if request.final and not fine_tunes else {}
+    recipe = PRESETS[settings.preset].retraining if request.final and not fine_tunes else {}
     if request.final and settings.strategy == "screening":  # which does not use train.epochs
         longest = math.ceil(max(trial.lineage_epochs for trial in trials))
         recipe = {"train.epochs": max(longest, settings.train.epochs)}
@@ -153,12 +150,12 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
         if source.schedule:
             logging.getLogger("evolve").warning("%s", schedule_line(source))
     values |= final | {
-        "strategy": reference_to(Retraining),
+        "strategy": "retraining",
         "trials": len(trials) * request.seeds,
         "keep_blobs": "all",
         "early_stopping.enabled": False,
         "retrain.of": run.id,
-        "retrain.sources": [_as_setting(source) for source in sources],
+        "retrain.sources": [source.model_dump(mode="json") for source in sources],
         "retrain.seeds": request.seeds,
         "retrain.test": request.final and not runs_own_code(settings),
     }
@@ -208,33 +205,25 @@ def _source(run: Run, trial: Trial, fixed: set[str], onward: bool, epochs: int |
     )
 
 
-def _as_setting(source: Source) -> dict[str, Any]:
-    """Leave out the unused fields that release 0.1 lacks, since they would rename the folder."""
-    setting = source.model_dump(mode="json", exclude=None if source.schedule else {"schedule"})
-    if source.start is not None and source.start.seed is None:
-        del setting["start"]["seed"]
-    return setting
-
-
 def _folder(run: Run, given: Overrides, request: Request) -> Path:
-    """Name the folder after what is trained, so that repeating a command continues its work."""
-    # A setting that is newer than the run must not give the same training another name.
-    newer = flat(run.settings.model_dump(mode="json"))
-    for name in flat(run.settings.model_dump(mode="json", exclude_unset=True)):
-        newer.pop(name, None)
-    decisive = {
-        name: name_of(value) if name in FUNCTIONS else value
-        for name, value in given.values.items()
-        if name not in newer or value != newer[name]
-        if not {name, name.partition(".")[0]} & {*CHANGEABLE, "space"}
-        if name != "trainer" or value is None
-        if value or name not in FUNCTIONS
+    """Find the folder of the same retraining, so that it goes on, or else name a new one."""
+    wanted = _what_is_trained(with_objects_named(given)[0].settings({}))
+    name = "retrain" if request.final else "confirm"
+    home, name = (Path("runs"), f"{run.id}-{name}") if is_url(run.location) else (run.folder, name)
+    for folder in sorted(home.glob(f"{name}-*")):
+        with suppress(UsageError):  # a folder that holds no readable run is not this retraining's
+            if _what_is_trained(Run(folder).settings) == wanted:
+                return folder
+    digest = hashlib.sha256(json.dumps(wanted, sort_keys=True).encode()).hexdigest()
+    return home / f"{name}-{digest[:6]}"
+
+
+def _what_is_trained(settings: Settings) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in flat(settings.model_dump(mode="json")).items()
+        if not {name, name.partition(".")[0]} & {*CHANGEABLE, "space", "trainer"}
     }
-    # These may change too, but stored folders' names depend on what the run had.
-    decisive |= run.settings.model_dump(mode="json", include={"parallel", "devices_per_trial"})
-    digest = hashlib.sha256(json.dumps(decisive, sort_keys=True, default=str).encode()).hexdigest()
-    name = f"{'retrain' if request.final else 'confirm'}-{digest[:6]}"
-    return Path("runs", f"{run.id}-{name}") if is_url(run.location) else run.folder / name
 
 
 def _note(run: Run, name: str, value: object) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from typing import Any
 
 from evolve.record.folder import RunFolder
 from evolve.reporting.text import printable
@@ -20,7 +19,7 @@ from evolve.workflows.plan import Plan, assemble_plan
 
 def plan_sweep(given: Overrides, stored: Settings | None = None) -> Plan:
     """Plan a sweep. Trials inherit weights only if their code asks, as that confounds values."""
-    plan = assemble_plan(_without_secrets(given, stored), stored, _defaults)
+    plan = assemble_plan(_without_secrets(given, stored), stored)
     sweep = plan.settings.sweep
     modules = sweep.folder if sweep.function else None
     plan = replace(plan, strategy=as_method(plan.strategy), target=sweep.target, modules=modules)
@@ -38,12 +37,6 @@ def _without_secrets(given: Overrides, stored: Settings | None) -> Overrides:
     command, parameters = move_secrets(*written)
     moved = {"sweep.parameters": parameters} | ({"sweep.command": command} if command else {})
     return replace(given, values=given.values | moved)
-
-
-def _defaults(preset: dict[str, Any]) -> dict[str, Any]:
-    """As in W&B, only a sweep's file or flags vary its values, limit it or stop its trials."""
-    fixed = {name: value for name, value in preset.items() if not name.startswith("genes.")}
-    return fixed | {"trials": None, "early_stopping.enabled": False}
 
 
 def runnable(read: Sweep, resume: bool) -> Overrides:

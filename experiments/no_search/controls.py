@@ -5,7 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from evolve.core import Budget
-from evolve.settings.presets import SHORT_RECIPE
+from evolve.presets.table import SHORT_RECIPE
 from evolve.strategies import Proposal, Strategy
 from evolve_spaces.stages.designs import Design
 

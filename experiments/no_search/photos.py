@@ -23,8 +23,8 @@ from report import markdown, savings
 from run import is_done, record, tested
 
 import evolve
+from evolve.presets.table import PROBING_RECIPE
 from evolve.settings import Settings
-from evolve.settings.presets import PROBING_RECIPE
 from evolve_trainers import data
 from evolve_trainers.export.timing import median_ms, onnx_pass
 
@@ -63,9 +63,7 @@ BY_HAND = {
 SIDES = {
     "search": {},
     "by hand": BY_HAND | {"genes.train.lr": list(RATES.values())},
-    "by hand, our recipe": {n: v for n, v in PROBING_RECIPE.items() if not n.startswith("genes.")}
-    | BY_HAND
-    | {"train.lr": 2e-4},
+    "by hand, our recipe": PROBING_RECIPE | BY_HAND | {"train.lr": 2e-4},
 }
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from evolve.blobs import is_url
+from evolve.presets import PRESETS
 from evolve.reporting.html.values import flatten
 from evolve.runs.run import Run
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
-from evolve.settings.presets import PRESETS
 
 _NETWORKS = ("dataset", "data", "network", "pretrained", "models")
 _OUR_TRAINER = (
@@ -22,7 +22,7 @@ def settings_that_apply(run: Run) -> dict[str, float | str]:
     """By dotted name. One that evolve ignores stays if the user set it, for their code to read."""
     settings = run.settings
     ignored = set(_ignored(settings, network=run.data is not None))
-    preset = {"preset": settings.preset, **PRESETS[settings.preset]}
+    preset = {"preset": settings.preset, **PRESETS[settings.preset].values}
     if settings.strategy == "pbt":
         preset["train.schedule"] = "constant"
     unasked = dict(flatten(Overrides().settings(preset).model_dump(mode="json")))

@@ -113,13 +113,13 @@ def warn_of_endless_grid(given: Overrides, parameters: Sequence[Parameter], plac
 def check_whole(given: Overrides, place: Place) -> None:
     """Check that the sweep has a metric, an end and, under pbt, more than one round."""
     kind = strategy_class(given.values["strategy"])
-    asked = ("objectives", "trials", "time", "evolution.population", "sweep.bands")
+    asked = ("objectives", "trials", "time", "evolution.population", "early_stopping.bands")
     settings = Overrides(
         {n: v for n, v in given.values.items() if n in asked}, given.origins
     ).settings(kind.defaults)
     strategy, population = given.values["strategy"], settings.evolution.population
     if settings.objectives is None and given.values["space"] == NAME:
-        if strategy not in ("grid", "random") or settings.sweep.bands:
+        if strategy not in ("grid", "random") or settings.early_stopping.bands:
             raise place.error(
                 "has no `metric` to judge trials by. Add one, as in "
                 "metric: {name: val_loss, goal: minimize}."

@@ -90,7 +90,11 @@ def _in_any_sweep(name: str, given: Overrides) -> str | None:
         return "is for a sweep of your own code. Remove example."
     if section == "retrain":
         return "is written by evolve retrain. Remove it."
-    if section == "early_stopping" and values.get("sweep.bands"):
+    if (
+        section == "early_stopping"
+        and "early_stopping.bands" in values
+        and not given.origins.keys() & {"early_stopping.bands"}
+    ):
         return "and `early_terminate` are two ways to stop trials. Remove one."
     switch = "early_stopping.enabled"
     if section == "early_stopping" and name != switch and not values.get(switch):

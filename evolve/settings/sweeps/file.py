@@ -92,7 +92,8 @@ def read_sweep(document: Document, folder: Path, overrides: Overrides) -> Sweep:
             "is ignored, since the strategy replaces poor trials itself."
         )
     elif "early_terminate" in content:
-        given.add({"sweep": read_bands(content["early_terminate"], place / "early_terminate")})
+        rule = read_bands(content["early_terminate"], place / "early_terminate")
+        given.add({"early_stopping": rule})
 
     if chosen.values.get("space", space.NAME) == space.NAME:
         named = content.keys() & {"project", "entity"}
@@ -219,7 +220,7 @@ def _script(content: dict[str, Any], folder: Path, place: Place) -> dict[str, An
 
 
 def read_bands(written: Any, place: Place) -> dict[str, Any]:
-    """W&B's `early_terminate`, as the settings `bands` and `eta`."""
+    """Translate W&B's `early_terminate` into the `early_stopping` settings."""
     spec = place.mapping(written, "{type: hyperband, min_iter: 3}")
     if spec.get("type", "hyperband") != "hyperband":
         (place / "type").warn(f"is {spec['type']!r:.60}, not hyperband, so no trial is stopped.")
@@ -243,4 +244,4 @@ def read_bands(written: Any, place: Place) -> dict[str, Any]:
         band = band / eta if by_max else min(band * eta, 2 * _LAST_BAND)
     if not bands:
         place.warn("has no band at iteration 1 or later, so no trial is stopped.")
-    return {"bands": sorted(bands), "eta": eta}
+    return {"enabled": True, "bands": sorted(bands), "reduction": eta}

@@ -54,6 +54,7 @@ class Timed(Strategy):
     """
 
     distils = True
+    defaults: ClassVar = {"train.distill": 0.4}
     unused: ClassVar = frozenset({"train.epochs"})
     ending = "the time is spent"
 

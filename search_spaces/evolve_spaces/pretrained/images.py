@@ -13,8 +13,8 @@ import torch
 from evolve.core import DataInfo, Genome, Ordered, When
 from evolve.core.source import Call, Source
 from evolve.errors import UsageError
+from evolve.presets.table import PROBING_RATES
 from evolve.settings import Settings
-from evolve.settings.presets import PROBING_RATES
 from evolve_spaces.pretrained.backbones import (
     Unwrapped,
     timm_model,

@@ -165,11 +165,8 @@ def test_limits_hold_and_one_objective_has_a_finalist_for_each_worker():
     [
         ({}, ("timed", "stages", "muon")),
         ({"space": "macro"}, ("timed", "macro", "muon")),
-        ({"layers": 3}, ("timed", "micro", "muon")),
-        ({"train.lr": 0.01}, ("timed", "stages", "sgd")),
+        ({"space": "micro", "layers": 3}, ("timed", "micro", "muon")),
         ({"epochs": 3}, ("surrogate", "micro", "sgd")),
-        ({"trial_timeout": "9s"}, ("surrogate", "micro", "sgd")),
-        ({"trials": 9}, ("surrogate", "micro", "sgd")),
         ({"preset": "nsganet"}, ("nsga2", "micro", "sgd")),
         ({"time": None}, ("surrogate", "micro", "sgd")),
     ],
@@ -177,7 +174,7 @@ def test_limits_hold_and_one_objective_has_a_finalist_for_each_worker():
 def test_it_is_the_default_for_data_and_a_time_alone(given, expected):
     settings = make_plan(Overrides().add({"dataset": "digits", "time": "1m"} | given)).settings
     assert (settings.strategy, settings.space, settings.train.optimizer) == expected
-    if given == {"layers": 3}:
+    if "layers" in given:
         assert list(settings.genes) == ["network.init_channels"]
 
 

@@ -1,0 +1,57 @@
+"""Bringing what an earlier release stored up to date, when a run is opened.
+
+Nothing on disk is rewritten. A setting that an older run lacks takes its default, unless it is
+filled in here because the run began under another rule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from evolve.core.trial import Trial
+from evolve.settings import Settings
+
+_REGISTRY_NAMES = {
+    "evolve.strategies.retraining:Retraining": "retraining",
+    "evolve.strategies.timed.strategy:Timed": "timed",
+    "evolve.strategies.screening.strategy:Screening": "screening",
+    "evolve.sweeps.function:FunctionTrainer": "function",
+}
+"""Our own classes, which release 0.1 stored by their import paths."""
+_FIRST_SPLIT: dict[str, Any] = {"duplicates": "ignore"}
+_FIRST_READING: dict[str, Any] = {
+    "reader": 1,
+    "resize": "crop",
+    "combined_labels": True,
+    "unlisted": "train",
+    "split_by_name": False,
+}
+"""The `data` settings that read and split a data set as release 0.1 did."""
+
+
+def migrate_settings(stored: Mapping[str, Any], data: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Give stored settings in today's form. `data` is the record's description of the data set."""
+    settings = dict(stored)
+    for name in settings.keys() & {"strategy", "trainer"}:
+        settings[name] = _REGISTRY_NAMES.get(settings[name], settings[name])
+
+    # A sweep's Hyperband had settings of its own, beside those of early stopping.
+    settings["sweep"] = sweep = dict(settings.get("sweep", {}))
+    bands, eta = sweep.pop("bands", ()), sweep.pop("eta", 3)
+    if bands:
+        rule = {"enabled": True, "bands": bands, "reduction": eta}
+        settings["early_stopping"] = settings.get("early_stopping", {}) | rule
+
+    if data is not None:
+        first = _FIRST_SPLIT if data.get("tensor_dtype") else _FIRST_SPLIT | _FIRST_READING
+        settings["data"] = first | settings.get("data", {})
+    return settings
+
+
+def migrate_trial(trial: Trial, settings: Settings) -> Trial:
+    """Add the job's spec, which release 0.1 left to its trainers to read from the settings."""
+    if proposal := settings.retrain.proposal(trial.id):
+        return replace(trial, start=proposal.start, **proposal.spec())
+    return replace(trial, keep="state") if settings.strategy == "pbt" else trial
