@@ -82,9 +82,16 @@ class FlopCounter:
     """
 
     def __init__(self, weights: Iterable[Tensor] = ()) -> None:
-        self.count = Count()
+        self._count = Count()
         self._weights = WeakIdKeyDictionary(dict.fromkeys(weights))
         self._modes, self._in_layer = ExitStack(), False
+        self._exported: set[int] = set()
+        """The ids of the weights that were handed to code outside torch."""
+
+    @property
+    def count(self) -> Count:
+        """The work done so far."""
+        return self._count + Count(unknown="code outside torch" if self._exported else None)
 
     def __enter__(self) -> Self:
         self._modes.enter_context(_Functions(self._on_function))
@@ -102,12 +109,14 @@ class FlopCounter:
     def _on_function(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Count whole layers here, since each device runs them with operators of its own."""
         if function is functional.multi_head_attention_forward and args[0].dim() == 3:
-            self.count += Count(sequences=frozenset([(args[0].shape[0], args[0].shape[1])]))
+            self._count += Count(sequences=frozenset([(args[0].shape[0], args[0].shape[1])]))
         elif function in _EXPORTS and self._is_weight(args[0]) and args[0].dim() > 1:
-            self.count += Count(unknown=f"code outside torch, through {function.__name__}")
+            self._exported.add(id(args[0]))
+        elif function in _RECURRENT:  # on a GPU, `flatten_parameters` only compares addresses
+            self._exported.difference_update(map(id, tree_leaves(args)))
         if (count := _layer_count(function, args, kwargs)) is None:
             return function(*args, **kwargs)
-        self.count, self._in_layer = self.count + count, True
+        self._count, self._in_layer = self._count + count, True
         try:
             return function(*args, **kwargs)
         finally:
@@ -118,16 +127,16 @@ class FlopCounter:
         if self._in_layer:
             return result
         if not hasattr(operator, "overloadpacket"):  # flex_attention, say, which takes functions
-            self.count += Count(unknown=str(operator))
+            self._count += Count(unknown=str(operator))
             return result
         flops = _operator_flops(operator, args, kwargs, result)
-        self.count += Count(flops or 0)
+        self._count += Count(flops or 0)
         given = tree_leaves((args, kwargs))
         weights = [self._is_weight(a) for a in given if isinstance(a, Tensor | torch.ScriptObject)]
         if derives_weight(operator.overloadpacket.__name__, weights):
             self._weights.update({t: True for t in tree_leaves(result) if isinstance(t, Tensor)})
         elif flops is None and _does_uncounted_work(operator, any(weights)):
-            self.count += Count(unknown=str(operator.overloadpacket))
+            self._count += Count(unknown=str(operator.overloadpacket))
         return result
 
 

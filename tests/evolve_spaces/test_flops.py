@@ -17,7 +17,7 @@ from evolve_spaces.swept import Surveyor
 from evolve_trainers.weights.tracked import TrackedModel
 from layers import Wired
 
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 STEPS = torch.ones(3, 7, 8)
 """Three sequences of seven steps."""
 Pair = namedtuple("Pair", "left right")
@@ -108,12 +108,12 @@ def outside_torch(x, weight):
     return torch.from_numpy(x.cpu().numpy() @ weight.detach().cpu().numpy())
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", KNOWN)
-def test_flops_are_the_multiply_accumulates_for_one_example(name):
+def test_flops_are_the_multiply_accumulates_for_one_example(name, device):
     build, example, flops = KNOWN[name]
     assert Surveyor(lambda _: build(), describe(example))({}).cost["flops"] == flops
-    for device in DEVICES:
-        assert TrackedModel(build().to(device), example).start_from(None).cost["flops"] == flops
+    assert TrackedModel(build().to(device), example).start_from(None).cost["flops"] == flops
 
 
 @pytest.mark.parametrize("build", [prototypes, lambda: prototypes(outside_torch)])
@@ -122,6 +122,17 @@ def test_an_operator_with_weights_and_no_formula_leaves_flops_absent(build):
     summary = TrackedModel(build(), STEPS).start_from(None)
     assert summary.cost == {"params": 104}
     assert "no formula for" in summary.warnings[0]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_lstm_that_flattens_its_parameters_in_forward_is_counted(device):
+    def forward(net, x):
+        net.rnn.flatten_parameters()
+        assert all(weight.data_ptr() for weight in net.rnn.parameters())  # as it does on a GPU
+        return net.rnn(x)
+
+    model = Wired(forward, rnn=nn.LSTM(8, 5, batch_first=True)).to(device)
+    assert TrackedModel(model, STEPS).start_from(None).cost["flops"] == 7 * 4 * 5 * 13
 
 
 @pytest.mark.usefixtures("here")

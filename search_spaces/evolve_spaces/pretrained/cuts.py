@@ -1,4 +1,4 @@
-"""Where a timm model can be cut, and what it would then cost."""
+"""Find the blocks after which a timm model can be cut, and the cost of each shorter model."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from evolve_spaces.pretrained.network import pooled
 
 
 def block_names(model: Any) -> list[str]:
-    """In order, by the groups that timm makes for layer-wise learning rates."""
+    """List the model's blocks in order, from timm's groups for layer-wise learning rates."""
     if not hasattr(model, "group_matcher") or not hasattr(model, "forward_features"):
         return []
     groups = group_modules(model, model.group_matcher(coarse=False))
@@ -33,7 +33,7 @@ def block_names(model: Any) -> list[str]:
 
 
 def _largest_part(model: Any, layer: str, group: set[str], heads: set[nn.Module]) -> str | None:
-    """The largest module around a layer that lies within its group, if that has several layers."""
+    """Name the largest module of several layers that holds `layer` and lies within `group`."""
     for name in itertools.accumulate(layer.split("."), "{}.{}".format):
         block = model.get_submodule(name)
         inside = {inner for inner, m in block.named_modules(prefix=name) if _has_weights(m)}
@@ -47,7 +47,7 @@ def _has_weights(module: nn.Module) -> bool:
 
 
 class _ShapesOnly(TorchFunctionMode):
-    """Skips what changes no shape and counts no FLOPs. On the meta device it takes most time."""
+    """Skips norms and activations, which count no FLOPs and are slow on the meta device."""
 
     _SKIPPED = frozenset(
         getattr(functional, name)
@@ -63,7 +63,7 @@ class _ShapesOnly(TorchFunctionMode):
 def count_costs(
     model: nn.Module, blocks: Sequence[str], resolution: int, classes: int
 ) -> list[dict[str, int]]:
-    """From one pass on the meta device, the cost up to each block and then that of the whole."""
+    """Count the cost of the model when cut after each block, and then that of the whole."""
     ends: dict[nn.Module, tuple[int, int]] = {}
 
     def note(block: nn.Module, _: object, output: Any) -> None:

@@ -269,6 +269,15 @@ def test_a_grown_layer_keeps_its_parents_outputs(name, sizes):
     assert ("unknown_operators" in summary.details) == (name == "unknown layer")
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["LSTM", "GRU", "enable_gqa", "instance norm", "weight norm"])
+def test_a_grown_layer_keeps_its_parents_outputs_on_a_gpu(name):
+    build, (sizes, *_) = GROWTH[name]
+    details = grow(lambda size: build(size).cuda(), *sizes)[2].details
+    assert details.keys() == {"transfer", "transfer_difference"}
+    assert details["transfer_difference"] < 5e-3  # cuDNN may compute in TF32
+
+
 def test_a_packed_sequence_is_an_example():
     def build(width):
         return recurrent(nn.LSTM, width, lambda _, state: state[0][-1])

@@ -1,4 +1,4 @@
-"""Which of a donor's channels matter most."""
+"""Rank a donor's channels by importance, so that a narrower child keeps the best."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from evolve_trainers.weights.layout import Channels, Layout
 def ranked(
     layout: Layout, tensors: Mapping[str, Tensor], groups: Collection[int]
 ) -> dict[int, Tensor]:
-    """Each group's channels, by the size of what writes them times that of what reads them."""
+    """Sort each group's channels by the size of the weights that write and read them."""
     sums: dict[int, dict[str, Tensor]] = defaultdict(dict)
     for name, axes in layout.axes.items() if groups else ():
         for dim, axis in enumerate(axes) if len(axes) > 1 or name in layout.scales else ():

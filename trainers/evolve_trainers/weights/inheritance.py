@@ -1,4 +1,4 @@
-"""How a network's weights start: fresh, or from a donor's."""
+"""Start a built-in network's weights afresh, or from a donor's by its space's plan."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from evolve.core.transfer import Copy, Ranking, Transfer
 
 NEW_BRANCH_SCALE = 0.2
-"""Small enough to leave the donor's function nearly whole, and large enough to learn from."""
+"""A new branch's starting scale. It nearly keeps the donor's function, and still learns."""
 
 
 def initialise(model: nn.Module, weight_init: str) -> None:
-    """Draw fresh weights. Where `lamarckian` has nothing to inherit, it is `kaiming`."""
+    """Draw fresh weights. With nothing to inherit, `lamarckian` acts as `kaiming`."""
     if weight_init != "xavier":
         return  # torch's own start for these layers is Kaiming's uniform rule
     for module in model.modules():
@@ -52,7 +52,7 @@ def inherit(model: nn.Module, donor: Mapping[str, Tensor], transfer: Transfer) -
 
 
 def _rectified(mean: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and variance of a normal variable after a ReLU."""
+    """Return the mean and variance of a normal variable after a ReLU."""
     spread = scale.abs().clamp(min=1e-6)
     ratio = mean / spread
     share, density = torch.special.ndtr(ratio), (-(ratio**2) / 2).exp() / math.sqrt(2 * math.pi)
@@ -62,7 +62,7 @@ def _rectified(mean: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _ranked(donor: Mapping[str, Tensor], rankings: tuple[Ranking, ...]) -> dict[str, Tensor]:
-    """The same function, with channels sorted by their size times the weights that read them."""
+    """Sort the donor's channels by importance, which leaves its function as it was."""
     ranked = dict(donor)
     for rows, readers, norms in rankings:
         size = sum(donor[f"{n}.weight"] ** 2 + donor[f"{n}.bias"].relu() ** 2 for n in norms)

@@ -96,4 +96,5 @@ RULES: dict[Any, Callable[..., list[Value]]] = {
     functional.instance_norm: _instance_norm,
     functional.pad: _pad,
     torch._weight_norm: _weight_norm,
+    torch._cudnn_rnn_flatten_weight: lambda *_: [],  # it only moves weights in memory
 }
