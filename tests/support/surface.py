@@ -16,7 +16,6 @@ from evolve.settings import Settings
 
 ROOT = Path(evolve.__file__).parents[1]
 DOCUMENTED = (
-    *(f"evolve.{name}" for name in evolve.__all__),
     *(f"evolve.core.{name}" for name in ("Categorical", "Numeric", "Ordered", "When", "Space")),
     *(f"evolve.core.{name}" for name in ("Budget", "Context", "Job", "Trial", "job.Resources")),
     *("evolve.core.problem.Problem", "evolve.core.history.History"),
@@ -34,6 +33,8 @@ def surface():
     for package in ("evolve", "evolve_spaces"):
         loader.load(package)
     public = {name: loader.modules_collection[name] for name in DOCUMENTED}
+    own = loader.modules_collection["evolve"].members
+    public |= {f"evolve.{name}": own.get(name) for name in evolve.__all__}
     public["Run"] = loader.modules_collection["evolve.api.Run"]
     found = {}
     for path, thing in public.items():
@@ -62,9 +63,7 @@ def shown_by_the_manual(names, root=ROOT):
     """Keep the flags, the settings, and the names that stand in the manual's code."""
     manual = "".join(page.read_text() for page in root.glob("docs/**/*.md"))
     words = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.S))))
-    return {
-        n: p for n, p in names.items() if " " in n or n.split(".")[-1] in words or n in DOCUMENTED
-    }
+    return {name: p for name, p in names.items() if " " in name or name.split(".")[-1] in words}
 
 
 if __name__ == "__main__":
