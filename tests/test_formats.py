@@ -11,6 +11,7 @@ import evolve
 from commands import run
 from evolve.runs.migrations import migrate_settings
 from evolve.settings import Settings
+from replay import write_table
 
 FORMATS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
 DEADLINES = Path(__file__).parent / "fixtures" / "deadline-0.1"
@@ -87,6 +88,14 @@ def test_a_sweeps_stored_hyperband_and_trainer_take_their_present_form():
     stopping = settings.early_stopping
     assert (stopping.enabled, stopping.bands, stopping.reduction) == (True, (2,), 4)
     assert settings.trainer == "function"
+
+
+@pytest.mark.parametrize("strategy", ["surrogate", "nsga2", "aging", "random"])
+def test_a_seeded_search_of_a_table_proposes_what_the_last_release_did(here, strategy):
+    settings = {"strategy": strategy, "seed": 3, "workers": 1, "evolution.population": 8}
+    found = evolve.search(settings, space=f"table:{write_table(here / 't.csv')}", trials=40)
+    expected = json.loads((DEADLINES.parent / "proposals-0.1.json").read_text())[strategy]
+    assert ["".join(trial.genome.values()) for trial in found.trials] == expected.split()
 
 
 def test_a_model_computes_what_it_did(expected):

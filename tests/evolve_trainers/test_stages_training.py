@@ -52,6 +52,7 @@ def test_its_step_is_captured(here, settings):
 
 
 @pytest.mark.slow
+@pytest.mark.xla
 def test_xla_gives_the_cpus_losses(settings, monkeypatch):
     monkeypatch.setenv("PJRT_DEVICE", "CPU")
     cpu, xla = search(settings, "cpu", executor="inline"), search(settings, "xla", stream="tpu")

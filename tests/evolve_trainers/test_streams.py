@@ -18,7 +18,10 @@ class Dropping(Dense):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stream", ["tpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "stream",
+    [pytest.param("tpu", marks=pytest.mark.xla), pytest.param("gpu", marks=pytest.mark.gpu)],
+)
 def test_a_stream_gives_the_cpus_losses(here, monkeypatch, stream):
     monkeypatch.setenv("PJRT_DEVICE", "CPU")
     settings = {"train.crop": 1, "train.flip": True, "train.cutout": 2, "network.auxiliary": True}
@@ -29,6 +32,7 @@ def test_a_stream_gives_the_cpus_losses(here, monkeypatch, stream):
 
 
 @pytest.mark.slow
+@pytest.mark.xla
 def test_xlas_compiles_do_not_grow_with_training_and_its_children_inherit(here, monkeypatch):
     monkeypatch.setenv("PJRT_DEVICE", "CPU")
     Path("c.yaml").write_text(
@@ -60,6 +64,7 @@ def test_xlas_compiles_do_not_grow_with_training_and_its_children_inherit(here, 
 
 
 @pytest.mark.slow
+@pytest.mark.xla
 def test_trials_that_share_an_xla_device_end_as_they_do_alone(here, monkeypatch):
     monkeypatch.setenv("PJRT_DEVICE", "CPU")
     settings = {"space": Dropping, "start_from": [{"width": 16}, {"width": 24}], "trials": 2}
@@ -72,6 +77,7 @@ def test_trials_that_share_an_xla_device_end_as_they_do_alone(here, monkeypatch)
 
 
 @pytest.mark.slow
+@pytest.mark.xla
 def test_xla_trains_in_bf16_measures_latency_and_freezes(here, monkeypatch):
     monkeypatch.setenv("PJRT_DEVICE", "CPU")
     recipe = {"precision": "bf16", "optimizer": "adamw", "freeze_alpha": 0.3}
@@ -82,6 +88,7 @@ def test_xla_trains_in_bf16_measures_latency_and_freezes(here, monkeypatch):
     assert (trial.details["precision"], trial.details["frozen_layers"]) == ("bf16", 2)
 
 
+@pytest.mark.xla
 def test_a_missing_device_stops_the_search_and_nothing_falls_back(here, monkeypatch):
     monkeypatch.delenv("PJRT_DEVICE", raising=False)
     monkeypatch.setenv("TPU_VISIBLE_CHIPS", "")

@@ -86,9 +86,9 @@ def test_a_ray_job_that_would_be_killed_before_its_grace_is_over(here, monkeypat
 
 @pytest.mark.parametrize("strategy", ["random", "surrogate", "nsga2", "grid"])
 def test_each_architecture_gets_one_latency_verdict(here, monkeypatch, strategy):
-    """The machine is noisy: it measures every other network as too slow."""
+    """The machine is noisy: it finds every other network too slow, however often it measures."""
     noise = itertools.cycle([9.0, 1.0])
-    monkeypatch.setattr("evolve_trainers.latency.median_ms", lambda *_: next(noise))
+    monkeypatch.setattr("evolve_trainers.trainer.latency_of", lambda *_: next(noise))
     genes = {"train.lr": [0.01, 0.02, 0.04]}
     settings = {
         "space": "training:Dense",
