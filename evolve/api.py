@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evolve.core.quantised import Comparison
 from evolve.core.tensors import FUNCTIONS
 from evolve.core.trial import Trial
 from evolve.errors import UsageError
 from evolve.files.formats import export_format
 from evolve.files.yaml import Document, read_yaml
 from evolve.plugins import EXPORT, load_reference
-from evolve.reporting.quantised import Comparison
 from evolve.reporting.terminal import progress_display
 from evolve.reporting.text import printable
 from evolve.runs.run import Run

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +12,9 @@ from evolve.cli.output import say, show
 from evolve.errors import UsageError
 from evolve.files.formats import export_format, suffix_of
 from evolve.plugins import EXPORT, PREDICT, load_reference
+
+if TYPE_CHECKING:
+    from evolve.core.quantised import Comparison
 
 
 def export(
@@ -36,11 +39,24 @@ def export(
     opened = Run(run)
     chosen = opened.trial(trial)
     if comparison := load_reference(EXPORT)(opened, chosen, format, out, build, int8):
-        show(comparison.table())
+        _show_figures(comparison)
         say(comparison.method)
         for warning in comparison.warnings():
             say(f"Warning: {warning}")
     say(f"Wrote trial {chosen.id} to {out}.")
+
+
+def _show_figures(comparison: Comparison) -> None:
+    from evolve.reporting.table import Column, render
+
+    both = (comparison.before, comparison.after)
+    columns = [
+        Column("", ["fp32", "int8"], left=True),
+        Column("valid_acc", [f"{figures.valid_acc:.2f}" for figures in both]),
+        Column("latency_ms", [f"{figures.latency_ms:.3g}" for figures in both]),
+        Column("size", [f"{figures.bytes / 1e6:.2f} MB" for figures in both]),
+    ]
+    show(render(columns))
 
 
 def predict(

@@ -66,8 +66,8 @@ def leaderboard(
 
 def show_comparison(groups: Sequence[Group], format: str) -> None:
     """Print a row for each run, or for each folder of seeds."""
+    from evolve.files.printing import write_csv
     from evolve.reporting.comparison import data_difference, summaries
-    from evolve.reporting.rows import write_csv
     from evolve.reporting.table import render
     from evolve.reporting.typeset import summary_columns
 

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import csv
-import json
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
-from evolve.reporting.text import printable
+from evolve.files.printing import write_csv
 
 Row = dict[str, Any]
 _CSV_FIRST = ("id", "state", "pareto")
@@ -20,26 +16,8 @@ _CSV_LATER = (
 _CSV_LAST = ("interrupted", "log_path", "rerun", "imported", "guide", "enqueued")
 
 
-def csv_cell(value: Any) -> Any:
-    """A value for a CSV. Text that a spreadsheet would run as a formula gets a leading quote."""
-    if value is None or type(value) in (int, float):
-        return value
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    is_number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text)
-    formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-    return f"'{text}" if formula and not is_number else text
-
-
-def write_csv(header: Sequence[str], rows: Iterable[Sequence[Any]], file: TextIO) -> None:
-    """Write a CSV in which users' text stays text, to a spreadsheet and to a terminal alike."""
-    writer, terminal = csv.writer(file, lineterminator="\r\n"), file.isatty()
-    for row in chain([header], rows):
-        cells = map(csv_cell, row)
-        writer.writerow(printable(c) if terminal and isinstance(c, str) else c for c in cells)
-
-
 def write_leaderboard_csv(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
-    """One column for each metric, gene and blob. A name that is taken gets its group in front."""
+    """Write a column for each metric, gene and blob. A name already taken gets its group first."""
 
     def nested(group: str) -> list[tuple[str | None, str]]:
         return [

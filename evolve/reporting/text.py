@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from evolve.files.secrets import without_passwords
+from evolve.files.printing import printable as printable
 
 CUT = "..."
 """Stands for what a cell has no room for, in any encoding."""
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(text: object) -> str:
-    """Mask passwords, and spell out control characters so that they cannot drive a terminal."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], without_passwords(str(text)))
 
 
 def one_line(text: object, width: int = 200) -> str:

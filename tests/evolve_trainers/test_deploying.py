@@ -12,7 +12,7 @@ import torch
 
 import evolve
 from commands import refused, run, until
-from evolve.reporting.quantised import Comparison, Figures
+from evolve.core.quantised import Comparison, Figures
 from evolve_trainers.devices.cores import Cores
 from evolve_trainers.export import onnx as exporting
 from training import STAGES, TINY, Rig, digits_folder, timm_folder

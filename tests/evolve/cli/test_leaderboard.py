@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import pty
 import shlex
 import sys
@@ -117,8 +116,8 @@ def test_a_csv_cannot_drive_a_terminal_and_is_exact_in_a_file(monkeypatch):
     screen, terminal = pty.openpty()
     with open(terminal, "w") as stdout:
         printed(monkeypatch, stdout, "leaderboard", "run", "--format", "csv")
-    shown = os.read(screen, 10_000).decode()
-    os.close(screen)
+    with open(screen, "rb") as lines:  # one read might come before both lines have arrived
+        shown = (lines.readline() + lines.readline()).decode()
     assert "\x1b" not in shown and "\\x1b[2J" in shown and "a\\x1b]0;b\\x07\\r" in shown
     assert "a\x1b]0;b\x07\r" in run("leaderboard", "run", "--format", "csv").out
 

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from evolve.core import NeuralSpace
+from evolve.core.quantised import Comparison, Figures
 from evolve.errors import UsageError
-from evolve.reporting.quantised import Comparison, Figures
 from evolve.runs.run import Run
 from evolve.settings import Settings
 from evolve.settings.components import space_class

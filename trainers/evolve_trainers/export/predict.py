@@ -12,7 +12,7 @@ from torch import Tensor
 
 from evolve.errors import UsageError
 from evolve.files.atomic import output_path
-from evolve.reporting.rows import write_csv
+from evolve.files.printing import write_csv
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import read_inputs
 from evolve_trainers.export.card import ModelCard

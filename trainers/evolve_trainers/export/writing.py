@@ -11,10 +11,10 @@ from torch import nn
 
 from evolve.core import NeuralSpace, Trial
 from evolve.core.job import BlobError
+from evolve.core.quantised import Comparison
 from evolve.core.tensors import Function, load_function
 from evolve.errors import UsageError
 from evolve.files.atomic import output_path, write_atomically
-from evolve.reporting.quantised import Comparison
 from evolve.runs.run import Run
 from evolve.settings.components import make_space
 from evolve.sweeps.space import runs_own_code
