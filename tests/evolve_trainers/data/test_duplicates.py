@@ -108,11 +108,18 @@ def test_a_copy_is_named_with_its_original(tmp_path, copy, caplog):
     assert f"{original} is a copy of {other}" in caplog.text
 
 
-def test_a_training_set_from_python_loses_its_validation_images():
+@pytest.mark.parametrize("machine", ["this", "another"])
+def test_a_data_set_from_python_loses_its_copies_of_later_splits(tmp_path, monkeypatch, machine):
     parts = {s: list(zip(PIXELS[rows], LABELS[rows], strict=True)) for s, rows in LEAKY.items()}
     name, pickled = data.adopt(parts, DataSettings())
-    found = data.load(settings(name), pickled)
-    assert_rows(found.images.take(found.folds[0].train), CLEAN["train"][1:])
+    if machine == "another":
+        monkeypatch.setenv("EVOLVE_CACHE", str(tmp_path))
+    assert_rows(data.load(settings(name), pickled).images, [1, 2, 7, 10, 11, 12, 0, 3, 13])
+
+
+def test_a_shard_that_names_no_split_is_named_when_it_is_left_out(tmp_path, caplog):
+    assert sizes(as_parquet(tmp_path, CLEAN | {"extra": [0]})) == (9, 3, 3)
+    assert "Leaving out extra.parquet" in caplog.text
 
 
 def test_a_split_that_repeats_all_of_another_is_not_used(tmp_path, caplog):

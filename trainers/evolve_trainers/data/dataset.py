@@ -22,6 +22,7 @@ from evolve_trainers.data.duplicates import Examples, Selection
 from evolve_trainers.data.folds import Fold, limited, shuffled
 from evolve_trainers.data.images import Images, Source
 from evolve_trainers.data.labels import check_single_labels
+from evolve_trainers.data.objects import PREFIX, read_test_summary
 from evolve_trainers.data.pictures import Form, StoredPictures
 from evolve_trainers.data.similar import thumbnails
 from evolve_trainers.data.sources import read_source
@@ -68,7 +69,7 @@ def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Splitting
     _check_classes(source)
     check_single_labels(source.classes, options, source.name)
     used, found = _select(source, limited(source, options.limit), options, "image", _log.warning)
-    splitting = split_examples(used, _readable_test(settings), options, "images")
+    splitting = split_examples(used, _readable_test(settings, pickled), options, "images")
     rows, folds = splitting.used.rows, splitting.folds
     height, width = found.size_under(options)
     values = found.levels.values
@@ -108,8 +109,12 @@ def load_test(settings: Settings, info: DataInfo) -> Images | None:
     return Images(_pixels(test.source, test.rows, found, form, settings.data), labels)
 
 
-def _readable_test(settings: Settings) -> Selection | None:
+def _readable_test(settings: Settings, pickled: bytes | None) -> Selection | None:
     """Return as much of the test split as can be read, in order to keep it out of training."""
+    if (name := settings.dataset or "").startswith(PREFIX) and settings.data.reader > 1:
+        if (source := read_test_summary(name, pickled)) is None:
+            return None
+        return _select(source, np.arange(len(source.labels)), settings.data, "", _log.debug)[0]
     lenient = settings.data.model_copy(update={"skip_unreadable": True})
     try:
         return _open_test(settings.model_copy(update={"data": lenient}), _log.debug)[0]

@@ -27,7 +27,7 @@ def decode_deep(content: bytes) -> NDArray[Any] | None:
     if header := _DEEP_PPM.match(content):
         width, height, highest = map(int, header.groups())
         samples = np.frombuffer(content, ">u2", height * width * 3, header.end())
-        return (samples * (65535 / highest)).round().astype(np.uint16).reshape(height, width, 3)
+        return np.asarray((samples * (65535 / highest)).round(), np.uint16).reshape(height, -1, 3)
     if _DEEP_PNG.match(content) or _JPEG_2000.match(content):
         import imagecodecs
 

@@ -95,15 +95,8 @@ def _read_split(
         _log.warning("Leaving out the images in %s that are in no class folder: %d", top, loose)
     is_wanted = is_image if options.reader == 1 else is_image_file
     paths = [path for folder in classes for path in walk(folder, is_wanted)]
-    for folder in (
-        one for one in listing(top)[0] if classes and top not in classes and one not in classes
-    ):
-        if other := next(walk(folder, may_be_image), None):
-            _log.warning(
-                "Leaving out %s, whose files are in no image format that can be read, such as %s.",
-                folder,
-                os.path.basename(other),
-            )
+    if classes and top not in classes:
+        _warn_of_other_formats([one for one in listing(top)[0] if one not in classes])
     folders = list(map(os.path.dirname, paths))
     steps = {one: Path(one).relative_to(classes[0].parent).parts for one in dict.fromkeys(folders)}
     _check_no_splits_inside(top, list(steps.values()))
@@ -116,6 +109,16 @@ def _read_split(
             f"{len(steps[folder])}. Lower the setting, or move those images."
         )
     return paths, [steps[folder][level - 1] for folder in folders]
+
+
+def _warn_of_other_formats(folders: list[Path]) -> None:
+    """Name the folders that may be classes, although none of their files is a known image."""
+    for folder in folders:
+        if other := next(walk(folder, may_be_image), None):
+            _log.warning(
+                "Leaving out %s, whose files are in no image format that can be read, such as %s.",
+                *(folder, os.path.basename(other)),
+            )
 
 
 def _check_level(top: Path, folders: list[_Steps]) -> None:

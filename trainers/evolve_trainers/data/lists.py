@@ -116,8 +116,11 @@ def listed_splits(root: Path, paths: Sequence[str], options: DataSettings) -> li
         _check_complete(lists, unlisted)
     if options.reader > 1 and not (lists and options.unlisted):
         _check_all_used(root, lists)
-    rest = (options.unlisted if lists else None) or "train"
-    return [splits.get(row, rest) for row in range(len(paths))]
+        if options.unlisted:
+            raise UsageError(
+                f"data.unlisted needs a list of images, and {root} has none. Remove it."
+            )
+    return [splits.get(row, options.unlisted or "train") for row in range(len(paths))]
 
 
 def _check_complete(lists: Sequence[_List], unlisted: Sequence[str]) -> None:

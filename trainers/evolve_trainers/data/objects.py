@@ -46,6 +46,8 @@ class _Bundle:
     parts: tuple[Any, ...]
     names: list[Any] | None
     options: DataSettings
+    test: Any = None
+    """What `_facts` gave for the test split, whose images must be kept out of training."""
 
     def item(self, row: int, seed: int = 0) -> tuple[Content, Any]:
         first = len(self.parts[0])
@@ -98,20 +100,40 @@ def adopt(dataset: Any, options: DataSettings) -> tuple[str, bytes]:
     bundle = _Bundle(title, tuple(map(indexable, parts)), names, options)
     if not all(map(len, bundle.parts)):
         raise UsageError(f"The {title} given as dataset is empty. Give one with images.")
-    bundle, pickled = _pickle(bundle)
+    bundle, pickled = _pickle(replace(bundle, test=_test_facts(dataset, bundle)))
     facts = _facts(bundle)
     name = f"{PREFIX}{title}:{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
     read_cached(cached(name, ".json"), lambda path: path.write_text(facts))
-    if isinstance(dataset, Mapping) and "test" in (split_called(str(key)) for key in dataset):
-        _log.warning("evolve does not score on the test split of a data set from Python.")
     return name, pickled
+
+
+def _test_facts(dataset: Any, bundle: _Bundle) -> Any:
+    splits = dataset.items() if isinstance(dataset, Mapping) else ()
+    for part in (part for name, part in splits if split_called(str(name)) == "test"):
+        _log.warning("evolve does not score on the test split of a data set from Python.")
+        with suppress(Exception):  # no fault of a split that is not scored may stop the search
+            return json.loads(_facts(replace(bundle, parts=(indexable(part),))))
+    return None
 
 
 def read_object(name: str, pickled: bytes | None) -> Source:
     """Open the data set that `adopt` gave this name."""
+    return _source(Items(name.split(":")[1], pickled), _cached_facts(name, pickled))
+
+
+def read_test_summary(name: str, pickled: bytes | None) -> Source | None:
+    """Return the labels and the summary of such a data set's test split, without its pixels."""
+    facts = _cached_facts(name, pickled).get("test")
+    return _source(Items("test split", None), facts) if facts else None
+
+
+def _cached_facts(name: str, pickled: bytes | None) -> Any:
     items = Items(name.split(":")[1], pickled)
     path = cached(name, ".json")
-    facts = json.loads(read_cached(path, lambda to: to.write_text(_facts(items.bundle))))
+    return json.loads(read_cached(path, lambda to: to.write_text(_facts(items.bundle))))
+
+
+def _source(items: Items, facts: Any) -> Source:
     labels = np.array(facts["labels"], np.int64)
     valid = np.arange(len(labels)) >= facts["train"]
     return Source(
@@ -130,7 +152,7 @@ def _facts(bundle: _Bundle) -> str:
     summaries, labels = zip(*_each(bundle, look), strict=True)
     (numbers,), classes = as_labels([labels], bundle.names, f"the {bundle.title}")
     facts = {"labels": numbers.tolist(), "classes": classes, "train": len(bundle.parts[0])}
-    return json.dumps(facts | {"survey": asdict(Summary.of(summaries))})
+    return json.dumps(facts | {"survey": asdict(Summary.of(summaries)), "test": bundle.test})
 
 
 def _each(bundle: _Bundle, work: Callable[[int], T]) -> list[T]:

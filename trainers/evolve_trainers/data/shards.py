@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,6 +16,7 @@ from evolve_trainers.data.cache import cached
 from evolve_trainers.data.images import Source
 from evolve_trainers.data.tree import Split, split_in, walk
 
+_log = logging.getLogger("evolve")
 HUB = "hf://"
 SUFFIXES = (".parquet", ".pq", ".arrow")
 _ADDRESS = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/convert/parquet|[^/]+))?/?(.*)")
@@ -104,6 +106,10 @@ def _by_split(names: Iterable[str], where: str) -> dict[Split, list[str]]:
     splits = {split: some for split, some in found.items() if split is not None}
     if not splits.setdefault("train", unnamed):
         raise UsageError(f"{where} has no training split. Name its files like train-0.parquet.")
+    if unnamed and splits["train"] is not unnamed:
+        _log.warning(
+            "Leaving out %s, which is not named train, val or test.", ", ".join(unnamed[:5])
+        )
     for some in splits.values():
         first, *others = sorted({PurePath(name).parent.as_posix() for name in some})
         if others:
