@@ -14,6 +14,8 @@ Curves = dict[str, list[float | None]]
 """Each metric's reported values in order, with None for one that was not finite."""
 REMEASURE = "remeasure-"
 """Begins the `request` of a trial that repeats one of the front after a change of code."""
+WEIGHT_CHANGE = "weight_change"
+"""The key in a trial's details for the root mean square of how far it moved its weights."""
 DIFFERENCE = "transfer_difference"
 """The key in a trial's details for how far its outputs began from its donor's: 0.1 is 10%."""
 

@@ -2,27 +2,105 @@
 
 from __future__ import annotations
 
-from evolve.core.trial import Trial
+import math
+from collections.abc import Sequence
+
+from evolve.core.genes import Gene, Genome, assemble, same_value
+from evolve.core.objectives import Objective
+from evolve.core.trial import DIFFERENCE, WEIGHT_CHANGE, Trial
 from evolve.runs.run import Run
 from evolve.strategies.retraining import Stage, rescaled
+from evolve.sweeps.inheritance import COSTS
+
+_GENTLE = 0.2
+"""A trial only fine-tuned if it moved the weights by less than this share of what another did."""
+_FINE_TUNING_SHARE = 0.12
+"""The share of a condensed schedule that goes to the winner's settings, if it only fine-tuned."""
+_SAME_OUTPUTS = 1e-3
 
 
 def schedule_for(run: Run, trial: Trial, epochs: int | None) -> tuple[Stage, ...]:
-    """Return a stage for each of the trial's ancestors and itself, or none if it has no ancestors.
+    """Return the stages that retrain a trial, or none if it has no ancestors.
 
     The trial's own values, such as a low learning rate, suit only weights that its ancestors have
-    trained. With `epochs`, the stages share that many in all.
+    trained. So each ancestor is a stage. With `epochs` the stages share that many in all, and if
+    that is less than the lineage had, the schedule is condensed.
     """
-    stages = list(run.settings.retrain.schedule_of(trial.id)) or [
-        Stage(
-            trial=member.id,
-            genome=member.genome,
-            epochs=member.epochs,
-            budget=member.budget.epochs if member.budget else None,
-            continues=member.start_mode == "continue",
-        )
-        for member in run.schedule(trial.id)
-    ]
-    if len(stages) == 1:
+    lineage = run.schedule(trial.id)
+    stages = list(run.settings.retrain.schedule_of(trial.id)) or [*map(_stage_of, lineage)]
+    if len(stages) == 1 and not run.settings.retrain.schedule_of(trial.id):
         return ()
-    return tuple(stages if epochs is None else rescaled(stages, epochs))
+    if epochs is None:
+        return tuple(stages)
+    measured = len(lineage) > 1 and all(WEIGHT_CHANGE in member.details for member in lineage)
+    if epochs < trial.lineage_epochs and measured and not stages[-1].continues:
+        stages = _condensed(run, lineage)
+    return tuple(rescaled(stages, epochs))
+
+
+def _stage_of(trial: Trial) -> Stage:
+    return Stage(
+        trial=trial.id,
+        genome=trial.genome,
+        epochs=trial.epochs,
+        budget=trial.budget.epochs if trial.budget else None,
+        continues=trial.start_mode == "continue",
+    )
+
+
+def _condensed(run: Run, lineage: Sequence[Trial]) -> list[Stage]:
+    """Train the winner's network with the settings under which its lineage learnt fastest.
+
+    Squeezing every ancestor into a few epochs would restart the optimiser and its schedule again
+    and again, and spend most of the training on other networks.
+    """
+    winner, objective = lineage[-1], run.objectives[0]
+    least = _GENTLE * max(trial.details[WEIGHT_CHANGE] for trial in lineage)
+    forceful = [trial for trial in lineage if trial.details[WEIGHT_CHANGE] >= least]
+    fastest = max(forceful, key=lambda trial: _learning_slope(run, trial, objective))
+    genome = _with_settings_of(fastest, winner, run)
+    stages = [Stage(trial=fastest.id, genome=genome, epochs=1 - _FINE_TUNING_SHARE)]
+    if winner not in forceful:
+        stages.append(Stage(trial=winner.id, genome=winner.genome, epochs=_FINE_TUNING_SHARE))
+    return stages
+
+
+def _learning_slope(run: Run, trial: Trial, objective: Objective) -> float:
+    """Return the fall in the loss for each factor of e in the training behind the weights.
+
+    Learning curves are roughly straight on such a scale, so early and late trials compare. A trial
+    without a donor is measured over the second half of its own curve.
+    """
+    curve = trial.curves.get(objective.name, [])
+    before, growth = curve[len(curve) // 2 - 1] if len(curve) > 1 else None, 2.0
+    if trial.donor is not None and trial.prior_epochs:
+        before = run.trials[trial.donor].metrics.get(objective.name)
+        growth = trial.lineage_epochs / trial.prior_epochs
+    after = trial.metrics.get(objective.name)
+    if before is None or after is None or growth <= 1:
+        return 0.0
+    before, after = objective.loss(before), objective.loss(after)
+    fall = math.log(before / after) if min(before, after) > 0 else before - after
+    return fall / math.log(growth)
+
+
+def _with_settings_of(ancestor: Trial, winner: Trial, run: Run) -> Genome:
+    """Return the winner's genome, with the ancestor's values for the genes that shape no network.
+
+    Those are the genes that some child changed without a change in its cost or its outputs.
+    """
+    settings: set[str] = set()
+    for child in run.trials:
+        if child.donor is None or child.details.get(DIFFERENCE, 1) > _SAME_OUTPUTS:
+            continue
+        donor = run.trials[child.donor]
+        if all(child.metrics.get(name) == donor.metrics.get(name) for name in COSTS):
+            genome = child.genome
+            settings.update(n for n in genome if not same_value(genome[n], donor.genome.get(n)))
+    known = ancestor.genome | winner.genome
+    known |= {name: value for name, value in ancestor.genome.items() if name in settings}
+
+    def value_of(gene: Gene) -> object:
+        return known.get(gene.name, gene.from_unit(0.5))
+
+    return assemble(run.settings.declared_genes(), value_of)

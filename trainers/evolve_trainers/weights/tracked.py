@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
 
+from evolve.core.trial import WEIGHT_CHANGE
 from evolve.errors import UsageError
 from evolve.plugins import FLOP_COUNTER, load_reference
 from evolve.sweeps.inheritance import TRANSFER, Summary
@@ -23,6 +24,7 @@ from evolve_trainers.weights.transfer import transfer
 
 _LAYOUT = "evolve_layout"
 _OUTPUTS = "evolve_outputs"
+_SAMPLE_SIZE = 256
 
 
 class TrackedModel:
@@ -52,6 +54,8 @@ class TrackedModel:
         self._cost = self._count()
         self._layout = trace(model, self._example)
         self._copier = files.Copier()
+        self._summary: Summary | None = None
+        self._at_start: dict[str, Tensor] = {}
 
     def _parameters(self) -> list[Tensor]:
         """List the model's parameters, without those of lazy layers that have never run."""
@@ -74,6 +78,13 @@ class TrackedModel:
 
     def start_from(self, donor: bytes | None, fetch: files.Fetch = lambda _: None) -> Summary:
         """Change the model in place to start from another's main blob. `fetch` gives the rest."""
+        summary = self._summary = self._inherit(donor, fetch)
+        self._at_start = _sampled(
+            {n: p for n, p in self._model.named_parameters() if not is_lazy(p)}
+        )
+        return summary
+
+    def _inherit(self, donor: bytes | None, fetch: files.Fetch) -> Summary:
         summary = Summary(0.0, self._cost, {TRANSFER: "none"}, list(self._warnings))
         if (why := self._layout.untraced) is not None:
             summary.warnings.append(
@@ -115,7 +126,17 @@ class TrackedModel:
             if record := record_outputs(self._model, self._example):
                 metadata[_OUTPUTS] = record
             self._exchange(weights, present)
+            self._note_change(weights)
         return replace(weights, metadata=metadata).blobs(name)
+
+    def _note_change(self, weights: files.Weights) -> None:
+        """Add to the summary the root mean square of how far training has moved the weights."""
+        names = self._at_start.keys() & weights.tensors.keys() - set(weights.frozen)
+        now = _sampled({name: weights.tensors[name] for name in names})
+        moves = [now[n] - self._at_start[n] for n in now if now[n].shape == self._at_start[n].shape]
+        if moves and self._summary is not None:
+            change = torch.cat(moves).square().mean().sqrt().item()
+            self._summary.details[WEIGHT_CHANGE] = float(f"{change:.3g}")
 
     @torch.inference_mode()
     def _exchange(self, present: files.Weights, wanted: files.Weights) -> None:
@@ -126,3 +147,12 @@ class TrackedModel:
                 continue
             if not torch.equal(new, old):
                 tensor.copy_(new)
+
+
+def _sampled(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Copy a few evenly spaced values of each tensor to the host. Sharded ones are left out."""
+    return {
+        name: files.on_host(tensor.flatten()[:: tensor.numel() // _SAMPLE_SIZE + 1]).float()
+        for name, tensor in sorted(tensors.items())
+        if not (tensor.is_meta or hasattr(tensor, "placements"))
+    }
