@@ -60,14 +60,14 @@ def build(config):
     return Transformer(config["width"], config["depth"], config["expansion"])
 
 
-def windows(file):
-    """Every window of the first nine tenths of the text, and 128 from the rest."""
+def windows(file, count=128):
+    """Return every window of the first nine tenths of the text, and `count` from the rest."""
     text = Path(file).read_text("utf-8") if file else " ".join(dict.fromkeys(topics.values()))
     letters = bytearray(" ".join(text.split()), "ascii", "replace")
     tokens = torch.frombuffer(letters, dtype=torch.uint8).long()
     cut = len(tokens) * 9 // 10
     train, valid = (part.unfold(0, CONTEXT + 1, 1) for part in (tokens[:cut], tokens[cut:]))
-    return train, valid[torch.linspace(0, len(valid) - 1, 128).long()]
+    return train, valid[torch.linspace(0, len(valid) - 1, count).long()]
 
 
 def loss_of(model, batch):

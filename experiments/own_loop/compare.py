@@ -1,14 +1,21 @@
-"""What the `inherit` line is worth: the same sweep with it, without it, and Optuna's TPE.
+"""Measures what the `inherit` line is worth in a user's own loop.
 
 python experiments/own_loop/compare.py results.jsonl
 
-Each search has one core and the same time, and may choose how long its trials train. Each finished
-search is added to the file, so repeating the command goes on where it stopped.
+Three sides search the same space with the same loop, on one core each and for the same wall time:
+evolve's sweep with the line, the same sweep without it, and Optuna's TPE with Hyperband. Each
+side's winner by validation loss is scored on the test split, as it stands and again after it has
+been retrained from scratch for the same number of steps.
+
+Each finished case is added to the file, so repeating the command goes on where it stopped.
 """
 
 import argparse
+import copy
+import dataclasses
 import itertools
 import json
+import logging
 import math
 import multiprocessing
 import statistics
@@ -16,64 +23,143 @@ import tempfile
 import time
 from pathlib import Path
 
-import moocore
-import numpy as np
 import optuna
 import torch
 from loops import LOOPS
 
 import evolve
 
-SIDES = ("inheriting", "scratch", "tpe")
+SIDES = {"inheriting": "With the line", "scratch": "Without it", "tpe": "TPE with Hyperband"}
+TRIAL_EPOCHS = 9
+RETRAINING_EPOCHS = 27
 
 
-def search(task):
-    name, side, seed, seconds = task
-    loop, now, trials = LOOPS[name], time.monotonic, []
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """One search, and the retraining of its winner."""
+
+    loop: str
+    side: str
+    seed: int
+    seconds: float
+    scale: float
+    """A factor on the steps in an epoch, for rehearsals."""
+
+
+def measure(case):
+    """Run a case, and return its line of the results."""
     torch.set_num_threads(1)
-    loop.fit(loop.build(loop.smallest), 1e-3, 2)  # no side pays for torch's first imports
-    loop.flops(loop.smallest)
-    began = now()
+    loop = LOOPS[case.loop]
+    loop = dataclasses.replace(loop, steps=max(round(case.scale * loop.steps), 4))
+    with tempfile.TemporaryDirectory() as folder:
+        # No side pays for the data, or for what torch and evolve import on first use.
+        brief = dataclasses.replace(loop, steps=4)
+        sweep(brief, True, 0, trials=2, out=Path(folder, "warm-up"))
+        search = search_with_optuna if case.side == "tpe" else search_with_evolve
+        return dataclasses.asdict(case) | search(loop, case, Path(folder))
 
-    def train(config, trial=None):
-        torch.manual_seed(1000 * seed + len(trials))
+
+def training_function(loop, inherits):
+    def train(config, trial):
         model = loop.build(config)
-        if side == "inheriting":
+        if inherits:
             trial.inherit(model, loop.example)
-        loss = loop.fit(model, config["lr"], config["steps"])
-        flops = loop.flops(config)
-        if (at := now() - began) <= seconds:
-            trials.append({"at": at, "loss": loss, "flops": flops, "config": config})
-        return loss, flops
+        epochs = int(trial.epochs or TRIAL_EPOCHS)
+        loop.fit(model, config["lr"], epochs, lambda loss: trial.report(val_loss=loss))
+        if not inherits:
+            trial.save(model.state_dict())
 
-    if side == "tpe":
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        sampler = optuna.samplers.TPESampler(seed=seed)
-        study = optuna.create_study(directions=["minimize"] * 2, sampler=sampler)
-        while now() - began < seconds:
-            study.optimize(lambda trial: train(suggest(trial, loop.parameters)), n_trials=1)
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            evolve.sweep(
-                train,
-                parameters=loop.parameters,
-                objectives="val_loss:min,flops",
-                build=loop.build,
-                example=loop.example,
-                seed=seed,
-                time=seconds,
-                out=folder,
-                quiet=True,
-                executor="inline",
-                stream="cpu",
-                workers=1,
-                cpus_per_trial=1,
-            )
-    return {"loop": name, "side": side, "seed": seed, "seconds": seconds, "trials": trials}
+    return train
+
+
+def sweep(loop, inherits, seed, **settings):
+    return evolve.sweep(
+        training_function(loop, inherits),
+        parameters=loop.parameters,
+        objectives="val_loss",
+        seed=seed,
+        quiet=True,
+        executor="inline",
+        workers=1,
+        **settings,
+    )
+
+
+def search_with_evolve(loop, case, folder):
+    inherits = case.side == "inheriting"
+    logging.getLogger("evolve").setLevel(logging.ERROR)
+
+    def test_loss(run):
+        if inherits:
+            evolve.export(run, folder / run.id)
+            return loop.score(evolve.load_model(folder / run.id, build=loop.build), "test")
+        model = loop.build(run.best.genome)
+        model.load_state_dict(run.checkpoint())
+        return loop.score(model, "test")
+
+    run = sweep(loop, inherits, case.seed, time=case.seconds, out=folder / "search")
+    function = training_function(loop, inherits)
+    retrained = evolve.retrain(
+        run, [run.best.id], function=function, epochs=RETRAINING_EPOCHS, quiet=True
+    )
+    return {
+        "trials": len(run.trials),
+        "searched_for": run.seconds,
+        "lineage": [trial.genome for trial in run.schedule()],
+        "val": run.best.metrics["val_loss"],
+        "test": test_loss(run),
+        "retrained_epochs": retrained.best.epochs,
+        "retrained_test": test_loss(retrained),
+    }
+
+
+def search_with_optuna(loop, case, _):
+    """The winner is the best that any trial ended with, even one that was pruned or cut off."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    torch.manual_seed(case.seed)
+    began, best = time.monotonic(), {"val": math.inf}
+
+    def out_of_time():
+        return time.monotonic() - began > case.seconds
+
+    def objective(trial):
+        config, losses = suggest(trial, loop.parameters), []
+
+        def report(loss):
+            losses.append(loss)
+            trial.report(loss, len(losses))
+            return trial.should_prune() or out_of_time()
+
+        loop.fit(model := loop.build(config), config["lr"], TRIAL_EPOCHS, report)
+        if losses[-1] < best["val"]:
+            best.update(val=losses[-1], config=config, model=copy.deepcopy(model))
+        if len(losses) < TRIAL_EPOCHS:
+            raise optuna.TrialPruned
+        return losses[-1]
+
+    study = optuna.create_study(
+        study_name=f"seed-{case.seed}",  # Hyperband's brackets depend on it
+        sampler=optuna.samplers.TPESampler(seed=case.seed),
+        pruner=optuna.pruners.HyperbandPruner(1, TRIAL_EPOCHS),
+    )
+    while not out_of_time():
+        study.optimize(objective, n_trials=1)
+    searched_for = time.monotonic() - began
+    retrained = loop.build(best["config"])
+    loop.fit(retrained, best["config"]["lr"], RETRAINING_EPOCHS, lambda _: False)
+    return {
+        "trials": len(study.trials),
+        "searched_for": searched_for,
+        "lineage": [best["config"]],
+        "val": best["val"],
+        "test": loop.score(best["model"], "test"),
+        "retrained_epochs": RETRAINING_EPOCHS,
+        "retrained_test": loop.score(retrained, "test"),
+    }
 
 
 def suggest(trial, parameters):
-    """Sizes are given as positions in their lists, so that TPE knows their order."""
+    """Draw a config. Sizes are drawn as positions in their lists, so that TPE knows their order."""
     config = {}
     for name, spec in parameters.items():
         if "values" in spec:
@@ -83,80 +169,52 @@ def suggest(trial, parameters):
     return config
 
 
-def points(run, until=math.inf):
-    done = (t for t in run["trials"] if t["at"] <= until and math.isfinite(t["loss"]))
-    return np.log([[t["loss"], t["flops"]] for t in done]).reshape(-1, 2)
+def print_table(results):
+    """Print the test losses as the mean over the seeds, followed by each seed's."""
+    print("| Model | Test loss |", " | ".join(SIDES.values()), "|")
+    print("|---|---|---|---|---|")
+    rows = {"test": "As exported", "retrained_test": "Retrained"}
+    for name, (key, title) in itertools.product(LOOPS, rows.items()):
+        own = sorted((r for r in results if r["loop"] == name), key=lambda r: r["seed"])
+        cells = [summary([r[key] for r in own if r["side"] == side]) for side in SIDES]
+        if own:
+            print(f"| {name} | {title} |", " | ".join(cells), "|")
 
 
-def report(runs):
-    """Hypervolumes are of log loss and log FLOPs, scaled to the range of all the final fronts."""
-    print("| Loop | Seed | Side | Trials | Best loss | Hypervolume | Matches TPE | Covers TPE |")
-    print("|---|---|---|---|---|---|---|---|")
-    for name in LOOPS:
-        own = {(run["seed"], run["side"]): run for run in runs if run["loop"] == name}
-        if seeds := sorted(seed for seed, side in own if side == "tpe"):
-            report_loop(name, own, seeds)
-
-
-def report_loop(name, runs, seeds):
-    fronts = np.vstack([moocore.filter_dominated(points(run)) for run in runs.values()])
-    low, span, speed_ups = fronts.min(0), np.ptp(fronts, axis=0), []
-
-    def volume(found):
-        return moocore.hypervolume((found - low) / span, ref=(1.1, 1.1))
-
-    for seed in seeds:
-        theirs = points(runs[seed, "tpe"])
-
-        def matches(ours, theirs=theirs):
-            return volume(ours) >= volume(theirs) - 1e-12
-
-        def covers(ours, theirs=theirs):
-            return (ours[:, None] <= theirs).all(2).any(0).all()
-
-        for side in (side for side in SIDES if (seed, side) in runs):
-            run = runs[seed, side]
-            times = [first_time(run, test) for test in (matches, covers)]
-            best, count = math.exp(points(run)[:, 0].min()), len(run["trials"])
-            cells = [name, seed, side, count, f"{best:.3f}", f"{volume(points(run)):.3f}"]
-            cells += [f"{at:.1f} s" if at < math.inf else "never" for at in times]
-            print("|", " | ".join(map(str, cells)), "|")
-            if side == "inheriting":
-                speed_ups.append(first_time(runs[seed, "tpe"], matches) / times[0])
-    if speed_ups:
-        median = statistics.median(speed_ups)
-        print(f"| {name} | median | inheriting | | | | {median:.1f}× sooner than TPE did | |")
-
-
-def first_time(run, holds):
-    times = (trial["at"] for trial in run["trials"] if math.isfinite(trial["loss"]))
-    return next((at for at in times if holds(points(run, at))), math.inf)
+def summary(losses):
+    each = ", ".join(f"{loss:#.3g}" for loss in losses)
+    return f"{statistics.fmean(losses):#.3g} ({each})" if losses else ""
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("results", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--seconds", type=float, default=50)
+    parser.add_argument("--seconds", type=float, default=55, help="of each search")
+    parser.add_argument("--scale", type=float, default=1, help="a factor on the steps in an epoch")
     parser.add_argument("--loops", nargs="+", choices=LOOPS, default=list(LOOPS))
-    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--cores", type=int, default=2)
     args = parser.parse_args()
 
     args.results.touch()
-    runs = [json.loads(line) for line in args.results.read_text().splitlines()]
-    done = {(run["loop"], run["side"], run["seed"]) for run in runs}
-    tasks = [
-        (name, side, seed, args.seconds)
+    known = {}
+    for result in map(json.loads, args.results.read_text().splitlines()):
+        known[Case(*(result[field.name] for field in dataclasses.fields(Case)))] = result
+    cases = [
+        Case(name, side, seed, args.seconds, args.scale)
         for seed, name, side in itertools.product(args.seeds, args.loops, args.sides)
-        if (name, side, seed) not in done
     ]
+    results = [known[case] for case in cases if case in known]
     with multiprocessing.get_context("spawn").Pool(args.cores) as pool:
-        for run in pool.imap_unordered(search, tasks):
-            runs.append(run)
+        for result in pool.imap_unordered(measure, [case for case in cases if case not in known]):
+            assert result["retrained_epochs"] == RETRAINING_EPOCHS
+            results.append(result)
             with args.results.open("a") as file:
-                print(json.dumps(run), file=file)
-    report(runs)
+                print(json.dumps(result), file=file)
+    print_table(results)
 
 
 if __name__ == "__main__":
