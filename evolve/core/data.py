@@ -42,6 +42,10 @@ class DataInfo:
     """The setting `data.reader` with which the images were decoded."""
     scale: int | None = None
     """What multiplied the training files' samples, if their type did not give their range."""
+    input_form: str = ""
+    """If a user's input is a tuple or mapping, its parts, which are held packed in one tensor."""
+    target_form: str = ""
+    """Likewise for a target."""
 
     @property
     def full_scale(self) -> float:

@@ -18,6 +18,7 @@ from evolve.core.trial import Trial
 from evolve.reporting import text
 from evolve.reporting.table import Column, render, trial_table
 from evolve.runs.failures import log_path, rerun_command
+from evolve.sweeps.packing import shapes_in
 
 _REFRESH_SECONDS = 0.25
 _SHOWN_CLASSES = 50
@@ -49,6 +50,8 @@ def _data_line(workload: Workload) -> str:
     sizes = f"{data.train_size:,} train, {data.valid_size:,} validation"
     sizes += f" (the first of {folds} folds)" * (folds > 1)
     sizes += f", {data.test_size:,} test" * bool(data.test_size)
+    if data.input_form:
+        return f"Data: {sizes}; inputs of the shapes {shapes_in(data.input_form)}"
     if data.tensor_dtype:
         return f"Data: {sizes}; inputs of shape {list(data.input_shape)}"
     return f"Data: {sizes}; {len(data.classes):,} classes: {', '.join(names)}"

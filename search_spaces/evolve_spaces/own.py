@@ -19,6 +19,7 @@ from evolve.core.tensors import FEW_NETWORKS, TensorSpace, definition, users_fau
 from evolve.errors import UsageError
 from evolve.settings import Settings
 from evolve.settings.overrides import known_keys
+from evolve.sweeps.packing import made_up_batch, shapes_in, take_packed_inputs
 from evolve_spaces.module import ModuleSpace
 from evolve_spaces.tracing import Trace
 
@@ -62,7 +63,7 @@ class OwnSpace(TensorSpace, ModuleSpace):
         self.genes = settings.own_genes()
         check_declarations(self.genes)
         scores = [f"valid_{name}" for name in ("loss", *settings.metrics)]
-        self.metrics = (*scores, "train_loss", "latency_ms")
+        self.metrics = (*scores, "train_loss", "latency_ms", "trainable_params")
         self._invalid: set[str] = set()
         self._signatures: dict[str, str] = {}
         self._warned = False
@@ -79,6 +80,7 @@ class OwnSpace(TensorSpace, ModuleSpace):
                 f"build returned a {type(model).__name__}. Return a torch.nn.Module."
                 + definition(self.builder)
             )
+        take_packed_inputs(model, self.data.input_form)
         if any(map(nn.parameter.is_lazy, model.parameters())):  # an optimiser needs their shapes
             with torch.no_grad():
                 model.eval()(self.example())
@@ -89,13 +91,24 @@ class OwnSpace(TensorSpace, ModuleSpace):
         vars(model)["keeps_layout"] = True
         return model
 
+    def example(self) -> torch.Tensor:
+        return self._made_up(1) if self.data.input_form else super().example()
+
+    def traced_on(self) -> torch.Tensor | None:
+        return self._made_up(8) if self.data.input_form else super().traced_on()
+
+    def _made_up(self, rows: int) -> torch.Tensor:
+        batch: torch.Tensor = made_up_batch(self.data.input_form, self.data.tensor_dtype, rows)
+        return batch
+
     def trace(self, genome: Genome) -> Trace:
         _ = self.builder  # imported now, or its module's own tensors would be meta tensors
         return super().trace(genome)
 
     def _builds(self, genome: Genome) -> bool:
         """Whether `build` gives a network. Raises a UsageError if it or a forward pass fails."""
-        shape = [1, *self.data.input_shape]
+        form = self.data.input_form
+        shape = shapes_in(form) if form else [1, *self.data.input_shape]
         doing = f"Building {json.dumps(self._own(genome))} and running it on the shape {shape}"
         with users_fault(doing, self.builder):
             try:

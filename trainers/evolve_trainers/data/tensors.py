@@ -21,6 +21,7 @@ from evolve.errors import UsageError
 from evolve.plugins import resolve
 from evolve.settings import Settings
 from evolve.settings.data import DataSettings
+from evolve_trainers.data import nests
 from evolve_trainers.data.cache import cached, read_cached
 from evolve_trainers.data.duplicates import Examples, Selection
 from evolve_trainers.data.folds import Fold, limited
@@ -29,6 +30,7 @@ from evolve_trainers.data.objects import PREFIX, indexable, seeded
 from evolve_trainers.data.splitting import Splitting, split_examples
 from evolve_trainers.data.summary import identity
 from evolve_trainers.data.tree import split_called
+from evolve_trainers.weights.examples import map_tensors, tensors_in
 
 _log = logging.getLogger("evolve")
 
@@ -36,7 +38,11 @@ _SIDES = ("input", "target")
 _WANTED = "a torch Dataset of (input, target) pairs, such as TensorDataset(inputs, targets)"
 
 Splits = dict[str, Tensor]
-"""Each split's inputs and targets, under names such as `train.input`."""
+"""Each split's inputs and targets, under names such as `train.input`.
+
+Inputs or targets with several parts are packed, and their form is the text in `form.input` or
+`form.target`.
+"""
 
 
 @dataclass(frozen=True)
@@ -99,8 +105,14 @@ def _load(settings: Settings, content: bytes | None) -> tuple[Pairs, Splitting]:
         test_repeats_training=splitting.test_repeats_training,
         tensor_shape=tuple(inputs.shape[1:]),
         tensor_dtype=str(inputs.dtype).removeprefix("torch."),
+        input_form=_form(splits, "input"),
+        target_form=_form(splits, "target"),
     )
     return Pairs(info, inputs, targets, folds), splitting
+
+
+def _form(splits: Splits, side: str) -> str:
+    return _bytes(splits[f"form.{side}"]).decode() if f"form.{side}" in splits else ""
 
 
 def _examples(inputs: Tensor, targets: Tensor, what: str) -> Examples:
@@ -143,28 +155,34 @@ def _splits(settings: Settings, content: bytes | None) -> Splits:
 
 
 def _read(dataset: Any) -> Splits:
-    splits: Splits = {}
+    """Read every split of a data set, and check that they are alike."""
+    batches: dict[str, list[Any]] = {}
     for called, part in (dataset if isinstance(dataset, Mapping) else {"train": dataset}).items():
         split = split_called(str(called))
-        if split is None or f"{split}.input" in splits:
+        if split is None or split in batches:
             raise UsageError(f"The dataset has a split {called!r}. Give one train, val and test.")
         with users_fault(f"Reading the {called} split", part):
-            splits |= zip(
-                (f"{split}.{side}" for side in _SIDES), _stacked(part, split), strict=True
-            )
-    if "train.input" not in splits:
+            batches[split] = _stacked(part, split)
+    if "train" not in batches:
         raise UsageError(f"The dataset has the splits {list(dataset)}. Call one train.")
-    for key, tensor in splits.items():
-        name, side = key.split(".")
-        _check_alike(f"The {name} split's {side}s", tensor[0], splits[f"train.{side}"][0])
+    splits: Splits = {}
+    for place, side in enumerate(_SIDES):
+        first = nests.first_of(batches["train"][place])
+        for name, pair in batches.items():
+            nests.check_alike(f"The {name} split's {side}s", nests.first_of(pair[place]), first)
+        packed, form = nests.pack([pair[place] for pair in batches.values()])
+        splits |= zip((f"{name}.{side}" for name in batches), packed, strict=True)
+        if form:
+            splits[f"form.{side}"] = torch.tensor(list(form.encode()), dtype=torch.uint8)
     return splits
 
 
-def _stacked(part: Any, split: str) -> list[Tensor]:
+def _stacked(part: Any, split: str) -> list[Any]:
+    """Read a split as one batch of inputs and one of targets."""
     if hasattr(part, "batch_sampler"):
         raise UsageError(f"The {split} split is a DataLoader. Give the loader's .dataset.")
-    if type(part) is TensorDataset and len(part.tensors) == 2 and len(part):
-        return [_tensor(side).clone(memory_format=torch.contiguous_format) for side in part.tensors]
+    if type(part) is TensorDataset and (whole := nests.as_pair(part.tensors)) and len(part):
+        return [map_tensors(_copied, nests.as_tensors(side)) for side in whole]
     items = indexable(part)
     if not len(items):
         raise UsageError(f"The {split} split is empty. Give it examples, or leave it out.")
@@ -172,38 +190,30 @@ def _stacked(part: Any, split: str) -> list[Tensor]:
     if _bytes(pairs[0][0]) != _bytes(_item(items, split, 0, seed=1)[0]):
         _log.warning("The %s split is transformed at random, and only one draw is used.", split)
     for row, pair in enumerate(pairs):
-        for side, tensor, first in zip(_SIDES, pair, pairs[0], strict=True):
-            _check_alike(f"The {side} of item {row} of the {split} split", tensor, first)
-    return [torch.stack(side).contiguous() for side in zip(*pairs, strict=True)]
+        for side, example, first in zip(_SIDES, pair, pairs[0], strict=True):
+            nests.check_alike(f"The {side} of item {row} of the {split} split", example, first)
+    return [nests.stack(side) for side in zip(*pairs, strict=True)]
 
 
-def _item(items: Any, split: str, row: int, seed: int) -> list[Tensor]:
+def _item(items: Any, split: str, row: int, seed: int) -> list[Any]:
     with seeded(seed):
-        item = items[row]
-    if not isinstance(item, tuple | list) or len(item) != 2:
+        pair = nests.as_pair(items[row])
+    if pair is None:
         raise UsageError(f"Item {row} of the {split} split is not a pair. Give {_WANTED}.")
     try:
-        return [_tensor(side) for side in item]
+        return [nests.as_tensors(side) for side in pair]
     except (TypeError, ValueError, RuntimeError):
-        kinds = " and ".join(type(side).__name__ for side in item)
+        kinds = " and ".join(type(side).__name__ for side in pair)
         raise UsageError(
-            f"Item {row} of the {split} split has the types {kinds}. Make each a tensor."
+            f"Item {row} of the {split} split has the types {kinds}. Make each a tensor, or a "
+            "tuple or mapping of tensors."
         ) from None
 
 
-def _tensor(value: Any) -> Tensor:
-    """Convert to a tensor on the host, with doubles lowered to the floats that modules use."""
-    tensor = value.detach().cpu() if isinstance(value, Tensor) else torch.tensor(value)
-    return tensor.float() if tensor.dtype == torch.float64 else tensor
+def _copied(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
 
 
-def _bytes(tensor: Tensor) -> bytes:
-    return tensor.flatten().contiguous().view(torch.uint8).numpy().tobytes()
-
-
-def _check_alike(what: str, tensor: Tensor, first: Tensor) -> None:
-    if (tensor.shape, tensor.dtype) != (first.shape, first.dtype):
-        raise UsageError(
-            f"{what}: {list(tensor.shape)} of {tensor.dtype}, where the first example has "
-            f"{list(first.shape)} of {first.dtype}. Pad, crop or convert them all alike."
-        )
+def _bytes(example: Any) -> bytes:
+    parts = (part.flatten().contiguous().view(torch.uint8) for part in tensors_in(example))
+    return b"".join(part.numpy().tobytes() for part in parts)

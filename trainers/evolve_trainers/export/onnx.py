@@ -6,6 +6,7 @@ import importlib
 import io
 import logging
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,16 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from evolve.errors import UsageError, missing_extra
+from evolve.sweeps.example import Arguments
+from evolve.sweeps.packing import arguments_for, made_up_batch
 from evolve_trainers.export.card import ModelCard
+from evolve_trainers.weights.examples import run, tensors_in
 
 CARD_KEY = "evolve"
 
 
 def need(module: str) -> Any:
-    """One of the `onnx` extra's modules."""
+    """Import one of the `onnx` extra's modules, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -28,20 +32,46 @@ def need(module: str) -> Any:
 
 
 def write_onnx(model: nn.Module, card: ModelCard, path: Path) -> None:
-    """The graph has the input `inputs`, of any batch size, and gives `logits` or `outputs`."""
+    """Write a graph from `inputs` of any batch size to `logits`, or for a user's task `outputs`."""
+    if form := card.data.input_form:
+        arguments = arguments_for(model, form, made_up_batch(form, card.data.tensor_dtype, 2))
+        names = _output_names(run(model, arguments))
+        return convert_with_any_batch(model, arguments, card, path, output_names=names)
     dtype = getattr(torch, card.data.tensor_dtype or "float32")
     example = torch.zeros(2, *card.data.input_shape, dtype=dtype)
     if card.inputs == "text":
         example = model.network.encode(["a", "a b c"])  # type: ignore[operator, union-attr]
-    names = {"input_names": ["inputs"]}
-    names["output_names"] = ["outputs" if card.inputs == "tensors" else "logits"]
-    convert(model, (example,), card, path, dynamic_shapes=({0: "batch"},), **names)
+    names = ["logits"]
+    if card.inputs == "tensors":
+        names = _output_names(run(model, Arguments((example,), {})))
+    options = {"input_names": ["inputs"], "output_names": names}
+    return convert(model, (example,), card, path, dynamic_shapes=({0: "batch"},), **options)
+
+
+def _output_names(output: Any, name: str = "outputs") -> list[str]:
+    """Name each tensor of a model's output by its path, such as `outputs.0` or `outputs.mean`."""
+    if not isinstance(output, Mapping | tuple | list):
+        return [name] * isinstance(output, Tensor)
+    parts = output.items() if isinstance(output, Mapping) else enumerate(output)
+    return [found for key, part in parts for found in _output_names(part, f"{name}.{key}")]
+
+
+def convert_with_any_batch(
+    model: nn.Module, arguments: Arguments, card: BaseModel, path: Path, **options: Any
+) -> None:
+    """Write a graph whose inputs are named as the arguments of `forward`, with any batch size."""
+    shapes = torch.export.ShapesCollection()
+    for tensor in tensors_in(arguments):
+        shapes[tensor] = {0: torch.export.Dim.AUTO} if tensor.dim() else {}
+    positional, named = arguments
+    dynamic = shapes.dynamic_shapes(model, positional, named)
+    convert(model, positional, card, path, kwargs=named, dynamic_shapes=dynamic, **options)
 
 
 def convert(
     model: nn.Module, inputs: tuple[Any, ...], card: BaseModel, path: Path, **options: Any
 ) -> None:
-    """`options` are those of `torch.onnx.export`."""
+    """Write the model as an ONNX file with its card. `options` go to `torch.onnx.export`."""
     program = _program(model, inputs, **options)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
@@ -66,7 +96,7 @@ def _program(model: nn.Module, inputs: tuple[Any, ...], **options: Any) -> Any:
 
 
 def traced(model: nn.Module, example: Tensor) -> bytes:
-    """The graph to time. Tracing takes a tenth as long as `convert`, and gives the same work."""
+    """Return a graph to time. Tracing takes a tenth as long as `convert`, for the same work."""
     need("onnx")
     file: Any = io.BytesIO()
     options: dict[str, Any] = {"input_names": ["inputs"], "dynamic_axes": {"inputs": {0: "batch"}}}
@@ -83,7 +113,7 @@ class Session:
     """A graph in ONNX Runtime on the CPU, as a function from inputs to its first output."""
 
     def __init__(self, graph: bytes, threads: int = 0) -> None:
-        """By default it takes every core."""
+        """Load a graph. With 0 threads it uses every core."""
         runtime = need("onnxruntime")
         options = runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 3

@@ -21,7 +21,7 @@ from evolve.sweeps.networks import load_build
 from evolve.sweeps.parameters import config_of
 from evolve.version import __version__
 from evolve_trainers.export import onnx
-from evolve_trainers.weights.examples import as_arguments, tensors_in
+from evolve_trainers.weights.examples import as_arguments
 
 
 class SweptCard(BaseModel):
@@ -81,9 +81,5 @@ def write_onnx(
         # torch takes a size of 1 for a constant.
         return torch.ones([max(n, 2) for n in shape[:1]] + shape[1:], dtype=getattr(torch, dtype))
 
-    positional, named = as_arguments(model, restore(sweep.example, batch))
-    shapes = torch.export.ShapesCollection()
-    for tensor in tensors_in((positional, named)):
-        shapes[tensor] = {0: torch.export.Dim.AUTO} if tensor.dim() else {}
-    dynamic = shapes.dynamic_shapes(model, positional, named)
-    onnx.convert(model, positional, card, path, kwargs=named, dynamic_shapes=dynamic)
+    arguments = as_arguments(model, restore(sweep.example, batch))
+    onnx.convert_with_any_batch(model, arguments, card, path)

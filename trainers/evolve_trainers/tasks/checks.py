@@ -1,4 +1,4 @@
-"""Trying a user's model, loss and metrics on their data, before a run is created."""
+"""Tries a user's model, loss and metrics on their data, before a run is created."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from evolve.core.tensors import Function, TensorSpace, definition, users_fault
 from evolve.errors import UsageError
+from evolve.sweeps.packing import unpack
 from evolve_trainers.data import tensors
+from evolve_trainers.tasks.tensors import packed_output, unpacked_output
+from evolve_trainers.weights.examples import map_tensors, tensors_in
 
 _RUN = 3
 """The examples that go through a network, on what may be a laptop's CPU."""
@@ -34,37 +37,44 @@ def check_task(space: TensorSpace, content: bytes | None) -> None:
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             torch.default_generator.manual_seed(0)
             output = _output(space, space.build(genome), pairs.inputs[rows[:_RUN]])
-            outputs, targets = output.float()[np.arange(_SCORED) % _RUN], pairs.targets[rows]
+            packed = packed_output(output, _RUN).float()[np.arange(_SCORED) % _RUN]
+            outputs = unpacked_output(output, packed)
+            targets = unpack(space.data.target_form, pairs.targets[rows])
             _check_loss(loss, _call("The loss", loss, outputs, targets))
         for name, scorer in scorers.items():
             what = f"The metric {name}"
-            if not _is_number(value := _call(what, scorer, outputs.detach(), targets)):
+            if not _is_number(
+                value := _call(what, scorer, map_tensors(Tensor.detach, outputs), targets)
+            ):
                 raise UsageError(
                     f"{what} returned {_shown(value)}. Return one number.{definition(scorer)}"
                 )
-        if (size := outputs[0].nbytes * len(valid)) > psutil.virtual_memory().total / 4:
+        if (size := packed[0].nbytes * len(valid)) > psutil.virtual_memory().total / 4:
             raise UsageError(
                 f"The validation outputs take {size / 1e9:,.0f} GB, and the metrics get them all "
                 "at once. Give a smaller val split."
             )
 
 
-def _output(space: TensorSpace, model: nn.Module, inputs: Tensor) -> Tensor:
-    with users_fault(f"Training the model on inputs of shape {list(inputs.shape)}", space.builder):
+def _output(space: TensorSpace, model: nn.Module, inputs: Tensor) -> Any:
+    """Run the model in training mode, and check that the loop can use what it returns."""
+    shapes = _shapes(unpack(space.data.input_form, inputs))
+    with users_fault(f"Training the model on inputs of shape {shapes}", space.builder):
         output = model.train()(inputs)
-    where = definition(model) or definition(space.builder)
-    if not isinstance(output, Tensor) or output.shape[:1] != (_RUN,):
+    where, parts = definition(model) or definition(space.builder), tensors_in(output)
+    if not any(map(Tensor.dim, parts)) or any(p.dim() and len(p) != _RUN for p in parts):
         raise UsageError(
-            f"For {_RUN} examples the model returned {_shown(output)}. Return one tensor, with a "
-            f"row for each example.{where}"
+            f"For {_RUN} examples the model returned {_shown(output)}. Return one tensor, or a "
+            f"tuple or mapping of them, each with a row for each example.{where}"
         )
-    if not output.requires_grad:
+    if not any(part.requires_grad for part in parts):
         raise UsageError(f"The model's output depends on no parameter that learns.{where}")
     return output
 
 
-def _call(what: str, function: Function, outputs: Tensor, targets: Tensor) -> Any:
-    shapes = f"outputs of shape {list(outputs.shape)} and targets of shape {list(targets.shape)}"
+def _call(what: str, function: Function, outputs: Any, targets: Any) -> Any:
+    """Call a loss or metric, and refuse shapes that broadcast against each other."""
+    shapes = f"outputs of shape {_shapes(outputs)} and targets of shape {_shapes(targets)}"
     aligned = _Aligned()  # type: ignore[no-untyped-call]
     with users_fault(f"{what}, given {shapes},", function), warnings.catch_warnings(), aligned:
         warnings.filterwarnings("error", "Using a target size")  # torch's losses then broadcast
@@ -106,7 +116,15 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) or (isinstance(value, np.ndarray) and not value.ndim)
 
 
+def _shapes(value: Any) -> Any:
+    return list(value.shape) if isinstance(value, np.ndarray) else map_tensors(_shape, value)
+
+
+def _shape(tensor: Tensor) -> list[int]:
+    return list(tensor.shape)
+
+
 def _shown(value: Any) -> str:
-    if isinstance(value, Tensor | np.ndarray):
-        return f"a {type(value).__name__} of shape {list(value.shape)}"
+    if isinstance(value, np.ndarray) or tensors_in(value):
+        return f"a {type(value).__name__} of shape {_shapes(value)}"
     return "None" if value is None else f"a {type(value).__name__}"
