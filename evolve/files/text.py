@@ -9,6 +9,8 @@ from pathlib import Path
 
 from evolve.errors import UsageError
 
+GUESS = "guess"
+"""As an encoding, it accepts whatever the detector makes of a file."""
 # Given a free choice, a detector reads a short Windows-1252 file as Hebrew or Chinese.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
 _GARBLED = re.compile(
@@ -39,12 +41,12 @@ def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
             f"{path} is larger than the limit of {max_bytes:,} bytes. Check that it is the right "
             "file, and drop what is not needed."
         )
-    name = (
-        encoding
-        or chardet.detect(raw, max_bytes=len(raw) or 1, include_encodings=_ENCODINGS)["encoding"]
-    )
+    name, errors = encoding, "replace" if encoding == GUESS else "strict"
+    if name in (None, GUESS):
+        found = chardet.detect(raw, max_bytes=len(raw) or 1, include_encodings=_ENCODINGS)
+        name = found["encoding"]
     try:
-        text = raw.decode(name or "utf-8")
+        text = raw.decode(name or "utf-8", errors)
         if not encoding and name == "Windows-1252" and _GARBLED.search(text):
             raw.decode("utf-8")  # raises, at the first byte that is in doubt
     except UnicodeDecodeError as error:

@@ -23,6 +23,7 @@ _REGISTRY_NAMES = {
 _FIRST_SPLIT: dict[str, Any] = {"duplicates": "ignore"}
 _FIRST_READING: dict[str, Any] = {
     "reader": 1,
+    "encoding": "guess",
     "resize": "crop",
     "combined_labels": True,
     "unlisted": "train",
@@ -47,6 +48,8 @@ def migrate_settings(stored: Mapping[str, Any], data: Mapping[str, Any] | None) 
     if data is not None:
         first = _FIRST_SPLIT if data.get("tensor_dtype") else _FIRST_SPLIT | _FIRST_READING
         settings["data"] = first | settings.get("data", {})
+    elif str(settings.get("space")).startswith("table:"):
+        settings["data"] = {"encoding": "guess"} | settings.get("data", {})
     return settings
 
 

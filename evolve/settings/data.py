@@ -7,11 +7,12 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from evolve.core.section import Section
+from evolve.files.text import GUESS
 
 
 def _text_encoding(name: str) -> str:
     try:
-        "".encode(name)
+        "".encode("utf-8" if name == GUESS else name)
     except LookupError:
         raise ValueError("it is not the name of a text encoding, such as gbk or cp1251") from None
     return name
@@ -47,7 +48,7 @@ class DataSettings(Section):
     keeps its centre."""
     encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None
     """The encoding of tables and lists, such as `gbk` or `cp1251`. Unicode and Windows-1252 need
-    none."""
+    none. `guess` reads any file as one of those, even if that garbles it."""
     image_column: str | None = None
     """The name of a table's column of images, if it is not a usual one."""
     text_column: str | None = None

@@ -12,6 +12,7 @@ import pytest
 
 import evolve
 from commands import run
+from evolve.files.text import read_text
 from evolve_trainers import data
 from specimens import refusal
 
@@ -50,3 +51,9 @@ def test_a_stored_model_predicts_what_it_did(stored):
 
     run("predict", "model", "data", "--out", "now.csv")
     assert shares("now.csv") == pytest.approx(shares("predictions.csv"), abs=1e-4)
+
+
+def test_a_stored_run_reads_a_garbled_table_as_it_did(stored):
+    Path("a.csv").write_bytes("кот, слон\n".encode() + b"\xff\n")
+    garbled = "ÐºÐ¾Ñ\u201a, Ñ\ufffdÐ»Ð¾Ð½\nÿ\n"
+    assert read_text(Path("a.csv"), 100, stored.settings.data.encoding) == garbled
