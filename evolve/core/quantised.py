@@ -1,12 +1,8 @@
-"""What quantising a model changed."""
+"""The result of an int8 export: the model's figures before and after it was quantised."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-
-from rich.text import Text
-
-from evolve.reporting.table import Column, render
 
 _NOTICEABLE_POINTS, _NOTICEABLE_IMAGES = 1.0, 3
 _NOTICEABLE_SPEEDUP = 1.1
@@ -14,6 +10,8 @@ _NOTICEABLE_SPEEDUP = 1.1
 
 @dataclass(frozen=True)
 class Figures:
+    """The accuracy, latency and file size of one ONNX model."""
+
     valid_acc: float
     latency_ms: float
     bytes: int
@@ -21,23 +19,15 @@ class Figures:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The figures in fp32 and in int8, how they were measured, and on how many images."""
+
     before: Figures
     after: Figures
     method: str
     images: int
 
-    def table(self) -> Text:
-        both = (self.before, self.after)
-        return render(
-            [
-                Column("", ["fp32", "int8"], left=True),
-                Column("valid_acc", [f"{figures.valid_acc:.2f}" for figures in both]),
-                Column("latency_ms", [f"{figures.latency_ms:.3g}" for figures in both]),
-                Column("size", [f"{figures.bytes / 1e6:.2f} MB" for figures in both]),
-            ]
-        )
-
     def warnings(self) -> list[str]:
+        """Say whether int8 lost noticeable accuracy, or gained no speed."""
         found = []
         lost = self.before.valid_acc - self.after.valid_acc
         if lost > _NOTICEABLE_POINTS and round(lost * self.images / 100) >= _NOTICEABLE_IMAGES:
