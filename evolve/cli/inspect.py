@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -15,6 +15,7 @@ from evolve.errors import UsageError
 if TYPE_CHECKING:
     from evolve.core.genes import Genome
     from evolve.core.problem import Problem
+    from evolve.settings import Settings
     from evolve.settings.overrides import Overrides
 
 
@@ -54,9 +55,8 @@ def inspect(
     table = render([Column(title, [row[title] for row in rows], True) for title in rows[0]])
     facts = {name: f"{value:,.0f} ({count(value)})" for name, value in cost.items()}
     unlisted = chosen.keys() - {row.get("gene") for row in rows}
-    facts |= {
-        name: one_line(chosen[name]) for name in problem.space.settings.genes if name in unlisted
-    }
+    declared = cast("Settings", problem.settings).genes
+    facts |= {name: one_line(chosen[name]) for name in declared if name in unlisted}
     facts["key"] = key
     width = max(map(len, facts))
     table.append("\n" + "".join(f"\n{name:{width}}  {fact}" for name, fact in facts.items()))
@@ -68,8 +68,9 @@ def _draw(problem: Problem, genome: Genome, path: Path) -> None:
 
     graphs = problem.space.graphs(genome)
     if not graphs:
+        space = cast("Settings", problem.settings).space
         raise UsageError(
-            f"The space {problem.space.settings.space} has no cells or phases to draw. Leave out "
+            f"The space {space} has no cells or phases to draw. Leave out "
             "--svg, or give a space of your own a `graphs` method."
         )
     save(path, sheet(graphs))

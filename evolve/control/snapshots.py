@@ -6,9 +6,10 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from evolve.control.observer import Observer, Opening, Status
+from evolve.core.config import RunSettings
 from evolve.core.data import DataInfo
 from evolve.core.history import History
 from evolve.core.objectives import Objective
@@ -81,7 +82,7 @@ class Snapshots(Observer):
 
     def _write(self) -> None:
         began = time.thread_time()
-        budget = self._workload.settings.trials
+        budget = cast(RunSettings, self._workload.settings).trials
         snapshot = snapshot_of(self._status, self._best(), budget, self._ending)
         with suppress(OSError):  # if the disk is full, the record says so
             write_snapshot(self._folder, snapshot)

@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from evolve.core.config import ProblemSettings
 from evolve.core.genes import Categorical, Genome, check_declarations, count_genomes, every_genome
 from evolve.core.latencies import Latencies
 from evolve.core.objectives import Objective
@@ -25,8 +24,7 @@ class Problem:
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        settings: ProblemSettings = space.settings
-        self.settings = settings
+        self.settings = settings = space.settings
         self._added = settings.declared_genes()
         self.genes = (*space.genes, *self._added)
         check_declarations(self.genes)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from evolve.core.config import ProblemSettings
 from evolve.core.data import DataInfo
 from evolve.core.genes import Gene, Genome, assemble, count_genomes, every_genome
 from evolve.core.graph import Graph
@@ -37,7 +38,7 @@ class Space:
     unused: ClassVar[frozenset[str]] = frozenset()
     """Settings that the space has no use for: no preset sets them, and a user may not."""
 
-    def __init__(self, settings: Any) -> None:
+    def __init__(self, settings: ProblemSettings) -> None:
         self.settings = settings
         """The run's `Settings`, of which a space reads its own sections."""
 
@@ -126,7 +127,7 @@ class NeuralSpace(Space, ABC):
     can_be_probed: ClassVar[bool] = False
     """Whether its networks come trained, and have what `evolve_trainers.probing` asks of them."""
 
-    def __init__(self, settings: Any, data: DataInfo) -> None:
+    def __init__(self, settings: ProblemSettings, data: DataInfo) -> None:
         super().__init__(settings)
         self.data = data
 
@@ -151,7 +152,7 @@ class NeuralSpace(Space, ABC):
         return None
 
     @classmethod
-    def supplied(cls, settings: Any) -> Mapping[str, Any]:
+    def supplied(cls, settings: ProblemSettings) -> Mapping[str, Any]:
         """For a new run, the settings that the user left out and that the space must look up."""
         return {}
 
@@ -167,7 +168,9 @@ class NeuralSpace(Space, ABC):
         return None
 
     @classmethod
-    def rebuild(cls, settings: Any, data: DataInfo, genome: Genome, blueprint: Any) -> Any:
+    def rebuild(
+        cls, settings: ProblemSettings, data: DataInfo, genome: Genome, blueprint: Any
+    ) -> Any:
         """What `build` gave, with no network or file to ask."""
         return cls(settings, data).build(genome)
 

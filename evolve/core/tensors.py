@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from evolve.core.config import ProblemSettings
 from evolve.core.data import DataInfo
 from evolve.core.genes import Genome
 from evolve.core.space import NeuralSpace
@@ -44,7 +45,9 @@ class TensorSpace(NeuralSpace):
 
     inputs = "tensors"
 
-    def __init__(self, settings: Any, data: DataInfo, given: Mapping[str, Any] = {}) -> None:
+    def __init__(
+        self, settings: ProblemSettings, data: DataInfo, given: Mapping[str, Any] = {}
+    ) -> None:
         """`given` has those of the FUNCTIONS that came from Python, in the place of their names."""
         super().__init__(settings, data)
         self._given = {name: given.get(name) or getattr(settings, name) for name in FUNCTIONS}

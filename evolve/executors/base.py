@@ -6,7 +6,7 @@ from abc import abstractmethod
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from evolve.blobs import BlobStore
 from evolve.core.job import Job, Workload
@@ -48,8 +48,7 @@ class Setup:
 
     @property
     def settings(self) -> ExecutorSettings:
-        settings: ExecutorSettings = self.workload.settings
-        return settings
+        return cast(ExecutorSettings, self.workload.settings)
 
 
 class Executor(AbstractContextManager["Executor"]):

@@ -14,11 +14,12 @@ from concurrent import futures
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from evolve.blobs.base import checksum
 from evolve.core.job import SHARED, Blob, BlobError, Job, Placement, Preempted, Workload
 from evolve.executors.base import Setup
+from evolve.executors.config import ExecutorSettings
 from evolve.executors.events import Checkpointed, Reported
 from evolve.executors.messages import Notice
 from evolve.executors.pacing import NOTICEABLE_SECONDS, Pace
@@ -90,7 +91,8 @@ class JobContext:
     def checkpoint_due(self) -> bool:
         self.checkpoints = True
         waited = time.monotonic() - max(self._checkpointed_at, self.pace.began)
-        return self.leaving or waited >= self.workload.settings.checkpoint_every
+        settings = cast(ExecutorSettings, self.workload.settings)
+        return self.leaving or waited >= settings.checkpoint_every
 
     def report(self, metrics: Mapping[str, float]) -> bool:
         if self.placement.rank == 0:

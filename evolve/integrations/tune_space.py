@@ -26,6 +26,8 @@ _TAIL = 1e-6
 class TuneSpace(Space):
     """A gene for each domain, named by its path. One inside a choice is active only with it."""
 
+    settings: Settings
+
     def __init__(self, settings: Settings, param_space: Config, cost: Cost | None = None) -> None:
         super().__init__(settings)
         self._tree = param_space

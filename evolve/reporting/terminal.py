@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from typing import cast
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -18,6 +19,7 @@ from evolve.core.trial import Trial
 from evolve.reporting import text
 from evolve.reporting.table import Column, render, trial_table
 from evolve.runs.failures import log_path, rerun_command
+from evolve.settings import Settings
 from evolve.sweeps.packing import shapes_in
 
 _REFRESH_SECONDS = 0.25
@@ -41,7 +43,7 @@ def headline(workload: Workload, hardware: str) -> str:
 
 
 def _data_line(workload: Workload) -> str:
-    data, folds = workload.data, workload.settings.data.folds
+    data, folds = workload.data, cast(Settings, workload.settings).data.folds
     assert data is not None
     folds = max(folds, data.folds)
     names = [text.one_line(name, 40) for name in data.classes[:_SHOWN_CLASSES]]
@@ -58,7 +60,7 @@ def _data_line(workload: Workload) -> str:
 
 
 def _search_line(workload: Workload, hardware: str) -> str:
-    settings = workload.settings
+    settings = cast(Settings, workload.settings)
     budget = [f"{settings.trials} trials"] * bool(settings.trials)
     budget += [text.duration(settings.time)] if settings.time else []
     data = f" on {workload.data.name}" if workload.data else ""
@@ -89,7 +91,7 @@ class PlainLines(Observer):
         self._console.print(text.printable(line), style=style, soft_wrap=True)
 
     def open(self, opening: Opening, history: History) -> None:
-        self.opening, self._settings = opening, opening.workload.settings
+        self.opening, self._settings = opening, cast(Settings, opening.workload.settings)
         resuming = len(history) > history.imported
         verb = "Resuming" if resuming else "Searching"
         if self._settings.retrain.sources and not len(history):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class Strategy(ABC):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.settings: StrategySettings = problem.space.settings
+        self.settings = cast(StrategySettings, problem.settings)
         self.sampler = Sampler(problem)
 
     @abstractmethod

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 from pydantic import Field
@@ -94,9 +94,16 @@ class RetrainSettings(Section):
         )
 
 
+class WithRetraining(Protocol):
+    """A run's settings, as far as they describe a retraining."""
+
+    @property
+    def retrain(self) -> RetrainSettings: ...
+
+
 class Retraining(Strategy):
     """Proposes each of `retrain.sources` once for each seed."""
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
-        retrain: RetrainSettings = self.problem.space.settings.retrain
+        retrain = cast(WithRetraining, self.settings).retrain
         return retrain.proposal(len(history))

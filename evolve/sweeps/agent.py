@@ -14,6 +14,7 @@ from unittest.mock import patch
 from evolve.core.job import Context, Job
 from evolve.sweeps import offline
 from evolve.sweeps.capture import Capture
+from evolve.sweeps.config import swept_run
 from evolve.sweeps.inside.evolve_wandb import listen
 
 _one_at_a_time = threading.Lock()
@@ -31,7 +32,7 @@ def as_agent(
     """Within it `wandb.config` has the swept values, and a log that stops the trial leaves it."""
     import wandb
 
-    pid, sweep = os.getpid(), context.workload.settings.sweep
+    pid, sweep = os.getpid(), swept_run(context.workload.settings).sweep
 
     def hear(kind: str, values: Any = None, run: str | None = None) -> None:
         if os.getpid() != pid:  # a forked process has no way to the controller
@@ -48,7 +49,7 @@ def as_agent(
         stack.enter_context(patch.dict(os.environ, environment))
         for name in offline.NOT_INHERITED:
             os.environ.pop(name, None)
-        if context.workload.settings.wandb:
+        if swept_run(context.workload.settings).wandb:
             stack.callback(offline.discard, context.folder)
         stack.callback(wandb.teardown)
         stack.callback(wandb.finish)

@@ -3,10 +3,29 @@
 from __future__ import annotations
 
 import json
+from typing import Protocol, cast
 
+from evolve.core.config import ProblemSettings
 from evolve.core.section import Section
+from evolve.strategies.retraining import WithRetraining
 from evolve.sweeps.parameters import Parameter, read_parameters
 from evolve.sweeps.place import Place
+
+
+class SweptRun(WithRetraining, Protocol):
+    """The run's settings that a sweep reads. `Settings`, which has them, is in a higher layer."""
+
+    space: str
+    trainer: str | None
+    seed: int
+    sweep: SweepSettings
+    build: str | None
+    wandb: str | None
+
+
+def swept_run(settings: ProblemSettings) -> SweptRun:
+    """Return the settings that a space or a workload holds, with the type that a sweep needs."""
+    return cast(SweptRun, settings)
 
 
 class SweepSettings(Section):

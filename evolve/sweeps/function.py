@@ -20,7 +20,7 @@ from evolve.sweeps import inheritance
 from evolve.sweeps.caller import Caller, importing, lost_on_import, recorded_variables
 from evolve.sweeps.capture import Capture
 from evolve.sweeps.command import Workspace
-from evolve.sweeps.config import SweepSettings
+from evolve.sweeps.config import SweepSettings, swept_run
 from evolve.sweeps.inside.evolve_channel import scalars
 from evolve.sweeps.inside.evolve_generators import Generators
 from evolve.sweeps.metrics import Metrics
@@ -55,7 +55,7 @@ class FunctionTrainer:
         return {"function": None, "_caller": self.function and Caller(self.function)}
 
     def prepare(self, workload: Workload, placement: Placement) -> None:
-        sweep: SweepSettings = workload.settings.sweep
+        sweep: SweepSettings = swept_run(workload.settings).sweep
         self._parameters = sweep.declared()
         self._secrets: Mapping[str, str] = {}
         if isinstance(workload.space, SweepSpace):
@@ -70,7 +70,7 @@ class FunctionTrainer:
         if placement.stream != "cpu":
             self._accelerator = load_reference("evolve_trainers.functions:Accelerator")(placement)
         # Every worker imports the function's module afresh, and that may draw a split.
-        with closing(Generators(workload.settings.seed % 2**32)) as generators:
+        with closing(Generators(swept_run(workload.settings).seed % 2**32)) as generators:
             if self.function is None:
                 generators.seed()
             self._call = self.function or self._load(sweep)

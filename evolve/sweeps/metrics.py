@@ -12,6 +12,7 @@ from typing import Any
 from evolve.core.job import SEED, Context, Job, Outcome
 from evolve.core.objectives import Objective
 from evolve.errors import EvolveError
+from evolve.sweeps.config import swept_run
 from evolve.sweeps.inheritance import COSTS, Summary
 from evolve.sweeps.inside.evolve_channel import leaves
 from evolve.sweeps.numbers import as_number
@@ -28,7 +29,7 @@ class Metrics:
     def __init__(self, context: Context, config: Mapping[str, Any], job: Job) -> None:
         self._context, self._job = context, job
         self._inheritance: Summary | None = None
-        self.counted = set(COSTS if context.workload.settings.build else ())
+        self.counted = set(COSTS if swept_run(context.workload.settings).build else ())
         """The metrics that evolve supplies."""
         named = context.workload.settings.objectives or context.workload.space.objectives
         self.directed = [Objective.parse(text) for text in named]
@@ -138,7 +139,7 @@ class Metrics:
             details[SEED] = self._job.lineage_seed
         # After a checkpoint there are earlier points too, which only the controller can count.
         resumed = self._job.checkpoint is not None
-        retraining = self._context.workload.settings.retrain.sources
+        retraining = swept_run(self._context.workload.settings).retrain.sources
         if retraining and budget and not resumed and epochs != budget.epochs:
             warnings.append(
                 f"The code was asked for {budget.epochs:g} epochs, and reported {epochs} time(s). "

@@ -13,6 +13,7 @@ from typing import Any, cast
 from evolve.core.job import SHARED, Blob, BlobError, Budget, Context, Job, Outcome, Start
 from evolve.strategies.retraining import Stage
 from evolve.sweeps import state
+from evolve.sweeps.config import swept_run
 
 _OWN_CHECKPOINT = "own checkpoint"
 
@@ -30,7 +31,7 @@ class _Progress:
 
 def with_replay(train: Callable[[Job, Context], Outcome], job: Job, context: Context) -> Outcome:
     """Call `train` once or, if the job retrains a lineage, once for each of its stages."""
-    stages: tuple[Stage, ...] = context.workload.settings.retrain.schedule_of(job.trial)
+    stages: tuple[Stage, ...] = swept_run(context.workload.settings).retrain.schedule_of(job.trial)
     if not stages:
         return train(job, context)
     progress = _Progress()

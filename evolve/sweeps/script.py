@@ -24,7 +24,7 @@ from evolve.files.secrets import without_secrets
 from evolve.sweeps import failure, inheritance, offline
 from evolve.sweeps.capture import Capture
 from evolve.sweeps.command import BIN, Workspace, expand, variables_in
-from evolve.sweeps.config import SweepSettings
+from evolve.sweeps.config import SweepSettings, swept_run
 from evolve.sweeps.exchange import Exchange
 from evolve.sweeps.folder import words_of
 from evolve.sweeps.inside.evolve_channel import DEPTH, EXCHANGE, RANKS, VARIABLE
@@ -100,7 +100,7 @@ class ScriptTrainer:
                 _read_offline_runs(workspace.folder, job.trial, capture)
         finally:
             shutil.rmtree(workspace.scratch, ignore_errors=True)
-            if context.workload.settings.wandb:
+            if swept_run(context.workload.settings).wandb:
                 offline.discard(workspace.folder)
         if code and not context.should_stop:
             raise EvolveError(failure.explain(code, without_secrets(output)))

@@ -9,13 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from evolve.core.config import ProblemSettings
 from evolve.core.genes import Genome, same_value
 from evolve.core.job import BlobError, Context, Job, Start
 from evolve.core.space import Space
 from evolve.core.tensors import FEW_NETWORKS
 from evolve.errors import UsageError
 from evolve.sweeps.command import variables_in
-from evolve.sweeps.config import SweepSettings
+from evolve.sweeps.config import swept_run
 from evolve.sweeps.credentials import REFERENCE, mark_secret_variables
 from evolve.sweeps.inheritance import COSTS, WEIGHTS
 from evolve.sweeps.networks import Networks, load_build
@@ -34,15 +35,15 @@ class SweepSpace(Space):
     objectives = (SECONDS,)
     trainer = "evolve.sweeps.script:ScriptTrainer"
 
-    def __init__(self, settings: Any, build: Any = None) -> None:
+    def __init__(self, settings: ProblemSettings, build: Any = None) -> None:
         """`build` is the function itself, if it came from Python."""
         super().__init__(settings)
-        self._build = build or settings.build
-        sweep: SweepSettings = settings.sweep
-        self.sweep = sweep
+        self._run = swept_run(settings)
+        self._build = build or self._run.build
+        self.sweep = sweep = self._run.sweep
         if sweep.parameters is None:
             raise UsageError("A sweep starts from a sweep file. Run: evolve sweep FILE")
-        if (settings.build is None) != (sweep.example is None):
+        if (self._run.build is None) != (sweep.example is None):
             raise UsageError(
                 "A config's cost comes from its network and an input. Give evolve.sweep both "
                 "build= and example=, or neither."
@@ -73,7 +74,7 @@ class SweepSpace(Space):
 
     @cached_property
     def _networks(self) -> Networks | None:
-        if self._build is None or self.settings.retrain.sources:
+        if self._build is None or self._run.retrain.sources:
             return None
         genes = self.settings.declared_genes()
         return Networks(load_build(self._build, self.sweep), self.sweep, genes)
@@ -91,7 +92,7 @@ class SweepSpace(Space):
 
     def cost(self, genome: Genome) -> Mapping[str, float]:
         # A retraining is told, so that it needs no `build`, which it may be unable to import.
-        for source in self.settings.retrain.sources if self.settings.build else ():
+        for source in self._run.retrain.sources if self._run.build else ():
             if source.genome == genome:
                 return {name: source.metrics[name] for name in COSTS if name in source.metrics}
         network = self._networks and self._networks.of(genome)
@@ -121,10 +122,10 @@ class SweepSpace(Space):
         return (same + 1) / (len(names) + 1)
 
 
-def runs_own_code(settings: Any) -> bool:
-    """Whether a run's trials are those of a swept script or function."""
-    trainers = (None, SweepSpace.trainer, "function")
-    return settings.space == NAME and settings.trainer in trainers
+def runs_own_code(settings: ProblemSettings) -> bool:
+    """Tell whether a run's trials are those of a swept script or function."""
+    run = swept_run(settings)
+    return run.space == NAME and run.trainer in (None, SweepSpace.trainer, "function")
 
 
 def continued(job: Job) -> Start | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import itertools
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -73,8 +73,8 @@ def check_same_space(space: Space, trials: Sequence[Trial]) -> None:
             gene.name in trial.genome and gene.allows(trial.genome[gene.name])
         ):
             raise ChangedError(
-                f"The space {space.settings.space} has changed: its gene {gene.name!r} does not "
-                f"fit trial {trial.id}."
+                f"The space {cast(Settings, space.settings).space} has changed: its gene "
+                f"{gene.name!r} does not fit trial {trial.id}."
             )
 
 

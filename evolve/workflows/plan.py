@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from evolve.core.genes import Genome
 from evolve.core.job import Workload
@@ -67,8 +67,7 @@ class Plan:
 
     @property
     def settings(self) -> Settings:
-        settings: Settings = self.workload.settings
-        return settings
+        return cast(Settings, self.workload.settings)
 
     def placed(self, setup: Setup) -> Setup:
         """Add to the setup what workers on other machines must see or be sent."""
@@ -188,7 +187,7 @@ def _strategy(choice: Any, problem: Problem) -> Strategy:
         return choice(problem)
     if isinstance(choice, type) or not hasattr(choice, "sample_independent"):
         raise UsageError(
-            f"The strategy {problem.space.settings.strategy!r} must be a subclass of "
+            f"The strategy {cast(Settings, problem.settings).strategy!r} must be a subclass of "
             "evolve.strategies.Strategy or an Optuna sampler object. To resume a run that used "
             "a sampler object, pass one again: evolve.search(strategy=..., out=..., resume=True)."
         )

@@ -35,6 +35,7 @@ _TOTALS = ("total", "totals", "grand total")
 class TableSpace(Space):
     """`table:FILE`. Columns named `x_*` are genes, and other columns of numbers are metrics."""
 
+    settings: Settings
     trainer = "evolve_spaces.table:train"
     executor = "inline"
 

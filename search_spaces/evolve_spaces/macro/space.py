@@ -24,6 +24,7 @@ class MacroSpace(NeuralSpace):
     """For each phase, a bit for each edge from an earlier node and one that joins its input."""
 
     genes: list[Categorical]
+    settings: Settings
     fusable = True
 
     def __init__(self, settings: Settings, data: DataInfo) -> None:

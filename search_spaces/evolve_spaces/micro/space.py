@@ -45,6 +45,7 @@ def _genes(blocks: int, ops: tuple[str, ...]) -> list[Categorical]:
 class MicroSpace(NeuralSpace):
     """A normal and a reduction cell. Each block picks two ops and the input of each."""
 
+    settings: Settings
     fusable = True
 
     def __init__(self, settings: Settings, data: DataInfo) -> None:

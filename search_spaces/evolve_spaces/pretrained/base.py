@@ -5,12 +5,13 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import nn
 
 from evolve.core import Categorical, DataInfo, Genome, NeuralSpace
+from evolve.core.config import ProblemSettings
 from evolve.core.transfer import Transfer
 from evolve.errors import UsageError, unknown
 from evolve.settings import Settings
@@ -37,6 +38,7 @@ FINE_TUNING: dict[str, Any] = {
 class PublishedSpace(NeuralSpace):
     """A gene for the model."""
 
+    settings: Settings
     example: ClassVar[str]
     """A value for --models."""
     usual_models: ClassVar[tuple[str, ...]] = ()
@@ -80,8 +82,10 @@ class PublishedSpace(NeuralSpace):
         return asdict(self.cards[genome["model"]])
 
     @classmethod
-    def rebuild(cls, settings: Settings, data: DataInfo, genome: Genome, blueprint: Any) -> Any:
-        return cls.network(Card(**blueprint), settings, data, genome)
+    def rebuild(
+        cls, settings: ProblemSettings, data: DataInfo, genome: Genome, blueprint: Any
+    ) -> Any:
+        return cls.network(Card(**blueprint), cast(Settings, settings), data, genome)
 
     def coverage(self, donor: Genome, child: Genome) -> float:
         if not self.settings.pretrained.inherit or donor["model"] != child["model"]:

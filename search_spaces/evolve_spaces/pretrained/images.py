@@ -6,11 +6,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 
 from evolve.core import DataInfo, Genome, Ordered, When
+from evolve.core.config import ProblemSettings
 from evolve.core.source import Call, Source
 from evolve.errors import UsageError
 from evolve.presets.table import PROBING_RATES
@@ -72,7 +73,8 @@ class PretrainedSpace(PublishedSpace):
             self.genes.append(Ordered("depth", depths, when=When("model", list(self._depths))))
 
     @classmethod
-    def supplied(cls, settings: Settings) -> Mapping[str, Any]:
+    def supplied(cls, settings: ProblemSettings) -> Mapping[str, Any]:
+        settings = cast(Settings, settings)
         if settings.models:
             return {}
         downloads = settings.pretrained.weights == "published"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import psutil
@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from evolve.core.tensors import Function, TensorSpace, definition, users_fault
 from evolve.errors import UsageError
+from evolve.settings import Settings
 from evolve.sweeps.packing import unpack
 from evolve_trainers.data import tensors
 from evolve_trainers.tasks.tensors import packed_output, unpacked_output
@@ -30,7 +31,7 @@ def check_task(space: TensorSpace, content: bytes | None) -> None:
     loss, scorers = space.loss, space.scorers
     if isinstance(loss, nn.Module) and any(p.requires_grad for p in loss.parameters()):
         raise UsageError("The loss has parameters, which would not learn. Put them in the model.")
-    pairs = tensors.load(space.settings, content)
+    pairs = tensors.load(cast(Settings, space.settings), content)
     valid = pairs.folds[0].valid
     rows = valid[np.linspace(0, len(valid) - 1, _SCORED).astype(int)]
     for genome in space.probes():
