@@ -16,6 +16,7 @@ from evolve_trainers import data
 from evolve_trainers.data.duplicates import Examples, Selection
 from evolve_trainers.data.folds import make_folds
 from evolve_trainers.data.images import Source
+from evolve_trainers.data.windows import window_reach
 from specimens import (
     LABELS,
     PIXELS,
@@ -224,6 +225,30 @@ def test_repeated_tensors_stay_on_one_side_and_leave_training_for_the_test_split
     (fold,) = found.folds
     train, valid = (set(found.inputs[rows, 0].tolist()) for rows in (fold.train, fold.valid))
     assert (len(train), len(valid), train | valid) == (16, 4, set(range(1, 21)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folds", [1, 3])
+@pytest.mark.parametrize(("step", "axis"), [(1, 1), (4, 1), (1, 2)])
+def test_no_step_of_a_series_is_in_windows_on_both_sides(step, axis, folds):
+    import torch
+    from torch.utils.data import TensorDataset
+
+    from evolve_trainers.data import tensors
+
+    windows = torch.arange(800.0).view(400, 2).unfold(0, 11, step).movedim(2, 1)
+    given = TensorDataset(windows[:, :-1].movedim(1, axis), windows[:, -1])
+    name, content = tensors.adopt(given, DataSettings())
+    made = tensors.load(settings(name, folds=folds), content).folds
+    assert made[0].valid[-1] == len(windows) - 1
+    for fold in made:
+        assert not np.intersect1d(windows[fold.train], windows[fold.valid]).size
+        assert len(fold.train) + len(fold.valid) >= len(windows) - 20
+
+
+def test_padding_and_constant_inputs_are_no_windows():
+    padded = np.pad(np.random.default_rng(0).integers(1, 99, (200, 4)), ((0, 0), (6, 6)))
+    assert window_reach(padded) == window_reach(np.ones((200, 8))) == window_reach(PIXELS) == 0
 
 
 @given(st.lists(st.integers(1, 8), min_size=12, max_size=60), st.sampled_from([1, 3]))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
@@ -30,6 +31,7 @@ from evolve_trainers.data.objects import PREFIX, indexable, seeded
 from evolve_trainers.data.splitting import Splitting, split_examples
 from evolve_trainers.data.summary import identity
 from evolve_trainers.data.tree import split_called
+from evolve_trainers.data.windows import folds_in_order, window_reach
 from evolve_trainers.weights.examples import map_tensors, tensors_in
 
 _log = logging.getLogger("evolve")
@@ -91,7 +93,16 @@ def _load(settings: Settings, content: bytes | None) -> tuple[Pairs, Splitting]:
         tested = _examples(splits["test.input"], splits["test.target"], "test item")
         test = Selection(source, np.arange(len(tested.identities)), tested)
     splitting = split_examples(used, test, options, "examples")
-    rows, folds = splitting.used.rows, splitting.folds
+    rows = splitting.used.rows
+    chooses_split = splitting.used.source.valid is None or options.folds > 1
+    if (
+        chooses_split
+        and options.duplicates == "similar"
+        and (reach := window_reach(_numbers(inputs)))
+    ):
+        note = "The examples are overlapping windows, so consecutive ones validate together."
+        splitting = replace(splitting, folds=folds_in_order(rows, reach, options), notes=(note,))
+    folds = splitting.folds
     if len(rows) < len(inputs):
         inputs, targets = inputs[rows], targets[rows]
     digest = hashlib.sha256()
@@ -113,6 +124,11 @@ def _load(settings: Settings, content: bytes | None) -> tuple[Pairs, Splitting]:
 
 def _form(splits: Splits, side: str) -> str:
     return _bytes(splits[f"form.{side}"]).decode() if f"form.{side}" in splits else ""
+
+
+def _numbers(inputs: Tensor) -> NDArray[Any]:
+    """View a tensor as an array in which equal values stay equal, since numpy lacks bfloat16."""
+    return (inputs.view(torch.int16) if inputs.dtype == torch.bfloat16 else inputs).numpy()
 
 
 def _examples(inputs: Tensor, targets: Tensor, what: str) -> Examples:
