@@ -46,6 +46,14 @@ class DataInfo:
     """If a user's input is a tuple or mapping, its parts, which are held packed in one tensor."""
     target_form: str = ""
     """Likewise for a target."""
+    valid_counts: tuple[int, ...] = ()
+    """The number of validation examples of each class, in the first fold."""
+
+    @property
+    def is_imbalanced(self) -> bool:
+        """Whether one class has twice the validation examples of another, and at least 3 more."""
+        counts = [count for count in self.valid_counts if count] or [1]
+        return max(counts) >= max(2 * min(counts), min(counts) + 3)
 
     @property
     def full_scale(self) -> float:

@@ -3,33 +3,48 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Sequence
 
 from evolve.core.data import DataInfo
 from evolve.core.objectives import Objective
 from evolve.core.trial import Trial
 
+SHARES_RIGHT = ("valid_acc", "balanced_acc")
+"""The metrics whose standard error follows from the number of validation examples."""
 _Z = 1.96
 
 
 def examples_scored(trial: Trial, data: DataInfo) -> int:
+    """Count the validation examples on which a trial was scored, over all its folds."""
     return data.valid_size * len(trial.details.get("folds", [0]))
 
 
-def standard_error(trial: Trial, data: DataInfo | None) -> float | None:
-    """Of `valid_acc`, from the number of validation examples alone."""
-    accuracy = trial.metrics.get("valid_acc", -1)
+def _effective_examples(trial: Trial, data: DataInfo, metric: str) -> float:
+    """Return how many examples would measure a plain accuracy as precisely as this metric is.
+
+    A mean of the classes' recalls is only as precise as the rare classes allow.
+    """
+    counts = [count for count in data.valid_counts if count]
+    if metric != "balanced_acc" or not counts:
+        return examples_scored(trial, data)
+    return len(counts) * statistics.harmonic_mean(counts) * len(trial.details.get("folds", [0]))
+
+
+def standard_error(trial: Trial, data: DataInfo | None, metric: str = "valid_acc") -> float | None:
+    """Estimate the standard error of a trial's accuracy from the validation split's size alone."""
+    accuracy = trial.metrics.get(metric, -1)
     if data is None or not data.classes or not 0 <= accuracy <= 100:
         return None
-    examples = examples_scored(trial, data)
+    examples = _effective_examples(trial, data, metric)
     if accuracy in (0, 100):  # no error among some examples is not certainty
         accuracy = 100 / (examples + 2)
     return round(math.sqrt(accuracy * (100 - accuracy) / examples), 4)
 
 
-def interval(trial: Trial, data: DataInfo) -> tuple[float, float]:
-    """Wilson's 95% interval for `valid_acc`."""
-    share, count = trial.metrics["valid_acc"] / 100, examples_scored(trial, data)
+def interval(trial: Trial, data: DataInfo, metric: str = "valid_acc") -> tuple[float, float]:
+    """Compute Wilson's 95% interval for a trial's accuracy."""
+    share, count = trial.metrics[metric] / 100, _effective_examples(trial, data, metric)
     centre = share + _Z**2 / (2 * count)
     reach = _Z * math.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
     scale = 100 / (1 + _Z**2 / count)
@@ -39,12 +54,14 @@ def interval(trial: Trial, data: DataInfo) -> tuple[float, float]:
 def cheapest_as_good(
     front: Sequence[Trial], objectives: Sequence[Objective], data: DataInfo | None, margin: float
 ) -> Trial:
-    """Of a front by falling accuracy, the cheapest within `margin` standard errors of its first.
+    """Choose the cheapest trial whose accuracy is within `margin` standard errors of the best.
 
-    At 1, this is the one-standard-error rule of Breiman et al. (1984).
+    The front is sorted by falling accuracy. At 1, this is the one-standard-error rule of Breiman
+    et al. (1984).
     """
     if not margin or len(objectives) < 2:
         return front[0]
-    least = front[0].metrics["valid_acc"] - margin * (standard_error(front[0], data) or 0)
-    tied = (trial for trial in front if trial.metrics["valid_acc"] >= least)
+    metric = objectives[0].name
+    least = front[0].metrics[metric] - margin * (standard_error(front[0], data, metric) or 0)
+    tied = (trial for trial in front if trial.metrics[metric] >= least)
     return min(tied, key=lambda trial: objectives[1].loss(trial.metrics[objectives[1].name]))

@@ -47,3 +47,10 @@ def test_status_names_the_best_trial_that_the_tie_margin_chooses(here):
         **settings, tie_margin=1, trials=6, executor="inline", quiet=True, out="run"
     )
     assert evolve.status("run")["best"]["id"] == run.best.id != run.front[0].id
+
+
+def test_a_balanced_accuracy_is_as_precise_as_its_rare_class_allows():
+    trial = Trial(0, {}, "", "complete", {"balanced_acc": 80.0})
+    data = DataInfo(valid_size=1000, valid_counts=(990, 10))
+    of_the_mean = 100 * (0.8 * 0.2 / 990 + 0.8 * 0.2 / 10) ** 0.5 / 2
+    assert standard_error(trial, data, "balanced_acc") == pytest.approx(of_the_mean, abs=1e-3)

@@ -83,6 +83,7 @@ def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Splitting
         fingerprint=_fingerprint(found, images, folds),
         values=values,
         folds=len(folds),
+        valid_counts=splitting.valid_counts(),
         resize=options.resize,
         reader=options.reader,
         scale=None if found.levels.typed or isinstance(source.images, np.ndarray) else scale,

@@ -30,6 +30,12 @@ class Splitting:
     notes: tuple[str, ...] = ()
     """Sentences for the user about the copies that were found, and what was done with them."""
 
+    def valid_counts(self) -> tuple[int, ...]:
+        """Count each class's examples in the first fold's validation split."""
+        source = self.used.source
+        labels = source.labels[self.used.rows[self.folds[0].valid]]
+        return tuple(np.bincount(labels, minlength=len(source.classes)).tolist())
+
     def tell(self) -> None:
         """Log the notes."""
         if self.notes:

@@ -89,6 +89,7 @@ def _load(settings: Settings) -> tuple[Texts, Splitting]:
     info = DataInfo(
         *(path.name, 0, 0, 0, classes, len(folds[0].train), len(folds[0].valid)),
         fingerprint=hashlib.sha256(content.encode()).hexdigest()[:32],
+        valid_counts=splitting.valid_counts(),
     )
     return Texts(info, texts, labels, folds), splitting
 
