@@ -1,13 +1,10 @@
 """Keeps every test on loopback and out of the user's home, before any library is imported."""
 
 import atexit
-import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
-from functools import cache
 from pathlib import Path
 
 import hypothesis
@@ -47,23 +44,9 @@ def _stay_on_loopback():
     )
 
 
-def _hide_accelerators():
-    """With one in sight, a search that names no data set would download CIFAR-10.
-
-    Returns the variables as they were, which the tests that want the hardware get back.
-    """
-    hidden = {"CUDA_VISIBLE_DEVICES": "", "TPU_VISIBLE_CHIPS": "", "TRITON_INTERPRET": "1"}
-    real = json.dumps({name: os.environ.get(name) for name in hidden})
-    os.environ.setdefault("EVOLVE_TEST_HARDWARE", real)  # pytest-xdist's workers inherit it
-    # All processes share one cache, so that the kernels are compiled once.
-    os.environ.setdefault("TRITON_CACHE_DIR", str(Path.home() / "triton"))
-    os.environ.update(hidden)
-    return json.loads(os.environ["EVOLVE_TEST_HARDWARE"])
-
-
 _stay_on_loopback()
-_HARDWARE = _hide_accelerators()
-_CLOSED_PROXY = {"http_proxy": "http://127.0.0.1:9", "https_proxy": "http://127.0.0.1:9"}
+# All processes share one cache, so that the kernels are compiled once.
+os.environ.setdefault("TRITON_CACHE_DIR", str(Path.home() / "triton"))
 # Tests run side by side, one to a core.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 # So that the commands that tests start find the spaces and trainers in tests/support.
@@ -82,24 +65,28 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-@cache
-def _has_gpu():
-    """Asks in another process, since this one must go on seeing none."""
-    if not shutil.which("nvidia-smi"):
-        return False
-    command = [sys.executable, "-c", "import torch; exit(not torch.cuda.is_available())"]
-    return subprocess.run(command, check=False).returncode == 0
+def _wants_hardware(config):
+    return config.option.markexpr in ("gpu", "smoke", "smoke or gpu")
 
 
-@pytest.fixture(autouse=True)
-def hardware(request, monkeypatch):
-    """The workers of a `gpu` or `smoke` test see the real devices, and can download nothing."""
-    marks = {mark.name for mark in request.node.iter_markers()}
-    if marks & {"gpu", "smoke"}:
-        for name, value in (_HARDWARE | _CLOSED_PROXY | {"no_proxy": "127.0.0.1"}).items():
-            monkeypatch.delenv(name) if value is None else monkeypatch.setenv(name, value)
-    if "gpu" in marks and not _has_gpu():
-        pytest.skip("there is no GPU")
+def pytest_configure(config):
+    """With an accelerator in sight, a search that names no data set would download CIFAR-10.
+
+    So only a run of the hardware's own tests sees one, and that run can download nothing.
+    """
+    if _wants_hardware(config):
+        closed = "http://127.0.0.1:9"
+        os.environ.update(http_proxy=closed, https_proxy=closed, no_proxy="127.0.0.1,localhost")
+    else:
+        os.environ.update(CUDA_VISIBLE_DEVICES="", TPU_VISIBLE_CHIPS="", TRITON_INTERPRET="1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not (_wants_hardware(item.config) and torch.cuda.is_available()):
+            pytest.skip("it needs a GPU, and `make smoke` or `pytest -m gpu`")
 
 
 def pytest_runtest_logreport(report):

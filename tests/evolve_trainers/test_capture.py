@@ -1,5 +1,8 @@
 """Capturing a step, with a tape of operators in the place of a CUDA graph."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 from torch import nn
@@ -238,6 +241,21 @@ def test_where_shapes_are_planned_validation_has_only_trainings_shape(tmp_path, 
     with nn.modules.module.register_module_forward_pre_hook(note):
         assert rig.train(SMALL).outcome.metrics == pytest.approx(usual)
     assert len(shapes) == 1
+
+
+def test_the_graphs_of_a_step_and_of_validation_are_freed_before_either_is_captured_anew(tmp_path):
+    alive, seen = weakref.WeakSet(), []
+
+    def capture(function):
+        gc.collect()
+        seen.append(len(alive))
+        alive.add(graph := Tape(function))
+        return graph
+
+    rig = Rig(tmp_path, epochs=2, train={"freeze_alpha": 0.3})
+    rig.trainer.factory.device.capture = capture
+    rig.train()
+    assert seen == [0, 1, 0, 1]
 
 
 class Tied(nn.Module):

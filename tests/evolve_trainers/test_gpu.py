@@ -100,10 +100,12 @@ def test_pretrained_models_are_screened_and_timed(here, architecture):
     assert done.best.metrics["latency_ms"] > 0
 
 
-def test_freezing_captures_the_step_anew(here):
+@pytest.mark.parametrize(("space", "genome"), [(Dense, {"width": 16}), ("stages", "resnet8")])
+def test_freezing_captures_the_step_anew(here, space, genome):
     recipe = {"optimizer": "adamw", "freeze_alpha": 0.3}
-    settings = {"space": Dense, "start_from": [{"width": 16}], "train": recipe, "batch_size": 8}
-    trial = train("r", "gpu", **settings, epochs=4).trials[0]
+    settings = STAGES | {"space": space, "start_from": [genome], "train": recipe, "batch_size": 8}
+    settings |= {"stream": "gpu", "dataset": "digits", "epochs": 4, "trials": 1}
+    trial = evolve.search(settings, out="r").trials[0]
     assert trial.curves["train_loss"][-1] < trial.curves["train_loss"][0]
     assert trial.details["frozen_layers"] > 0
     assert trial.details["step"] == "captured", trial.details

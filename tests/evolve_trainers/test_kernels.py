@@ -231,4 +231,4 @@ def test_every_kernel_compiles_for_an_h100_and_no_architecture_compiles_more():
         *("_sums", "_normalise", "_gradient_sums", "_input_gradient", "_augment"),
         *("_depthwise", "_tap_gradient", "_conv", "_weight_gradient"),
     }
-    assert later == ["_augment"]  # once for each size of image
+    assert later == []

@@ -18,6 +18,8 @@ from evolve_trainers.devices.generator import Generator
 
 _STEPS_PER_EVENT = 4
 """The host runs one to two such stretches ahead: enough to hide its work, and few to stop soon."""
+_FORGETTING = 0.9
+"""The share of a trial's expected memory that is still expected after another trial has ended."""
 
 
 class _Queue(threading.local):
@@ -74,6 +76,9 @@ class Cuda(Device):
 
     def _capture(self, function: Callable[[], None]) -> Graph:
         with self._lock:
+            # A graph has a pool of its own, and cannot use what the eager steps left cached.
+            if torch.cuda.mem_get_info(self.torch)[0] < torch.cuda.memory_reserved(self.torch):
+                torch.cuda.empty_cache()
             try:
                 return _CudaGraph(function, self._default)
             except Exception:
@@ -92,7 +97,7 @@ class Cuda(Device):
         return size < free / 4 / self.placement.sharers
 
     def has_room(self, trials: int) -> bool:
-        # Each trial is taken to need the most that any have had on average, and one is to spare.
+        # Each trial is taken to need the most that recent ones had on average, and one is to spare.
         free, _ = torch.cuda.mem_get_info(self.torch)
         used = torch.cuda.memory_reserved(self.torch) - self._idle_bytes
         self._trial_bytes = max(self._trial_bytes, used / max(self._running, 1))
@@ -112,6 +117,7 @@ class Cuda(Device):
             with self._lock:  # no other stream or worker can use what this trial leaves cached
                 torch.cuda.empty_cache()
                 self._running -= 1
+                self._trial_bytes *= _FORGETTING
 
     def end_step(self, results: Iterable[Tensor]) -> None:
         queue = self._queue

@@ -8,7 +8,7 @@ from torch import Tensor
 _BLOCK = 1024
 
 
-@triton.jit(do_not_specialize=["count", "columns", "cutout"])
+@triton.jit(do_not_specialize=["count", "columns", "cutout", "H", "W", "C"])
 def _augment(
     PIXELS: tl.tensor,
     LINES: tl.tensor,
@@ -18,12 +18,12 @@ def _augment(
     count: tl.tensor,
     columns: tl.tensor,
     cutout: tl.tensor,
-    H: tl.constexpr,
-    W: tl.constexpr,
-    C: tl.constexpr,
+    H: tl.tensor,
+    W: tl.tensor,
+    C: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Write one number of the batch for each lane. The images' shape is fixed for a data set."""
+    """Write one number of the batch for each lane."""
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     ok, h, w, c = at < count, at // (W * C) % H, at // C % W, at % C
     line, drawn = LINES + at // (H * W * C) * columns, ok & (columns > 1)

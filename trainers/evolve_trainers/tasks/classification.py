@@ -90,7 +90,9 @@ class Classification(Draws):
     def score(
         self, tallies: Sequence[Tensor], draws: Sequence[Tensor], group: Group
     ) -> dict[str, float]:
-        return self.metrics(group.sum(torch.stack([t.cpu().double() for t in tallies]).sum(0)))
+        # One copy waits for a GPU once. XLA would compile a graph to stack them on the device.
+        parts = [tally.cpu() for tally in tallies] if self._device.traces else list(tallies)
+        return self.metrics(group.sum(torch.stack(parts).cpu().double().sum(0)))
 
     def metrics(self, tally: Tensor) -> dict[str, float]:
         actual, predicted, right, loss = tally

@@ -51,12 +51,14 @@ class Stepper:
         self._step, self._engine = step, engine
         self._own = {"counters": counters, "loss": [loss]}
         self._device: Device = engine.device
-        self._seeded = self._device.seeding()
+        self._seeded = engine.seeding()
         self._capturing = self._device.capture is not None and engine.recipe.capture != "never"
         self.reason: str | None = None
         """Why the step is not captured, though the device has graphs."""
         self.replays = 0
         self.graph: Graph | None = None
+        self.validation_graph: Graph | None = None
+        """The validator's graph, which must not outlive the step's."""
         self._inputs: Inputs = ()
         self._state: dict[str, object] = {}
         self._taken = 0
@@ -72,7 +74,14 @@ class Stepper:
     def review(self) -> None:
         """Between epochs, capture anew if the model's Python state has changed, as by freezing."""
         if self.graph is not None and _changed(self._state, self._python_state()):
-            self.graph, self._taken = None, 0
+            self.start_over()
+
+    def start_over(self) -> None:
+        """Drop both graphs at once, and take an eager step before capturing again.
+
+        In some versions of torch, freeing one graph frees the cuBLAS workspace that others use.
+        """
+        self.graph, self.validation_graph, self._taken = None, None, 0
 
     def __call__(self, inputs: Inputs, seed: int) -> None:
         self._taken += 1

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from evolve.settings.training import TrainSettings
 from evolve_trainers.devices import Device
-from evolve_trainers.devices.cpu import DTYPES
+from evolve_trainers.devices.cpu import DTYPES, Seeding
 from evolve_trainers.devices.group import Group
 from evolve_trainers.freezing import Freezer
 from evolve_trainers.tasks.task import Batch, Task
@@ -94,6 +94,15 @@ class Engine:
     def facts(self) -> dict[str, Any]:
         """Give the precision and the kernels in use, for the trial's details."""
         return {"precision": self.precision} | self._kernel_facts
+
+    def seeding(self) -> Seeding:
+        """Make a generator for the model's random draws, if it has any.
+
+        Beside other trials a generator watches every operator, which slows a first step down.
+        """
+        if self.built_in and not self.recipe.drop_path:
+            return lambda seed: nullcontext()
+        return self.device.seeding()
 
     def batch(self, task: Task, fetched: Sequence[Tensor]) -> Batch:
         """Make the task's batch from what was sent to the device."""

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
 
-from evolve_trainers.devices import Graph
 from evolve_trainers.tasks.draws import even_batch_size
 from evolve_trainers.tasks.task import Task
 from evolve_trainers.training.capture import Stepper
@@ -25,12 +24,10 @@ class Validator:
         self, engine: Engine, task: Task, stepper: Stepper, serving: Serving, seed: int
     ) -> None:
         self._engine, self._task, self._stepper = engine, task, stepper
-        self._serving, self._seed, self._seeded = serving, seed, engine.device.seeding()
+        self._serving, self._seed, self._seeded = serving, seed, engine.seeding()
         self.stopwatch = Stopwatch(engine.device.wait)
         self._on_device: tuple[list[Tensor], list[Sequence[Tensor]]] | None = None
-        self._graph: Graph | None = None
-        self._captured_beside: Graph | None = None
-        """The training step's graph. When that is captured anew, so must this pass be."""
+        self._capturable = engine.built_in
 
     def draws(self, task: Task) -> list[Tensor]:
         """Give this rank's part of each of the task's validation batches."""
@@ -74,7 +71,7 @@ class Validator:
 
     @property
     def _replays(self) -> bool:
-        return self._engine.built_in and self._stepper.graph is not None
+        return self._capturable and self._stepper.graph is not None
 
     def _tally(self, task: Task, fetched: Sequence[Tensor], serving: Serving) -> Tensor:
         batch = self._engine.batch(task, fetched)
@@ -82,15 +79,14 @@ class Validator:
 
     def _own_tally(self, fetched: Sequence[Tensor], seed: int) -> Tensor:
         """Tally a batch of this training's task: eagerly the first time, and then by replaying."""
-        stale = self._captured_beside is not self._stepper.graph
-        if self._graph is not None and not stale:
+        if (graph := self._stepper.validation_graph) is not None:
             for static, tensor in zip(self._static, fetched, strict=True):
                 static.copy_(tensor)
-            self._graph.replay(seed)
+            graph.replay(seed)
             return self._result.clone()
         with self._seeded(seed):
             tally = self._tally(self._task, fetched, self._serving)
-        if stale and self._replays:
+        if self._replays:
             self._capture(fetched)
         return tally
 
@@ -99,10 +95,12 @@ class Validator:
             self._result = self._tally(self._task, self._static, self._serving)
 
         assert self._engine.device.capture is not None
-        self._graph, self._captured_beside = None, self._stepper.graph
         self._static = [tensor.clone() for tensor in fetched]
-        with suppress(RuntimeError):  # such as a lack of memory for the graph's own pool
-            self._graph = self._engine.device.capture(run)
+        try:
+            self._stepper.validation_graph = self._engine.device.capture(run)
+        except RuntimeError:  # such as a lack of memory for the graph's own pool
+            self._capturable = False
+            self._stepper.start_over()
 
 
 @contextmanager
