@@ -52,11 +52,12 @@ def test_a_trial_starts_from_the_published_weights_with_a_new_head(models):
         assert network(torch.zeros(2, 3, 32, 32)).shape == (2, 10)
 
 
-def test_images_get_the_models_own_size_and_normalisation(models):
-    data = DataInfo(channels=1, height=20, width=30, mean=(100.0,), std=(50.0,))
+@pytest.mark.parametrize(("resize", "seen"), [("stretch", slice(None)), ("crop", slice(5, 25))])
+def test_images_get_the_models_own_size_and_normalisation(models, resize, seen):
+    data = DataInfo(channels=1, height=20, width=30, mean=(100.0,), std=(50.0,), resize=resize)
     network = space_of(models, data, resolutions=32).build({"model": models[1], "resolution": 32})
     pixels = np.random.default_rng(0).uniform(0, 255, (20, 30)).astype(np.float32)
-    resized = np.array(Image.fromarray(pixels[:, 5:25]).resize((32, 32), Image.BILINEAR)) / 255
+    resized = np.array(Image.fromarray(pixels[:, seen]).resize((32, 32), Image.BILINEAR)) / 255
     expected = np.stack([(resized - m) / s for m, s in [(0.4, 0.1), (0.5, 0.2), (0.6, 0.3)]])
     given = network.preprocessing(torch.from_numpy((pixels - 100) / 50)[None, None])
     np.testing.assert_allclose(given[0], expected, atol=1e-4)

@@ -221,6 +221,7 @@ def _preprocessing(card: Card, data: DataInfo, resolution: int) -> dict[str, Any
         "scale": scale.tolist(),
         "shift": shift.tolist(),
         "bgr": bool(card.config.get("bgr")),
+        "crop": data.resize == "crop",
     }
 
 

@@ -15,7 +15,7 @@ def resampling(length: int, side: int, resolution: int, mode: str) -> Tensor:
 
 
 class Preprocessing(nn.Module):
-    """Resizes each image's central square, and moves it to the statistics that the model expects.
+    """Resizes each image, or with `crop` its central square, and standardises it for the model.
 
     Resizing is two matrix products, which every device and ONNX compute alike.
     """
@@ -33,14 +33,16 @@ class Preprocessing(nn.Module):
         scale: list[float],
         shift: list[float],
         bgr: bool,
+        crop: bool,
     ) -> None:
         super().__init__()
         self.resolution, self.resizes, self.bgr = resolution, size != (resolution, resolution), bgr
+        rows, columns = (min(size), min(size)) if crop else size
         constants = {
             "scale": torch.tensor(scale, device="cpu").view(-1, 1, 1),
             "shift": torch.tensor(shift, device="cpu").view(-1, 1, 1),
-            "down": resampling(size[0], min(size), resolution, interpolation).T.contiguous(),
-            "across": resampling(size[1], min(size), resolution, interpolation),
+            "down": resampling(size[0], rows, resolution, interpolation).T.contiguous(),
+            "across": resampling(size[1], columns, resolution, interpolation),
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
