@@ -52,8 +52,8 @@ class ProblemSettings(Section):
     genome: Annotated[str, BeforeValidator(genome_text)] | None = None
     """Fixes the architecture, so that only `genes` or a sweep's parameters are searched."""
     objectives: Names | None = Field(None, min_length=1, max_length=4)
-    """One to four metrics, by default `valid_acc,flops`. Add `:min` or `:max` where a name does not
-    say which."""
+    """One to four metrics, by default `valid_acc,flops`, or `balanced_acc,flops` on imbalanced
+    classes. Add `:min` or `:max` where a name does not say which."""
     max_flops: Count | None = None
     """A limit that applies before training. The space must know this cost in advance."""
     max_params: Count | None = None
@@ -62,7 +62,7 @@ class ProblemSettings(Section):
     """A limit such as `5ms`. A slower network is not trained, and costs none of the `trials`."""
     latency: LatencySettings = Field(default_factory=LatencySettings)
     tie_margin: float = Field(0.0, ge=0, le=10)
-    """The best trial is the cheapest whose `valid_acc` is within this many standard errors of the
+    """The best trial is the cheapest whose accuracy is within this many standard errors of the
     highest. In a search of pretrained models, 1."""
 
     @property

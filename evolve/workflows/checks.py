@@ -15,6 +15,7 @@ from evolve.core.tensors import FUNCTIONS, TensorSpace
 from evolve.core.trial import Trial
 from evolve.errors import ChangedError, UsageError, missing_extra, unknown
 from evolve.plugins import SPACES
+from evolve.runs.choice import SHARES_RIGHT
 from evolve.settings import Settings
 from evolve.settings.model import CHANGEABLE
 from evolve.settings.overrides import flat
@@ -103,8 +104,10 @@ def check_choices(strategy: Strategy, settings: Settings) -> None:
     """Refuse settings that this strategy, space or these objectives would ignore."""
     problem = strategy.problem
     names = [objective.name for objective in problem.objectives]
-    if settings.tie_margin and (names[0] != "valid_acc" or len(names) < 2):
-        raise UsageError("tie_margin needs valid_acc and then a cost as the objectives. Remove it.")
+    if settings.tie_margin and (names[0] not in SHARES_RIGHT or len(names) < 2):
+        raise UsageError(
+            "tie_margin needs valid_acc or balanced_acc as the objective, then a cost. Remove it."
+        )
     if settings.distils and not strategy.distils:
         raise UsageError(
             f"The strategy {settings.strategy} chooses no teachers. Remove train.distill."

@@ -9,7 +9,7 @@ from typing import Any, cast
 from evolve.core.genes import Genome
 from evolve.core.job import Workload
 from evolve.core.problem import Problem
-from evolve.core.space import NeuralSpace
+from evolve.core.space import NeuralSpace, Space
 from evolve.core.tensors import FUNCTIONS, TensorSpace, name_of
 from evolve.errors import UsageError, unknown
 from evolve.executors import Executor, Hardware, Setup
@@ -146,6 +146,10 @@ def _build(
         settings = settings.model_copy(update=(supplied := kind.supplied(settings)))
         origins |= dict.fromkeys(supplied, f"the space {settings.space}")
     space = make_space(settings, given=kind, pickled=pickled, functions=objects)
+    named = "objectives" in given.values or "objectives" in given.carried
+    if new and not named and trainer == kind.trainer and (balanced := _balanced_objectives(space)):
+        space.settings = settings = settings.model_copy(update={"objectives": balanced})
+        origins["objectives"] = "the data's imbalanced classes"
     problem = Problem(space)
     if isinstance(space, TensorSpace):
         load_reference(CHECK_TASK)(space, pickled)
@@ -167,6 +171,18 @@ def _build(
     data = space.data if isinstance(space, NeuralSpace) else None
     workload = Workload(settings, space, data, pickled)
     return Plan(workload, problem, strategy, stopper, trainer, executor, hardware, origins=origins)
+
+
+def _balanced_objectives(space: Space) -> tuple[str, ...]:
+    """Give the default objectives with `balanced_acc` for `valid_acc`, if classes are imbalanced.
+
+    Otherwise a network that always names the largest class could be the best.
+    """
+    names = space.settings.objectives or space.objectives
+    is_imbalanced = isinstance(space, NeuralSpace) and space.data.is_imbalanced
+    if not is_imbalanced or "valid_acc" not in names or "balanced_acc" in names:
+        return ()
+    return tuple("balanced_acc" if name == "valid_acc" else name for name in names)
 
 
 def _executor_name(given: Overrides, settings: Settings) -> str | None:
