@@ -86,6 +86,11 @@ def run_to_the_end(given: Overrides, resume: bool, begin: Begin | None = None) -
         show(trial_table(run.schedule(), run.objectives))
     elif run.best is not None and run.settings.space == "sweep":
         say(f"\nThe best trial's parameters: {json.dumps(run.best.genome)}")
+        if ancestors := [str(trial.id) for trial in run.schedule()[:-1]]:
+            say(
+                f"They suit weights that trial(s) {', '.join(ancestors)} have trained, and not a "
+                "start from scratch. evolve retrain replays that lineage."
+            )
     return say_next(_next_steps(run))
 
 
