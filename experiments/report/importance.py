@@ -8,7 +8,6 @@ and on a copy in which pruned trials have the final losses that evolve estimates
 
 import argparse
 import sys
-import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -53,7 +52,6 @@ def main():
     parser.add_argument("--trials", type=int, default=60)
     parser.add_argument("--seeds", type=int, nargs=2, default=(100, 120), metavar=("FROM", "TO"))
     given = parser.parse_args()
-    warnings.simplefilter("ignore")  # Optuna warns of experimental and deprecated evaluators
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     table = {}
     for function, truth in FIRST.items():

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evolve.core.objectives import Array
 
@@ -50,7 +51,8 @@ def _unit_positions(numbers: Array, quantiles: Array) -> tuple[Array, Array]:
     levels, ranks = np.unique(numbers, return_inverse=True)
     if len(levels) <= min(_MOST_LEVELS, len(numbers) / 2):
         return ranks / (len(levels) - 1), np.floor(quantiles * len(levels)) / (len(levels) - 1)
-    scaled = np.log(numbers) if _is_logarithmic(numbers) else numbers
+    shares = numbers / np.abs(numbers).max()  # so that no difference overflows
+    scaled = np.log(shares) if _is_logarithmic(shares) else shares
     return (scaled - scaled.min()) / np.ptp(scaled), quantiles
 
 
@@ -72,7 +74,7 @@ def _ordered(positions: Array) -> tuple[Array, Array]:
     return column - 0.5, np.cos(np.pi * column * _HARMONICS) / (2 * _HARMONICS)
 
 
-def _padded(parts: tuple[Array, Array], active: Array) -> tuple[Array, Array]:
+def _padded(parts: tuple[Array, Array], active: NDArray[np.bool_]) -> tuple[Array, Array]:
     """Insert rows of zeros wherever `active` is false."""
     places, bases = (np.zeros((len(active), part.shape[1])) for part in parts)
     places[active], bases[active] = parts

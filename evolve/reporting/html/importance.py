@@ -7,6 +7,7 @@ evenly keeps the answer from depending on where the search spent its trials.
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -28,6 +29,8 @@ _CLOSE = 0.75
 """A gene whose effect is this share of the largest cannot be told from the first."""
 _FENCE = 6
 """Losses are capped at this many times a typical loss's distance from the best."""
+_HUGE = 1e300
+"""Losses are bounded by this, so that their differences do not overflow."""
 _COSTS = ("flops", "params")
 
 
@@ -83,7 +86,7 @@ def final_losses(trials: Sequence[Trial], metric: str, maximize: bool = False) -
     def change_after(reports: int) -> float:
         rests = ((t.metrics[metric], t.curves.get(metric, [])[reports - 1 :]) for t in complete)
         changes = [final - rest[0] for final, rest in rests if rest and rest[0] is not None]
-        return float(np.median(changes)) if reports and changes else 0.0
+        return statistics.median_low(changes) if reports and changes else 0.0
 
     def loss(trial: Trial) -> float:
         curve = trial.curves.get(metric, [])
@@ -97,7 +100,7 @@ def final_losses(trials: Sequence[Trial], metric: str, maximize: bool = False) -
 
     losses = np.array([loss(trial) for trial in trials], dtype=float)
     finite = losses[np.isfinite(losses)]
-    return np.minimum(losses, finite.max() if finite.size else np.nan)
+    return np.asarray(np.minimum(losses, finite.max() if finite.size else np.nan))
 
 
 def _thinned(rows: Indices, most: int) -> Indices:
@@ -112,10 +115,11 @@ def _thinned(rows: Indices, most: int) -> Indices:
 
 def _capped(losses: Array) -> Array:
     """Cap the worst losses, so that one huge loss does not become all that there is to explain."""
-    heights = losses - losses.min()
+    bounded = np.clip(losses, -_HUGE, _HUGE)
+    heights = bounded - bounded.min()
     # The later trials of a search that has converged say little about what a typical loss is.
     typical = max(spread_of(heights), float(np.median(heights[:EARLY_TRIALS])))
-    return np.asarray(np.minimum(heights / typical, _FENCE))
+    return np.asarray(np.minimum(heights, _FENCE * typical) / typical).round(9)
 
 
 def _factors(trials: Sequence[Trial], metric: str, genes: Sequence[str]) -> dict[int, Factor]:

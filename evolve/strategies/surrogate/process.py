@@ -53,7 +53,7 @@ class Inputs:
             numbers.repeat([block.shape[1] for block in bases]),
         )
 
-    def __getitem__(self, rows: slice) -> Inputs:
+    def __getitem__(self, rows: slice | Indices) -> Inputs:
         return replace(self, places=self.places[rows], bases=self.bases[rows])
 
     def scaled(self, relevance: Array) -> Inputs:

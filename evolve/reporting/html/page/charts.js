@@ -1,4 +1,4 @@
-// Plotly, with the page's look, its tooltip and its way of choosing a trial.
+// Draws charts with Plotly, and gives them the page's look, zoom, tooltip and clicks.
 
 // Charts are drawn only when near the window, so a large report opens as fast as a small one.
 const charts = new Set();
@@ -38,13 +38,13 @@ function repaintAll() {
   }
 }
 
-/** Limit a log axis's ticks, since Plotly would otherwise crowd nine labels into each decade. */
-function logTicks(values, zoom, pixels) {
+/** Space a log axis's ticks, since Plotly would crowd nine labels into each decade. */
+function logTicks(values, zoom, room) {
   const sorted = Float64Array.from(values.filter((value) => value > 0), Math.log10).sort();
   const decades = Math.abs(zoom ? zoom[1] - zoom[0] : sorted.at(-1) - sorted[0]);
-  // Plotly labels only 1, 2 and 5 once there are more than 0.3 decades to each of `nticks`.
-  const most = decades > 0.8 ? Math.max(3, Math.floor(decades / 0.31)) : Infinity;
-  return Math.min(most, Math.max(3, Math.floor(pixels / 110)));
+  if (!(decades > 0.8)) return { nticks: Math.ceil(room / 2) }; // Plotly spaces these evenly
+  const oneTwoFive = decades < 1.6 || 3 * decades < room;
+  return { dtick: oneTwoFive ? "D2" : Math.ceil(decades / room) };
 }
 
 function paint(element) {
@@ -52,11 +52,13 @@ function paint(element) {
   const { clientWidth: width, clientHeight: height, view } = element;
   const [traces, layout] = element.figure(width);
   Object.assign(element, { traces, stale: false });
-  for (const [letter, pixels] of [["x", width], ["y", 2 * height]]) {
+  const roomForLabels = { x: width / 75, y: height / 35 };
+  for (const [letter, room] of Object.entries(roomForLabels)) {
     const [each, zoom] = [layout[`${letter}axis`], view.zoom[`${letter}axis`]];
     // The view keeps the zoom. Plotly would drop it whenever the figure's own range changed.
     Object.assign(each, { uirevision: false }, zoom && { range: [...zoom], autorange: false });
-    if (each.type === "log") each.nticks = logTicks(traces.flatMap((t) => t[letter]), zoom, pixels);
+    if (each.type !== "log") continue;
+    Object.assign(each, logTicks(traces.flatMap((trace) => trace[letter]), zoom, room));
   }
   const look = {
     height,

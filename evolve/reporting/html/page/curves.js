@@ -42,7 +42,8 @@ function curvesFigure(view, curve, alongLineage, far) {
     ];
   };
   const chosen = `trial ${shown.trial?.id}${line.length > 1 ? " and its donors" : ""}`;
-  const values = present([...rest, ...front, ...running, ...diverged].flatMap(path).map(([, y]) => y));
+  const drawn = [...rest, ...diverged, ...front, ...running];
+  const values = present(drawn.flatMap(path).map(([, y]) => y));
   const name = report.curves[curve];
   const across = alongLineage ? "lineage_epochs" : countsEpochs ? "epoch" : "report";
   return [

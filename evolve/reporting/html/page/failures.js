@@ -22,6 +22,7 @@ function cause(trials) {
     h("p", { key: error }, h("code", error), h("span.note", " in ", someLinks(among))),
   );
   const rest = byMessage.size - FEW_MESSAGES;
+  const summary = h("summary.note", `${whole(rest)} more`);
   const unlisted = byMessage.size > MOST_MESSAGES && h("p.note", "The leaderboard has the others.");
   return h(
     "div.cause",
@@ -32,8 +33,7 @@ function cause(trials) {
       h("span.note", ` ${duration(wasted)} of compute`),
     ),
     messages.slice(0, FEW_MESSAGES),
-    rest > 0 &&
-      h("details", h("summary.note", `${whole(rest)} more`), messages.slice(FEW_MESSAGES), unlisted),
+    rest > 0 && h("details", summary, messages.slice(FEW_MESSAGES), unlisted),
   );
 }
 

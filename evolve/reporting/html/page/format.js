@@ -16,7 +16,7 @@ function brief(value) {
   return size < 1e-4 || size >= 1e7 ? rounded.toExponential() : String(rounded);
 }
 
-/** A value with all its digits. */
+/** Format a value with all its digits. */
 const exact = (value) => (Number.isInteger(value) ? whole(value) : String(value ?? ""));
 
 function metricText(metric, value) {
@@ -31,7 +31,7 @@ function metricText(metric, value) {
 
 const errorOf = (trial, metric) => (report.metrics[metric] === "valid_acc" ? trial.se : null);
 
-/** A trial's metric, with its standard error if that is known. */
+/** Show a trial's metric, with its standard error if that is known. */
 function score(trial, metric) {
   const error = errorOf(trial, metric);
   const spread = error !== null && h("small", ` ± ${significant(error, 2)}`);

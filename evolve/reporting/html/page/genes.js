@@ -42,7 +42,8 @@ function geneAxis(view, gene) {
   const place = new Map(levels.map((level, index) => [level, index]));
   // Multiples of the golden ratio spread a level's trials evenly, and the same way each time.
   const jitter = (trial) => 0.3 * (((trial.id * 0.618034) % 1) - 0.5);
-  return [axis(geneName(gene), labelled(levels.map(brief))), (t) => place.get(value(t)) + jitter(t)];
+  const x = (trial) => place.get(value(trial)) + jitter(trial);
+  return [axis(geneName(gene), labelled(levels.map(brief))), x];
 }
 
 /** Find a height a little worse than all of these, for trials that have no place on the scale. */
@@ -65,6 +66,7 @@ function sliceFigure(view, metric, gene, trials, far) {
     points(among, x, height, { size, color: colours.faint, ...marker }, { name, showlegend: true });
   const unscored = (failed) =>
     trials.filter((trial) => y(trial) === null && (trial.state === "failed") === failed);
+  const prominent = { size: size + 1, color: shown.run.colour };
   const away = report.maximize[metric] ? "triangle-down" : "triangle-up";
   return [
     [
@@ -73,7 +75,7 @@ function sliceFigure(view, metric, gene, trials, far) {
       marks("outlier", [...far], () => edge, { symbol: away }),
       marks("no value", unscored(false), () => edge, { symbol: "x" }),
       marks("failed", unscored(true), () => edge, { symbol: "x", color: colours.bad }),
-      marks(frontName, placed.filter((t) => t.pareto), y, { size: size + 1, color: shown.run.colour }),
+      marks(frontName, placed.filter((trial) => trial.pareto), y, prominent),
       ring(placed, x, y, size + 9),
     ],
     { xaxis, yaxis: axis(report.metrics[metric], scaleOf(log)) },

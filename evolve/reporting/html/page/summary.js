@@ -25,7 +25,7 @@ function runFigures({ best, front, status, trials, compute }) {
       best && objectives.length > 1 && figure("On the front", whole(front.length)),
       figure("Trials", trialCount(status), tally(status).join(", ")),
       figure("Running time", duration(status.seconds), workers > 0 && several(workers, "worker")),
-      figure("Compute", duration(compute), "in finished trials"),
+      figure("Compute", duration(compute), "of workers' time"),
     ],
     "figures",
   );
@@ -60,7 +60,7 @@ function activity({ trials, status: { workers, running, stop } }) {
   const link = ({ id }) => (trials[id] ? trialLinks([trials[id]]) : id);
   const latest = ([name, value]) => [
     h("small", ` ${name} `),
-    h(value === null ? "span.latest.diverged" : "span.latest", value === null ? "NaN" : brief(value)),
+    value === null ? h("span.latest.diverged", "NaN") : h("span.latest", brief(value)),
   ];
   const stopTrial = ({ id }) => copyButton(`${stop} --trial ${id}`, "Copy stop command");
   const columns = present([
@@ -83,7 +83,8 @@ function activity({ trials, status: { workers, running, stop } }) {
 function drawSummary() {
   const [run] = runs;
   const what = [...new Set(runs.map((each) => each.what))].join("; ");
-  const about = present([what, !comparing && run.strategy, !report.live && `as of ${report.written}`]);
+  const when = !report.live && `as of ${report.written}`;
+  const about = present([what, !comparing && run.strategy, when]);
   const state = !comparing && h(`span.badge.${run.status.state}`, run.status.state);
   const tied = !comparing && run.best && run.best !== run.front[0];
   fill(
@@ -101,10 +102,10 @@ function drawSummary() {
 
 function tieNote({ best, front: [top] }) {
   const scored = `Trial ${top.id} scored ${metricText(0, top.metrics[0])}`;
-  return `${scored}, but trial ${best.id} is the best, since it costs less and is within tie_margin.`;
+  return `${scored}, but trial ${best.id} is the best: it costs less, and is within tie_margin.`;
 }
 
-/** This goes beside the links, so that it is in view with whichever chart the filter has thinned. */
+/** This goes beside the links, so that it is in view with any chart that the filter thins. */
 function filterNotice() {
   if (!isFiltered()) return null;
   const onclick = () => {

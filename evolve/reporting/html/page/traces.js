@@ -17,7 +17,7 @@ function axis(title, more = {}) {
   };
 }
 
-/** For an axis whose values are positions among these labels. */
+/** Give the ticks of an axis whose values are positions among these labels. */
 function labelled(labels) {
   const ticks = { tickvals: labels.map((_, n) => n), ticktext: labels.map((l) => plain(l, 24)) };
   return { ...ticks, showgrid: false, showticklabels: labels.length <= 40 };
@@ -25,7 +25,7 @@ function labelled(labels) {
 
 const rowsNamed = (labels) => ({ ...labelled(labels), range: [labels.length - 0.5, -0.5] });
 
-/** Whether values are positive and so spread out that they need a log scale. */
+/** Test whether values are positive and so spread out that they need a log scale. */
 function wantsLog(values) {
   const sorted = Float64Array.from(values).sort();
   return sorted[0] > 0 && sorted.at(-1) > 30 * sorted[0];
@@ -33,20 +33,20 @@ function wantsLog(values) {
 
 const scaleOf = (log) => (log ? { type: "log", minorloglabels: "complete" } : { type: "linear" });
 
-/** A marker for each trial. It answers the mouse. */
+/** Make a trace with a marker for each trial, which can be pointed at and clicked. */
 function points(trials, x, y, marker, more = {}) {
   const trace = { mode: "markers", x: trials.map(x), y: trials.map(y), marker };
   return { ...trace, trials, hoverinfo: "none", showlegend: false, ...more };
 }
 
-/** Many lines of [x, y] pairs as one trace, which draws far faster than a trace for each. */
+/** Join many lines of [x, y] pairs in one trace, which draws far faster than a trace for each. */
 function lines(paths, line, more = {}) {
   const joined = paths.flatMap((path) => [...path, [null, null]]);
   const trace = { mode: "lines", x: joined.map(([x]) => x), y: joined.map(([, y]) => y), line };
   return { ...trace, hoverinfo: "skip", showlegend: false, ...more };
 }
 
-/** A ring around the chosen trial, if it is among these. */
+/** Draw a ring around the chosen trial, if it is among these. */
 function ring(trials, x, y, size = 18) {
   const marker = { symbol: "circle-open", size, color: colours.chosen, line: { width: 2 } };
   const chosen = trials.includes(shown.trial) ? [shown.trial] : [];

@@ -69,7 +69,7 @@ function trialPanel(trial, extras) {
   const genes = report.genes.map((name, gene) => [name, trial.genes[gene]]);
   const genome = facts(genes.map(([name, value]) => [name, value === "" ? '""' : value]));
   const size = genome.children.length;
-  // A trial that the filter rules out offers no command, which could be taken for the filter's best.
+  // A trial that the filter rules out offers no command, so that nobody exports it by mistake.
   const kept = isKept(trial);
   return [
     head(`Trial ${trial.id}`, comparing && trial.run.name, standingBadge(trial)),

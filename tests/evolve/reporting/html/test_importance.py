@@ -1,5 +1,7 @@
 """Gene importance finds what matters, and says so when nothing does."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -87,3 +89,21 @@ def test_importance_is_unsure_between_two_genes_that_always_agree():
 def test_there_is_none_for_few_trials_or_a_constant():
     assert importance(trials(lambda genome, *_: genome["lr"], 11), "loss", GENES) is None
     assert importance(trials(lambda *_: 1), "loss", GENES) is None
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(40))
+def test_importance_is_finite_for_any_values(seed):
+    rng = random.Random(seed)
+    numbers = [0, 1, -1, 0.5, 5e-324, 1e-300, 1e30, 1.7e308, -1.7e308, 1 + 2e-16, 2**53]
+    pools = [rng.sample(numbers, rng.choice([2, 3, 11])) for _ in range(2)]
+    pools += [[*numbers, "text", None, True, [1]], [1e300 * (1 + n * 3e-16) for n in range(30)]]
+    scores = [*rng.sample(numbers, 3), *[rng.choice(numbers)] * rng.choice([0, 30])]
+
+    def trial():
+        genome = {str(n): rng.choice(pool) for n, pool in enumerate(pools) if rng.random() < 0.8}
+        curve, state = rng.choices(scores, k=2), rng.choice(["complete", "pruned"])
+        return done(genome, {"loss": curve[-1]}, curves={"loss": curve}, state=state)
+
+    found = importance([trial() for _ in range(rng.choice([12, 30]))], "loss", list("0123"))
+    assert found is None or all(0 <= share <= 1 for _, share in found["genes"])
