@@ -23,8 +23,8 @@ SPACES = {
 }
 STRATEGIES = {
     "surrogate": "evolve.strategies.surrogate:Surrogate",
-    "timed": "evolve.strategies.timed:Timed",
-    "screening": "evolve.strategies.screening:Screening",
+    "timed": "evolve.strategies.deadline.scratch:Timed",
+    "screening": "evolve.strategies.deadline.pretrained:Screening",
     "nsga2": "evolve.strategies.nsga2:Nsga2",
     "aging": "evolve.strategies.aging:Aging",
     "random": "evolve.strategies.random:Random",

@@ -166,7 +166,7 @@ class Controller:
         elif self._all_proposed() or self._nothing_after == len(self._history.finished):
             return False
         else:
-            trial = self._ledger.propose(self._executor.slots)
+            trial = self._ledger.propose(self._executor.slots, len(self._executor.workers))
         if trial is None:
             self._nothing_after = len(self._history.finished)
         else:

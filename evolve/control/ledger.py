@@ -69,9 +69,10 @@ class Ledger:
         stored = [blob for n in history.stored for blob in history.trials[n].blobs.values()]
         return _names([*stored, *(trial.checkpoint for trial in history.pending.values())])
 
-    def propose(self, workers: int) -> Trial | None:
-        """Record the next trial, if there is one."""
-        self.history.seconds, self.history.workers = self.seconds, workers
+    def propose(self, slots: int, workers: int) -> Trial | None:
+        """Record the next trial, if there is one. The `workers` run `slots` trials at once."""
+        history = self.history
+        history.seconds, history.workers, history.devices = self.seconds, slots, max(workers, 1)
         trial = self._proposer.next_trial(self.history)
         if trial is not None:
             self._record.add(trial, self._problem.genes)

@@ -32,6 +32,8 @@ class History:
         """By request, the id of each trial that the user enqueued."""
         self.seconds, self.workers = 0.0, 1
         """The run's running time, and how many trials it runs at once, as of this proposal."""
+        self.devices = 1
+        """The number of worker processes among which those trials are shared."""
         self.latest: dict[str, int] = {}
         """By key, the id of the last trial that completed with it."""
         self._outdated_front: list[Trial] | None = None

@@ -63,6 +63,8 @@ class Budget:
     """If these run out first, the trial ends then, with its schedule squeezed to fit."""
     hold: float = 0.0
     """The share of the trial for which the rate stays at its peak, as suits one that will go on."""
+    validate_every: int = 1
+    """The epochs between two validations, each of which is a report. The end always has one."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ class JobSpec:
 
     budget: Budget | None = None
     """By default, what the settings or the user's code say."""
+    recipe: Mapping[str, Any] = field(default_factory=dict)
+    """Values that replace those of the `train` settings for this job, such as `batch_size`."""
     keep: Literal["weights", "state"] = "weights"
     """What to store at the end: enough to inherit from, or all that is needed to continue."""
     checkpoint_epochs: bool = False

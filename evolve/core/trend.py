@@ -16,10 +16,12 @@ class Prior(NamedTuple):
     """What is believed before any measurement. All is on the quantity's own log scale."""
 
     slope: float
-    """Against the logarithm of FLOPs."""
+    """The quantity's slope against the logarithm of FLOPs."""
     families: float
     """How far apart genomes of equal FLOPs lie, if they share no category."""
     noise: float
+    slope_doubt: float = 0.2
+    """The standard deviation of the slope."""
 
 
 class Trend:
@@ -34,19 +36,22 @@ class Trend:
         flops: Callable[[Genome], float],
         prior: Prior,
         measured: Sequence[tuple[Genome, float]],
+        variances: Array | float = 0.0,
     ) -> None:
+        """`variances` are those of the measurements, beyond the prior's noise."""
         self._genes = [gene for gene in genes if not gene.name.startswith("train.")]
         self._ordered = np.array([gene.ordered for gene in self._genes], dtype=bool)
         self._flops, self._prior = flops, prior
         genomes, values = zip(*measured, strict=True)
         self._centre = float(np.mean([math.log1p(flops(genome)) for genome in genomes]))
         self._known, self._level = self._encode(genomes), float(np.mean(values))
-        covariance = self._kernel(self._known, self._known) + prior.noise**2 * np.eye(len(values))
+        noise = (prior.noise**2 + variances) * np.eye(len(values))
+        covariance = self._kernel(self._known, self._known) + noise
         self._inverse = np.linalg.inv(covariance)
         self._weights = self._inverse @ (np.array(values) - self._line(self._known))
 
     def predict(self, genomes: Sequence[Genome]) -> tuple[Array, Array]:
-        """The mean and the standard deviation for each."""
+        """Predict the mean and the standard deviation for each genome."""
         rows = self._encode(genomes)
         cross = self._kernel(rows, self._known)
         own = self._covariance(rows[:, 0] ** 2, 1.0, 1.0)
@@ -54,7 +59,7 @@ class Trend:
         return self._line(rows) + cross @ self._weights, np.sqrt(np.maximum(variance, 0))
 
     def _encode(self, genomes: Sequence[Genome]) -> Array:
-        """Log FLOPs about their centre, and then each gene's quantile."""
+        """Give a row for each genome: its centred log FLOPs, and then each gene's quantile."""
         rows = [
             [math.log1p(self._flops(genome)) - self._centre]
             + [g.to_unit(genome[g.name]) if g.name in genome else 1.0 for g in self._genes]
@@ -74,4 +79,4 @@ class Trend:
 
     def _covariance(self, sizes: Array, kinship: Array | float, nearness: Array | float) -> Array:
         family = self._prior.families**2 * (1 + 0.05 * sizes + 0.3 * nearness)
-        return np.asarray(1 + 0.04 * sizes + kinship * family)
+        return np.asarray(1 + self._prior.slope_doubt**2 * sizes + kinship * family)

@@ -77,6 +77,9 @@ def resolve(given: Overrides, accelerated: bool, objects: Mapping[str, Any] = {}
     for origin, layer in ("the run of --from", given.carried), ("deepspeed.config", deepspeed):
         values |= layer
         origins |= dict.fromkeys(layer, origin)
+    if adapts := values.get("deadline.adapts"):  # the scheduler leaves a given setting as it is
+        fixed = {name.removeprefix("genes.") for name in given.values | deepspeed}
+        values["deadline.adapts"] = [name for name in adapts if f"train.{name}" not in fixed]
     origins |= {name: given.origins.get(name, "").rstrip(": ") or "given" for name in given.values}
     return Resolved(given.settings({"preset": name} | values), origins)
 
@@ -100,6 +103,11 @@ def _defaults(
     for decided in sorted(strategy.unused):
         if {decided, f"genes.{decided}"} & given.values.keys():
             raise UsageError(f"The strategy {draft.strategy} decides {decided} itself. Remove one.")
+    if given.values.get("deadline.adapts") and draft.strategy != "timed":
+        raise UsageError(
+            f"The strategy {draft.strategy} trains every trial alike. Remove deadline.adapts, or "
+            "choose --strategy timed."
+        )
 
     layers: list[Layer] = [
         (f"the preset {name}", preset),

@@ -47,7 +47,12 @@ PROBING_RECIPE: dict[str, Any] = {
 
 _STANDARD = {"trials": 200, "train.epochs": 8, "train.lr": 0.05}
 _LONG_RECIPE = {"train.epochs": 100, "train.warmup": 0.02, "train.label_smoothing": 0.1}
-_TIMED = {"strategy": "timed", "train.epochs": 8, **SHORT_RECIPE}
+_TIMED = {
+    "strategy": "timed",
+    "train.epochs": 8,
+    **SHORT_RECIPE,
+    "deadline.adapts": ["batch_size", "lr", "crop", "cutout", "distill"],
+}
 # Cell networks are slow for their size, so smaller batches give them enough steps.
 _CELLS = {
     "train.batch_size": 64,

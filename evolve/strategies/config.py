@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from evolve.core.config import RunSettings
 from evolve.core.section import Section
+from evolve.core.units import as_list
+
+Adaptable = Literal["batch_size", "lr", "crop", "cutout", "distill"]
 
 
 class EvolutionSettings(Section):
@@ -42,10 +45,19 @@ class StoppingSettings(Section):
     """If given, trials are judged at these reports by W&B's rule, with `reduction` as `eta`."""
 
 
+class DeadlineSettings(Section):
+    """The `deadline` section, which the strategy `timed` reads."""
+
+    adapts: Annotated[tuple[Adaptable, ...], BeforeValidator(as_list)] = ()
+    """The `train` settings that are fitted to each trial's network and budget. A search to a
+    deadline lists all those that you do not give."""
+
+
 class StrategySettings(RunSettings):
     """What a strategy finds in `self.settings`, at the least."""
 
     weight_init: Literal["lamarckian", "xavier", "kaiming"] = "lamarckian"
     """`lamarckian` inherits. The others train every trial from scratch."""
     evolution: EvolutionSettings = Field(default_factory=EvolutionSettings)
+    deadline: DeadlineSettings = Field(default_factory=DeadlineSettings)
     early_stopping: StoppingSettings = Field(default_factory=StoppingSettings)

@@ -8,9 +8,11 @@ import statistics
 
 from bare import accuracy_after, factory_for
 
+from evolve_spaces.stages.designs import Design
 from evolve_trainers.probing.passes import Passes
 
-TEACHER, PUPILS = 7, (3, 5)
+TEACHER = Design("plain", 16, (0, 1, 1, 1), "pool", stem_stride=2)
+PUPILS = (3, 5)
 """Rungs of the first ladder."""
 TEACHER_EXAMPLES, PUPIL_EXAMPLES = 300_000, 150_000
 SHARES = (0.0, 0.4, 0.8)
@@ -23,7 +25,7 @@ def main():
     for dataset in parser.parse_args().datasets:
         factory, problem = factory_for(dataset)
         ladder = factory.space.ladders()[0]
-        model = factory.network(ladder[TEACHER], 0)
+        model = factory.network(TEACHER.genome(factory.space.genes), 0)
         score = accuracy_after(factory, model, TEACHER_EXAMPLES, 0, recipe={"flip": True})
         print(f"{dataset}: the teacher has {score:.1f}", flush=True)
         logits = Passes(factory, model, factory.settings.train, None).teaching()

@@ -176,3 +176,18 @@ def test_a_trial_reports_its_start_up_apart_from_its_steady_speeds(tmp_path, mon
     assert details["startup_seconds"] == pytest.approx(10)
     assert details["train_examples_per_second"] == pytest.approx(1 / 0.003, rel=0.001)
     assert details["valid_examples_per_second"] == pytest.approx(1 / 0.001, rel=0.001)
+
+
+def test_validating_less_often_changes_only_the_number_of_reports(rig):
+    each, sparse = (rig.train(SMALL, budget=Budget(7, validate_every=n)) for n in (1, 3))
+    assert [report["valid_loss"] for report in sparse.reports] == [
+        each.reports[epoch]["valid_loss"] for epoch in (2, 5, 6)
+    ]
+    mean = sum(report["train_loss"] for report in each.reports[:3]) / 3
+    assert sparse.reports[0]["train_loss"] == pytest.approx(mean)
+    assert sparse.outcome.epochs == 7
+
+
+def test_a_jobs_recipe_replaces_the_runs_settings(rig, rates):
+    rig.train(SMALL, budget=Budget(1), recipe={"lr": 0.05, "batch_size": 16})
+    assert (len(rates), rates[0]) == (8, pytest.approx(0.05))

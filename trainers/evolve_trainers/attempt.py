@@ -42,7 +42,7 @@ class Attempt:
     ) -> None:
         """With a `test` task, the final weights are scored on it too."""
         self.factory, self.job, self.context, self._test = factory, job, context, test
-        self.recipe = factory.recipe(job.genome, job.budget)
+        self.recipe = factory.recipe(job.genome, job)
         self.details: dict[str, Any] = {}
         self._saved = self._fetch(job.checkpoint)
         self.folds: list[Progress] = []

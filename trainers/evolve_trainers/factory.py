@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from evolve.core import Budget, Genome, NeuralSpace, Space
-from evolve.core.job import Placement, Workload
+from evolve.core.job import JobSpec, Placement, Workload
 from evolve.core.tensors import TensorSpace
 from evolve.errors import UsageError, missing_extra
 from evolve.settings import Settings
@@ -141,9 +141,12 @@ class TrainingFactory:
             device.wait()  # every trial's stream will read it
         return task
 
-    def recipe(self, genome: Genome, budget: Budget | None = None) -> TrainSettings:
-        recipe = self.settings.train.with_genes("train", genome)
-        return recipe.model_copy(update={"epochs": math.ceil(budget.epochs)}) if budget else recipe
+    def recipe(self, genome: Genome, spec: JobSpec | None = None) -> TrainSettings:
+        """Give the run's `train` settings, as the genome's genes and then the job change them."""
+        changes = dict(spec.recipe) if spec else {}
+        if spec and spec.budget:
+            changes["epochs"] = math.ceil(spec.budget.epochs)
+        return self.settings.train.with_genes("train", genome).model_copy(update=changes)
 
     def network(self, genome: Genome, seed: int) -> nn.Module:
         """Build a network with its first weights, on the host so that every stream has the same."""

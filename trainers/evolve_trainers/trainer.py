@@ -75,9 +75,7 @@ class NetworkTrainer:
 
     def _scratch(self, job: Job) -> closing[Training]:
         model = self.factory.network(job.genome, job.seed)
-        return closing(
-            self.factory.start(model, self.factory.recipe(job.genome, job.budget), job.seed)
-        )
+        return closing(self.factory.start(model, self.factory.recipe(job.genome, job), job.seed))
 
     def _compile(self, job: Job) -> None:
         """Put the job's programs into XLA's cache, by steps and a batch that are thrown away."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -62,8 +61,7 @@ class StagesSpace(NeuralSpace):
         return inheritance.only_grew(self.architecture(donor), self.architecture(child))
 
     def ladders(self) -> list[list[Genome]]:
-        families = itertools.groupby(designs.LADDER, key=lambda design: design.block)
-        ladders = [[design.genome(self.genes) for design in family] for _, family in families]
+        ladders = [[design.genome(self.genes) for design in family] for family in designs.PORTFOLIO]
         return [sorted(ladder, key=lambda g: self.cost(g)["flops"]) for ladder in ladders]
 
     def parse(self, text: str) -> Genome:

@@ -79,6 +79,10 @@ def test_each_setting_changes_only_itself_or_is_refused_with_a_reason(preset):
         differences = {key for key in before | after if before.get(key) != after.get(key)}
         fixed_genes = {key for key in before if key.startswith("genes.") and key not in after}
         assert name == "genome" or fixed_genes <= {f"genes.{name}"}
+        if name != "deadline.adapts":  # the scheduler stops adapting a setting that is given
+            fixed = set(before["deadline.adapts"]) - set(after["deadline.adapts"])
+            assert {f"train.{one}" for one in fixed} <= {name}
+            differences.discard("deadline.adapts")
         assert differences - fixed_genes - {"trials" if name == "time" else ""} == {name}
         changed += 1
     assert changed > 130
@@ -99,6 +103,8 @@ def test_each_setting_changes_only_itself_or_is_refused_with_a_reason(preset):
 def test_a_whole_plan_differs_only_in_the_setting_that_was_given(given):
     before, after = (make_plan(Overrides().add(TIMED | more)).settings for more in ({}, given))
     before, after = flat(before.model_dump()), flat(after.model_dump())
+    adapted = before.pop("deadline.adapts")
+    assert after["deadline.adapts"] == tuple(n for n in adapted if f"train.{n}" not in given)
     assert {name for name in before if before[name] != after[name]} == given.keys()
     assert (after["strategy"], after["space"], after["train.optimizer"]) == (
         "timed",

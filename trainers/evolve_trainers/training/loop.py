@@ -24,6 +24,6 @@ def fit(
             checkpoint()
         training.step()
         after_step()
-        if training.finished or training.progress.step % training.steps_per_epoch == 0:
+        if training.finished or training.progress.step % training.steps_per_report == 0:
             after_epoch(training.end_epoch())
     return True

@@ -36,7 +36,7 @@ class Progress:
     inherited: float = 0.0
     step: int = 0
     epochs: list[dict[str, float]] = field(default_factory=list)
-    """Each finished epoch's metrics. The last may be a part of an epoch."""
+    """The metrics of each epoch that was validated. The last may be a part of an epoch."""
     steps: int | None = None
     """The number of steps at which training ends, if a deadline has shortened the schedule."""
     skipped: float = 0.0
@@ -69,6 +69,7 @@ class Training:
         self.steps_per_epoch = task.steps_per_epoch(engine.recipe)
         budget = budget or Budget(engine.recipe.epochs)
         steps = max(round(self.steps_per_epoch * budget.epochs), 1)
+        self.steps_per_report = self.steps_per_epoch * budget.validate_every
         self.schedule = Schedule.of(engine.recipe, steps, start, budget.hold)
         self._seed, self._timed = seed, budget.seconds is not None
         self._examples = min(engine.recipe.batch_size, len(task.fold.train))
@@ -153,10 +154,10 @@ class Training:
         self.stopwatch.stop()
         total = float(self.group.sum(on_host(self._loss_sum))) / self.group.ranks
         self._loss_sum.copy_(torch.zeros(1))
-        steps = self.progress.step % self.steps_per_epoch or self.steps_per_epoch
+        steps = self.progress.step % self.steps_per_report or self.steps_per_report
         epochs, loss = self.progress.epochs, total / steps
         if not math.isfinite(loss):
-            raise diverged(f"the training loss is {loss} in epoch {len(epochs) + 1}")
+            raise diverged(f"the training loss is {loss} in epoch {math.ceil(self.epochs)}")
         if self._timed and self.finished and self.steps < _SETTLING_STEPS:
             self._settle_norms()
         epochs.append(self.evaluate() | {"train_loss": loss})

@@ -9,7 +9,6 @@ from functools import partial
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit
 
 from evolve.core.genes import Genome
@@ -17,15 +16,13 @@ from evolve.core.history import History
 from evolve.core.job import Budget
 from evolve.core.objectives import ACCURACIES, Array
 from evolve.core.problem import Problem
-from evolve.core.space import NeuralSpace
 from evolve.core.trial import Trial
 from evolve.errors import UsageError
-from evolve.strategies.base import Proposal, Strategy
-from evolve.strategies.deadline import time_left
-from evolve.strategies.screening.forecast import Forecast, error_of, is_probe, is_scored
-from evolve.strategies.screening.gains import gains
-
-Mask = NDArray[np.bool_]
+from evolve.strategies.base import Proposal
+from evolve.strategies.deadline.pretrained.forecast import Forecast, error_of, is_probe, is_scored
+from evolve.strategies.deadline.pretrained.gains import gains
+from evolve.strategies.deadline.scheduler import Mask, Scheduler
+from evolve.strategies.deadline.timing import Time
 
 _SCREENING_SHARE = 0.3
 _TEACHER_SHARE = 0.3
@@ -45,38 +42,33 @@ _INHERITED = 0.5
 """What another resolution's or depth's epochs are worth."""
 _NEAR = 2
 """Weights that were tuned at a resolution further off than this are worse than the published."""
-_PRICES = ("flops", "params", "latency_ms")
 
 
-class Screening(Strategy):
+class Screening(Scheduler):
     """Probes each model once, then the likeliest teacher, then whatever may reach the front.
 
     The finalists start from the nearest fine-tuned network of their model, and distil the most
     accurate trial. A resume with more time does the same again in the time that it adds.
     """
 
-    distils = True
     takes_openers = False
-    unused: ClassVar = frozenset({"train.epochs"})
     defaults: ClassVar = {
         "train.distill": 0.8,
         "pretrained.inherit": True,
         "pretrained.resolutions": (32, 48, 64, 80, 96, 112, 128, 160, 224),
     }
     ending = "nothing more is worth the time left"
+    requirement = (
+        "The strategy screening fits pretrained image models to a deadline. Give --time and "
+        "--space pretrained, or choose another --strategy."
+    )
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        space, settings = problem.space, problem.space.settings
-        if (
-            not (isinstance(space, NeuralSpace) and space.can_be_probed)
-            or self.settings.time is None
-        ):
-            raise UsageError(
-                "The strategy screening fits pretrained image models to a deadline. Give --time "
-                "and --space pretrained, or choose another --strategy."
-            )
-        if settings.genome is not None or settings.parallel is not None:
+        space, settings = self.space, self.settings
+        if not space.can_be_probed:
+            raise UsageError(self.requirement)
+        if problem.settings.genome is not None or settings.parallel is not None:
             raise UsageError(
                 "The strategy screening chooses among networks, each on one device. Remove genome "
                 "and --parallel, or choose another --strategy."
@@ -87,9 +79,13 @@ class Screening(Strategy):
                 f"{', '.join(ACCURACIES)} first in --objectives, or choose another --strategy."
             )
         self._error = partial(error_of, metric=metric)
-        self._data, self._deadline = space.data, self.settings.time
+        self._data = space.data
         self._distils = settings.distils
-        self._genomes = [self._filled(rung) for ladder in space.ladders() for rung in ladder]
+        self._genomes = [
+            self.completed(design, int(problem.flops(design)))
+            for ladder in space.ladders()
+            for design in ladder
+        ]
         self._keys = [problem.key(genome) for genome in self._genomes]
         self._models = np.array([genome["model"] for genome in self._genomes])
         self._flops = np.array(list(map(problem.flops, self._genomes)))
@@ -97,24 +93,19 @@ class Screening(Strategy):
         self._whole = np.array(
             [space.completed(u) == g for u, g in zip(uncut, self._genomes, strict=True)]
         )
-        self._price = next((o.name for o in problem.objectives if o.name in _PRICES), None)
 
-    def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
-        span, left = time_left(history, self._deadline)
-        if not left:
-            return None
+    def next_trial(self, history: History, time: Time, rng: np.random.Generator) -> Proposal | None:
+        span, left = time
         probes = [t for t in history.finished if is_probe(t) and is_scored(t)]
         proposal = self._first_probe(history, span) if left > span / 2 or not probes else None
         if proposal is None and probes:
             forecast = Forecast(self.problem, self._data, self._genomes, history, probes)
             proposal = self._teacher_probe(history, forecast, span) if left > span / 2 else None
             proposal = proposal or self._for_the_front(history, forecast, span, left)
-        if proposal is None:
-            return None
-        return replace(proposal, notes={**proposal.notes, "deadline": self._deadline})
+        return proposal
 
     def adopt(self, proposal: Proposal) -> Proposal:
-        return replace(proposal, budget=Budget(_MOST_EPOCHS, self._deadline / _FINALISTS))
+        return replace(proposal, budget=Budget(_MOST_EPOCHS, self.deadline / _FINALISTS))
 
     def donors(self, history: History) -> Collection[int]:
         tuned = [trial.id for trial in history.complete if trial.epochs]
@@ -129,12 +120,6 @@ class Screening(Strategy):
             t for t in history.finished if t.teaches and is_scored(t) and t.id in history.stored
         )
         return min(able, key=lambda t: (self._error(t), t.metrics["valid_loss"]), default=None)
-
-    def _filled(self, rung: Genome) -> Genome:
-        """The same genome at every call, with any genes that the user has added."""
-        known = {g.name: rung[g.name] for g in self.problem.genes if g.allows(rung.get(g.name))}
-        place = [self.settings.seed, int(self.problem.flops(rung))]
-        return self.problem.fill(known, np.random.default_rng(place))
 
     def _as_probe(self, row: int, seconds: float, **notes: object) -> Proposal:
         budget = Budget(0, round(seconds, 3))
@@ -153,7 +138,7 @@ class Screening(Strategy):
         ]
 
     def _was_cut_off(self, trial: Trial) -> bool:
-        return trial.state == "pruned" and trial.notes.get("deadline") != self._deadline
+        return trial.state == "pruned" and trial.notes.get("deadline") != self.deadline
 
     def _first_probe(self, history: History, span: float) -> Proposal | None:
         """Each model at a low resolution: the cheapest, the likeliest teacher, then the rest."""
@@ -172,7 +157,7 @@ class Screening(Strategy):
     def _teacher_probe(self, history: History, forecast: Forecast, span: float) -> Proposal | None:
         """Once the largest model is known, the most accurate that there is time for."""
         trials = self._counted(history)
-        own = [t for t in trials if t.notes.get("deadline") == self._deadline and not t.imported]
+        own = [t for t in trials if self.is_current(t)]
         met = {t.genome["model"] for t in trials if is_probe(t) and t.state != "running"}
         if (
             any(t.notes.get("teacher") for t in own)
@@ -181,7 +166,9 @@ class Screening(Strategy):
             return None
         seconds = _TEACHER_SHARE * span
         open_ = self._whole & self._untried(history) & self._working(history) & forecast.sharp
-        open_ &= (forecast.pass_seconds <= seconds) & (self._distils | self._admitted())
+        open_ &= (forecast.pass_seconds <= seconds) & (
+            self._distils | self.within_limits(self._genomes)
+        )
         row = int(np.where(open_, forecast.odds - forecast.doubt, np.inf).argmin())
         return self._as_probe(row, 1.5 * seconds, teacher=True) if open_[row] else None
 
@@ -202,7 +189,12 @@ class Screening(Strategy):
         self, history: History, forecast: Forecast, seconds: float, hopeful: bool
     ) -> tuple[float, Proposal | None]:
         """The best that fits in the seconds, with its gain for the root of its time."""
-        open_ = self._untried(history) & self._admitted() & self._working(history) & forecast.sharp
+        open_ = (
+            self._untried(history)
+            & self.within_limits(self._genomes)
+            & self._working(history)
+            & forecast.sharp
+        )
         open_ &= (self._whole | self._is_probed(history)) & (forecast.pass_seconds <= seconds)
         worth = self._gains(history, expit(forecast.odds - hopeful * forecast.doubt))
         worth = np.where(open_, worth / np.sqrt(forecast.pass_seconds + 2), 0)
@@ -225,7 +217,9 @@ class Screening(Strategy):
                 errors[row] = self._error(donor) + promised[row] - before[row]
                 doubt[row] = _CONTINUED_DOUBT
         busy = {trial.key for trial in history.pending.values() if not is_probe(trial)}
-        open_ = self._admitted() & self._working(history) & (epochs >= _FEWEST_EPOCHS)
+        open_ = (
+            self.within_limits(self._genomes) & self._working(history) & (epochs >= _FEWEST_EPOCHS)
+        )
         open_ &= forecast.sharp & np.array([key not in busy for key in self._keys])
         outcomes = (np.maximum(errors, 0) * np.exp(z * doubt) for z in _DEVIATIONS)
         worth = np.where(open_, np.mean([self._gains(history, e) for e in outcomes], axis=0), 0)
@@ -275,20 +269,6 @@ class Screening(Strategy):
         failed = {trial.key for trial in self._counted(history) if trial.state == "failed"}
         return np.asarray(np.isin(self._models, models) & [k not in failed for k in self._keys])
 
-    def _admitted(self) -> Mask:
-        """Within the limits, or expected to be."""
-        problem = self.problem
-        within = [problem.broken_limit(problem.cost(genome)) is None for genome in self._genomes]
-        most = problem.settings.max_latency or math.inf
-        return np.asarray((problem.latencies.expected(self._genomes) <= most) & within)
-
-    def _prices(self, genomes: list[Genome]) -> Array:
-        if self._price == "latency_ms":
-            return np.maximum(self.problem.latencies.expected(genomes), 1e-6)
-        return np.array(
-            [self.problem.cost(genome).get(self._price or "", 1.0) for genome in genomes]
-        )
-
     def _gains(self, history: History, errors: Array) -> Array:
         """Over the front, and over what the running finalists promise."""
         points = [(t.genome, self._error(t)) for t in history.front]
@@ -296,9 +276,9 @@ class Screening(Strategy):
         points += [
             (t.genome, t.notes["expected_error"]) for t in running if "expected_error" in t.notes
         ]
-        front = np.column_stack([self._prices([g for g, _ in points]), [e for _, e in points]])
+        front = np.column_stack([self.costs([g for g, _ in points]), [e for _, e in points]])
         chance = 1 - 1 / len(self._data.classes)
         worst = (min([*front[:, 1], chance]) + chance) / 2 if points else 1.0
         limits = {**self.problem.limits, "latency_ms": self.problem.settings.max_latency}
-        limit = limits.get(self._price or "")
-        return gains(self._prices(self._genomes), errors, front, worst, limit)
+        limit = limits.get(self.cost_name or "")
+        return gains(self.costs(self._genomes), errors, front, worst, limit)

@@ -1,0 +1,1 @@
+"""Searches that spend a given time: short probes of many networks, and then a few finalists."""
