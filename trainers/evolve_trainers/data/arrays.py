@@ -60,7 +60,7 @@ class Levels:
     whole: bool = True
     """Whether the values are whole numbers; for 16-bit pixels, once they are scaled to 0–255."""
     steps: bool = True
-    """Whether they would be after multiplying by 255."""
+    """Whether the values would be whole numbers after multiplying by 255."""
     typed: bool = True
     """Whether they are 8-bit or 16-bit pixels."""
 

@@ -42,7 +42,7 @@ class Cells:
     starts: list[int]
     column: str
     rows: Rows
-    """The pictures' places among all rows of the shards."""
+    """The pictures' positions among all rows of the shards."""
     thread_safe: ClassVar[bool] = True
 
     @cached_property
@@ -83,7 +83,7 @@ class Cells:
 def read_shards(
     name: str, root: Path, splits: dict[Split, list[Path]], options: DataSettings, test: bool
 ) -> Source | None:
-    """The columns are those of the first training shard, whose rows may give their own splits."""
+    """Read the test split, or else the others, with the columns of the first training shard."""
     train = splits["train"]
     split: Split = "test" if test else "valid"
     where, schema = str(train[0]), _schema(train[0])
@@ -149,7 +149,7 @@ def _may_give_splits(field: Any) -> bool:
 
 
 def _paths(root: Path, shards: list[Path], column: str, train: int, split: Split) -> list[str]:
-    """The files that a column names, if it does. The first `train` shards are for training."""
+    """List the files that a column names, if any. The first `train` shards are for training."""
     kind = _schema(shards[0]).field(column).type
     if not (str(kind).endswith("string") or pyarrow.types.is_integer(kind)):
         return []
@@ -213,7 +213,7 @@ def _as_arrow(shards: list[Path], column: str) -> BinaryIO:
 
 
 def _class_names(schema: Any, label: str) -> list[str] | None:
-    """Hugging Face keeps them in the schema."""
+    """Return the class names that Hugging Face keeps in a schema, if they are there."""
     try:
         feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]
         return list(feature["names"])

@@ -34,13 +34,13 @@ class CacheError(UsageError):
 
 
 def cached(key: object, suffix: str) -> Path:
-    """Where the file for `key` belongs."""
+    """Return the path in the cache of the file that `key` names, whether or not it exists."""
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
     return cache_folder() / "decoded" / f"v{FORMAT}-{name}{suffix}"
 
 
 def open_cached(path: Path, write: Write) -> BinaryIO:
-    """The file, which `write` makes if no process has. It stays for as long as it is open."""
+    """Open a cached file, calling `write` first if it is missing. It is kept while it is open."""
     limit = decoded_limit_bytes()
     try:
         if file := _hold(path):  # asked first, since a prepared cache may be read-only
@@ -62,13 +62,13 @@ def open_cached(path: Path, write: Write) -> BinaryIO:
 
 
 def read_cached(path: Path, write: Write) -> bytes:
-    """The content of the file that `open_cached` gives."""
+    """Read a cached file, calling `write` first if it is missing."""
     with open_cached(path, write) as file:
         return file.read()
 
 
 def map_array(file: BinaryIO) -> np.memmap[Any, Any]:
-    """The array in an open `.npy` file, which is closed once no view of the array is left."""
+    """Map the array in an open `.npy` file, and close the file once no view of it is left."""
     array: np.memmap[Any, Any] = np.load(Path(file.name), "c")  # torch warns of read-only arrays
     weakref.finalize(array.base, file.close)
     return array
@@ -77,7 +77,7 @@ def map_array(file: BinaryIO) -> np.memmap[Any, Any]:
 def shared_array(
     key: object, count: int, batches: Callable[[], Iterable[NDArray[Any]]]
 ) -> NDArray[Any]:
-    """The `count` rows that the batches hold together, mapped from this machine's one copy."""
+    """Join the batches, of `count` rows in all, into one cached array, and map it."""
 
     def write(path: Path) -> None:
         # Not through a map, where a full disk would kill the process.

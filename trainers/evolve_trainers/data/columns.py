@@ -25,19 +25,19 @@ def plain(name: str) -> str:
 
 
 def matching(header: Iterable[str], usual: Sequence[str]) -> list[str]:
-    """The columns with one of the usual names, in the order of those, however they are spelled."""
+    """List the columns with one of the `usual` names, in that order, in any case or spacing."""
     columns = list(header)
     return [name for wanted in usual for name in columns if plain(name) == plain(wanted)]
 
 
 def spare_columns(header: Sequence[str], image: str) -> list[str]:
-    """The columns that have no other meaning, and so may hold labels."""
+    """List the columns that have no other meaning, and so may hold labels."""
     taken = {"", image, *matching(header, (*IMAGE, *FOLD, *GROUP, *SPLIT))}
     return [name for name in header if name not in taken]
 
 
 def label_column(header: Sequence[str], image: str, chosen: str | None) -> str | None:
-    """The column of labels, if there is no doubt about it."""
+    """Return the name of the column of labels, or None if that is in doubt."""
     if chosen is not None:
         return next(iter(matching(header, [chosen])), None)
     spare = spare_columns(header, image)
@@ -46,7 +46,7 @@ def label_column(header: Sequence[str], image: str, chosen: str | None) -> str |
 
 
 def image_and_label(header: Sequence[str], options: DataSettings, where: str) -> tuple[str, str]:
-    """The two columns of a table whose images are inside it."""
+    """Find the image and label columns of a table that holds its images, or refuse it."""
     chosen = options.image_column
     if not (images := matching(header, [chosen] if chosen else IMAGE)):
         raise no_column("image", header, chosen, where)
@@ -56,7 +56,7 @@ def image_and_label(header: Sequence[str], options: DataSettings, where: str) ->
 
 
 def no_column(kind: str, header: Sequence[str], chosen: str | None, where: str) -> UsageError:
-    """The error for a table whose image or label column was not found."""
+    """Make the error for a table whose image or label column was not found."""
     if chosen is not None:
         return unknown(f"column of {where}", chosen, filter(None, header))
     shown = ", ".join([name for name in header if name][:20])

@@ -34,7 +34,7 @@ _CLASSES = ("classes", "class_names")
 
 
 class _Arrays:
-    """Read one by one, so that those of a test split are touched only when asked for."""
+    """The arrays of an open `.npz` file, each of which is read only when it is asked for."""
 
     def __init__(self, file: Any, path: Path) -> None:
         self._file, self._path = file, path
@@ -86,7 +86,7 @@ def _opened(path: Path) -> Iterator[_Arrays]:
 
 
 def read_npz(path: Path, test: bool) -> Source | None:
-    """The training images followed by those for validation, or else the test images."""
+    """Read the test images, or else the training images followed by those for validation."""
     with _opened(path) as arrays:
         if not (train := arrays.pair(_TRAIN)):
             raise arrays.lacks("Name the images x_train and their labels y_train.")
@@ -136,7 +136,7 @@ def _is_labelled(labels: NDArray[Any]) -> bool:
 
 
 def read_npz_inputs(path: Path) -> NDArray[Any]:
-    """The images to predict on: the test images if there are any, or else the only images."""
+    """Read the images to predict on: the test images if there are any, or else the only images."""
     with _opened(path) as arrays:
         usual = [x for x, _ in _TEST + _TRAIN + _VALID if x in arrays.keys]
         if not usual and len(arrays.keys) != 1:

@@ -37,7 +37,7 @@ def is_flag(name: str) -> bool:
 def split_columns(
     header: Iterable[str], cells: Callable[[str], Sequence[str]], label: str | None
 ) -> list[str]:
-    """The columns that give splits, as their names or their cells show."""
+    """List the columns that give splits, as their names or their cells show."""
     names = [name for name in header if name]
     labels = columns.matching(names, [label] if label else columns.LABEL + columns.OTHER_LABEL)
     held = {name: set(cells(name)) for name in names if name not in labels}
@@ -69,7 +69,7 @@ def _is_yes_no(values: set[str]) -> bool:
 
 
 def _split_of(cell: str) -> Split | None:
-    """Also of `PublicTest`, `train_set` and `tst`, but of no sentence or file name."""
+    """Return the split that a cell such as `PublicTest` or `tst` names. Sentences name none."""
     if cell.lower() in _ABBREVIATIONS:
         return _ABBREVIATIONS[cell.lower()]
     return split_in(cell) if len(words(cell)) <= 2 and "." not in cell else None
@@ -78,7 +78,7 @@ def _split_of(cell: str) -> Split | None:
 def splits_by_columns(
     names: Sequence[str], cells: Callable[[str], Sequence[str]], fault: Fault
 ) -> list[Split]:
-    """Each row's split, from what `split_columns` found."""
+    """Read each row's split from the columns that `split_columns` found."""
     read = [_read(name, cells(name), fault) for name in names]
     splits: list[Split] = []
     for row, answers in enumerate(zip(*read, strict=True)):
@@ -92,7 +92,7 @@ def splits_by_columns(
 
 
 def _read(name: str, cells: Sequence[str], fault: Fault) -> list[tuple[Split, bool]]:
-    """The split that each cell gives, and whether it says so outright."""
+    """Return the split that each cell gives, and whether it says so outright."""
     meanings: dict[str, tuple[Split, bool]] = {}
     flag = _FLAG.fullmatch(columns.plain(name))
     if flag and not flag[1] and not _is_yes_no(set(cells)):  # `train_set` may name splits too
@@ -112,7 +112,7 @@ def _read(name: str, cells: Sequence[str], fault: Fault) -> list[tuple[Split, bo
 
 
 def splits_by_folders(paths: Sequence[str], root: Path, fault: Fault) -> list[Split] | None:
-    """Each file's split, if they lie in the folders of several, such as train/ and test/."""
+    """Return each file's split if the files lie in folders such as train/ and test/, else None."""
 
     @cache
     def steps(folder: str) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ _NAMED = 20
 
 
 class PictureSummary(NamedTuple):
-    """What one picture is like."""
+    """The hashes, size, range of values and thumbnail of one picture."""
 
     digest: bytes
     size: tuple[int, int]
@@ -39,7 +39,7 @@ class PictureSummary(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
-    """What the readable pictures are like, and why the others are not."""
+    """The size and range of a data set's readable pictures, and the faults of the others."""
 
     digest: str
     """A hash of the stored content, so it depends neither on where that lies nor on the decoder."""
