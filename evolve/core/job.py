@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+from evolve.core.config import ProblemSettings
 from evolve.core.data import DataInfo
 from evolve.core.genes import Genome
 from evolve.core.space import Space
@@ -181,7 +182,7 @@ class Placement:
 class Workload:
     """What every job of a run has in common. A worker gets it once."""
 
-    settings: Any
+    settings: ProblemSettings
     """The run's `Settings`, of which a trainer reads its own sections."""
     space: Space
     data: DataInfo | None

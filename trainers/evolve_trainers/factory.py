@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -52,7 +53,7 @@ class TrainingFactory:
         if not isinstance(workload.space, NeuralSpace):
             raise UsageError("The built-in trainer needs a space derived from NeuralSpace.")
         self.space = workload.space
-        self.settings: Settings = workload.settings
+        self.settings = cast(Settings, workload.settings)
         parallel = self.settings.parallel
         self.device = open_device(placement, spmd=parallel == "spmd")
         self.device.precision(self.settings.train.precision)  # refuses one that it lacks

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from evolve.core import Context, Job, Outcome
 from evolve.core.job import Placement, Workload
+from evolve.settings import Settings
 from evolve_trainers.attempt import Attempt
 from evolve_trainers.factory import TrainingFactory, is_built_in
 from evolve_trainers.latency import latency_of
@@ -39,7 +40,7 @@ class NetworkTrainer:
         Captured steps of small networks leave much of a GPU idle. Other steps would compete for
         Python, and neighbours would distort a latency or use up a trial's timeout.
         """
-        settings = workload.settings
+        settings = cast(Settings, workload.settings)
         eager = settings.train.capture == "never" or settings.train.compile or settings.parallel
         timed = settings.measures_latency or settings.trial_timeout is not None
         suited = placement.stream == "gpu" and is_built_in(workload.space)
