@@ -124,6 +124,8 @@ def _defaults(
         yield "--time", {"trials": None}
     if draft.sweep.parameters:
         yield "the defaults of a sweep", SWEEP
+        if draft.space != "sweep" and draft.trainer is None:
+            yield "the defaults of a sweep", {"objectives": ["valid_acc"]}
 
 
 def _has_images(kind: type[Space]) -> bool:

@@ -108,7 +108,6 @@ def read_sweep(document: Document, folder: Path, overrides: Overrides) -> Sweep:
             raise (place / key).error("cannot be swept together with a space. Remove one.")
         if "trainer" not in chosen.values:
             advice.check_training_settings(parameters)
-            given.values.setdefault("objectives", ["valid_acc"])
     if "objectives" in chosen.values:
         given.values.pop("sweep.target", None)  # it belongs to the file's metric
     given = Overrides(given.values | chosen.values, chosen.origins)

@@ -49,3 +49,12 @@ def test_a_constant_network_scores_50_and_the_objective_survives_a_resume(here):
     assert ": balanced_acc 50.0" in ran.out + ran.err
     assert evolve.load("r").objectives[0].name == "balanced_acc"
     assert evolve.load("r").trials[0].metrics["valid_acc"] == 95
+
+
+def test_a_sweep_of_a_space_counts_classes_alike_and_resumes(here):
+    options = STAGES | {"dataset": dataset(95, 5), "executor": "inline"}
+    (here / "s.yaml").write_text("method: random\nparameters: {train.lr: {values: [0.1, 0.2]}}\n")
+    flags = [part for name, value in options.items() for part in ("--set", f"{name}={value}")]
+    for trials in (1, 2):
+        run("sweep", "s.yaml", *flags, "--trials", trials, "--out", "r", "--resume")
+    assert [objective.name for objective in evolve.load("r").objectives] == ["balanced_acc"]

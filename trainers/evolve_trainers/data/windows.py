@@ -26,7 +26,7 @@ def window_reach(inputs: NDArray[Any]) -> int:
     earlier, later = inputs[rows], inputs[rows + 1]
     for axis in range(1, inputs.ndim):
         first, second = (np.moveaxis(one, axis, 1) for one in (earlier, later))
-        length = first.shape[1]
+        length: int = first.shape[1]
         for step in range(1, length - _LEAST_OVERLAP + 1):
             if _mostly_shared(first[:, step:], second[:, :-step]):
                 return math.ceil(length / step) - 1
