@@ -11,7 +11,6 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
@@ -44,6 +43,9 @@ class Attempt:
         self.factory, self.job, self.context, self._test = factory, job, context, test
         self.recipe = factory.recipe(job.genome, job)
         self.details: dict[str, Any] = {}
+        self._frozen: set[str] = set()
+        """The parameters that a user's model is built with frozen, which a run stores once."""
+        self._counts: dict[str, float] = {}
         self._saved = self._fetch(job.checkpoint)
         self.folds: list[Progress] = []
         self._files: dict[str, dict[str, Tensor]] = {}
@@ -65,18 +67,32 @@ class Attempt:
                     epochs = self.recipe.epochs if fold else round(epochs, 2)
                     return Outcome({}, epochs, self.folds[0].inherited, self.details)
                 self._finish(training, fold)
-        for name, tensors in self._files.items():
-            self.context.save_blob(name, files.pack(tensors), files.SUFFIX)
+        self._store()
         scores = [fold.epochs[-1] for fold in self.folds]
         if len(scores) > 1:
             self.details["folds"] = scores
         metrics = {name: statistics.fmean(s[name] for s in scores) for name in scores[0]}
-        return Outcome(metrics, epochs, self.folds[0].inherited, self.details)
+        return Outcome(metrics | self._counts, epochs, self.folds[0].inherited, self.details)
+
+    def _store(self) -> None:
+        """Save the finished folds' blobs, with one copy of any frozen tensor that they share."""
+        saved: set[str] = set()
+        for name, tensors in self._files.items():
+            weights = files.Weights(tensors, frozen=sorted(self._frozen & tensors.keys()))
+            for blob, content in weights.blobs(name):
+                if blob not in saved:
+                    saved.add(blob)
+                    self.context.save_blob(blob, content, files.SUFFIX)
 
     def _start(self, fold: int) -> Training:
         """Set up the fold's training, as the checkpoint left it or from the donor's same fold."""
         genome, start, seed = self.job.genome, self.job.start, mix(self.job.seed, -1 - (fold << 20))
         model, donor = self.factory.network(genome, seed), None
+        if self.factory.space.inputs == "tensors":
+            named = model.named_parameters(remove_duplicate=False)
+            self._frozen = {name for name, parameter in named if not parameter.requires_grad}
+            trainable = (p.numel() for p in model.parameters() if p.requires_grad)
+            self._counts = {"trainable_params": sum(trainable)}
         if not self._saved:
             self.folds.append(Progress())
             donor = self._fetch(start.blobs.get(blob_name("weights", fold)) if start else None)
@@ -189,10 +205,12 @@ class Attempt:
         """Load a blob's tensors, or give None if any rank finds it lost or corrupt."""
         if blob is None:
             return None
+        load, donors = self.context.load_blob, self.job.start.blobs if self.job.start else {}
         try:
-            tensors = safetensors.torch.load(self.context.load_blob(blob))
+            weights = files.Weights.read(load(blob), lambda name: load(donors[name]))
         except BlobError:
-            tensors = None
+            weights = None
+        tensors = None if weights is None else dict(weights.tensors)
         return None if self.factory.group.any(tensors is None)[0] else tensors
 
 

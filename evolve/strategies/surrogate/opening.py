@@ -12,39 +12,51 @@ from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.problem import Problem
 from evolve.strategies.sampling import Sampler
-from evolve.strategies.variation import mutate
+from evolve.strategies.variation import distance, mutate
 
 _DESCENT = 200
+_DRAWS = 8
+"""How many random genomes compete for each place in a short opening."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class Opening:
-    """Random genomes.
+    """Draws the random genomes of the first trials.
 
     Random networks all cost about the same, so with `spreads` every other one is first mutated to
-    a lower cost. A `short` opening lets lineages form sooner.
+    a lower cost. A `short` opening lets lineages form sooner. Without `spreads` its few genomes
+    are drawn far apart, or they might all have, say, too low a learning rate.
     """
 
     def __init__(self, problem: Problem, spreads: bool, short: bool) -> None:
         self._problem, self._sampler, self._spreads = problem, Sampler(problem), spreads
-        self.size = 4 if short else 10
+        self.size, self._apart = 4 if short else 10, short and not spreads
 
     def genome(self, history: History, rng: np.random.Generator) -> Genome | None:
-        """An unseen genome, or None if the space is used up."""
+        """Draw an unseen genome, or return None if the space is used up."""
         genome = self._sampler.unseen(history.keys, rng)
+        if genome is not None and self._apart and len(history):
+            others = (self._sampler.unseen(history.keys, rng) for _ in range(_DRAWS - 1))
+            return max([genome, *filter(None, others)], key=lambda g: self._novelty(g, history))
         if genome is None or not self._spreads or len(history) % 2 == 0:
             return genome
         # Multiples of the golden ratio cover the range evenly, however many workers ask.
         return self._cheaper(genome, (len(history) // 2 + 1) * _GOLDEN % 1, history.keys, rng)
 
+    def _novelty(self, genome: Genome, history: History) -> float:
+        """Sum, over the genes, how far the genome's value lies from the nearest tried one."""
+        tried = [trial.genome for trial in history.trials.values()][-self.size :]
+        genes = self._problem.genes
+        return sum(min(distance([gene], genome, other) for other in tried) for gene in genes)
+
     def typical(self, paid: Sequence[float]) -> float:
-        """The price of a random genome, from those of a run's trials in order."""
+        """Estimate the cost of a random genome, from those of a run's trials in order."""
         return statistics.median(paid[: self.size : 1 + self._spreads])
 
     def _cheaper(
         self, genome: Genome, depth: float, seen: Container[str], rng: np.random.Generator
     ) -> Genome:
-        """The genome that lies the share `depth` of the way down a walk to ever lower costs."""
+        """Find the genome that lies the share `depth` of the way down a walk to ever lower costs."""
         problem, costs = self._problem, self._problem.cost(genome)
         names = [o.name for o in problem.objectives if o.name in costs and not o.maximize]
         if not names:

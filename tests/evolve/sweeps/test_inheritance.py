@@ -158,3 +158,10 @@ def test_a_frameworks_trainer_goes_on_from_its_donor(fit, monkeypatch):
     assert child.details.get("transfer") == "traced", child.log
     assert donor.metrics["after"] < donor.metrics["before"]
     assert child.metrics["before"] == pytest.approx(donor.metrics["after"], rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_first_trials_of_an_inheriting_sweep_span_each_range(seed):
+    run = sweep(train, parameters=MANY, trials=4, seed=seed, look_ahead="never")
+    rates = [trial.genome["lr"] for trial in run.trials]
+    assert max(rates) - min(rates) > 0.5

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load, load_file
 from torch import nn
+from torch.utils.data import TensorDataset
 
 import evolve
 from evolve.control.shared import SharedBlobs
@@ -235,3 +236,18 @@ def test_a_shared_blob_is_held_exactly_while_a_stored_trial_or_a_job_has_it(even
         needed |= {blob for offered in running.values() for blob in offered.values()}
         assert set(filter(shared.holds, seen)) == needed
         assert len({blob.sha256 for blob in needed}) == len(needed)
+
+
+def test_the_built_in_loop_stores_a_frozen_base_once_and_counts_what_it_trains():
+    x = torch.randn(40, 256, generator=torch.Generator().manual_seed(0))
+    task = {"build": Adapted, "genes": {"rank": [1, 2, 3]}, "loss": nn.functional.mse_loss}
+    settings = {"strategy": "grid", "executor": "inline", "stream": "cpu", "keep_blobs": "all"}
+    settings |= {"objectives": "valid_loss,trainable_params", "epochs": 1, "cpus_per_trial": 1}
+    splits = {"train": TensorDataset(x[:30], x[:30]), "val": TensorDataset(x[30:], x[30:])}
+    run = evolve.search(**task, **settings, dataset=splits, quiet=True)
+    assert [trial.metrics["trainable_params"] for trial in run.trials] == [769, 1282, 1795]
+    assert run.trials[2].details["transfer_difference"] < 1e-5
+    assert copies_of_the_base(run) == pytest.approx(1, abs=0.01)
+    evolve.export(run, "model")
+    loss = nn.functional.mse_loss(evolve.load_model("model", build=Adapted)(x[30:]), x[30:])
+    assert loss.item() == pytest.approx(run.best.metrics["valid_loss"])
