@@ -24,9 +24,12 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 _RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu}
 _EXPORTS = {Tensor.data_ptr, Tensor.numpy, Tensor.__array__}
-"""These hand a tensor to code that torch cannot see, such as a Triton kernel."""
+"""Methods that hand a tensor to code that torch cannot see, such as a Triton kernel."""
 _VECTOR_PRODUCTS = {"mv": 0, "dot": 0, "vdot": 0, "addmv": 1}
-"""torch has no formula for these. Each multiplies every entry of the argument at this place."""
+"""Vector products that torch has no FLOP formula for, each with the index of one argument.
+
+The product takes one multiplication for each entry of that argument.
+"""
 _FREE = (
     *(
         "norm",
@@ -49,7 +52,7 @@ _FREE = (
 
 @dataclass(frozen=True)
 class Count:
-    """The work that some operators did."""
+    """The FLOPs that a series of operators performed, and the sequence shapes that they saw."""
 
     flops: int = 0
     unknown: str | None = None
@@ -90,7 +93,7 @@ class FlopCounter:
 
     @property
     def count(self) -> Count:
-        """The work done so far."""
+        """Return the FLOPs counted so far."""
         return self._count + Count(unknown="code outside torch" if self._exported else None)
 
     def __enter__(self) -> Self:
@@ -107,7 +110,10 @@ class FlopCounter:
         return isinstance(value, torch.ScriptObject)  # a quantised layer's packed weights
 
     def _on_function(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Count whole layers here, since each device runs them with operators of its own."""
+        """Run a torch function, and count its FLOPs if it is a whole attention or recurrent layer.
+
+        Such layers are counted here because each device runs them with different operators.
+        """
         if function is functional.multi_head_attention_forward and args[0].dim() == 3:
             self._count += Count(sequences=frozenset([(args[0].shape[0], args[0].shape[1])]))
         elif function in _EXPORTS and self._is_weight(args[0]) and args[0].dim() > 1:
@@ -141,7 +147,10 @@ class FlopCounter:
 
 
 def derives_weight(name: str, weights: Sequence[bool]) -> bool:
-    """Say whether a call gives a weight, as a transpose does. `weights` marks its arguments."""
+    """Say whether the result of the call `name` is itself a weight, as a transposed weight is.
+
+    `weights` says which of the call's tensor arguments are weights.
+    """
     return bool(weights) and all(weights) and not re.search("^new|_like$", name)
 
 

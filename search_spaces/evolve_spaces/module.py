@@ -39,7 +39,11 @@ class Tensors(NamedTuple):
 
 
 def transfer_by_name(old: Tensors, new: Tensors, resize: bool = True) -> Transfer:
-    """With `resize`, a tensor of another shape gives its leading channels and kernel's centre."""
+    """Plan to copy each donor tensor in `old` to the child tensor of the same name in `new`.
+
+    If the shapes differ, the tensor is skipped or, with `resize`, gives its leading channels and
+    its kernel's centre.
+    """
     copies = {
         name: Copy(name, tuple(map(_overlap, range(len(shape)), shape, before)))
         for name, shape in new.shapes.items()
@@ -58,9 +62,10 @@ class _Measurement(NamedTuple):
 
 
 class ModuleSpace(NeuralSpace):
-    """Counts cost by a pass on the meta device, and inherits by tracing child and donor.
+    """A base class for a space of torch modules, whose subclass gives `genes` and `build`.
 
-    To say yourself which slices a child takes, override `transfer`.
+    It counts cost with a forward pass on the meta device, and inherits weights by tracing child and
+    donor. To choose yourself which slices a child takes, override `transfer`.
     """
 
     def __init__(self, settings: Settings, data: DataInfo) -> None:
@@ -69,12 +74,12 @@ class ModuleSpace(NeuralSpace):
         self._tracer = Tracer()
 
     def example(self) -> torch.Tensor:
-        """A batch of one input."""
+        """Return a batch of one all-zero input, of the data's shape and type."""
         dtype = getattr(torch, self.data.tensor_dtype or "float32")
         return torch.zeros(1, *self.data.input_shape, dtype=dtype)
 
     def trace(self, genome: Genome) -> Trace:
-        """The genome's network after a pass over the example."""
+        """Build the genome's network, and record one forward pass over the example input."""
         return self._tracer.trace(lambda: self.build(genome), self.example())
 
     def _measurement(self, genome: Genome) -> _Measurement:

@@ -26,11 +26,11 @@ from evolve_spaces.tracing import Trace
 _log = logging.getLogger("evolve")
 
 _MOST_LISTED = 64
-"""A space with no more genomes is probed whole."""
+"""If a space has at most this many genomes, all are built in the check before a run."""
 _RANDOM_PROBES = 12
 _MOST_DRAWS = 300
 _MOST_LEVELS = 12
-"""A gene with more is probed only at its ends and its middle."""
+"""A gene with more values than this is checked only at its lowest, middle and highest."""
 _OF_CLASSIFIERS = (
     *("label_smoothing", "focal_gamma", "mixup", "drop_path", "auxiliary_weight"),
     *("crop", "flip", "cutout", "head_lr_scale"),
@@ -39,11 +39,11 @@ _OF_ANY_DATA = ("data.valid_share", "data.folds", "data.limit", "data.duplicates
 
 
 class _Declined(Exception):
-    """`build` returned None."""
+    """Raised when the user's `build` returns None to skip a genome."""
 
 
 class OwnSpace(TensorSpace, ModuleSpace):
-    """`build(genome)` gives a module, or None for a genome that is not to be tried."""
+    """The search space of the user's `build(genome)`, which returns a module or None to skip it."""
 
     objectives = ("valid_loss", "flops")
     defaults: ClassVar[Mapping[str, Any]] = {
@@ -106,7 +106,7 @@ class OwnSpace(TensorSpace, ModuleSpace):
         return super().trace(genome)
 
     def _builds(self, genome: Genome) -> bool:
-        """Whether `build` gives a network. Raises a UsageError if it or a forward pass fails."""
+        """Say whether `build` gives a network. Raise UsageError if it or a forward pass fails."""
         form = self.data.input_form
         shape = shapes_in(form) if form else [1, *self.data.input_shape]
         doing = f"Building {json.dumps(self._own(genome))} and running it on the shape {shape}"
@@ -130,7 +130,7 @@ class OwnSpace(TensorSpace, ModuleSpace):
         try:
             if self._builds(genome):
                 return True
-        except UsageError as fault:  # one that the probes missed must not end a search
+        except UsageError as fault:  # a fault that the first checks missed must not end a search
             if not self._warned:
                 _log.warning("%s\nGenomes that fail to build are left out.", fault)
             self._warned = True
@@ -141,7 +141,7 @@ class OwnSpace(TensorSpace, ModuleSpace):
         return self.size() > FEW_NETWORKS
 
     def signature(self, genome: Genome) -> str:
-        """Equal for genomes that build the same network."""
+        """Return a hash that is equal for genomes that build the same network."""
         if (key := json.dumps(self._own(genome))) not in self._signatures:
             self._signatures[key] = self.trace(genome).signature()
         return self._signatures[key]

@@ -18,18 +18,21 @@ from evolve_spaces.tracing import Trace, Tracer
 
 
 class _Declined(Exception):
-    """`build` returned None."""
+    """Raised when the user's `build` returns None to skip a config."""
 
 
 class Surveyor:
-    """Gives a config's Network, or None if `build` declines the config."""
+    """Builds a sweep config's network to find its cost and signature.
+
+    It returns None if `build` skips the config.
+    """
 
     def __init__(self, build: Callable[..., Any], example: str) -> None:
         self._build, self._example, self._tracer = build, example, Tracer()
         self._shapes: list[list[int]] = []
         restore(example, self._note_shape)
         self._wrappers = [_OnExample, _OnWholeExample]
-        """The one that last worked comes first."""
+        """The ways to pass the example to a model, with the one that last worked first."""
 
     def _note_shape(self, _dtype: str, shape: list[int]) -> Tensor:
         self._shapes.append(shape)

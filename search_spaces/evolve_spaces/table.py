@@ -26,14 +26,14 @@ if TYPE_CHECKING:
 _log = logging.getLogger("evolve")
 
 COSTS = ("flops", "params")
-"""The metrics that count as known before a trial."""
+"""The columns that a search may read before a trial, as it would a network's cost."""
 
 _NO_VALUE = re.compile(r"|#[A-Z/0]+[!?]|#N/A")  # empty, or a spreadsheet's error
 _TOTALS = ("total", "totals", "grand total")
 
 
 class TableSpace(Space):
-    """`table:FILE`. Columns named `x_*` are genes, and other columns of numbers are metrics."""
+    """The space `table:FILE`, whose `x_*` columns are genes and other numeric columns metrics."""
 
     settings: Settings
     trainer = "evolve_spaces.table:train"
@@ -97,7 +97,7 @@ class TableSpace(Space):
         return {name: column[row] for name, column in self._costs.items()}
 
     def row(self, genome: Genome) -> dict[str, float]:
-        """The genome's metrics, without those that are missing or not finite."""
+        """Look up the genome's metrics, leaving out those that are missing or not finite."""
         row = self._row_of(genome)
         cells = {name: column[row] for name, column in self._columns.items()}
         return {name: value for name, value in cells.items() if math.isfinite(value)}
@@ -116,7 +116,7 @@ class TableSpace(Space):
 
 
 def train(job: Job, context: Context) -> Mapping[str, float]:
-    """The table's trainer."""
+    """Run a trial by returning the metrics in the table's row for the job's genome."""
     space = context.workload.space
     if not isinstance(space, TableSpace):
         raise UsageError("The table's trainer needs a table. Write --space table:FILE.")
@@ -124,7 +124,7 @@ def train(job: Job, context: Context) -> Mapping[str, float]:
 
 
 def _gene_values(table: Table, name: str) -> Sequence[Any]:
-    """A gene's column: integers if all are whole, else floats, else text."""
+    """Read a gene's column as integers if all are whole, else as floats, else as text."""
     cells = table.column(name)
     for cell in filter(_NO_VALUE.fullmatch, dict.fromkeys(cells)):
         raise table.fault(
@@ -162,13 +162,16 @@ def _index(table: Table, combinations: Sequence[tuple[Any, ...]]) -> dict[tuple[
 
 
 def _holds_numbers(cells: Sequence[str]) -> bool:
-    """Tells a metric with a typo in it, which is an error, from a column of names or notes."""
+    """Say whether at least half of a column's first cells are numbers, which makes it a metric.
+
+    A typo in a metric is then an error, while a column of names or notes is ignored.
+    """
     first = list(itertools.islice(itertools.filterfalse(is_missing, cells), 100))
     return 2 * sum(map(is_number, first)) >= max(len(first), 1)
 
 
 def _default_objectives(file: str, metrics: Sequence[str]) -> tuple[str, ...]:
-    """The first score, by preference one measured on validation data, and the first cost."""
+    """Choose the first score column, preferring a validation score, and the first cost column."""
     scores = sorted(filter(_is_score, metrics), key=lambda name: not name.lower().startswith("val"))
     if not scores:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""Find any module's cost and identity, quickly enough to do so hundreds of times a proposal."""
+"""Trace a module to find its cost and a hash of its structure, quickly enough for a search."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from evolve.core.memo import BoundedCache
 from evolve_spaces.flops import Count, FlopCounter, derives_weight
 
 _DEEPEST = 6
-"""How far into a module's attributes two networks are compared."""
+"""The number of levels of nested attributes that are compared between two networks."""
 _PLAIN = (int, float, bool, str, type(None), type(...), torch.dtype, torch.device, torch.Size)
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _META = torch.device("meta")
@@ -25,7 +25,7 @@ _NO_WORK = Count()
 
 
 class Trace(NamedTuple):
-    """A model after one forward pass, on the meta device if it can run there."""
+    """A model with the FLOPs and the torch calls that were recorded in one forward pass."""
 
     model: nn.Module
     work: Count
@@ -53,19 +53,19 @@ class _Shape(NamedTuple):
 
 
 class _Effect(NamedTuple):
-    """What a call does, if it depends on its arguments' shapes alone."""
+    """The cached FLOPs and output shapes of a torch call with arguments of given shapes."""
 
     work: Count | None
-    """None if the call cannot be made on the meta device."""
+    """The call's FLOPs, or None if it cannot run on the meta device."""
     result: Any
-    """Its shapes, or `_FIRST`. None if the call has to be made each time."""
+    """The shapes of the call's result, or `_FIRST`, or None if the call must run each time."""
 
 
 _FIRST = "the first tensor among its arguments"
 
 
 class Tracer:
-    """Remembers each call's result by its arguments' shapes, which a space's networks share.
+    """Traces models quickly, by caching each torch call's result shapes by its argument shapes.
 
     The meta device alone would not do: it works out most shapes in Python, more slowly than a CPU
     computes a small network.
@@ -79,7 +79,7 @@ class Tracer:
 
     def trace(self, build: Callable[[], nn.Module], example: Tensor) -> Trace:
         """Build a model and pass `example` through it. Its errors are those of a real pass."""
-        with suppress(Exception), _META:  # it reads a tensor's values, say
+        with suppress(Exception), _META:  # this fails if the model reads a tensor's values, say
             return self._trace(build, example.to(_META), on_meta=True)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
@@ -111,7 +111,7 @@ class _Recorder(TorchFunctionMode):
         """The ids of the model's tensors, and of those computed from them alone."""
         self.calls: list[tuple[Any, ...]] = []
         self._numbers: dict[int, tuple[int, Tensor]] = {}
-        """Each tensor is held, so that no other gets its id."""
+        """Each tensor's serial number, by id. The tensor is kept so that its id is not reused."""
         self._held: list[Tensor] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -159,7 +159,10 @@ class _Recorder(TorchFunctionMode):
 
 
 def _effect(func: Any, args: Any, kwargs: Any, weights: set[int]) -> _Effect:
-    """Make the call on meta copies of its tensors. Those whose ids are in `weights` are weights."""
+    """Run a call on meta copies of its tensors, to find its FLOPs and result shapes.
+
+    `weights` holds the ids of the tensors that count as weights.
+    """
     copies: list[Tensor] = []
     copied_weights = []
 
@@ -203,7 +206,8 @@ def _described(value: Any, tensors: list[Tensor], depth: int = _DEEPEST) -> Hash
     """Describe a value without addresses. Its tensors become shapes, and are added to `tensors`."""
     kind = type(value)
     if kind in _PLAIN:
-        return repr(value) if kind in (float, bool) else value  # 1, 1.0 and True are equal
+        # Python treats 1, 1.0 and True as equal
+        return repr(value) if kind in (float, bool) else value
     if isinstance(value, Tensor):
         tensors.append(value)
         return value.shape, value.dtype

@@ -1,4 +1,4 @@
-"""A macro network as plain data."""
+"""Describe a macro network's layers as plain data, without torch."""
 
 from __future__ import annotations
 
@@ -12,22 +12,22 @@ from evolve_spaces.parts.layers import Conv, Linear, Norm, Pair, Part, Relu, shr
 
 PHASES = 3
 OUTPUT = -1
-"""Stands for a phase's output where nodes are numbered. Node 0 is its input."""
+"""The node number that stands for a phase's output. Node 0 is the phase's input."""
 
 
 class Phase(NamedTuple):
-    """A phase's genes: which earlier nodes each node reads, and whether the input is joined."""
+    """The graph of one phase: which nodes each node reads, and whether it has a shortcut."""
 
     reads: tuple[tuple[int, ...], ...]
-    """For nodes 1, 2, ... in turn."""
+    """The earlier nodes that each node reads, for nodes 1, 2, ... in order."""
     joined: bool
 
     def graph(self) -> tuple[Node, ...]:
-        """The edges between nodes, in the form that `canonical_graph` takes."""
+        """Return the edges between nodes, in the form that `canonical_graph` takes."""
         return tuple(tuple((0, source) for source in sources) for sources in self.reads)
 
     def wiring(self) -> dict[int, tuple[int, ...]]:
-        """The inputs of each node that is not isolated, and last those of OUTPUT."""
+        """Map each connected node, and finally OUTPUT, to the nodes that it reads."""
         read = {source for sources in self.reads for source in sources}
         inputs = {
             node: sources or (0,)
@@ -44,9 +44,9 @@ class PhaseLayout(NamedTuple):
     width: int
     entry: Part
     nodes: dict[int, Part]
-    """For OUTPUT, the closing BN and ReLU."""
+    """The layers of each node. OUTPUT has only the closing batch norm and ReLU."""
     merges: dict[int, Part]
-    """For the nodes with several inputs."""
+    """The 1×1 convolution that merges the inputs of each node that has several."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Layout:
 
 
 def lay_out(phases: list[Phase], channels: int, data: DataInfo) -> Layout:
-    """Each phase has twice the channels of the last, at half the size."""
+    """Describe a macro network. Each phase doubles the channels and halves the map's size."""
     size, inputs = (data.height, data.width), data.channels
     laid_out = []
     for index, phase in enumerate(phases):

@@ -1,4 +1,4 @@
-"""The macro space's genes, and what a genome means."""
+"""The macro search space: its genes, and how a genome becomes a network."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from evolve_spaces.parts.notation import parse_indices
 
 
 class MacroSpace(NeuralSpace):
-    """For each phase, a bit for each edge from an earlier node and one that joins its input."""
+    """The search space of three-phase networks. Each gene is a bit for one edge or shortcut."""
 
     genes: list[Categorical]
     settings: Settings
@@ -43,7 +43,7 @@ class MacroSpace(NeuralSpace):
         ]
 
     def phases(self, genome: Genome) -> list[Phase]:
-        """The three phases' graphs."""
+        """Decode a genome into the graphs of its three phases."""
         return [
             Phase(
                 tuple(
@@ -56,7 +56,7 @@ class MacroSpace(NeuralSpace):
         ]
 
     def layout(self, genome: Genome) -> Layout:
-        """The whole network as plain data."""
+        """Describe the genome's network as plain data, from which cost and inheritance follow."""
         channels = self.settings.network.with_genes("network", genome).init_channels
         return lay_out(self.phases(genome), channels, self.data)
 
@@ -128,7 +128,10 @@ def _graph(index: int, phase: Phase) -> Graph:
 
 
 def _transfer(donor: Layout, child: Layout) -> Transfer:
-    """Match nodes by number. A node that gains a second input keeps passing on its first."""
+    """Plan which donor weights a macro child copies, by pairing the nodes of each phase.
+
+    A node that gains a second input starts by passing on only its first.
+    """
     pairs: list[tuple[Part, Part | None]] = [(child.classifier, donor.classifier)]
     labels: dict[Hashable, Hashable] = {}
     identities = {}

@@ -1,4 +1,4 @@
-"""A micro network's cost, without laying it out each time."""
+"""Compute a micro network's FLOPs and parameters quickly, from cached costs of its parts."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from evolve_spaces.parts.layers import total_cost
 
 
 class CostTable:
-    """The cost is a sum of few distinct terms, each read off the first layout that has it.
+    """Caches the costs of micro networks' parts, so that a network's cost is a quick sum.
 
     One term is everything but the branches, which depends only on how many blocks each cell
     concatenates. The others are each a branch's cost over all the cells of its kind.
@@ -19,7 +19,10 @@ class CostTable:
         self._terms: dict[Hashable, dict[str, int]] = {}
 
     def cost(self, cells: dict[str, Cell], lay_out: Callable[[], Layout]) -> dict[str, int]:
-        """The `flops` and `params`. All networks given to one table must share width and depth."""
+        """Return `flops` and `params` for these cells, calling `lay_out` only on a cache miss.
+
+        All the networks that are given to one table must have the same width and depth.
+        """
         frame = tuple(len(output_blocks(cell)) for cell in cells.values())
         branches = [
             (kind, op, source < 2)

@@ -1,4 +1,4 @@
-"""Which part of a donor each part of a micro network comes from."""
+"""Plan which of a donor's weights each part of a micro network inherits."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from evolve_spaces.parts.matching import alike, plan_transfer
 
 
 def transfer(donor: Layout, child: Layout) -> Transfer:
-    """Match cells by their place in a stage, blocks by position and branches by likeness."""
+    """Plan which donor weights a micro child copies.
+
+    Cells are paired by their place in a stage, blocks by position, and branches by similarity.
+    """
     pairs: list[tuple[Part, Part | None]] = [
         (child.stem, donor.stem),
         (child.classifier, donor.classifier),
@@ -33,7 +36,7 @@ def transfer(donor: Layout, child: Layout) -> Transfer:
 
 
 def _paired_cells(donor: Layout, child: Layout) -> Iterator[tuple[CellLayout, CellLayout | None]]:
-    """A stage that has grown repeats the donor's last cell in it."""
+    """Pair each child cell with a donor cell. Extra cells in a stage reuse the donor's last one."""
     stages: dict[tuple[int, str], list[CellLayout]] = {}
     for cell in donor.cells:
         stages.setdefault((cell.stage, cell.kind), []).append(cell)

@@ -1,4 +1,4 @@
-"""A micro network as plain data."""
+"""Describe a micro network's layers as plain data, without torch."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from evolve_spaces.parts.graphs import Node
 from evolve_spaces.parts.layers import Conv, Linear, Norm, Pair, Part, Relu, shrink, unit
 
 Cell = tuple[Node, ...]
-"""Blocks of two (op, input) branches. Inputs 0 and 1 are the cell's, and j + 2 is block j."""
+"""A cell as a tuple of blocks, each with two (op, input) branches.
+
+Inputs 0 and 1 are the cell's own inputs, and j + 2 is the output of block j.
+"""
 KINDS = ("normal", "reduction")
 
 
@@ -27,12 +30,12 @@ class _Map(NamedTuple):
 class CellLayout(NamedTuple):
     kind: str
     stage: int
-    """How many reductions come before it."""
+    """The number of reduction cells before this cell."""
     blocks: Cell
     outputs: tuple[int, ...]
     prepare: tuple[Part, Part]
     branches: list[Part]
-    """Two for each block."""
+    """The cell's branches in order, two for each block."""
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,11 @@ class Layout:
     cells: list[CellLayout]
     classifier: Part
     auxiliary: tuple[Part, ...]
-    """The auxiliary head's parts, if there is one."""
+    """The auxiliary head's parts, or an empty tuple if the network has no such head."""
     auxiliary_after: int
 
     def parts(self) -> Iterator[Part]:
-        """The parts that count towards the cost."""
+        """Yield the parts that count towards the cost, which leaves out the auxiliary head."""
         yield self.stem
         for cell in self.cells:
             yield from cell.prepare
@@ -54,7 +57,7 @@ class Layout:
 
 
 def output_blocks(cell: Cell) -> tuple[int, ...]:
-    """The blocks that no other reads, which the cell concatenates."""
+    """Return the blocks that no other block reads. The cell's output concatenates them."""
     read = {source - 2 for block in cell for _, source in block}
     return tuple(block for block in range(len(cell)) if block not in read)
 
@@ -62,7 +65,7 @@ def output_blocks(cell: Cell) -> tuple[int, ...]:
 def lay_out(
     cells: dict[str, Cell], channels: int, layers: int, data: DataInfo, auxiliary: bool = False
 ) -> Layout:
-    """Stack `layers` cells, of which those a third and two thirds of the way are reductions."""
+    """Describe a network of `layers` cells, with reduction cells at one and two thirds of it."""
     size, wide, classes = (data.height, data.width), 3 * channels, len(data.classes)
     stem = Part("stem", unit(Conv(data.channels, wide, (3, 3)), Norm(wide)), size)
     before_last = last = _Map(size, (("stem", wide),), wide)

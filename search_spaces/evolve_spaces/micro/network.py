@@ -5,7 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 Blocks = list[tuple[tuple[str, int], tuple[str, int]]]
-"""Each sums two (op, input) branches. Inputs 0 and 1 are the cell's, and j + 2 is block j."""
+"""A cell's blocks, each of which sums two (op, input) branches.
+
+Inputs 0 and 1 are the cell's own inputs, and j + 2 is the output of block j.
+"""
 
 
 class FactorisedReduction(nn.Module):
@@ -61,7 +64,7 @@ def without_first_relu(layers: nn.Sequential) -> nn.Sequential:
 
 
 class Cell(nn.Module):
-    """Blocks that each sum two branches. Those that no other block reads are concatenated.
+    """A cell of blocks that each sum two branches. It concatenates those that no block reads.
 
     Both inputs have been through a ReLU. Branches that read one state share their first ReLU, and
     share their output if they apply the same pooling to it.

@@ -1,4 +1,4 @@
-"""The nine ops, and the layers that prepare a cell's inputs."""
+"""Describe the micro space's nine ops, and the layers that prepare a cell's inputs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ OPS = (
     "sep_conv_7x7",
     "conv_7x1_1x7",
 )
-"""In the order of the paper's integer encoding."""
+"""The names of the ops, in the order of the NSGA-Net paper's integer encoding."""
 
 
 def _separable(channels: int, kernel: int, stride: int, dilation: int = 1) -> tuple[Layer, ...]:
@@ -27,7 +27,7 @@ def _separable(channels: int, kernel: int, stride: int, dilation: int = 1) -> tu
 
 @cache
 def op_unit(op: int, channels: int, stride: int) -> Unit:
-    """The layers of `OPS[op]`."""
+    """Describe the layers of the op `OPS[op]` at this width and stride."""
     name = OPS[op]
     if "pool" in name:
         return unit(Pool(name.startswith("max"), stride))
@@ -48,6 +48,6 @@ def op_unit(op: int, channels: int, stride: int) -> Unit:
 
 @cache
 def preparation(inputs: int, outputs: int, halve: bool) -> Unit:
-    """Brings a map to `outputs` channels, and to half its size if asked."""
+    """Describe the layers that bring a map to `outputs` channels, and halve its size if asked."""
     projection = Factorised(inputs, outputs) if halve else Conv(inputs, outputs)
     return unit(Relu(), projection, Norm(outputs))

@@ -1,4 +1,4 @@
-"""The micro space's genes, and what a genome means."""
+"""The micro search space: its genes, and how a genome becomes a network."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ NAMED = {
 }
 _OP_NUMBERS = {name: number for number, name in enumerate(OPS)}
 _FAMILIES = {"skip": 0, "sep": 1, "dil": 2, "max": 3, "avg": 3, "conv": 4}
-"""By the first word of an op's name."""
+"""The colour group in which an op is drawn, by the first word of its name."""
 
 
 def _genes(blocks: int, ops: tuple[str, ...]) -> list[Categorical]:
@@ -43,7 +43,7 @@ def _genes(blocks: int, ops: tuple[str, ...]) -> list[Categorical]:
 
 
 class MicroSpace(NeuralSpace):
-    """A normal and a reduction cell. Each block picks two ops and the input of each."""
+    """The search space of a normal and a reduction cell, whose blocks pick two ops and inputs."""
 
     settings: Settings
     fusable = True
@@ -59,7 +59,7 @@ class MicroSpace(NeuralSpace):
         self._costs: dict[Hashable, CostTable] = defaultdict(CostTable)
 
     def cells(self, genome: Genome) -> dict[str, Cell]:
-        """The two cells, by kind."""
+        """Decode a genome into its `normal` and `reduction` cells."""
         values = iter([genome[name] for name in self._names])
         blocks = tuple(
             [
@@ -70,7 +70,7 @@ class MicroSpace(NeuralSpace):
         return {"normal": blocks[: len(blocks) // 2], "reduction": blocks[len(blocks) // 2 :]}
 
     def layout(self, genome: Genome) -> Layout:
-        """The whole network as plain data."""
+        """Describe the genome's network as plain data, from which cost and inheritance follow."""
         network = self.settings.network.with_genes("network", genome)
         return lay_out(
             self.cells(genome), network.init_channels, network.layers, self.data, network.auxiliary

@@ -12,7 +12,7 @@ Node = tuple[tuple[int, int], ...]
 def canonical_graph(
     nodes: tuple[Node, ...], first: int
 ) -> tuple[tuple[Node, ...], tuple[int, ...]]:
-    """The graph renumbered so that isomorphic graphs are equal, and the old index of each node.
+    """Renumber a graph so that isomorphic ones are equal. Also return each node's old index.
 
     Sources below `first` are fixed inputs, and source `first + i` is `nodes[i]`. The form is the
     least over all topological orders, found by following every order that ties for least so far.
@@ -42,7 +42,10 @@ def canonical_graph(
 
 
 def align(child: tuple[Node, ...], donor: tuple[Node, ...], first: int) -> list[int]:
-    """For each child node, its donor node: by isomorphism if there is one, else by position."""
+    """Return the donor node that matches each child node.
+
+    Nodes are matched by isomorphism if the graphs have one, and otherwise by position.
+    """
     child_form, child_order = canonical_graph(child, first)
     donor_form, donor_order = canonical_graph(donor, first)
     if child_form != donor_form:

@@ -1,4 +1,4 @@
-"""Layers as plain data, and what they cost."""
+"""Describe layers as plain data, and count their FLOPs and parameters."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ class Conv:
 
 @dataclass(frozen=True)
 class Factorised:
-    """Two stride-2 1×1 convolutions to half of `outputs` each, one shifted by a pixel."""
+    """Describes a factorised reduction, which halves a map's size.
+
+    It has two stride-2 1×1 convolutions, one shifted by a pixel. Each gives half of `outputs`.
+    """
 
     inputs: int
     outputs: int
@@ -43,7 +46,7 @@ class Norm:
 
 @dataclass(frozen=True)
 class Pool:
-    """3×3 pooling. The average does not count padding."""
+    """Describes a 3×3 max or average pooling layer. The average does not count padding."""
 
     maximum: bool
     stride: int
@@ -59,7 +62,7 @@ Layer = Conv | Factorised | Linear | Norm | Pool | Relu
 
 @dataclass(frozen=True, eq=False)
 class Unit:
-    """Layers applied in order.
+    """Describes a sequence of layers that are applied in order.
 
     Units come from cached functions and hash by identity, which makes `count` a fast look-up.
     """
@@ -68,31 +71,31 @@ class Unit:
 
 
 class Part(NamedTuple):
-    """A unit at its place in a network."""
+    """A sequence of layers, with its name and input size at one place in a network."""
 
     name: str
     """The module's path, and so the prefix of its tensors' names."""
     unit: Unit
     size: Pair
-    """The height and width of its input."""
+    """The height and width of the part's input."""
     inputs: tuple[tuple[Hashable, int], ...] = ()
-    """If the input is a concatenation: each piece's label and channel count."""
+    """The label and channel count of each piece of the input, if the input is a concatenation."""
 
 
 @cache
 def unit(*layers: Layer) -> Unit:
-    """The one Unit with these layers."""
+    """Return the cached Unit of these layers, so that equal units are the same object."""
     return Unit(layers)
 
 
 def shrink(size: Pair, stride: Pair = (2, 2)) -> Pair:
-    """A map's size after a strided layer. Odd sizes round up."""
+    """Return a map's size after a strided layer. Odd sizes round up."""
     return -(-size[0] // stride[0]), -(-size[1] // stride[1])
 
 
 @cache
 def count(of: Unit, size: Pair) -> Pair:
-    """The multiply-accumulates for one input, and the parameters."""
+    """Count a unit's multiply-accumulates for one input of `size`, and its parameters."""
     flops = params = 0
     for layer in of.layers:
         weights = 0
@@ -117,6 +120,6 @@ def count(of: Unit, size: Pair) -> Pair:
 
 
 def total_cost(parts: Iterable[Part]) -> dict[str, int]:
-    """A network's `flops` and `params`."""
+    """Add up the `flops` and `params` of a network's parts."""
     counts = [count(part.unit, part.size) for part in parts]
     return {"flops": sum(c[0] for c in counts), "params": sum(c[1] for c in counts)}

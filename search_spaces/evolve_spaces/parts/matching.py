@@ -1,4 +1,4 @@
-"""Planning which slices of a donor's parts a child's parts start from."""
+"""Plan which slices of a donor's tensors are copied into a child's tensors."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Pieces = Sequence[tuple[Hashable, int]]
 
 
 def channel_spans(child: int, donor: int, target: int = 0, source: int = 0) -> Axis:
-    """Pair the channels of one map, whose width may have changed.
+    """Pair a child map's channels with those of a donor map, whose width may differ.
 
     A factorised reduction concatenates two halves, and its output is summed with other maps. So
     every map grows and shrinks at the end of each half, which keeps all channels lined up.
@@ -39,13 +39,13 @@ def _concatenated_spans(child: Pieces, donor: Pieces, labels: Mapping[Hashable, 
 
 
 def centred(child: int, donor: int) -> Axis:
-    """A kernel keeps its centre, so a grown one computes what it did."""
+    """Align the centres of a child's and a donor's kernel along one axis, and give the overlap."""
     length = min(child, donor)
     return (Span((child - length) // 2, (donor - length) // 2, length),)
 
 
 def alike(first: Unit, second: Unit) -> bool:
-    """Whether two units differ in nothing but widths, strides and kernel sizes."""
+    """Say whether two units differ in nothing but widths, strides and kernel sizes."""
 
     def form(layer: Layer) -> object:
         return (layer.depthwise, layer.dilation) if isinstance(layer, Conv) else type(layer)
@@ -54,7 +54,7 @@ def alike(first: Unit, second: Unit) -> bool:
 
 
 def _tensors(new: Layer, old: Layer, inputs: Axis | None) -> Iterator[tuple[str, tuple[Axis, ...]]]:
-    """Each tensor of a layer, with the spans of its axes."""
+    """Yield the name of each tensor of a layer, with the spans to copy from `old` on each axis."""
     one = (Span(0, 0, 1),)
     if isinstance(new, Norm) and isinstance(old, Norm):
         for name in ("weight", "bias", "running_mean", "running_var"):
@@ -95,10 +95,10 @@ def plan_transfer(
     labels: Mapping[Hashable, Hashable],
     branches: Iterable[Part] = (),
 ) -> Transfer:
-    """The transfer for every part of a child, each paired with its donor part or with None.
+    """Plan a child's inheritance from pairs of a child part and its donor part, or None.
 
-    `labels` renames the child's concatenated pieces to the donor's. Those of `branches` that take
-    nothing from the donor are damped.
+    `labels` renames the child's concatenated pieces to the donor's. Any of `branches` that takes
+    nothing from the donor starts with a small scale in its last batch norm.
     """
     copies: dict[str, Copy] = {}
     filled = set()

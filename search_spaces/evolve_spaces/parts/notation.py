@@ -1,4 +1,4 @@
-"""Genomes written as lists of integers, as papers print them."""
+"""Parse genomes that are written as lists of integers, as papers print them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from evolve.errors import UsageError
 
 
 def parse_indices(text: str, genes: Sequence[Categorical]) -> Genome | None:
-    """The genome in which gene i takes its i-th integer's value; None if `text` is no such list."""
+    """Parse a list of integers, each the index of one gene's value, into a genome.
+
+    Return None if `text` is not such a list.
+    """
     if not re.fullmatch(r"[\d\s,\[\]()]*\d[\d\s,\[\]()]*", text):
         return None
     numbers = [int(number) for number in re.findall(r"\d+", text)]

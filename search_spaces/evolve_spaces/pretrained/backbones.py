@@ -1,4 +1,4 @@
-"""Building a card's model with a new head, through timm or transformers."""
+"""Build a published timm or transformers model with a new classification head."""
 
 from __future__ import annotations
 

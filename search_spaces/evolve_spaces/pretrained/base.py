@@ -1,4 +1,4 @@
-"""What the spaces of image and of text models have in common."""
+"""The base class and default settings of the spaces of pretrained image and text models."""
 
 from __future__ import annotations
 
@@ -36,11 +36,11 @@ FINE_TUNING: dict[str, Any] = {
 
 
 class PublishedSpace(NeuralSpace):
-    """A gene for the model."""
+    """A base class for spaces whose `model` gene chooses which published model to fine-tune."""
 
     settings: Settings
     example: ClassVar[str]
-    """A value for --models."""
+    """An example value of --models, which error messages show."""
     usual_models: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, settings: Settings, data: DataInfo) -> None:
@@ -54,14 +54,14 @@ class PublishedSpace(NeuralSpace):
 
     @abstractmethod
     def read(self, name: str) -> Card:
-        """A model's card."""
+        """Read the card (the config and preprocessing) of the model called `name`."""
 
     @classmethod
     @abstractmethod
     def network(
         cls, card: Card, settings: Settings, data: DataInfo, genome: Genome, published: bool = False
     ) -> nn.Module:
-        """The genome's network, with fresh or with published weights."""
+        """Build the genome's network, with published weights if asked, or else random ones."""
 
     def build(self, genome: Genome) -> nn.Module:
         return self.network(self.cards[genome["model"]], self.settings, self.data, genome)
@@ -97,7 +97,7 @@ class PublishedSpace(NeuralSpace):
             return Transfer()
         with torch.device("meta"):
             old, new = (Tensors.of(self.build(genome)) for genome in (donor, child))
-        # A position table for another resolution has other meanings, so it stays as published.
+        # Position embeddings for another resolution mean other places, so they stay as published.
         return transfer_by_name(old, new, resize=False)
 
     def parse(self, text: str) -> Genome:

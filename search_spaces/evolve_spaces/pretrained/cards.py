@@ -1,4 +1,4 @@
-"""What is known of a published model without its weights, and where those are."""
+"""Read a published model's config and preprocessing, and find its files in the cache or Hub."""
 
 from __future__ import annotations
 
@@ -20,25 +20,25 @@ from huggingface_hub.errors import HTTPError  # type: ignore[attr-defined]
 from evolve.errors import UsageError, missing_extra, unknown
 
 FETCH_ERRORS = (OSError, ValueError, RuntimeError, HTTPError)
-"""The Hub's own errors, its Xet client's, and those of its HTTP client when a download is cut."""
+"""The errors that a failed download raises, from the Hub or from its Xet and HTTP clients."""
 _BICUBIC = 3
-"""PIL's number for it."""
+"""Pillow's code for bicubic resampling."""
 
 
 @dataclass(frozen=True)
 class Card:
-    """Plain data, from which the model can be built with no network."""
+    """A published model's config and preprocessing, enough to build it offline without weights."""
 
     name: str
     library: Literal["timm", "transformers"]
     config: dict[str, Any]
     """The model's config.json, or its like for a model in timm's registry."""
     mean: tuple[float, ...] = (0.5, 0.5, 0.5)
-    """Of pixels from 0 to 1."""
+    """The mean of each channel that the model standardises by, for pixels from 0 to 1."""
     std: tuple[float, ...] = (0.5, 0.5, 0.5)
     interpolation: str = "bilinear"
     size: int = 224
-    """The resolution that it was trained at."""
+    """The image resolution that the model was trained at."""
 
 
 def read_card(name: str) -> Card:

@@ -28,15 +28,15 @@ from evolve_spaces.pretrained.cuts import block_names, count_costs
 from evolve_spaces.pretrained.network import Network, Preprocessing
 
 _LR_WITH_BATCH_NORM = 5e-4
-"""Such networks take, and need, some ten times a transformer's learning rate."""
+"""The first learning rate for models with batch norms, some ten times a transformer's."""
 _MISFITS = (AssertionError, AttributeError, KeyError, RuntimeError, TypeError, ValueError)
-"""How models refuse an input, or to be cut."""
+"""The exceptions that models raise when they cannot take a resolution or cannot be cut."""
 
 
 class PretrainedSpace(PublishedSpace):
-    """Genes for the model, its resolution and how many of its blocks are kept.
+    """The search space of published image models, their resolution and how many blocks are kept.
 
-    The recipe's genes are defaults of the settings.
+    Genes for the training recipe come from the space's default settings.
     """
 
     example = "timm/resnet18.a1_in1k,facebook/dinov2-small"
@@ -64,7 +64,7 @@ class PretrainedSpace(PublishedSpace):
         self.genes = [*self.genes, Ordered("resolution", self._resolutions)]
         self._costs: dict[tuple[str, int, int | None], dict[str, int]] = {}
         self._depths: dict[str, int] = {}
-        """How many blocks each model has, if it can be cut."""
+        """The number of blocks in each model that can be cut short."""
         self._normed: set[str] = set()
         for name in self.cards:
             self._survey(name)
@@ -128,7 +128,10 @@ class PretrainedSpace(PublishedSpace):
             )
 
     def _usable_cuts(self, name: str, backbone: Any, resolution: int) -> dict[int, str]:
-        """None unless the model, cut at its least depth, does just the work that comes before."""
+        """Map each depth at which the model can be cut to the name of its last block.
+
+        The map is empty unless the shortest cut model costs exactly what its blocks should.
+        """
         share = self.settings.pretrained.min_depth
         if share == 1 or self.cards[name].library != "timm":
             return {}
@@ -179,12 +182,12 @@ class PretrainedSpace(PublishedSpace):
     def coverage(self, donor: Genome, child: Genome) -> float:
         if not self.settings.pretrained.inherit or donor["model"] != child["model"]:
             return 0.0
-        if not self.valid(donor):  # one of another run, at a resolution that this one lacks
+        if not self.valid(donor):  # a donor from another run, at a resolution that this one lacks
             return super().coverage(donor, child)
         return min(self.cost(donor)["params"] / self.cost(child)["params"], 1.0)
 
     def ladders(self) -> Sequence[Sequence[Genome]]:
-        """Each model's networks, with a rate that suits it while its norms are frozen."""
+        """List each model's genomes by rising FLOPs, with a rate that suits frozen batch norms."""
         ladders = defaultdict(list)
         for genome in sorted(self.genomes(), key=lambda genome: self.cost(genome)["flops"]):
             rate = PROBING_RATES[genome["model"] in self._normed]
@@ -192,7 +195,7 @@ class PretrainedSpace(PublishedSpace):
         return list(ladders.values())
 
     def openers(self) -> Sequence[Genome]:
-        """Each model whole, as near to its own resolution as the limits allow."""
+        """Return the first genomes to try: each model uncut, near its native resolution."""
         limits, openers = self.settings.limits().items(), []
         for name, card in self.cards.items():
             _, _, resolution = min(

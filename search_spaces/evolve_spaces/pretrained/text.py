@@ -19,7 +19,7 @@ from evolve_spaces.pretrained.cards import FETCH_ERRORS, Card, cached_file, cann
 
 
 class TextNetwork(nn.Module):
-    """From what `encode` gives to logits."""
+    """Wraps a transformers text classifier so that it maps the tokens from `encode` to logits."""
 
     def __init__(self, model: Any, card: Card, max_length: int) -> None:
         super().__init__()
@@ -28,7 +28,10 @@ class TextNetwork(nn.Module):
         self._typed = getattr(model.config, "type_vocab_size", 0) > 1
 
     def encode(self, texts: Sequence[str | tuple[str, str]]) -> Tensor:
-        """Texts or pairs of texts as count × max_length × (token, segment), padded with -1."""
+        """Tokenise texts or pairs into a count × max_length × (token, segment) tensor.
+
+        Short texts are padded with -1.
+        """
         from tokenizers import Tokenizer
 
         tokenizer = Tokenizer.from_str(self._tokenizer)
@@ -54,7 +57,7 @@ class TextNetwork(nn.Module):
 
 
 class TextSpace(PublishedSpace):
-    """A gene for the model. Its `flops` are those of one text of the greatest length."""
+    """The search space of published text classifiers. FLOPs are for a text of `max_length`."""
 
     inputs = "text"
     example = "distilbert/distilbert-base-uncased"

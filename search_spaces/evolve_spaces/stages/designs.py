@@ -11,22 +11,25 @@ from evolve.core import Categorical, Genome
 
 
 class Design(NamedTuple):
-    """A network as it would be for images of 32 pixels."""
+    """A hand-designed network of stages, with its sizes given for 32-pixel images."""
 
     block: str
     width: int
     depths: tuple[int, ...]
     downsample: str = "stride"
     scale: float = 1
-    """The resolution, as a share of the data's."""
+    """The network's input resolution, as a share of the data's."""
     stem_stride: int = 1
     widen: tuple[float, ...] = (2, 2, 2, 2)
     expansion: int = 4
     stage_genes: Mapping[str, Any] = MappingProxyType({})
-    """The genes in which single stages differ from the rest."""
+    """Gene values that override the design for single stages, such as `stage4.block`."""
 
     def genome(self, genes: Sequence[Categorical]) -> Genome:
-        """Find the nearest genome. Large images get a longer stride in the stem and more stages."""
+        """Convert this design to the nearest genome that `genes` allow.
+
+        Large images get a longer stride in the stem, and more stages.
+        """
         levels = {gene.name: gene.values for gene in genes}
         side = levels["resolution"][-1]
         wanted: dict[str, Any] = {

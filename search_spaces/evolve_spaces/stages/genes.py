@@ -10,7 +10,7 @@ from evolve_spaces.parts.layers import Pair, shrink
 BLOCKS = ("plain", "residual", "inverted", "fused")
 EXPANDING = ("inverted", "fused")
 SMALLEST_MAP = 2
-"""A halving that would leave a shorter side is skipped."""
+"""The shortest side that a feature map may have. Downsampling below it is skipped."""
 
 _WIDTHS = (8, 16, 24, 32, 48, 64)
 _WIDEST = 1024
@@ -20,7 +20,7 @@ _LARGE = 64
 
 
 class Stage(NamedTuple):
-    """What has no effect has a neutral value, so equal stages are equal tuples."""
+    """The shape of one stage. Fields without effect get neutral values, so equal stages match."""
 
     block: str
     depth: int
@@ -29,18 +29,21 @@ class Stage(NamedTuple):
     expansion: int
     downsample: str
     size: Pair
-    """The height and width of its output."""
+    """The height and width of the stage's output."""
 
 
 class Architecture(NamedTuple):
     resolution: Pair
     stem_stride: int
     stages: tuple[Stage, ...]
-    """The stem gives the first its width and size."""
+    """The stages in order. The first has the stem's width and output size."""
 
 
 def declare(data: DataInfo) -> list[Categorical]:
-    """The priors favour the usual choices, so that a random genome is a reasonable network."""
+    """Declare the genes of the stages space for the data's image size.
+
+    The priors favour the usual choices, so that a random genome is a reasonable network.
+    """
     side = min(data.height, data.width)
     large = side >= _LARGE
     counts = (3, 4, 5) if large else (3, 4) if side >= 16 else (2, 3)
@@ -80,7 +83,7 @@ def _stage_genes(number: int, when: When | None, large: bool) -> list[Categorica
 
 
 def express(genome: Genome, data: DataInfo) -> Architecture:
-    """The architecture. It reads no gene that is inactive."""
+    """Decode a genome into its resolution and stages, ignoring inactive genes."""
     scale = genome["resolution"] / min(data.height, data.width)
     size = resolution = round(data.height * scale), round(data.width * scale)
     stride = 1
@@ -106,5 +109,5 @@ def _can_halve(size: Pair) -> bool:
 
 
 def _rounded(width: float) -> int:
-    """To a multiple of 8: on a CPU, 12 channels take longer than 16."""
+    """Round a width to a multiple of 8, since on a CPU 12 channels take longer than 16."""
     return min(int(width / 8 + 0.5) * 8, _WIDEST)

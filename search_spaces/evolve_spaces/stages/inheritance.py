@@ -1,4 +1,4 @@
-"""How a network of stages starts from a donor's weights."""
+"""Plan which of a donor's weights a network of stages inherits."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ def only_grew(donor: Architecture, child: Architecture) -> bool:
 
 
 def transfer(donor: Layout, child: Layout) -> Transfer:
-    """Match layers by name. Blocks that the donor lacks start as the identity where they can."""
+    """Plan to copy donor layers to the child's layers of the same name.
+
+    Blocks that the donor lacks start as the identity where they can.
+    """
     olds = {conv.name: conv for conv in donor.convs()}
     same_end = _end(donor) == _end(child)
     if not same_end:
@@ -68,7 +71,7 @@ def transfer(donor: Layout, child: Layout) -> Transfer:
 
 
 def _end(layout: Layout) -> tuple[int, str]:
-    """The last stage's number and kind of block, without which its readers mean nothing."""
+    """Identify the last stage by number and kind of block. The head is inherited if these match."""
     return len(layout.stages), layout.stages[-1][0].branch[-1].name
 
 

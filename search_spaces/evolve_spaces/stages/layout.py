@@ -1,4 +1,4 @@
-"""A network of stages as plain data, and what it costs."""
+"""Describe a network of stages as plain data, and count its FLOPs and parameters."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from evolve_spaces.stages.genes import EXPANDING, Architecture, Stage
 
 
 class Channels(NamedTuple):
-    """Maps that are added together, or that a depthwise convolution links, share theirs."""
+    """A named set of channels, shared by maps that a sum or a depthwise convolution links."""
 
     name: str
     width: int
 
 
 class Conv(NamedTuple):
-    """A convolution, perhaps 2×2 max pooling, a batch norm, and perhaps a ReLU."""
+    """Describes a convolution with optional 2×2 max pooling, a batch norm and an optional ReLU."""
 
     name: str
     """The module's path. No two kinds of block share one, so it also says what the layer does."""
@@ -42,17 +42,17 @@ class Conv(NamedTuple):
 
 
 class Block(NamedTuple):
-    """A branch of convolutions, to which the input may be added."""
+    """Describes one block: a branch of convolutions, with an optional skip connection."""
 
     branch: tuple[Conv, ...]
     entry: bool
-    """Whether it opens a stage after the first, and so may change the width and size."""
+    """Whether the block begins a stage after the first, and so may change the width and size."""
     skip: bool = False
-    """Whether the input is added as it is."""
+    """Whether the block's input is added unchanged to its output."""
     shortcut: Conv | None = None
-    """What the input goes through before it is added, after it is averaged to the right size."""
+    """The convolution on the skip connection, which follows any average pooling of the input."""
     relu: bool = False
-    """Whether the sum is rectified."""
+    """Whether a ReLU follows the sum of the branch and the skip connection."""
 
 
 class Layout(NamedTuple):
@@ -60,7 +60,7 @@ class Layout(NamedTuple):
     stem: Conv
     stages: list[list[Block]]
     head: Conv | None
-    """Widens a last stage that ends in a linear bottleneck, as in MobileNetV2."""
+    """The 1×1 layer that widens a last stage ending in a linear bottleneck, as in MobileNetV2."""
     features: Channels
     classes: int
 
@@ -75,7 +75,7 @@ class Layout(NamedTuple):
             yield self.head
 
     def cost(self) -> dict[str, int]:
-        """The multiply-accumulates for one input, and the parameters."""
+        """Count the multiply-accumulates for one input (`flops`), and the `params`."""
         flops = self.features.width * self.classes
         params = flops + self.classes
         for conv in self.convs():
@@ -108,8 +108,8 @@ def lay_out(architecture: Architecture, data: DataInfo) -> Layout:
 
 
 def _block(name: str, stage: Stage, inputs: Channels, size: Pair, entry: bool) -> Block:
-    # An entry's form never depends on whether two widths happen to be equal. If it did, widening
-    # could add or remove a shortcut, and so change the function.
+    # The form of a stage's first block never depends on whether two widths happen to be equal. If
+    # it did, widening could add or remove a shortcut, and so change the function.
     downsample = stage.downsample if entry else "none"
     outputs = Channels(name, stage.width) if entry or stage.block == "plain" else inputs
     width = stage.expansion * inputs.width if stage.block in EXPANDING else stage.width

@@ -58,7 +58,7 @@ class Block(nn.Module):
 
 
 class Network(nn.Module):
-    """Shrinks the images to its resolution, and averages the last map for the classifier."""
+    """An image classifier that resizes its input, runs a stem and stages, and pools for logits."""
 
     fast_depthwise = True  # lets a trainer on a CPU swap in faster depthwise convolutions
 

@@ -1,4 +1,4 @@
-"""The stages space: what a genome means."""
+"""The stages search space: how a genome becomes a network, a cost and a drawing."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from evolve_spaces.stages.layout import Layout, lay_out
 from evolve_spaces.stages.source import network_call
 
 _UNUSED = flat({"network": NetworkSettings().model_dump(), "train.drop_path": 0.0})
-"""The settings of cell networks."""
+"""The settings that only cell networks use, which this space refuses."""
 
 
 class StagesSpace(NeuralSpace):
-    """A stem and stages, each with its own kind of block, on an input of a chosen resolution."""
+    """The search space of a stem and stages, each with its own block type, at any resolution."""
 
     genes: list[Categorical]
     unused: ClassVar[frozenset[str]] = frozenset(_UNUSED)
@@ -34,11 +34,11 @@ class StagesSpace(NeuralSpace):
         self.genes = declare(data)
 
     def architecture(self, genome: Genome) -> Architecture:
-        """The resolution, and each stage's block, depth, width and size."""
+        """Decode a genome into its resolution, and each stage's block, depth, width and size."""
         return express(genome, self.data)
 
     def layout(self, genome: Genome) -> Layout:
-        """The whole network as plain data."""
+        """Describe the genome's network as plain data, from which cost and inheritance follow."""
         return lay_out(self.architecture(genome), self.data)
 
     def canonical(self, genome: Genome) -> Any:
