@@ -133,7 +133,9 @@ def _only_lacks_time(run: Run) -> bool:
     """Whether a run with no complete trial has merely stopped when it was told to."""
     from evolve.workflows.incomplete import over_latency_limit
 
-    out_of_time = run.settings.time is not None and run.seconds >= run.settings.time
+    # A strategy starts nothing in the last moments, so such a run ends just before its deadline.
+    time = run.settings.time
+    out_of_time = time is not None and (run.seconds >= time or not run.trials)
     return out_of_time and not over_latency_limit(run.trials, run.settings)
 
 

@@ -28,7 +28,8 @@ from evolve.strategies.stopping import Stopper
 _log = logging.getLogger("evolve")
 
 _TICK_SECONDS = 0.2
-_NOTE_TIME_SECONDS = 30.0
+_NOTE_TIME_SECONDS, _NOTE_TIME_SHARE = 30.0, 0.01
+"""The most running time that a crash leaves unrecorded, in seconds and as a share of a deadline."""
 _CTRL_C_GRACE_SECONDS = 5.0
 _MOST_OVER_LIMIT = 25
 """In a row. They cost no trial, so nothing else would end a run whose limit cannot be met."""
@@ -71,6 +72,8 @@ class Controller:
         self._inbox = Inbox(requests, ledger)
         self._stopping: dict[int, tuple[str, float]] = {}
         """Why and when each running trial was told to stop."""
+        self._late: dict[int, float] = {}
+        """The overtime at which each trial that was left a checkpoint began its last attempt."""
         self._warned: set[str] = set()
         self._storage_fault: str | None = None
         self._nothing_after = -1
@@ -104,8 +107,13 @@ class Controller:
     def _ending(self) -> str | None:
         history = self._history
         idle, own = not (history.pending or self._inbox.enqueued), history.spent
-        if self._overtime() >= 0 and len(history.pending) == len(self._queued):
+        if (
+            self._overtime() >= 0
+            and self._owed() is None
+            and all(map(self._pauses, self._running()))
+        ):
             reason = "the time is up"
+            self._pause()
             if waiting := len(self._inbox.enqueued):
                 _log.warning(
                     "%d enqueued trial(s) have not run, since the time is up. To run them, resume "
@@ -124,6 +132,29 @@ class Controller:
             reason = None
         self._check_failures(self._settings.give_up_after if reason is None else 1)
         return reason
+
+    def _running(self) -> list[Trial]:
+        return [trial for trial in self._history.pending.values() if trial.id not in self._queued]
+
+    def _owed(self) -> Trial | None:
+        """Find a trial that was to end by the deadline, and whose checkpoint is still unscored."""
+        waiting = (self._history.pending[n] for n in self._queued if n not in self._late)
+        return next((trial for trial in waiting if _is_timed(trial) and trial.checkpoint), None)
+
+    def _pauses(self, trial: Trial) -> bool:
+        """Tell whether the deadline leaves a trial unfinished, for a resume to go on with."""
+        stopping = trial.id in self._stopping
+        return not (_is_timed(trial) or stopping) and self._ledger.can_pause(trial)
+
+    def _pause(self) -> None:
+        if self._running():
+            self._wind_down(self._settings.grace)
+        if paused := sum(trial.checkpoint is not None for trial in self._history.pending.values()):
+            _log.warning(
+                "The time ended during %d trial(s). They are saved, and go on if you resume with a "
+                "--time above %.0fs.",
+                *(paused, math.ceil(self._ledger.seconds)),
+            )
 
     def _check_failures(self, limit: int) -> None:
         """Stop a run in which nothing has ever worked."""
@@ -156,10 +187,15 @@ class Controller:
 
     def _dispatch(self) -> bool:
         """Start at most one job, so that reports are answered between two slow proposals."""
-        if not self._executor.capacity or self._overtime() >= 0:
+        if not self._executor.capacity:
             return False
-        if self._queued:
-            trial: Trial | None = self._history.pending[self._queued.popleft()]
+        if self._overtime() >= 0:
+            if (trial := self._owed()) is None:
+                return False
+            self._queued.remove(trial.id)
+            self._late[trial.id] = self._overtime()
+        elif self._queued:
+            trial = self._history.pending[self._queued.popleft()]
         elif self._inbox.enqueued:
             if (trial := self._inbox.next_trial()) is None:
                 return True
@@ -200,6 +236,7 @@ class Controller:
                 expected = (
                     self._signals or self._inbox.stop or trial.id in self._inbox.trials_to_stop
                 )
+                expected = expected or self._overtime() >= 0
                 if not expected and (trial.worker or not event.preempted):
                     _log.warning("Trial %d will be retried: %s.", trial.id, event.cause)
                 self._stopping.pop(trial.id, None)
@@ -249,16 +286,19 @@ class Controller:
 
     def _watch_the_clock(self) -> None:
         limit, overtime = self._settings.trial_timeout, self._overtime()
-        for trial in [t for t in self._history.pending.values() if t.id not in self._queued]:
+        for trial in self._running():
             spent = trial.seconds + self._ledger.running_for(trial)
             if limit is not None and trial.worker is not None and spent > limit:
                 error = f"it passed the trial_timeout of {limit:g} s"
                 self._finish(
                     trial, Result("failed", error=error, log=self._executor.kill(trial.id))
                 )
-            elif overtime >= self._settings.grace * _is_timed(trial):
-                self._stop(trial, _OUT_OF_TIME)
-        if self._ledger.seconds - self._noted_at > _NOTE_TIME_SECONDS:
+            elif not self._pauses(trial):
+                allowed = self._settings.grace + self._late.get(trial.id, 0)
+                if overtime >= allowed * _is_timed(trial):
+                    self._stop(trial, _OUT_OF_TIME)
+        interval = min(_NOTE_TIME_SECONDS, _NOTE_TIME_SHARE * (self._settings.time or math.inf))
+        if self._ledger.seconds - self._noted_at > interval:
             self._ledger.note_time()
             self._noted_at = self._ledger.seconds
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -13,11 +12,13 @@ from evolve.control.collector import BlobCollector
 from evolve.control.config import ControlSettings
 from evolve.control.proposer import Proposer
 from evolve.control.shared import SharedBlobs
+from evolve.core.clock import WorkClock
 from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.job import SEED, Blob, Job, Result, Start
 from evolve.core.objectives import front_of
 from evolve.core.problem import Problem
+from evolve.core.space import NeuralSpace
 from evolve.core.trial import REMEASURE, Curves, Trial
 from evolve.errors import UsageError
 from evolve.files.secrets import json_without_secrets
@@ -48,7 +49,8 @@ class Ledger:
         self._code_version = code_version
         self.history = History(self._problem.objectives, trials)
         self._shared = SharedBlobs(self.history.trials[n] for n in sorted(self.history.stored))
-        self._origin = time.monotonic() - record.seconds(trials)
+        self._clock = WorkClock()
+        self._origin = self._clock() - record.seconds(trials)
         self._checkpointed = {t.id: _copy(t.curves) for t in self.history.pending.values()}
         """Each running trial's curves as of its last checkpoint, where a retry picks up."""
         self._since: dict[int, float] = {}
@@ -56,8 +58,8 @@ class Ledger:
 
     @property
     def seconds(self) -> float:
-        """The run's running time, across resumes."""
-        return time.monotonic() - self._origin
+        """The run's running time, across resumes and without suspensions."""
+        return self._clock() - self._origin
 
     def note_time(self) -> None:
         """Record the running time, so that a crash in a long trial does not refund it."""
@@ -118,6 +120,10 @@ class Ledger:
         """Whether the trial is a seed or was enqueued, and so is never stopped early."""
         return trial.request is not None or self._proposer.is_seed(trial, self.history)
 
+    def can_pause(self, trial: Trial) -> bool:
+        """Tell whether a running trial makes checkpoints, from which a resume can go on."""
+        return trial.checkpoint is not None or isinstance(self._problem.space, NeuralSpace)
+
     def job(self, trial: Trial, stoppable: bool) -> Job:
         self._problem.observe(self.history.finished)
         job = job_for(trial, self.history.trials, self.settings.seed)
@@ -130,12 +136,12 @@ class Ledger:
         return replace(job, stoppable=stoppable, latency_ms=self._problem.latency_ms(trial.genome))
 
     def started(self, trial: Trial, worker: str) -> None:
-        self._since[trial.id] = time.monotonic()
+        self._since[trial.id] = self._clock()
         self.history.put(replace(trial, worker=worker, code=self._code_version()))
 
     def running_for(self, trial: Trial) -> float:
         """The seconds of work on a running trial since its last checkpoint or start."""
-        return time.monotonic() - self._since[trial.id] if trial.id in self._since else 0.0
+        return self._clock() - self._since[trial.id] if trial.id in self._since else 0.0
 
     def reported(self, trial: Trial, metrics: Mapping[str, float]) -> None:
         extend_curves(trial, metrics)
@@ -145,7 +151,7 @@ class Ledger:
         curves = {n: curve[: len(curve) - since.get(n, 0)] for n, curve in trial.curves.items()}
         self._checkpointed[trial.id] = curves = {n: curve for n, curve in curves.items() if curve}
         seconds = trial.seconds + self.running_for(trial)
-        self._since[trial.id] = time.monotonic()
+        self._since[trial.id] = self._clock()
         saved = replace(trial, checkpoint=blob, seconds=seconds)
         self._record.progress(replace(saved, curves=curves))
         self.history.put(saved)

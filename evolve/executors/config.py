@@ -63,7 +63,8 @@ class ExecutorSettings(RunSettings):
     recycle_after: int | None = Field(None, ge=1)
     """Replace a worker's process after this many trials."""
     checkpoint_every: Duration = 300.0
-    """How often a running trial saves its state."""
+    """The longest that a running trial goes without saving its state. Under `time`, it saves after
+    each 3% of that, if saving is quick."""
 
     @property
     def ranks(self) -> int:

@@ -17,12 +17,17 @@ from pathlib import Path
 from typing import Any, cast
 
 from evolve.blobs.base import checksum
+from evolve.core.clock import WorkClock
 from evolve.core.job import SHARED, Blob, BlobError, Job, Placement, Preempted, Workload
 from evolve.executors.base import Setup
 from evolve.executors.config import ExecutorSettings
 from evolve.executors.events import Checkpointed, Reported
 from evolve.executors.messages import Notice
 from evolve.executors.pacing import NOTICEABLE_SECONDS, Pace
+
+_SHARE_AT_RISK = 0.03
+"""The share of a run's `time` that a kill may cost a trial. Checkpoints take no more."""
+_SHORTEST_INTERVAL = 1.0
 
 
 def as_numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
@@ -67,8 +72,10 @@ class JobContext:
         self._reported: Counter[str] = Counter()
         self._reporting = threading.Lock()
         self._checkpointed_at = time.monotonic()
-        seconds = job.budget.seconds if job.budget else None
-        self._deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+        self._checkpoint_seconds = self._due_at = 0.0
+        """How long the last checkpoint took to make, and when the trainer last asked if one is due."""
+        timed = job.budget is not None and job.budget.seconds is not None
+        self._clock = WorkClock() if timed else None
         self._written = 0
         self.unstored: str | None = None
         """The reason, if one of the result's blobs could not be stored."""
@@ -85,14 +92,19 @@ class JobContext:
 
     @property
     def seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
+        budget = self.job.budget
+        if budget is None or budget.seconds is None or self._clock is None:
+            return math.inf
+        return budget.seconds - self._clock()
 
     @property
     def checkpoint_due(self) -> bool:
         self.checkpoints = True
-        waited = time.monotonic() - max(self._checkpointed_at, self.pace.began)
-        settings = cast(ExecutorSettings, self.workload.settings)
-        return self.leaving or waited >= settings.checkpoint_every
+        settings, self._due_at = cast(ExecutorSettings, self.workload.settings), time.monotonic()
+        at_risk = max(_SHARE_AT_RISK * (settings.time or math.inf), _SHORTEST_INTERVAL)
+        interval = max(at_risk, self._checkpoint_seconds / _SHARE_AT_RISK)
+        waited = self._due_at - max(self._checkpointed_at, self.pace.began)
+        return self.leaving or waited >= min(interval, settings.checkpoint_every)
 
     def report(self, metrics: Mapping[str, float]) -> bool:
         if self.placement.rank == 0:
@@ -160,6 +172,7 @@ class JobContext:
                 self.flush()
                 raise Preempted
         self._checkpointed_at = time.monotonic()
+        self._checkpoint_seconds = self._checkpointed_at - max(self._due_at, self.pace.began)
 
     def recycle(self) -> None:
         self._send(Notice.SPENT)

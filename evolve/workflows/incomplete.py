@@ -10,15 +10,20 @@ from evolve.settings import Settings
 
 
 def over_latency_limit(trials: Sequence[Trial], settings: Settings) -> list[Trial]:
-    """The trials that were measured as slower than `max_latency`."""
+    """List the trials that were measured as slower than `max_latency`."""
     limit = settings.max_latency
     return [t for t in trials if limit is not None and t.metrics.get("latency_ms", 0) > limit]
 
 
 def explain_incomplete(trials: Sequence[Trial], settings: Settings, ending: str) -> str:
-    """What became of the finished `trials`, none of them complete, and what to do about it."""
+    """Say what became of the finished `trials`, none of them complete, and what to do next."""
+    if not trials and settings.time is not None:
+        return (
+            "No trial is complete: the time was too short for any to finish. Resume with more "
+            "--time."
+        )
     if not trials:
-        return f"No trial is complete: {ending}, and none had finished. Resume with more --time."
+        return f"No trial is complete: {ending}, and none had finished."
     slow = over_latency_limit(trials, settings)
     slow_ids = {trial.id for trial in slow}
     others = [trial for trial in trials if trial.id not in slow_ids]

@@ -64,6 +64,7 @@ def search(machine, seconds, seed=0, data=CIFAR, after=None, **given):
             for trial in history.trials.values()
         ]
         executor.restart()
+    # The first release's ledger reads the `time` module, and later ones a `WorkClock`.
     clock = SimpleNamespace(monotonic=lambda: executor.now)
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 
 from evolve.core import Budget
 from evolve_trainers import attempt
-from evolve_trainers.training import stopwatch, timer
+from evolve_trainers.training import stopwatch
 from evolve_trainers.training.muon import MATRIX_SCALE, Muon, Packing
 from evolve_trainers.training.state import Training
 from tape import Tape
@@ -30,7 +30,6 @@ def rates(monkeypatch):
         seen.append(training.engine.rates[0].item())
 
     monkeypatch.setattr(Training, "step", noted)
-    monkeypatch.setattr(timer, "time", SimpleNamespace(monotonic=lambda: len(seen)))
     left = property(lambda self: (self.job.budget.seconds or float("inf")) - len(seen))
     monkeypatch.setattr(Interrupted, "seconds_left", left, raising=False)
     return seen

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 
 from evolve_trainers.training.state import Training
@@ -31,9 +30,10 @@ class Timer:
             return
         training.device.wait()
         if self._first is None:
-            self._first, self._next = (step, time.monotonic()), step + 2
+            self._first, self._next = (step, self._seconds_left()), step + 2
             return
-        pace = (time.monotonic() - self._first[1]) / (step - self._first[0])
-        fitting = training.group.first(self._seconds_left() / pace - self._validation_steps)
+        left = self._seconds_left()
+        pace = max(self._first[1] - left, 1e-6) / (step - self._first[0])
+        fitting = training.group.first(left / pace - self._validation_steps)
         training.end_within(max(int(fitting), 1))
         self._next = step + max(min(step - self._first[0], (training.steps - step) // 4), 1)
