@@ -1,1 +1,1 @@
-"""Our strategies inside other frameworks. Each module imports its own framework."""
+"""Adapters that run evolve's strategies inside Optuna and Ray Tune."""

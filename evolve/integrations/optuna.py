@@ -37,7 +37,7 @@ __all__ = ["SurrogateSampler"]
 
 
 class SurrogateSampler(BaseSampler):
-    """evolve's `surrogate` strategy, for studies with one to four objectives.
+    """An Optuna sampler that runs evolve's `surrogate` strategy, for one to four objectives.
 
     Params that the objective has not asked for yet are drawn at random. A trial that is pruned,
     fails, violates a constraint or returns infinity counts as being as bad as the worst.
@@ -54,7 +54,7 @@ class SurrogateSampler(BaseSampler):
         self._lock = threading.Lock()
         self._search: _Search | None = None
         self._promised: dict[int, Params] = {}
-        """By trial number: what running trials were given, but may not have asked for yet."""
+        """The params suggested to each running trial, which it may not have asked for yet."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {"seed": self._seed, "cost": self._cost}
@@ -126,7 +126,7 @@ class SurrogateSampler(BaseSampler):
 
 
 class _Search:
-    """A strategy and the finished trials it has seen, kept for as long as the space holds."""
+    """Holds a strategy and the finished trials that it has seen, until the space changes."""
 
     def __init__(self, space: StudySpace) -> None:
         self.space = space
@@ -136,7 +136,7 @@ class _Search:
         self._read: set[tuple[int, object]] = set()
 
     def fits(self, space: StudySpace, trials: Sequence[FrozenTrial]) -> bool:
-        """Whether this is still the same study, with the same genes."""
+        """Return whether `space` and `trials` are still the same study, with the same genes."""
         return (
             space.genes == self.space.genes
             and space.distributions == self.space.distributions
@@ -144,7 +144,7 @@ class _Search:
         )
 
     def history(self, trials: Sequence[FrozenTrial], promised: Mapping[int, Params]) -> History:
-        """The study as a history, whose finished trials only ever grow at the end."""
+        """Convert Optuna's trials to a `History`, appending those that have newly finished."""
         running = []
         for frozen in trials:
             if frozen.state == TrialState.RUNNING:
@@ -180,5 +180,5 @@ class _Search:
 
 
 def _identity(trial: FrozenTrial) -> tuple[int, object]:
-    """Tells a finished trial from the one with its number in another study."""
+    """Return a key that tells a finished trial from one with its number in another study."""
     return trial.number, trial.datetime_complete

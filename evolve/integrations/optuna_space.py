@@ -1,4 +1,4 @@
-"""The space that a define-by-run Optuna objective has shown so far."""
+"""Infers a search space from the params that an Optuna objective has asked for so far."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _RECENT = 10
 
 
 def distributions_in(trials: Sequence[FrozenTrial]) -> dict[str, BaseDistribution]:
-    """Give every param that was seen a range that spans its recent ones.
+    """Return a distribution for each param of the trials, spanning its 10 most recent ranges.
 
     That covers a range that depends on another param, and soon follows one that the user narrows.
     """
@@ -48,7 +48,7 @@ def _spanning(distributions: Sequence[Any]) -> BaseDistribution:
 
 
 def gene_for(name: str, distribution: BaseDistribution) -> Gene:
-    """The gene for a param. It counts steps, and names choices, which need not be JSON."""
+    """Create the gene for an Optuna param. Steps become integers, and choices their `repr`."""
     if isinstance(distribution, CategoricalDistribution):
         return Categorical(name, [repr(choice) for choice in distribution.choices])
     assert isinstance(distribution, FloatDistribution | IntDistribution)
@@ -61,7 +61,7 @@ def gene_for(name: str, distribution: BaseDistribution) -> Gene:
 
 
 def to_param(distribution: BaseDistribution, value: Any) -> Any:
-    """The param that a gene's value stands for."""
+    """Convert a gene's value to the value of its Optuna param."""
     if isinstance(distribution, CategoricalDistribution):
         return next(choice for choice in distribution.choices if repr(choice) == value)
     assert isinstance(distribution, FloatDistribution | IntDistribution)
@@ -71,7 +71,7 @@ def to_param(distribution: BaseDistribution, value: Any) -> Any:
 
 
 def _to_value(distribution: BaseDistribution, param: Any) -> Any:
-    """The inverse of `to_param`. Raises ValueError for a param outside the distribution."""
+    """Convert an Optuna param to its gene's value. Raise ValueError if it is out of range."""
     position = distribution.to_internal_repr(param)
     if isinstance(distribution, CategoricalDistribution):
         return repr(distribution.choices[int(position)])
@@ -84,13 +84,13 @@ def _to_value(distribution: BaseDistribution, param: Any) -> Any:
 
 
 def _step(distribution: FloatDistribution | IntDistribution) -> float | None:
-    """The step, unless the gene can hold the param as it is."""
+    """Return the distribution's step, or None if the gene holds the param's value directly."""
     plain = isinstance(distribution, IntDistribution) and distribution.step == 1
     return None if plain or distribution.single() else distribution.step
 
 
 class StudySpace(Space):
-    """Genes for a study's params, with the conditions that its complete trials reveal."""
+    """A search space with a gene per Optuna param, and conditions inferred from past trials."""
 
     def __init__(
         self,
@@ -103,7 +103,7 @@ class StudySpace(Space):
         self.distributions = dict(distributions)
         self._cost = cost
         self._ranges: dict[tuple[str, tuple[str, ...]], dict[str, BaseDistribution]] = {}
-        """By a param and those asked for before it, its range for each set of their values."""
+        """Maps a param and the params before it to its range for each set of their values."""
         seen = [values for params in complete if (values := self.values(params)) is not None]
         genes: list[Gene] = []
         # A param is asked for at least as often as those that depend on it.
@@ -136,7 +136,7 @@ class StudySpace(Space):
         return True
 
     def values(self, params: Params) -> Genome | None:
-        """The genes' values for the params that a trial asked for; None if one is out of range."""
+        """Convert a trial's Optuna params to gene values, or None if one is out of range."""
         try:
             return {
                 name: _to_value(distribution, params[name])
@@ -147,7 +147,7 @@ class StudySpace(Space):
             return None
 
     def params(self, genome: Genome) -> dict[str, Any]:
-        """The params that a genome stands for."""
+        """Convert a genome to Optuna params."""
         return {name: to_param(self.distributions[name], value) for name, value in genome.items()}
 
     def cost(self, genome: Genome) -> Mapping[str, float]:
@@ -159,7 +159,7 @@ def _text(params: Params, names: Sequence[str]) -> str:
 
 
 def _condition(name: str, earlier: Sequence[Gene], seen: Sequence[Genome]) -> When | None:
-    """Find the simplest gene whose value has always told whether `name` is asked for."""
+    """Find the gene with the fewest values that has always decided whether `name` is used."""
     asked = [values for values in seen if name in values]
     skipped = [values for values in seen if name not in values]
     if not asked or not skipped:

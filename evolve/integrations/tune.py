@@ -38,7 +38,7 @@ _SAVED = ("id", "genome", "key", "state", "metrics", "parents", "notes", "order"
 
 
 class EvolveSearch(Searcher):
-    """One of evolve's strategies over the Tuner's `param_space`, for one to four metrics.
+    """A Ray Tune searcher that runs one of evolve's strategies, for one to four metrics.
 
     No config is suggested twice. A trial is judged by its last result, also when a scheduler has
     stopped it. One that raises or ends on a value that is not finite counts as failed.
@@ -90,7 +90,7 @@ class EvolveSearch(Searcher):
         self._param_space: Config = {}
 
         self._trials: dict[str, Trial] = {}
-        """By Tune's id. With the space and the settings, it is all that a checkpoint needs."""
+        """Every suggested trial, by Tune's id. A checkpoint holds these, the space and the seed."""
         self._live: dict[str, Config | None] = {}
         """The last result of each trial that this process has seen running."""
         self._search: _Search | None = None
@@ -117,7 +117,7 @@ class EvolveSearch(Searcher):
         return True
 
     def _aim(self, param_space: Config, objectives: tuple[str, ...] | None) -> None:
-        """Take up a problem. Trials already held must be of the same one."""
+        """Set the space and objectives. Raise if the trials held were run with other ones."""
         settings = self._settings.model_copy(update={"objectives": objectives})
         if self._trials and (
             objectives != self._settings.objectives
@@ -168,7 +168,7 @@ class EvolveSearch(Searcher):
             self._search = None
 
     def _known_as(self, trial_id: str, result: Config) -> str:
-        """`Tuner.restore(restart_errored=True)` renames a trial, which its config gives away."""
+        """Return a trial's original id, if `Tuner.restore(restart_errored=True)` renamed it."""
         if trial_id not in self._trials and result:
             for known, trial in self._trials.items():
                 config = flatten_dict({"config": self._started().space.suggestion(trial.genome)})
@@ -177,7 +177,7 @@ class EvolveSearch(Searcher):
         return trial_id
 
     def save(self, checkpoint_path: str) -> None:
-        """Pickled like the rest of Tune's folder, but holding no class of ours."""
+        """Pickle the searcher's state to `checkpoint_path`, using none of evolve's classes."""
         state = {
             "format": _FORMAT,
             "settings": self._settings.model_dump(include={"seed", "objectives"}),
@@ -205,7 +205,7 @@ class EvolveSearch(Searcher):
 
 
 class _Search:
-    """A strategy at work on a param_space. It can be made again from the trials at any time."""
+    """Runs a strategy on a Tune `param_space`. It can be rebuilt from the trials at any time."""
 
     def __init__(
         self,
@@ -221,7 +221,7 @@ class _Search:
         for number, point in enumerate(points):
             genome = problem.fill(space.values(point), proposal_rng(space.settings.seed, number))
             seeds.setdefault(problem.key(genome), genome)
-        # A seed's place is its trial's id, so those that are still to try follow the trials.
+        # A starting point's index is its trial's id, so the untried points go after the trials.
         tried = [trial.genome for trial in trials]
         untried = [genome for key, genome in seeds.items() if key not in history.keys]
         self._proposer = Proposer(kind(problem), tried + untried, inherits=False)
@@ -229,7 +229,7 @@ class _Search:
         """The number of finished trials at which the strategy last had nothing to propose."""
 
     def next_trial(self) -> Trial | None:
-        """A new running trial, or None if there is nothing to try now."""
+        """Propose and record a new running trial, or return None if there is none to try now."""
         finished = len(self.history.finished)
         if self._nothing_after == finished:  # Tune asks again many times a second
             return None

@@ -1,4 +1,4 @@
-"""Ray Tune's `param_space` as a space."""
+"""Converts a Ray Tune `param_space` to an evolve search space."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _TAIL = 1e-6
 
 
 class TuneSpace(Space):
-    """A gene for each domain, named by its path. One inside a choice is active only with it."""
+    """A search space with a gene for each domain of a Tune `param_space`, named by its path."""
 
     settings: Settings
 
@@ -57,7 +57,7 @@ class TuneSpace(Space):
             yield from self._declare(child, _below(path, key), when)
 
     def config(self, genome: Genome) -> Config:
-        """The whole config that a genome stands for."""
+        """Convert a genome to a complete Tune config, constants included."""
 
         def build(node: Any, path: str) -> Any:
             if isinstance(node, sample.Categorical):
@@ -72,7 +72,7 @@ class TuneSpace(Space):
         return dict(build(self._tree, ""))
 
     def suggestion(self, genome: Genome) -> Config:
-        """The config without its constants, which Tune adds and would otherwise show as params."""
+        """Convert a genome to a Tune config without the constants, which Tune adds itself."""
         return _searched(self._tree, self.config(genome))
 
     def canonical(self, genome: Genome) -> str:
@@ -85,7 +85,7 @@ class TuneSpace(Space):
         return {name: float(self._cost(self.config(genome)))}
 
     def values(self, point: Mapping[str, Any]) -> Genome:
-        """The genes' values that a config, whole or partial, sets."""
+        """Convert a complete or partial Tune config to gene values."""
         return self._match(self._tree, "", point)
 
     def _match(self, node: Any, path: str, value: Any) -> Genome:
@@ -118,14 +118,14 @@ class TuneSpace(Space):
         return {name: value for part in found for name, value in part.items()}
 
     def equals(self, other: TuneSpace) -> bool:
-        """Whether each genome means the same in both. Constants may differ."""
+        """Return whether both spaces search the same domains. Their constants may differ."""
         mine, theirs = (_shape(_searched(space._tree, space._tree)) for space in (self, other))
         return bool(mine == theirs) and self._scales == other._scales
 
 
 @dataclass(frozen=True)
 class _Scale:
-    """A numeric domain. Its gene holds the param, a count of steps, or a normal's quantile."""
+    """Maps a numeric Tune domain to a gene that holds the value, a step count or a quantile."""
 
     gene: Gene
     whole: bool
@@ -160,11 +160,11 @@ class _Scale:
             value = self.normal.inv_cdf(value)
             value = round(value / self.step) if self.step else round(value, self._digits)
         if self.step:
-            value = float(f"{value * self.step:.15g}")  # three steps of 0.1 are 0.3
+            value = float(f"{value * self.step:.15g}")  # so that 3 * 0.1 gives exactly 0.3
         return round(value) if self.whole else float(value)
 
     def to_value(self, param: Any) -> float | None:
-        """The inverse of `to_param`; None for a param that the domain lacks."""
+        """Convert a Tune param to its gene's value, or None if it is outside the domain."""
         if not (_is_number(param) and math.isfinite(param)):
             return None
         value = float(param)
@@ -176,12 +176,12 @@ class _Scale:
 
     @property
     def _digits(self) -> int:
-        """The decimals that survive the way to a quantile and back."""
+        """The number of decimals that survive conversion to a quantile and back."""
         return 9 - math.ceil(math.log10(self.normal.stdev if self.normal else 1))
 
 
 def _choice_gene(name: str, options: list[Any]) -> Categorical:
-    """Its values are positions, since the options need not be JSON. Numbers are ordered."""
+    """Create a gene whose values are indices into `options`, ordered if those are numbers."""
     positions = list(range(len(options)))
     if all(map(_is_number, options)):
         return Ordered(name, sorted(positions, key=options.__getitem__))
@@ -211,7 +211,7 @@ def _varies(node: Any) -> bool:
 
 
 def _searched(tree: Config, config: Config) -> Config:
-    """The entries of `config` that hold a domain in `tree`. Tune merges dicts, and only dicts."""
+    """Return the entries of `config` that are searched, which means `tree` has a domain there."""
     return {
         key: _searched(node, config[key]) if isinstance(node, dict) else config[key]
         for key, node in tree.items()
@@ -220,7 +220,7 @@ def _searched(tree: Config, config: Config) -> Config:
 
 
 def _shape(node: Any) -> Any:
-    """The tree as plain data, without the ranges of its numeric domains."""
+    """Return a `param_space` as plain data to compare, without its numeric ranges."""
     if isinstance(node, sample.Categorical):
         return [_shape(option) for option in node.categories]
     if isinstance(node, sample.Domain):

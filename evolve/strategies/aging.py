@@ -13,7 +13,7 @@ from evolve.strategies.population import PopulationStrategy
 
 
 class Aging(PopulationStrategy):
-    """The population is the newest complete trials. A tournament's winner is mutated."""
+    """Mutates the winner of a tournament among the most recently completed trials."""
 
     def population(self, history: History) -> Sequence[Trial]:
         return history.complete[-self.evolution.population :]

@@ -1,4 +1,4 @@
-"""The strategy's seam."""
+"""The base class of search strategies, and the proposals that they return."""
 
 from __future__ import annotations
 
@@ -19,23 +19,23 @@ from evolve.strategies.sampling import Sampler
 
 @dataclass(frozen=True)
 class Proposal(JobSpec):
-    """A genome to try, and where its weights may come from, and how it is to be trained."""
+    """Describes the next trial: its genome, where its weights come from, and how it is trained."""
 
     genome: Genome
     parents: tuple[int, ...] = ()
-    """The donor is the parent that covers most of the child or, if none is kept, the closest."""
+    """Ids of the parent trials. The trial inherits weights from the one that covers most."""
     borrow: bool = False
-    """Without parents: start from the closest kept trial, and not from scratch."""
+    """Whether a trial without parents inherits from the most similar trial with weights."""
     continues: int | None = None
-    """A trial whose training to continue, optimiser included, in place of inheriting."""
+    """The id of a trial to resume, optimiser state included, in place of inheriting weights."""
     notes: Mapping[str, Any] = field(default_factory=dict)
     """JSON to keep in the record, as `Trial.notes`."""
     start: Start | None = None
-    """Weights that were copied from another run, in place of a donor."""
+    """Initial weights that were copied from another run, used in place of a donor's."""
 
 
 class Strategy(ABC):
-    """Proposes genomes.
+    """The base class of search algorithms, which choose the next genome to try.
 
     A proposal must be a pure function of the problem, the history and `rng`. Caches are welcome,
     but a fresh instance given the same history has to propose the same genome: that is what makes
@@ -43,19 +43,19 @@ class Strategy(ABC):
     """
 
     continues = False
-    """Whether its proposals continue other trials, which therefore all keep their whole state."""
+    """Whether proposals resume other trials, so every trial must save its optimiser state too."""
     distils: ClassVar[bool] = False
-    """Whether its proposals name teachers, without which `train.distill` is refused."""
+    """Whether proposals name teacher trials. If they do not, `train.distill` is refused."""
     takes_openers: ClassVar[bool] = True
-    """Whether a search begins with the space's `openers`."""
+    """Whether a search first tries the genomes that the space recommends (its `openers`)."""
     takes_imports: ClassVar[bool] = True
-    """Whether it can go on from a history that it did not propose, as `--from` gives."""
+    """Whether the strategy can continue from trials imported from another run with `--from`."""
     defaults: ClassVar[Mapping[str, Any]] = {}
-    """Settings by dotted name that suit the strategy. The user's override them."""
+    """Default settings for this strategy, by dotted name. The user's settings override them."""
     unused: ClassVar[frozenset[str]] = frozenset()
     """Settings that the strategy decides for itself, and which a user may therefore not give."""
     ending = "the space is used up"
-    """Why the run ends, when there is nothing to propose and no trial is running."""
+    """The reason shown when the run ends because the strategy has nothing left to propose."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -64,29 +64,29 @@ class Strategy(ABC):
 
     @abstractmethod
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
-        """The next trial, whose id will be `len(history)`.
+        """Propose the next trial, whose id will be `len(history)`.
 
-        None means nothing for now. The run ends if no trial is pending either.
+        Return None if there is nothing to try now. The run then ends, unless a trial is pending.
         """
 
     def donors(self, history: History) -> Collection[int]:
-        """The bounded set of trials whose blobs are worth keeping, beside the front's."""
+        """Return the ids of the few trials whose weights to keep, besides the Pareto front's."""
         return ()
 
     def teachers(self, history: History) -> Collection[int]:
-        """The trials whose logits are worth keeping."""
+        """Return the ids of the trials whose logits to keep for distillation."""
         return ()
 
     def adopt(self, proposal: Proposal) -> Proposal:
-        """How to train a genome that the user or the space chose."""
+        """Decide how to train a genome that the user or the space chose, not the strategy."""
         return proposal
 
     def explore(self, history: History, rng: np.random.Generator) -> Proposal | None:
-        """A random unseen genome to train from scratch, or None if the space is used up."""
+        """Propose a random untried genome to train from scratch, or None if none is left."""
         genome = self.sampler.unseen(history.keys, rng)
         return None if genome is None else Proposal(genome)
 
 
 def proposal_rng(seed: int, trial: int) -> np.random.Generator:
-    """The randomness of one proposal, which depends on nothing that happened before it."""
+    """Return the random generator for one proposal, seeded only by the run's seed and trial id."""
     return np.random.default_rng([seed, trial])

@@ -14,7 +14,7 @@ Adaptable = Literal["batch_size", "lr", "crop", "cutout", "distill"]
 
 
 class EvolutionSettings(Section):
-    """The `evolution` section."""
+    """The `evolution` settings, which control the population, crossover and mutation."""
 
     population: int = Field(20, ge=2)
     """How many trials may be parents or donors, and so keep their weights beside the front.
@@ -29,16 +29,16 @@ class EvolutionSettings(Section):
 
 
 class StoppingSettings(Section):
-    """The `early_stopping` section. Time is counted in reports: epochs, for our own trainer."""
+    """The `early_stopping` settings. Time is counted in reports (epochs, for our own trainer)."""
 
     enabled: bool = False
-    """Also written `early_stopping: true`. It is off in every preset."""
+    """Whether to stop losing trials early, also written `early_stopping: true`. No preset does."""
     grace: int = Field(2, ge=1)
-    """The first rung. No trial is stopped before it."""
+    """The report at which trials are first compared (the first rung). None is stopped sooner."""
     reduction: int | float = Field(3, gt=1)
-    """Rungs lie this factor apart, and about one trial in this many passes each."""
+    """Each rung is this many times later than the last. About one trial in this many passes."""
     dominated_by: int = Field(2, ge=1)
-    """How many others must dominate a trial, at the least, before it is stopped."""
+    """A trial is stopped only if at least this many others dominate it."""
     similar_within: float = Field(1.5, ge=1)
     """Trials are compared only if their amounts of training differ by at most this factor."""
     bands: tuple[int, ...] = ()
@@ -54,10 +54,10 @@ class DeadlineSettings(Section):
 
 
 class StrategySettings(RunSettings):
-    """What a strategy finds in `self.settings`, at the least."""
+    """The settings that every strategy can read from `self.settings`."""
 
     weight_init: Literal["lamarckian", "xavier", "kaiming"] = "lamarckian"
-    """`lamarckian` inherits. The others train every trial from scratch."""
+    """`lamarckian` inherits weights from earlier trials. The others train from scratch."""
     evolution: EvolutionSettings = Field(default_factory=EvolutionSettings)
     deadline: DeadlineSettings = Field(default_factory=DeadlineSettings)
     early_stopping: StoppingSettings = Field(default_factory=StoppingSettings)

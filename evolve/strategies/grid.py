@@ -13,10 +13,10 @@ from evolve.strategies.base import Proposal, Strategy
 
 
 class Grid(Strategy):
-    """Every admitted genome once, in order, with the last gene varying fastest."""
+    """Tries every valid genome within the limits once, with the last gene varying fastest."""
 
     patience = 1_000_000
-    """How many refused points in a row to pass. A vast grid may have more than time allows."""
+    """How many invalid or over-limit grid points in a row are skipped before raising an error."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -45,6 +45,6 @@ class Grid(Strategy):
         return None
 
     def donors(self, history: History) -> Collection[int]:
-        """The newest trials, which are the next one's neighbours on the grid."""
+        """Keep the weights of the newest trials, which are the next one's grid neighbours."""
         newest = history.complete[-self.settings.evolution.population :]
         return [trial.id for trial in newest]

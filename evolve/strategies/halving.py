@@ -15,15 +15,15 @@ from evolve.strategies.config import StoppingSettings
 
 
 class Halving:
-    """Stops a trial that is clearly dominated at a rung.
+    """Stops a trial early if enough others dominate it at a rung (a fixed number of reports).
 
     Rungs lie at `grace` times each power of `reduction`. A trial's rivals at a rung are those that
     reached it with similar training and cost no more. It stops if enough of them dominate it to
-    keep it out of the best 1 / `reduction`. So a cheap trial never answers to an expensive one,
+    keep it out of the best 1 / `reduction`. So a cheap trial is never stopped by an expensive one,
     and with one objective this is the usual rule.
 
-    With several, each winner that is stopped leaves a hole in the front. So the trial is credited
-    with its latest gain once more, which spares the slow starters that are still catching up.
+    With several objectives, stopping a good trial leaves a hole in the Pareto front. So a trial's
+    latest improvement is counted twice, which spares slow starters that are still catching up.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class Halving:
         self.settings = settings
         self._epochs = epochs
         self._finished: dict[int, tuple[int, Array]] = {}
-        """By rung: how many finished trials have been read, and their standings."""
+        """Maps each rung to the number of finished trials read so far, and their standings."""
 
     def should_stop(self, trial: Trial, history: History) -> bool:
         objectives = self.problem.objectives
@@ -71,12 +71,12 @@ class Halving:
         return int(rung) == reports
 
     def _reports(self, trial: Trial, is_cost: list[bool]) -> int:
-        """How often the trial has reported each objective that is not known in advance."""
+        """Return the fewest reports that the trial has made of any measured objective."""
         pairs = zip(self.problem.objectives, is_cost, strict=True)
         return min((len(trial.curves.get(o.name, ())) for o, cost in pairs if not cost), default=0)
 
     def _schedule(self, trial: Trial) -> float:
-        """The epochs planned. A short schedule anneals early, and so looks better at a rung."""
+        """Return the trial's planned epochs. A short schedule looks better at an early rung."""
         usual = trial.genome.get("train.epochs", self._epochs or 1)
         return trial.budget.epochs if trial.budget else int(usual)
 
@@ -88,7 +88,7 @@ class Halving:
         return known
 
     def _standings(self, trials: Iterable[Trial], rung: int, is_cost: list[bool]) -> Array:
-        """For each trial that counts at the rung: its training, its schedule, then its losses."""
+        """Return a row per trial at the rung: epochs trained, epochs planned, then losses."""
         pairs = list(zip(self.problem.objectives, is_cost, strict=True))
         rows = [
             [
@@ -99,14 +99,14 @@ class Halving:
             for trial in trials
             if trial.state != "failed"
             and not trial.guide
-            # One that completed before the rung stands there with its final score.
+            # A trial that completed before the rung is compared by its best score.
             and self._reports(trial, is_cost) >= (1 if trial.state == "complete" else rung)
         ]
         return np.array(rows, dtype=np.float64).reshape(len(rows), 2 + len(pairs))
 
 
 def _best(trial: Trial, objective: Objective, rung: int) -> float:
-    """The lowest loss up to the rung, so one noisy report does no harm; infinite if it diverged."""
+    """Return the trial's lowest loss up to the rung, or infinity if it has diverged there."""
     curve = trial.curves[objective.name][:rung]
     if curve[-1] is None:
         return math.inf

@@ -14,10 +14,10 @@ from evolve.core.trial import Trial
 
 @dataclass(frozen=True)
 class Hyperband:
-    """Stops a trial at a band if more than 1 / `eta` of those that reached it were better there.
+    """Stops a trial if over 1 / `eta` of all trials beat it at a band (a set iteration).
 
-    With one objective, that is to be strictly worse than `sorted(values)[int(n / eta)]`. With
-    several, better means dominating. An iteration is a logged value of the objectives.
+    Only trials that reached the band count. With one objective, a trial stops if it is strictly
+    worse than `sorted(values)[int(n / eta)]`. With several, to beat means to dominate.
     """
 
     bands: Collection[int]
@@ -41,7 +41,7 @@ class Hyperband:
             pairs = ((o, values[o.name]) for o in history.objectives)
             return [math.inf if value is None else o.loss(value) for o, value in pairs]
 
-        # A guide's curve may be on another scale.
+        # Guides (trials imported only as hints) may have curves on another scale.
         rivals = (t for t in history.trials.values() if t.id == trial.id or not t.guide)
         field = np.array([standing(rival) for rival in rivals if iterations(rival) >= band])
         own = np.array(standing(trial))

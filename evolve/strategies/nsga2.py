@@ -1,4 +1,4 @@
-"""NSGA-II (Deb et al., 2002) in steady state."""
+"""NSGA-II (Deb et al., 2002), which here replaces one member at a time, not a generation."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from evolve.strategies.trust import kept_epochs
 
 
 class Nsga2(PopulationStrategy):
-    """Each finished trial joins the population, and the worst by rank and crowding leaves.
+    """Evolves a population by NSGA-II, dropping the worst member by Pareto rank and crowding.
 
-    Inherited scores grow with lineage training, so old lineages would fill the population. The
-    last quarter of its places is therefore contested with youth as one more objective (age-fitness
-    Pareto optimisation; Schmidt and Lipson, 2010), which changes nothing without inheritance.
+    Inherited scores grow with lineage training, so old lineages would fill the population. For the
+    last quarter of the places, low age therefore counts as one more objective (age-fitness Pareto
+    optimisation; Schmidt and Lipson, 2010). Without inheritance this changes nothing.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -28,7 +28,7 @@ class Nsga2(PopulationStrategy):
         self._read = 0
 
     def population(self, history: History) -> Sequence[Trial]:
-        """Best first."""
+        """Return the members of the population, best first."""
         for trial in history.complete[self._read :]:
             self._members = self._survivors([*self._members, trial])
         self._read = len(history.complete)

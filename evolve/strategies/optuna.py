@@ -30,21 +30,21 @@ from evolve.strategies.base import Proposal, Strategy
 _NO_TIME = datetime.fromtimestamp(0, UTC)
 _FIRST_GENERATION = {"NSGAIISampler:generation": 0}
 _ASKS = 10
-"""How often a user's sampler may repeat itself before its suggestion is mutated."""
+"""How many times a user's sampler may suggest a tried genome before that genome is mutated."""
 
 
 class _Mirrored(FrozenTrial):
-    """A storage deep-copies each trial that it takes, which would cost more than sampling does."""
+    """An Optuna trial whose deep copy is shallow, because copying would take most of the time."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return copy.copy(self)
 
 
 class _SamplerStrategy(Strategy):
-    """Translates between genomes and trials on one side, and Optuna's on the other."""
+    """The base of Optuna strategies, which converts genomes and trials to Optuna's forms."""
 
     startup = 10
-    """Trials trained from scratch before the others borrow weights."""
+    """How many trials train from scratch before later ones inherit weights."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -105,7 +105,7 @@ class _SamplerStrategy(Strategy):
     def _propose_near(
         self, genome: Genome, history: History, rng: np.random.Generator, **notes: Any
     ) -> Proposal | None:
-        """The genome or, since samplers repeat themselves and know no limits, a new one nearby."""
+        """Propose `genome`, or a mutation of it if it is tried, invalid or over the limits."""
         if not self.sampler.is_new(genome, history.keys):
             genome = self.sampler.descend(history.keys, rng, genome)
         if not self.sampler.is_new(genome, history.keys):
@@ -114,7 +114,7 @@ class _SamplerStrategy(Strategy):
 
 
 class OptunaStrategy(_SamplerStrategy):
-    """Any sampler object, driven by ask and tell.
+    """Proposes genomes with any Optuna sampler object, through Optuna's ask and tell.
 
     The sampler keeps its own state and randomness, so a resumed run can differ from an unbroken
     one.
@@ -125,7 +125,7 @@ class OptunaStrategy(_SamplerStrategy):
         new_study(storage := InMemoryStorage(), "mirror", problem.objectives)
         self.study = optuna.load_study(study_name="mirror", storage=storage, sampler=sampler)
         self._numbers: dict[str, int] = {}
-        """By key, the study's number for each trial that it has as running."""
+        """Maps the key of each running trial to its number in the Optuna study."""
         self._told = 0
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
@@ -141,7 +141,7 @@ class OptunaStrategy(_SamplerStrategy):
 
     def _catch_up(self, history: History) -> None:
         for trial in [*history.finished[self._told :], *history.pending.values()]:
-            if trial.key not in self._numbers:  # from before a resume, or not the sampler's idea
+            if trial.key not in self._numbers:  # resumed, or not suggested by the sampler
                 self._numbers[trial.key] = len(self.study.get_trials(deepcopy=False))
                 running = self._mirror(trial, None)
                 running.state, running.datetime_complete = TrialState.RUNNING, None
@@ -160,18 +160,18 @@ class OptunaStrategy(_SamplerStrategy):
 
 
 class _Reseeded(_SamplerStrategy):
-    """Makes the sampler and its study anew for each proposal, which keeps proposals pure."""
+    """Makes a new sampler and study for each proposal, so that it depends only on the history."""
 
     @abstractmethod
     def _new_sampler(self, seed: int) -> BaseSampler:
-        """A sampler that has no state yet."""
+        """Create a fresh sampler with this seed."""
 
     def _fill(self, storage: InMemoryStorage, study_id: int, history: History) -> None:
         for trial in history.trials.values():
             storage.create_new_trial(study_id, self._mirror(trial, self._values(trial)))
 
     def _memory(self, storage: InMemoryStorage, study_id: int, history: History) -> dict[str, Any]:
-        """What the sampler wrote during this proposal and will need again, to keep as notes."""
+        """Return the sampler state that later proposals need, to store in the trial's notes."""
         return {}
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
@@ -187,14 +187,14 @@ class _Reseeded(_SamplerStrategy):
 
 
 class Tpe(_Reseeded):
-    """`optuna:tpe`, the tree-structured Parzen estimator."""
+    """Proposes genomes with Optuna's tree-structured Parzen estimator (`optuna:tpe`)."""
 
     def _new_sampler(self, seed: int) -> BaseSampler:
         return TPESampler(seed=seed, n_startup_trials=self.startup)
 
 
 class Gp(_Reseeded):
-    """`optuna:gp`, Gaussian-process optimisation.
+    """Proposes genomes with Optuna's Gaussian-process sampler (`optuna:gp`).
 
     The sampler ignores pruned and failed trials, and so would return to the same spot for ever.
     They are shown to it as complete, with the worst values seen.
@@ -214,7 +214,7 @@ class Gp(_Reseeded):
 
 
 class Nsga2(_Reseeded):
-    """`optuna:nsga2`, generational NSGA-II.
+    """Proposes genomes with Optuna's generational NSGA-II sampler (`optuna:nsga2`).
 
     The sampler keeps each trial's generation and each generation's parents in the study's system
     attributes. Those travel in the trials' notes.

@@ -21,15 +21,15 @@ from evolve.strategies.base import Proposal, Strategy
 from evolve.strategies.variation import mutate_value
 
 _TOP = 0.25
-"""The share of a generation that others copy."""
+"""The best share of a generation, from which the losing members copy a checkpoint."""
 _KEPT = 0.5
-"""The share that goes on as it was."""
+"""The best share of a generation that continues training with unchanged hyperparameters."""
 _RESAMPLE = 0.25
 _TRIES = 20
 
 
 class Pbt(Strategy):
-    """A trial is one round of one member's training, and its generation counts the rounds before.
+    """Population-based training, in which each trial is one round of one member's training.
 
     After a round, a member in the better half goes on from its own checkpoint. Any other goes on
     from the checkpoint of one in the best quarter, with that one's hyperparameters perturbed.
@@ -37,7 +37,7 @@ class Pbt(Strategy):
     """
 
     continues = True
-    takes_imports = False  # each trial would be taken for a member
+    takes_imports = False  # each imported trial would be mistaken for a member
     # The trials are shared among the members as rounds, and the population finds the schedule.
     defaults: ClassVar = {"evolution.population": 8, "train.schedule": "constant"}
 
@@ -53,7 +53,7 @@ class Pbt(Strategy):
         self._perturbed = [gene for gene in problem.genes if gene.name not in frozen]
         self._read = 0
         self._latest: dict[int, int] = {}
-        """The id of each member's newest trial."""
+        """Maps each member of the population to the id of its newest trial."""
         self._generations: dict[int, list[int]] = defaultdict(list)
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
@@ -68,14 +68,14 @@ class Pbt(Strategy):
         for member, head in sorted(heads.items(), key=lambda pair: (pair[1].generation, pair[0])):
             peers = [history.trials[number] for number in self._generations[head.generation]]
             finished = [trial for trial in peers if trial.state != "running"]
-            # Waiting for half is the least that lets the quickest member be judged at all.
+            # Wait until half of the generation has finished, so that the member can be ranked.
             if head.state != "running" and 2 * len(finished) >= len(peers):
                 proposal = self._next_round(head, finished, history, rng)
                 return proposal and replace(proposal, notes={"member": member})
         return None
 
     def donors(self, history: History) -> Collection[int]:
-        """The complete trials of each generation that some member is at."""
+        """Keep the checkpoints of the generations that any member is still in."""
         current = {head.generation for head in self._heads(history).values()}
         numbers = (number for generation in current for number in self._generations[generation])
         return [number for number in numbers if history.trials[number].state == "complete"]
@@ -108,7 +108,7 @@ class Pbt(Strategy):
         return Proposal(self._perturb(parent.genome, rng), (parent.id,), continues=parent.id)
 
     def _perturb(self, genome: Genome, rng: np.random.Generator) -> Genome:
-        """Each number moves a little or is drawn afresh. A choice changes only by a fresh draw."""
+        """Return a copy of `genome` with its hyperparameters slightly moved or redrawn."""
         for _ in range(_TRIES):
             child = dict(genome)
             for gene in self._perturbed:

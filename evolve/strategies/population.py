@@ -1,4 +1,4 @@
-"""What steady-state strategies with a population have in common."""
+"""The base class of evolutionary strategies that breed one child at a time from a population."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ class PopulationStrategy(Strategy):
 
     @abstractmethod
     def population(self, history: History) -> Sequence[Trial]:
-        """The complete trials that may be parents."""
+        """Return the complete trials that may be chosen as parents."""
 
     @abstractmethod
     def select(self, population: Sequence[Trial], rng: np.random.Generator) -> list[Trial]:
-        """The one or two parents of a child."""
+        """Choose one or two parents from the population for the next child."""
 
     def donors(self, history: History) -> Collection[int]:
         return [trial.id for trial in self.population(history)]
@@ -43,7 +43,7 @@ class PopulationStrategy(Strategy):
             genome = parents[0].genome
             if len(parents) > 1:
                 genome = crossover(self.problem, genome, parents[1].genome, rng)
-            # Reach further each time the neighbourhood turns out to be taken.
+            # Mutate more genes each time the child turns out to be tried or not allowed.
             genome = mutate(self.problem, genome, rng, self.evolution.mutations + attempt / 25)
             if self.sampler.is_new(genome, history.keys):
                 return Proposal(genome, tuple(parent.id for parent in parents))

@@ -1,4 +1,4 @@
-"""Random search: the control."""
+"""Random search, the baseline that other strategies are compared with."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from evolve.strategies.nsga2 import Nsga2
 
 
 class Random(Strategy):
-    """Unseen genomes from the prior, each trained from scratch."""
+    """Proposes random untried genomes, each trained from scratch."""
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
         return self.explore(history, rng)
 
 
 class InheritingRandom(Strategy):
-    """The same draws, each started from the closest of the best trials: inheritance alone."""
+    """Proposes random genomes, each of which inherits weights from the most similar top trial."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)

@@ -16,20 +16,20 @@ from evolve.strategies.base import Proposal, Strategy
 
 
 class Stage(Section):
-    """One trial of a lineage, as a retraining repeats it."""
+    """One step in replaying a trial's lineage: an ancestor's genome and how long to train it."""
 
     trial: int
     genome: dict[str, Any]
     epochs: float
-    """How long it is expected to train."""
+    """How many epochs the stage is expected to train."""
     budget: int | float | None = None
-    """The epochs that the code is asked for. With None it decides, as it did in the search."""
+    """The epochs to request. With None the training code decides, as it did in the search."""
     continues: bool = False
-    """Whether it takes up the previous stage's checkpoint, and not only its weights."""
+    """Whether the stage resumes the previous stage's whole checkpoint, not only its weights."""
 
 
 def rescaled(stages: Sequence[Stage], epochs: int) -> list[Stage]:
-    """Share out whole epochs among the stages, in proportion to their own.
+    """Return the stages with whole epochs that sum to `epochs`, in the same proportions.
 
     A stage whose share rounds to nothing is left out, unless it is the last.
     """
@@ -48,28 +48,28 @@ class Source(Section):
 
     trial: int
     genome: dict[str, Any]
-    """Its genome, without the genes that the retraining overrides."""
+    """The trial's genome, without the genes that the retraining overrides."""
     metrics: dict[str, float]
     lineage_epochs: float
     start: Start | None = None
-    """Its weights, if the retraining goes onward from them."""
+    """The trial's weights, if the retraining continues from them."""
     schedule: tuple[Stage, ...] = ()
-    """The stages that replay its lineage, ending with itself. Empty if it trains in one go."""
+    """The stages that replay the trial's lineage, ending with the trial. Empty if not replayed."""
 
 
 class RetrainSettings(Section):
     """The `retrain` section, which `evolve retrain` and `--confirm` write."""
 
     of: str | None = None
-    """The search's id."""
+    """The id of the search whose trials are retrained."""
     sources: tuple[Source, ...] = ()
     """The trials to retrain. With N seeds, trial `i` retrains source `i // N`."""
     seeds: int = Field(1, ge=1, le=1000)
-    """Trainings of each."""
+    """How many times each trial is retrained, each time with another seed."""
     test: bool = False
     """Whether to score on the test split."""
     epochs: int | None = Field(None, ge=1)
-    """For a swept script or function, which has no `train.epochs`."""
+    """The epochs to retrain a swept script or function for, since it has no `train.epochs`."""
 
     def source_of(self, trial: int) -> Source | None:
         """Return the source that a trial retrains. Each source has `seeds` trials in a row."""
@@ -95,7 +95,7 @@ class RetrainSettings(Section):
 
 
 class WithRetraining(Protocol):
-    """A run's settings, as far as they describe a retraining."""
+    """Any run settings that have a `retrain` section."""
 
     @property
     def retrain(self) -> RetrainSettings: ...

@@ -1,4 +1,4 @@
-"""Finding random genomes that are admitted and unseen, even when few are left."""
+"""Draws random genomes that are valid, within the limits and untried, even when few are left."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from evolve.core.problem import Problem
 from evolve.strategies.variation import mutate
 
 LISTABLE = 200_000
-"""A space up to this size is listed whole before it is called used up."""
+"""A space of up to this many genomes is enumerated before it is declared exhausted."""
 
 
 class Sampler:
-    """Draws from the prior, and works harder only when the draws keep missing."""
+    """Draws untried genomes at random, and enumerates or mutates if the draws keep failing."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -26,14 +26,14 @@ class Sampler:
         return self.problem.admits(genome) and self.problem.key(genome) not in seen
 
     def unseen(self, seen: Container[str], rng: np.random.Generator) -> Genome | None:
-        """A new genome, or None if there is none to be found."""
+        """Return a random allowed genome whose key is not in `seen`, or None if none is found."""
         for _ in range(200):
             genome = self.problem.sample(rng)
             if self.is_new(genome, seen):
                 return genome
         if self.problem.size() <= LISTABLE:
             left = [genome for key, genome in self._admitted.items() if key not in seen]
-            if self.problem.settings.max_latency is not None:  # its verdicts come as the run goes
+            if self.problem.settings.max_latency is not None:  # latency is measured during the run
                 left = list(filter(self.problem.admits, left))
             return left[rng.integers(len(left))] if left else None
         for _ in range(5):
@@ -45,7 +45,7 @@ class Sampler:
     def descend(
         self, seen: Container[str], rng: np.random.Generator, start: Genome | None = None
     ) -> Genome:
-        """Mutate `start` or a random genome towards the limits until it is new, or give up."""
+        """Mutate `start` (or a random genome) until it is allowed and unseen, or tries end."""
         problem = self.problem
         best = problem.sample(rng) if start is None else start
         excess = problem.excess(best)
@@ -58,7 +58,7 @@ class Sampler:
         return best
 
     def nearest_to_limits(self, rng: np.random.Generator) -> Genome:
-        """An admitted genome if one can be found, or else the one that is least over."""
+        """Return a genome within the limits, or else the one found that exceeds them least."""
         problem = self.problem
         for _ in range(200):
             if problem.admits(genome := problem.sample(rng)):

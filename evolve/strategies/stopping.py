@@ -1,4 +1,4 @@
-"""The seam for stopping trials early."""
+"""The protocol for rules that stop trials early."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from evolve.core.trial import Trial
 
 
 class Stopper(Protocol):
-    """Judges a running trial after each of its reports. No I/O and no clock."""
+    """Decides after each report whether to stop a running trial. It uses no I/O and no clock."""
 
     def should_stop(self, trial: Trial, history: History) -> bool:
         """Whether to prune `trial`, whose curves end with the report just made."""

@@ -11,7 +11,7 @@ from evolve.core.trial import DIFFERENCE, Trial
 
 
 def kept_share(trial: Trial) -> float:
-    """Return the share of its donor's function that a trial began with, or 1 if not measured."""
+    """Return the share of its donor's outputs that a trial preserved, or 1 if not measured."""
     return max(1 - float(trial.details.get(DIFFERENCE, 0)), 0)
 
 

@@ -16,7 +16,7 @@ _FEW_LEVELS = 32
 
 
 def mutate_value(gene: Gene, value: Any, rng: np.random.Generator) -> Any:
-    """Another value: any other category, or mostly a near one if the gene is ordered."""
+    """Return a different random value for the gene, usually a near one if the gene is ordered."""
     levels = gene.levels
     if levels is not None and len(levels) == 1:
         return value
@@ -37,7 +37,7 @@ def mutate_value(gene: Gene, value: Any, rng: np.random.Generator) -> Any:
 
 
 def mutate(problem: Problem, genome: Genome, rng: np.random.Generator, mean: float = 1) -> Genome:
-    """A copy with at least one gene changed, and `mean` on average."""
+    """Return a copy of `genome` with at least one gene changed, and `mean` on average."""
     genes = [
         gene
         for gene in problem.genes
@@ -51,7 +51,7 @@ def mutate(problem: Problem, genome: Genome, rng: np.random.Generator, mean: flo
 
 
 def crossover(problem: Problem, first: Genome, second: Genome, rng: np.random.Generator) -> Genome:
-    """Uniform crossover, in which genes that share a prefix (`normal.2.*`) travel together.
+    """Cross two genomes uniformly. Genes that share a prefix (`normal.2.*`) are taken together.
 
     A block's op means little without its input, so parting them would be a mutation in disguise.
     Names with fewer than two dots, such as `train.lr`, travel alone.
@@ -66,7 +66,7 @@ def crossover(problem: Problem, first: Genome, second: Genome, rng: np.random.Ge
 
 
 def distance(genes: Sequence[Gene], first: Genome, second: Genome) -> float:
-    """How many genes differ, where an ordered one counts by how far apart its values are."""
+    """Count the genes that differ. An ordered gene counts from 0 to 1, by how far it differs."""
     total = 0.0
     for gene in genes:
         if gene.name not in first or gene.name not in second:

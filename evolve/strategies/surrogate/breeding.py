@@ -1,4 +1,4 @@
-"""Mutation and crossover as in `variation`, on hundreds of codes at once."""
+"""Mutation and crossover as in `variation`, on hundreds of encoded genomes (codes) at once."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _EDGE = 1e-4
 
 
 class Breeder:
-    """Varies codes. The results may be invalid or seen before."""
+    """Mutates and crosses encoded genomes. The results may be invalid or already tried."""
 
     def __init__(self, encoding: Encoding) -> None:
         self._sizes, self._ordered = encoding.sizes, encoding.ordered
@@ -21,12 +21,12 @@ class Breeder:
         self._blocks = np.unique(blocks, return_inverse=True)[1]
 
     def cross(self, first: Array, second: Array, rng: np.random.Generator) -> Array:
-        """Uniform crossover, in which genes that share a prefix (`normal.2.*`) travel together."""
+        """Cross rows uniformly. Genes that share a prefix (`normal.2.*`) are taken together."""
         taken = (rng.random(first.shape) < 0.5)[:, self._blocks]
         return np.where((taken | np.isnan(first)) & ~np.isnan(second), second, first)
 
     def mutate(self, codes: Array, mean: float, rng: np.random.Generator) -> Array:
-        """Copies with at least one gene changed, and `mean` on average."""
+        """Return copies of the rows with at least one gene changed, and `mean` on average."""
         free = ~np.isnan(codes) & (self._sizes != 1)
         turns = np.where(free, rng.random(codes.shape), 2).argsort(axis=1).argsort(axis=1)
         chosen = free & (turns <= rng.poisson(mean - 1, (len(codes), 1)))
@@ -34,11 +34,11 @@ class Breeder:
         return np.where(chosen, moved, codes)
 
     def nudge(self, codes: Array, rng: np.random.Generator) -> Array:
-        """Copies with all continuous genes moved together, which can follow a slanted valley."""
+        """Return copies of the rows with every continuous gene moved by a small random step."""
         return np.where(self._sizes == 0, _drift(codes, 0.002, 0.15, rng), codes)
 
     def _hop(self, codes: Array, rng: np.random.Generator) -> Array:
-        """Any other level, or mostly a neighbouring one if the gene is ordered."""
+        """Move each discrete gene to another level, usually a neighbour if it is ordered."""
         sizes = np.maximum(self._sizes, 2)
         other = (codes + 1 + np.floor(rng.random(codes.shape) * (sizes - 1))) % sizes
         step = np.where(rng.random(codes.shape) < 0.5, 1, -1)
@@ -47,6 +47,6 @@ class Breeder:
 
 
 def _drift(codes: Array, least: float, most: float, rng: np.random.Generator) -> Array:
-    """Quantiles moved by normal steps, whose size is drawn for each row on a log scale."""
+    """Add normal noise to quantiles, with a log-uniform scale from `least` to `most` per row."""
     size = least * (most / least) ** rng.random((len(codes), 1))
     return np.clip(codes + size * rng.standard_normal(codes.shape), _EDGE, 1 - _EDGE)

@@ -1,4 +1,4 @@
-"""The candidates of one proposal, and what each is expected to gain."""
+"""Collects the candidate genomes for one proposal, and ranks them by expected gain."""
 
 from __future__ import annotations
 
@@ -18,22 +18,22 @@ from evolve.strategies.surrogate.model import Model
 
 Parents = tuple[int, ...]
 Effort = Callable[[Sequence[Genome]], Array]
-"""How long each genome takes to try, in any unit, or infinity for one that is not wanted."""
+"""A function that estimates each genome's training time, in any unit. Infinity rules it out."""
 
 _REACH = 0.04
-"""Prices within about this share of their range count as the same."""
+"""Costs that differ by less than about this share of their range count as the same."""
 _COUNTED_FIRST, _COUNTED_LATER = 16, 4
-"""How many of each batch of children are kept, in a space that is slow to cost them."""
+"""How many children of the first and of later batches are kept, if costing them is slow."""
 _TRIES = 4
-"""For each of those, since some turn out invalid or over the limits."""
+"""How many children are checked for each one kept, since some are invalid or over the limits."""
 _RIDGE = 0.01
 
 
 class Candidates:
-    """Distinct, admitted children. Keys are costly, so it is left to the caller to check them.
+    """Holds distinct, allowed children and ranks them by expected hypervolume gain.
 
-    With `any_price`, only a better score is a gain, whatever it costs. With `inheriting`, the
-    training that a child keeps counts too.
+    The caller checks whether a child was tried, because keys are slow to compute. With `any_price`,
+    cost objectives are ignored. With `inheriting`, the training that a child inherits counts too.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class Candidates:
         return len(self._genomes)
 
     def add(self, codes: Array, parents: Sequence[Parents], rng: np.random.Generator) -> None:
-        """Score those of the children that are admitted and not met before."""
+        """Score and keep the encoded children that are allowed and have not been seen before."""
         genomes, codes = self._encoding.decode(codes, rng)
         rows = []
         for row, fingerprint in enumerate(fingerprints(codes)):
@@ -90,7 +90,7 @@ class Candidates:
             self._scores = np.concatenate([self._scores, scores])
 
     def _by_guessed_gain(self, codes: Array, parents: Sequence[Parents]) -> list[int]:
-        """The rows, best first, with costs from a ridge regression on those known so far."""
+        """Return row indices by falling gain, with costs estimated by ridge regression."""
         evidence = self._model.evidence
         every = np.vstack([evidence.codes, self._codes, codes])
         inputs = Features(self._encoding)(every, every[:, :0])
@@ -108,23 +108,23 @@ class Candidates:
         forecast = self._model.forecast(codes, costs)
         medians = forecast.medians[:, self._axes]
         if self._region is None:
-            # The first children help to place the corner, or the front's ends could never move out.
+            # The first children help to place the reference point, so that the front can widen.
             points = np.vstack([self._claimed, medians])
             self._region = OpenRegion(self._front, reference_point(points, self._prices))
         gain = self._region.expected_gain([forecast.shortfalls[axis] for axis in self._axes])
         gain *= forecast.success / np.sqrt(1 + self._crowd(medians))
         if self._bonus:
             gain *= self._bonus.factors(codes, parents)
-        gain /= np.sqrt(effort)  # in full, it would only ever try the cheapest
-        # Where nothing is to be gained, as with exact costs alone, the nearest miss is best.
+        gain /= np.sqrt(effort)  # dividing by all of it would always pick the cheapest
+        # If no gain is expected, as with known costs alone, prefer the one nearest to the front.
         miss = (medians[:, None] - self._front).min(axis=2).max(axis=1)
         return np.where(gain > 0, gain, np.where(np.isinf(effort), -np.inf, -np.abs(miss)))
 
     def _crowd(self, losses: Array) -> Array:
-        """About how many trials have been spent at each candidate's price.
+        """Estimate how many trials have been run at about each candidate's cost.
 
-        Scores scatter most at the cheap end, so the model keeps promising gains there that do not
-        come. Discounting by the crowd moves the search on along the front.
+        Scores are noisiest at the cheap end, so the model keeps forecasting gains there that do not
+        come. Discounting by this count moves the search along the front.
         """
         if not (prices := self._prices):
             return np.zeros(len(losses))
@@ -134,12 +134,12 @@ class Candidates:
         return np.asarray(np.exp(-squares / 2).sum(axis=1))
 
     def favourites(self, among: int, count: int) -> tuple[Array, list[Parents]]:
-        """The codes and parents of the best `among` children, repeated to make `count`."""
+        """Return the codes and parents of the best `among` children, cycled to `count` rows."""
         rows = np.resize(self._ranking()[:among], count)
         return self._codes[rows], [self._parents[row] for row in rows]
 
     def best_first(self) -> Iterator[tuple[Genome, Parents]]:
-        """Every child with its parents, by falling expected gain."""
+        """Yield every child's genome and parents, highest expected gain first."""
         return ((self._genomes[row], self._parents[row]) for row in self._ranking())
 
     def _ranking(self) -> list[int]:

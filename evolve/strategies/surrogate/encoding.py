@@ -1,4 +1,4 @@
-"""Genomes as rows of numbers, so that hundreds can be bred and judged at once."""
+"""Encodes genomes as rows of numbers (codes), so that hundreds are bred and scored at once."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ _MOST_CATEGORIES = 256
 
 
 def listed_levels(gene: Gene) -> list[Any]:
-    """The gene's values, if they are few enough to be told apart one by one; else none."""
+    """Return the gene's values, or an empty list if it is continuous or has too many."""
     levels = gene.levels
     most = _MOST_STEPS if gene.ordered else _MOST_CATEGORIES
     return list(levels) if levels is not None and len(levels) <= most else []
 
 
 class Encoding:
-    """Translates between genomes and codes.
+    """Converts genomes to rows of numbers (codes), and back.
 
     A code has one number per gene: the position of its value if the levels are listed, its
     quantile in the prior if not, and NaN if the gene is inactive.
@@ -40,7 +40,7 @@ class Encoding:
         self._conditional = any(gene.when is not None for gene in self.genes)
 
     def encode(self, genomes: Sequence[Genome]) -> Array:
-        """One code per genome."""
+        """Convert genomes to an array with a row per genome and a column per gene."""
         rows = [
             [
                 _number(gene, levels, genome[gene.name]) if gene.name in genome else math.nan
@@ -51,7 +51,7 @@ class Encoding:
         return np.array(rows, dtype=np.float64).reshape(len(genomes), len(self.genes))
 
     def decode(self, codes: Array, rng: np.random.Generator) -> tuple[list[Genome], Array]:
-        """The genomes that bred codes stand for, and those genomes' exact codes.
+        """Convert rows of numbers to genomes, and return those with their exact codes.
 
         The two sets of codes differ where a gene rounds its value, and where breeding switched a
         conditional gene on or off.
@@ -85,5 +85,5 @@ def _number(gene: Gene, levels: list[Any], value: Any) -> float:
 
 
 def fingerprints(codes: Array) -> list[bytes]:
-    """For each code, a value that it shares with those that differ only by rounding error."""
+    """Return a hashable key for each row. Rows that differ only by rounding error share one."""
     return [row.tobytes() for row in np.nan_to_num(codes, nan=-1.0).round(9) + 0.0]

@@ -1,4 +1,4 @@
-"""What the history says, as arrays to learn from."""
+"""Converts a run's trials to the arrays that the surrogate model is fitted on."""
 
 from __future__ import annotations
 
@@ -19,19 +19,19 @@ _COST_WORDS = {"flops", "macs", "params", "latency", "seconds", "memory", "size"
 
 @dataclass(frozen=True)
 class Evidence:
-    """Some trials, a row for each: the complete, then the pruned, the failed and the pending."""
+    """The surrogate's training data: a row per trial, ordered complete, pruned, failed, pending."""
 
     trials: Sequence[Trial]
     codes: Array
     costs: Array
     losses: Array
-    """A column per objective, and rows only for the complete and pruned trials."""
+    """The losses of the complete and pruned trials, with a column per objective."""
     complete: int
     finished: int
 
 
 class Scales:
-    """Which metrics are known before training, and the scale on which each is judged.
+    """Records which metrics are known before training, and which are put on a log scale.
 
     A cost counts by its logarithm, so halving it is worth the same at both ends of the front.
     """
@@ -39,20 +39,20 @@ class Scales:
     def __init__(self, encoding: Encoding, complete: Sequence[Trial]) -> None:
         self.problem = problem = encoding.problem
         self._stand_in = dict(problem.cost(complete[0].genome))
-        """Fills in for a genome whose FLOPs cannot be counted, where those of others can."""
+        """Fallback costs for a genome whose FLOPs cannot be counted."""
         self.costs = sorted(self._stand_in)
         self.known = {
             axis: self.costs.index(objective.name)
             for axis, objective in enumerate(problem.objectives)
             if objective.name in self.costs
         }
-        """For each objective that is a cost, its place among the costs."""
+        """Maps the index of each objective that is known in advance to its index in `costs`."""
         self._signs = np.array([objective.loss(1) for objective in problem.objectives])
         self._names = [objective.name for objective in problem.objectives]
         costly = [n for n in self._names if _COST_WORDS & set(re.split("[^a-z]+", n.lower()))]
         prices = [axis for axis, name in enumerate(self._names) if name in (*self.costs, *costly)]
         self.prices = prices if len(prices) < len(self._names) else []
-        """The objectives, known or measured, that are paid for a better score on the others."""
+        """Indices of the objectives that are costs (such as FLOPs), traded against the others."""
         self.logged = {
             name
             for name in (*self.costs, *costly)
@@ -60,21 +60,21 @@ class Scales:
         }
 
     def costs_of(self, genomes: Sequence[Genome]) -> Array:
-        """A row per genome and a column per cost."""
+        """Return the genomes' scaled costs, with a row per genome and a column per cost."""
         costs = (self._stand_in | dict(self.problem.cost(genome)) for genome in genomes)
         return self._scaled([[cost[name] for name in self.costs] for cost in costs], self.costs)
 
     def within_limits(self, costs: Array) -> Array:
-        """For each row of costs, whether it keeps to the problem's limits."""
+        """Return whether each row of scaled costs is within the problem's limits."""
         limits = [self.problem.limits.get(name, math.inf) for name in self.costs]
         return np.asarray((costs <= self._scaled([limits], self.costs)).all(axis=1))
 
     def known_loss(self, axis: int, costs: Array) -> Array:
-        """The losses on an objective that is among the costs."""
+        """Return each row's loss on objective `axis`, which is a cost known in advance."""
         return np.asarray(self._signs[axis] * costs[:, self.known[axis]])
 
     def losses_of(self, trials: Sequence[Trial]) -> Array:
-        """A row per trial and a column per objective, NaN where a metric was never reported."""
+        """Return scaled losses, a row per trial and a column per objective, NaN if missing."""
         rows = [[trial.metrics.get(name, math.nan) for name in self._names] for trial in trials]
         return np.asarray(self._signs * self._scaled(rows, self._names))
 
@@ -86,7 +86,7 @@ class Scales:
 
 
 class Reader:
-    """Gathers evidence, and encodes each trial only once."""
+    """Builds the surrogate's training data from trials, and caches each trial's encoding."""
 
     def __init__(self, encoding: Encoding) -> None:
         self._encoding = encoding
@@ -95,7 +95,7 @@ class Reader:
     def read(
         self, scales: Scales, finished: Sequence[Trial], pending: Sequence[Trial], most: int
     ) -> Evidence:
-        """The evidence of the pending trials and of at most `most` of the finished ones."""
+        """Build training data from the pending trials and at most `most` finished ones."""
         chosen = _most_telling(scales, finished, most)
         complete, pruned, failed = (
             [trial for trial in chosen if trial.state == state]
@@ -104,7 +104,7 @@ class Reader:
         trials = [*complete, *pruned, *failed, *pending]
         costs = scales.costs_of([trial.genome for trial in trials])
         losses = scales.losses_of([*complete, *pruned])
-        # A pruned trial was losing, whatever its last report says, and a silent one counts as last.
+        # A pruned trial counts as no better than the median, or as the worst if it has no score.
         final, early = losses[: len(complete)], losses[len(complete) :]
         early[:] = np.maximum(early, np.median(final, axis=0))
         early[:] = np.where(np.isfinite(early), early, final.max(axis=0))
@@ -118,7 +118,7 @@ class Reader:
 
 
 def _most_telling(scales: Scales, finished: Sequence[Trial], most: int) -> Sequence[Trial]:
-    """Half the best trials, a quarter the newest, and the rest spread evenly over the run."""
+    """Choose `most` trials: half the best, a quarter the newest, and the rest evenly spaced."""
     if len(finished) <= most:
         return finished
     complete = [trial for trial in reversed(finished) if trial.state == "complete"]

@@ -1,4 +1,4 @@
-"""What the Gaussian process sees of a genome."""
+"""Converts encoded genomes to the inputs of the Gaussian process."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from evolve.strategies.surrogate.encoding import Encoding
 from evolve.strategies.surrogate.process import Inputs
 
 _HARMONICS = np.arange(1, 5)
-"""An ordered gene's main effect is a sum of these cosines, the faster ones weaker."""
+"""Frequencies of the cosines that model an ordered gene's effect. Higher ones weigh less."""
 
 
 class Features:
-    """Turns codes into one factor per gene, per tally of like genes, and per extra column."""
+    """Builds Gaussian process inputs from genes, counts of shared values, and extra columns."""
 
     def __init__(self, encoding: Encoding) -> None:
         self._encoding = encoding
@@ -24,13 +24,13 @@ class Features:
             if len(levels) > 1:
                 alike.setdefault(repr((encoding.ordered[index], levels)), []).append(index)
         self._families = [family for family in alike.values() if len(family) > 2]
-        """Genes that choose from the same values, such as the ops of a cell."""
+        """Groups of genes that choose from the same values, such as the ops of a cell."""
 
     def __call__(self, codes: Array, extras: Array) -> Inputs:
-        """`extras` holds further inputs, such as log cost, that are not genes."""
+        """Build the inputs for `codes`. `extras` holds columns that are not genes, like cost."""
         factors = [self._gene(index, column) for index, column in enumerate(codes.T)]
         for family in self._families:
-            # How often an op is used says much, wherever it sits, and is learnt from few trials.
+            # How often an op is used, in any position, predicts well and is learnt from few trials.
             places = [factors[index][0] for index in family]
             shared = min(place.shape[1] for place in places)  # a conditional gene has one more
             tallies = sum(place[:, :shared] for place in places) / math.sqrt(len(family))

@@ -13,25 +13,25 @@ import numpy as np
 from evolve.core.objectives import Array, best_first
 
 Shortfall = Callable[[Array], Array]
-"""From bounds on one objective to E[max(bound − loss, 0)], by bound and then by candidate."""
+"""A function from bounds to E[max(bound − loss, 0)], a row per bound, a column per candidate."""
 
 _LARGEST_FRONT = 120
-"""With more than two objectives, the boxes multiply faster than the front grows."""
+"""With over two objectives, the front is thinned to this many points to keep the boxes few."""
 _MARGIN = 0.1
 
 
 def nondominated(points: Array) -> Array:
-    """The rows that no other dominates, once each."""
+    """Return the distinct rows that no other row dominates (the Pareto front)."""
     if points.shape[1] == 1:
         return np.asarray(points.min(axis=0, keepdims=True))
     return np.asarray(points[moocore.is_nondominated(points)])
 
 
 def reference_point(points: Array, prices: Sequence[int]) -> Array:
-    """A corner a little worse than the ends of these points' front.
+    """Return a hypervolume reference point, a little worse than the ends of the points' front.
 
-    On the axes in `prices` it lies beyond all of the points. Otherwise one lucky cheap trial would
-    end the front early, and nothing dearer could gain anything ever again.
+    On the cost axes (`prices`) it lies beyond all of the points. Otherwise one lucky cheap trial
+    would end the front early, and no more expensive trial could ever gain anything.
     """
     front = nondominated(points)
     worst, best = front.max(axis=0), front.min(axis=0)
@@ -41,7 +41,7 @@ def reference_point(points: Array, prices: Sequence[int]) -> Array:
 
 
 class OpenRegion:
-    """All that is better than `reference` and dominated by none of `points`, as disjoint boxes."""
+    """The region better than `reference` that none of `points` dominates, as disjoint boxes."""
 
     def __init__(self, points: Array, reference: Array) -> None:
         front = nondominated(points)
@@ -50,14 +50,14 @@ class OpenRegion:
         lows, highs = np.full((1, len(reference)), -np.inf), reference[None].copy()
         for point in front[front[:, 0].argsort()]:
             lows, highs = _carve(lows, highs, point)
-        # Boxes share their edges, so each objective is asked about few bounds.
+        # Boxes share edges, so each objective's shortfall is computed at only a few bounds.
         self._edges = [
             np.unique(np.concatenate(ends), return_inverse=True)
             for ends in zip(lows.T, highs.T, strict=True)
         ]
 
     def expected_gain(self, shortfalls: Sequence[Shortfall]) -> Array:
-        """For each candidate, the volume of this region that it is expected to dominate."""
+        """Return the volume of this region that each candidate is expected to dominate."""
         volumes = np.ones((1, 1))
         for (bounds, places), shortfall in zip(self._edges, shortfalls, strict=True):
             table, (low, high) = shortfall(bounds), places.reshape(2, -1)
@@ -66,7 +66,7 @@ class OpenRegion:
 
 
 def _carve(lows: Array, highs: Array, point: Array) -> tuple[Array, Array]:
-    """The boxes that remain when all that `point` dominates is cut out."""
+    """Cut the region that `point` dominates out of the boxes, and return those that remain."""
     hit = (highs > point).all(axis=1)
     kept_lows, kept_highs = [lows[~hit]], [highs[~hit]]
     lows, highs = lows[hit], highs[hit]
@@ -80,5 +80,5 @@ def _carve(lows: Array, highs: Array, point: Array) -> tuple[Array, Array]:
 
 
 def certain(losses: Array) -> Shortfall:
-    """The shortfall of losses that are known exactly."""
+    """Return the function max(bound − loss, 0) for losses that are known exactly."""
     return lambda bounds: np.maximum(bounds[:, None] - losses, 0)

@@ -12,14 +12,14 @@ from evolve.strategies.surrogate.evidence import Evidence
 from evolve.strategies.trust import kept_epochs, kept_share
 
 _KEPT = 0.85
-"""About the share of a lineage's training that survives one changed gene of a micro network.
+"""The assumed share of inherited training that survives a change to one gene.
 
-It stands for a gene until a transfer that changed that gene has been measured.
+The figure is from micro networks, and is used until a change to that gene has been measured.
 """
 _LEAST_KEPT = 0.1
-"""A transfer that kept less counts as this, so that one result cannot rule a gene out."""
+"""The floor on a transfer's measured kept share, so that one result cannot rule a gene out."""
 _HALFWAY = 5
-"""After this many trials, a lineage has half of what training can give."""
+"""The number of trials after which a lineage is taken to be half trained."""
 _WEIGHT = 10
 
 

@@ -1,4 +1,4 @@
-"""What the evidence predicts of genomes not yet tried."""
+"""The surrogate model, which predicts the scores of untried genomes from past trials."""
 
 from __future__ import annotations
 
@@ -25,24 +25,24 @@ _MOST_FITTED = 200
 _MOST_REMEMBERED = 500
 _GROWTH = 1.15
 _SCORE_POWER = 0.4
-"""Gains in a score count on a concave scale, so that those near the best are worth more."""
+"""The exponent that makes gains in a score concave, so those near the best are worth more."""
 _FAILURE = -1
-"""Stands in for an objective's number, for the process that predicts failures."""
+"""The objective index under which the Gaussian process that predicts failures is stored."""
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """What is expected of some candidates."""
+    """The surrogate's predictions for a batch of candidate genomes."""
 
     medians: Array
-    """A row per candidate and a column per objective."""
+    """The predicted median losses, with a row per candidate and a column per objective."""
     shortfalls: Sequence[Shortfall]
     success: Array
-    """The chance of not failing."""
+    """Each candidate's probability of finishing without failure."""
 
 
 class Viewpoint:
-    """Builds a process's inputs, with cost and age scaled to suit some evidence."""
+    """Builds Gaussian process inputs, with cost and age (inherited training) normalised."""
 
     def __init__(self, features: Features, evidence: Evidence, lineage: bool) -> None:
         self._features = features
@@ -51,17 +51,17 @@ class Viewpoint:
         self._cost_span = np.where(span > 0, span, 1)
 
         complete = evidence.trials[: evidence.complete]
-        # Only inherited training is age. A trial's own epochs are a setting, and may be a gene.
+        # Age counts only inherited training. A trial's own epochs are a setting, and may be a gene.
         prior = kept_epochs(evidence.trials)
         rounds = prior[:, None] / (np.median([trial.epochs for trial in complete]) or 1)
         ages = rounds / (rounds + np.array([1.0, 5.0] if lineage else []))
         self._common_age = np.median(ages[: evidence.complete], axis=0)
         ages[evidence.finished :] = self._common_age
         self.trained = self._inputs(evidence.codes, evidence.costs, ages)
-        """The evidence's trials, each finished one at its own age."""
+        """The inputs for the evidence's trials, with each finished trial at its own age."""
 
     def at_common_age(self, codes: Array, costs: Array) -> Inputs:
-        """Inputs that differ in nothing but the genome."""
+        """Build inputs for these genomes as if all had the median inherited training."""
         return self._inputs(codes, costs, np.tile(self._common_age, (len(codes), 1)))
 
     def _inputs(self, codes: Array, costs: Array, ages: Array) -> Inputs:
@@ -71,7 +71,7 @@ class Viewpoint:
 
 
 class Model:
-    """One Gaussian process per measured objective, and one for failures if there are any."""
+    """Predicts trial results with a Gaussian process per measured objective, and for failure."""
 
     def __init__(
         self, scales: Scales, evidence: Evidence, viewpoint: Viewpoint, kernels: dict[int, Kernel]
@@ -94,7 +94,7 @@ class Model:
                 self.merits[:, axis] = warp.invert(warp(losses[complete]) + head_start)
 
     def forecast(self, codes: Array, costs: Array) -> Forecast:
-        """The predicted scores of genomes that have these codes and scaled costs."""
+        """Predict the losses and chance of success of genomes with these codes and costs."""
         inputs = self._viewpoint.at_common_age(codes, costs)
         medians, shortfalls = [], []
         for axis in range(self.merits.shape[1]):
@@ -116,7 +116,7 @@ class Model:
         return np.asarray(ndtr((midway - mean) / deviation))
 
     def claimed(self) -> Array:
-        """The losses reached so far, with those that the pending trials are expected to reach."""
+        """Return the complete trials' adjusted losses, then the pending trials' forecasts."""
         pending = slice(self.evidence.finished, None)
         if not self.evidence.trials[pending]:
             return self.merits
@@ -131,10 +131,10 @@ def _targets(evidence: Evidence, axis: int) -> Array:
 
 
 class Learner:
-    """Makes models, and refits their kernels only when the history has grown by a good share.
+    """Builds surrogate models, and refits their kernels only when the history has grown by 15%.
 
-    A kernel is fitted from a fixed start, on a first part of the history whose length comes from
-    a fixed series. So remembering it saves time and cannot change a proposal.
+    A kernel is fitted from a fixed start, on a prefix of the history whose length comes from a
+    fixed series. So caching it saves time and cannot change a proposal.
     """
 
     def __init__(self, encoding: Encoding, lineage: bool) -> None:
@@ -144,7 +144,7 @@ class Learner:
         self._latest: tuple[object, Model] | None = None
 
     def model(self, history: History) -> Model:
-        """The model of a history that has a complete trial."""
+        """Return the surrogate model fitted to `history`, which must have a complete trial."""
         pending = sorted(history.pending.values(), key=lambda trial: trial.id)
         basis = (list(history.finished), [(trial.id, trial.key) for trial in pending])
         if self._latest is None or self._latest[0] != basis:

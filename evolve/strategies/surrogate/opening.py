@@ -1,4 +1,4 @@
-"""The first trials, which come before there is anything to learn from."""
+"""Chooses a search's first trials, before the surrogate has any results to learn from."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Opening:
     def _cheaper(
         self, genome: Genome, depth: float, seen: Container[str], rng: np.random.Generator
     ) -> Genome:
-        """Find the genome that lies the share `depth` of the way down a walk to ever lower costs."""
+        """Mutate `genome` to lower costs, and return the step a share `depth` of the way down."""
         problem, costs = self._problem, self._problem.cost(genome)
         names = [o.name for o in problem.objectives if o.name in costs and not o.maximize]
         if not names:

@@ -26,24 +26,23 @@ _WIDTHS = np.array([1.0, 1.5, 2.5, 1.0, 1.0])
 _FACTOR_WIDTH = 1.2
 _EVALUATIONS = 30
 _DOUBT = 0.3
-"""The share of relevance that is spread evenly. A gene that is wrongly judged idle is never
-varied on purpose, so the judgement would never be corrected."""
+"""The share of relevance that is spread evenly, so that no gene is ever ignored for good."""
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """One row per genome. Each column belongs to a factor, such as a gene."""
+    """A Gaussian process's inputs: a row per genome, with columns grouped by factor (gene)."""
 
     places: Array
-    """Coordinates, between which the Matérn term measures distance."""
+    """The coordinates between which the Matérn term measures distance."""
     bases: Array
-    """The functions that the additive term sums."""
+    """The values of the basis functions that the additive term sums."""
     place_factors: Indices
     basis_factors: Indices
 
     @classmethod
     def of(cls, factors: Sequence[tuple[Array, Array]]) -> Inputs:
-        """From each factor's places and bases."""
+        """Build inputs by joining each factor's coordinates and basis values side by side."""
         places, bases = zip(*factors, strict=True)
         numbers = np.arange(len(factors))
         return cls(
@@ -57,7 +56,7 @@ class Inputs:
         return replace(self, places=self.places[rows], bases=self.bases[rows])
 
     def scaled(self, relevance: Array) -> Inputs:
-        """With each factor stretched by its relevance, the inverse of a squared length scale."""
+        """Return the inputs scaled by each factor's relevance (1 / length scale squared)."""
         stretch = np.sqrt(relevance)
         places = self.places * stretch[self.place_factors]
         return replace(self, places=places, bases=self.bases * stretch[self.basis_factors])
@@ -65,7 +64,7 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Kernel:
-    """A process's hyperparameters, with the depth of the warp that they were fitted under."""
+    """A Gaussian process's hyperparameters, and the depth of the loss warp fitted with them."""
 
     signal: float
     additive: float
@@ -75,18 +74,18 @@ class Kernel:
 
     @classmethod
     def from_logs(cls, logs: Array) -> Kernel:
-        """From the four scalars, the common relevance, and each factor's departure from it."""
+        """Build a kernel from the logs of its four scalars and of the factors' relevances."""
         signal, additive, noise, depth = np.exp(logs[:4]).tolist()
         return cls(signal, additive, noise, depth, np.exp(logs[4] + logs[5:]) / len(logs[5:]))
 
     def between(self, first: Inputs, second: Inputs) -> Array:
-        """The covariances of scaled inputs. The 1 is the variance of an unknown constant."""
+        """Return the covariance matrix of two sets of scaled inputs, plus 1 for the mean."""
         matern, _ = _matern(first.places, second.places)
         return np.asarray(self.signal * matern + self.additive * (first.bases @ second.bases.T) + 1)
 
 
 def _matern(first: Array, second: Array) -> tuple[Array, Array]:
-    """The Matérn-5/2 correlations, and their slopes against the squared distance."""
+    """Return the Matérn-5/2 correlations, and their derivatives by the squared distance."""
     squares = (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * first @ second.T
     r = np.sqrt(5 * np.maximum(squares, 0))
     decay = np.exp(-r)
@@ -95,7 +94,7 @@ def _matern(first: Array, second: Array) -> tuple[Array, Array]:
 
 
 def fit_kernel(inputs: Inputs, losses: Array) -> Kernel:
-    """The most probable kernel and warp, searched for from a fixed start."""
+    """Fit the kernel's hyperparameters to the losses by maximum a posteriori estimation."""
     factors = int(inputs.place_factors[-1]) + 1
     means = np.concatenate([_MEANS, np.zeros(factors)])
     widths = np.concatenate([_WIDTHS, np.full(factors, _FACTOR_WIDTH)])
@@ -117,7 +116,7 @@ def fit_kernel(inputs: Inputs, losses: Array) -> Kernel:
 
 
 def negative_log_likelihood(logs: Array, inputs: Inputs, heights: Array) -> tuple[float, Array]:
-    """The negative log likelihood of losses at these heights above the best, and its gradient.
+    """Return the negative log likelihood and its gradient. `heights` are losses minus the best.
 
     It includes the warp's Jacobian, without which different warps could not be compared.
     """
@@ -139,7 +138,7 @@ def negative_log_likelihood(logs: Array, inputs: Inputs, heights: Array) -> tupl
     by_basis = kernel.additive * (x.bases * (pull @ x.bases)).sum(axis=0)
     by_factor = np.bincount(x.place_factors, by_place) + np.bincount(x.basis_factors, by_basis)
 
-    lift = kernel.depth / (heights + kernel.depth)  # of `raw`, against the log of the depth
+    lift = kernel.depth / (heights + kernel.depth)  # d(raw) / d(log depth)
     widening = (targets * lift).mean() / raw.std()
     by_depth = weights @ ((lift - lift.mean()) / raw.std() - targets * widening)
     by_depth += lift.sum() + count * widening
@@ -155,7 +154,7 @@ def _root(covariance: Array, noise: float) -> Array:
 
 
 class Process:
-    """The posterior, given targets for the first rows of the inputs.
+    """A Gaussian process posterior, given targets for the first rows of the inputs.
 
     Further rows are trials with no result. They lower the uncertainty around them and leave the
     mean as it is, as if each had come out just as predicted.
@@ -170,12 +169,12 @@ class Process:
         self._weights[:known] = cho_solve((self._root[:known, :known], True), targets)
 
     def mean(self, inputs: Inputs) -> Array:
-        """The expected targets."""
+        """Return the posterior mean at each row of `inputs`."""
         scaled = inputs.scaled(self.kernel.relevance)
         return self.kernel.between(scaled, self._inputs) @ self._weights
 
     def predict(self, inputs: Inputs) -> tuple[Array, Array]:
-        """The mean and the standard deviation of the targets that trials here would measure."""
+        """Return the predictive mean and standard deviation (with noise) at each input row."""
         kernel, scaled = self.kernel, inputs.scaled(self.kernel.relevance)
         cross = kernel.between(scaled, self._inputs)
         explained = solve_triangular(self._root, cross.T, lower=True, check_finite=False)

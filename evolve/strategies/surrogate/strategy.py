@@ -1,4 +1,4 @@
-"""The strategy: breed many children, and train the one that promises most."""
+"""The surrogate strategy, which breeds many children and trains the one forecast to gain most."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ _TURN = 4
 
 
 class Surrogate(Strategy):
-    """Steady-state evolution in which Gaussian processes choose among the children.
+    """Evolves genomes one at a time, with Gaussian processes choosing which child to train.
 
-    With `lineage=False`, inherited scores are taken at face value. With `spread=False`, the first
-    trials of new networks are plain draws, and are not spread over costs. `inherits` says that
-    children do, where the space cannot tell.
+    With `lineage=False`, scores are not adjusted for inherited training. With `spread=False`, the
+    first trials are plain random draws, and are not spread over costs. Pass `inherits=True` if
+    children inherit weights although the space does not say so.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class Surrogate(Strategy):
     def proposals(
         self, history: History, rng: np.random.Generator, effort: Effort | None = None
     ) -> Iterator[Proposal]:
-        """The most promising first: by their gain, or by that for their `effort`."""
+        """Yield proposals by falling expected gain, discounted by `effort` if it is given."""
         if len(history) < self._opening.size or len(history.complete) < 2 or not self.problem.genes:
             opener = self._opening.genome(history, rng)
             yield from [] if opener is None else [Proposal(opener)]
@@ -82,11 +82,11 @@ class Surrogate(Strategy):
         return [model.evidence.trials[row].id for row in self._population(model)]
 
     def _overdue(self, history: History, prices: Sequence[int]) -> bool:
-        """Whether this trial should aim at the best score alone, whatever the price.
+        """Return whether the next trial should aim at the best score alone, whatever it costs.
 
-        A lower cost is a sure gain and a better score a gamble, which would never be taken in a
-        space that reaches far below its typical cost. So every fourth trial takes it, if the three
-        before were all cheaper than a typical random genome.
+        A lower cost is a sure gain and a better score is a gamble, so a space with very cheap
+        genomes would never try for a better score. Every fourth trial therefore ignores cost, if
+        the three before it were all cheaper than a typical random genome.
         """
         if not prices or len(history) % _TURN:
             return False
@@ -96,7 +96,7 @@ class Surrogate(Strategy):
         return max(paid[1 - _TURN :]) < self._opening.typical(paid)
 
     def _population(self, model: Model) -> list[int]:
-        """The rows of the best trials. Youth counts as an objective for a quarter of the places."""
+        """Return the best trials' rows. For a quarter of the places, low age counts too."""
         size = self._evolution.population
         order = best_first(model.merits)
         ages = kept_epochs(model.evidence.trials[: len(order)])
@@ -106,7 +106,7 @@ class Surrogate(Strategy):
         return order[:size]
 
     def _breed(self, candidates: Candidates, model: Model, rng: np.random.Generator) -> None:
-        """Children of the population, some strangers, and then variants of the most promising."""
+        """Add to `candidates` the population's children, random genomes, and the best's mutants."""
         evidence, breeder = model.evidence, self._breeder
         ranks = pareto_ranks(model.merits)
         pool = np.union1d(self._population(model), np.flatnonzero(ranks == 0))

@@ -1,4 +1,4 @@
-"""A monotone map that makes an objective's losses easier for a Gaussian process."""
+"""A monotone transform of losses that makes them easier for a Gaussian process to fit."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ from scipy.special import ndtr
 from evolve.core.objectives import Array
 
 _FENCE = 1.5
-"""Losses are pulled in beyond this many times the upper quartile's height above the best."""
+"""Losses are compressed beyond this multiple of the upper quartile's distance from the best."""
 
 
 def spread_of(losses: Array) -> float:
-    """How far a typical loss is from the best. Outliers do not move it, and it is never 0."""
+    """Return the median distance of the worse losses from the best, or 1 if all are equal."""
     gaps = losses - losses.min()
     return float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
 
 
 def tame(losses: Array) -> Array:
-    """The losses with the worst pulled in, so that a diverged run is bad but not astronomical."""
+    """Compress the largest losses, so that a diverged trial does not dominate the fit."""
     spread, quartile = spread_of(losses), float(np.quantile(losses, 0.75) - losses.min())
     reach = _FENCE * min(max(spread, quartile), 100 * spread)  # the quartile may have diverged too
     fence = losses.min() + reach
@@ -30,7 +30,7 @@ def tame(losses: Array) -> Array:
 
 @dataclass(frozen=True)
 class Warp:
-    """The standardised logarithm of a loss's height above a floor.
+    """Transforms a loss to the standardised logarithm of its distance above a floor.
 
     A floor just under the best loss magnifies the differences among good trials, and a deep one
     leaves the losses as they are. Shifting or scaling the losses changes nothing.
@@ -42,7 +42,7 @@ class Warp:
 
     @classmethod
     def of(cls, losses: Array, depth: float) -> Warp:
-        """The warp whose floor lies `depth` spreads under the best of these losses."""
+        """Fit a warp whose floor lies `depth` times `spread_of(losses)` below the best loss."""
         floor = float(losses.min() - depth * spread_of(losses))
         floor = min(floor, float(np.nextafter(losses.min(), -np.inf)))
         logs = np.log(losses - floor)
@@ -52,11 +52,11 @@ class Warp:
         return np.asarray((np.log(losses - self.floor) - self.centre) / self.scale)
 
     def invert(self, warped: Array) -> Array:
-        """The losses that have these warped values."""
+        """Convert warped values back to losses."""
         return np.asarray(self.floor + np.exp(np.minimum(self.centre + self.scale * warped, 700)))
 
     def shortfall(self, power: float, mean: Array, deviation: Array, bounds: Array) -> Array:
-        """E[max(bound − loss, 0)] when the warped loss is normal: a row for each bound.
+        """Return E[max(bound − loss, 0)] for a normal warped loss, with a row for each bound.
 
         Bound and loss are both taken as heights above the floor, raised to `power`.
         """
