@@ -1,4 +1,4 @@
-"""Calling a function that was written for `wandb.agent`, with the real client kept offline."""
+"""Runs a function that was written for `wandb.agent`, with the real W&B client kept offline."""
 
 from __future__ import annotations
 
@@ -18,24 +18,24 @@ from evolve.sweeps.config import swept_run
 from evolve.sweeps.inside.evolve_wandb import listen
 
 _one_at_a_time = threading.Lock()
-"""A process has one current W&B run, and inline workers share a process."""
+"""Lets one trial use W&B at a time, since inline workers share a process and its W&B run."""
 
 
 class _Stopped(BaseException):
-    """Ends a function that cannot be told to stop. `except Exception` lets it pass."""
+    """Raised from `wandb.log` to end a stopped trial. `except Exception` does not catch it."""
 
 
 @contextmanager
 def as_agent(
     job: Job, context: Context, config: Mapping[str, Any], capture: Capture
 ) -> Iterator[None]:
-    """Within it `wandb.config` has the swept values, and a log that stops the trial leaves it."""
+    """Put the swept values in `wandb.config`, and exit the block if a log stops the trial."""
     import wandb
 
     pid, sweep = os.getpid(), swept_run(context.workload.settings).sweep
 
     def hear(kind: str, values: Any = None, run: str | None = None) -> None:
-        if os.getpid() != pid:  # a forked process has no way to the controller
+        if os.getpid() != pid:  # a forked process cannot reach the controller
             return
         capture.message(kind, values, run)
         if kind == "log" and context.should_stop:
@@ -43,7 +43,7 @@ def as_agent(
 
     with _one_at_a_time, ExitStack() as stack:
         wandb.teardown()  # the client reads its environment only once
-        offline.discard(context.folder)  # an earlier attempt's
+        offline.discard(context.folder)  # left by an earlier attempt
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         environment = offline.environment(job.trial, context.folder, scratch, config, sweep)
         stack.enter_context(patch.dict(os.environ, environment))

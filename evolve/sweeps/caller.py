@@ -1,4 +1,4 @@
-"""What a swept function would see in the process that called `evolve.sweep`, for a worker."""
+"""Carries the state of the process that called `evolve.sweep` over to its workers."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _TORCH = {
     "exact": ("are_deterministic_algorithms_enabled", "use_deterministic_algorithms", "False"),
     "grad": ("is_grad_enabled", "set_grad_enabled", "True"),
 }
-"""Each switch's getter, setter and default."""
+"""Maps each global torch option to the names of its getter and setter, and to its default."""
 _CUDNN = ("benchmark", "deterministic")
 _DEVICES = ("cpu", "cuda", "xla", "mps")
 _MOST_RECORDED = 200
@@ -35,7 +35,7 @@ _SET_INSIDE = "Set that inside the function, or bind it with functools.partial."
 
 
 class Caller:
-    """Made in the caller's process. `restore` gives the function in a worker's."""
+    """A snapshot of a swept function and its process's globals, for a worker to restore."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.warnings: list[str] = []
@@ -55,7 +55,7 @@ class Caller:
             for key, value in variables.variables(name, module):
                 with suppress(Exception):  # users' objects may raise anything when looked at
                     self._digests[key], plain = variables.fingerprint(value)
-                    # Which device there is, each worker finds out for itself.
+                    # Device names are not carried over, since each worker detects its own.
                     if isinstance(value, str) and value.partition(":")[0] in _DEVICES:
                         del self._digests[key]
                     elif plain:
@@ -65,7 +65,7 @@ class Caller:
         # These come first, since a module may read them while it is imported.
         sys.argv = self._argv
         for name, value in self._environment.items():
-            os.environ.setdefault(name, value)  # a worker's own name its devices
+            os.environ.setdefault(name, value)  # the worker's own values select its devices
         function: Callable[..., Any] = pickle.loads(self._function)
         sys.setrecursionlimit(max(self._recursion_limit, sys.getrecursionlimit()))
         if self._log_level is not None:
@@ -99,7 +99,7 @@ class Caller:
 
 
 def _torch_switches() -> Iterator[tuple[str, Any]]:
-    """Those that are not at their defaults, so that a worker loads torch only if it must."""
+    """Yield the name and value of each global torch option that is not at its default."""
     if (torch := sys.modules.get("torch")) is not None:
         for name, (getter, _, default) in _TORCH.items():
             if str(value := getattr(torch, getter)()) != default:
@@ -116,7 +116,7 @@ def _set_torch_switch(name: str, value: Any) -> None:
 
 
 def recorded_variables(name: str, module: Any) -> dict[str, str]:
-    """Digests of the data in the function's module, and in the user's modules that it imports."""
+    """Hash the variables of a module, and of the user's modules that it imports, by name."""
     imported = {id(value) for value in vars(module).values()}
     others = {n: m for n, m in variables.users_modules().items() if id(m) in imported}
     digests: dict[str, str] = {}
@@ -130,7 +130,7 @@ def recorded_variables(name: str, module: Any) -> dict[str, str]:
 
 
 def lost_on_import(digests: dict[str, str]) -> list[str]:
-    """Name the variables that have other values on import than in the sweep's first call.
+    """Return a message naming the variables whose values differ from the recorded digests.
 
     A name that is missing altogether is left out, since the code that uses it will fail.
     """

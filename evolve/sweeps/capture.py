@@ -1,4 +1,4 @@
-"""Reading a script's metrics from the channel and from what it prints."""
+"""Reads a script's metrics from the messages that it sends and the lines that it prints."""
 
 from __future__ import annotations
 
@@ -19,27 +19,27 @@ _MAX_LINE_BYTES = 1 << 16
 
 
 class Capture:
-    """Takes the trial's own values, once each, from all that its code logs and prints.
+    """Passes to `Metrics` the values that belong to the trial, from all that its code logs.
 
     Those are what rank 0 gives evolve.log, and what the trial's own W&B run logs, or else what is
-    printed. The rest is held back until the end.
+    printed. The rest is held back until the trial ends.
     """
 
     def __init__(self, metrics: Metrics, usage: Usage, trials: Path | None) -> None:
-        """`trials` is the folder of the trials' folders, if the code may open W&B runs."""
+        """`trials` is the parent of the trial folders, or None if the code cannot use W&B."""
         self.metrics, self.usage = metrics, usage
         self.heard = False
         """Whether the script has been seen to use W&B or evolve.log."""
         self._runs = WandbRuns(trials and trials / ".own-run.json")
         self._own: list[WandbRun] = []
         self._direct: set[str] = set()
-        """The objectives that evolve.log has given, which no W&B run then supplies."""
+        """The objectives that were given to evolve.log. A W&B run's values for them are ignored."""
         self._ranks: dict[int, list[dict[str, Any]]] = defaultdict(list)
         self._printed: list[dict[str, Any]] = []
         self._partial = {"channel": b"", "output": b""}
 
     def channel(self, chunk: bytes) -> None:
-        """Take the next bytes of the channel."""
+        """Parse the next bytes of the script's message file, which holds JSON lines."""
         *lines, self._partial["channel"] = (self._partial["channel"] + chunk).split(b"\n")
         for line in lines:
             with suppress(ValueError):  # a network file system may interleave two ranks' appends
@@ -48,7 +48,7 @@ class Capture:
     def message(
         self, kind: str, values: Any = None, run: str | None = None, rank: int = 0, pid: int = 0
     ) -> None:
-        """`run` is the key of the W&B run that it concerns."""
+        """Handle one message from the code. `run` is the key of its W&B run, if it has one."""
         self.heard |= kind not in ("parsed", "exit")
         if self.metrics.stopped:
             return
@@ -70,12 +70,12 @@ class Capture:
             self.usage.message(kind, values)
 
     def log(self, values: Mapping[str, Any]) -> bool:
-        """Take what was given to evolve itself, and return whether the trial should stop."""
+        """Record values given to `evolve.log`, and return whether the trial should stop."""
         self._direct.update(self._objectives(values))
         return self.metrics.log(values)
 
     def output(self, chunk: bytes) -> None:
-        """Take the next bytes that the script printed. None at all mean that it has ended."""
+        """Parse the script's next printed bytes for metrics. An empty chunk marks the end."""
         *lines, rest = (self._partial["output"] + (chunk or b"\n")).split(b"\n")
         self._partial["output"] = rest[-_MAX_LINE_BYTES:]
         for line in lines:
@@ -86,7 +86,7 @@ class Capture:
                 self._printed.append(wanted)
 
     def release(self) -> None:
-        """At the end, take what was held back. Raises EvolveError if the score is in doubt."""
+        """Record the values that were held back. Raise EvolveError if the score is ambiguous."""
         if self.metrics.stopped:
             return
         scoring = [run for run in self._runs.candidates() if run.objectives - self._direct]
@@ -130,7 +130,7 @@ class Capture:
             self.metrics.summarise(values)
 
     def _fill_in(self) -> None:
-        """An objective that rank 0 does not log may come from another rank, or be printed."""
+        """Take missing objectives from another rank's logs, or else from printed values."""
         others = [run for run in self._runs.all if run not in self._own]
         for run in others:
             if run.standing.rank and not (run.standing.disabled or run.standing.nested):

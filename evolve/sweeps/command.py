@@ -1,4 +1,4 @@
-"""A sweep file's `command`, with its macros filled in as the W&B agent fills them."""
+"""Reads a sweep file's `command`, and expands its macros as the W&B agent does."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from evolve.sweeps.place import Place
 
 DEFAULT = ("${env}", "${interpreter}", "${program}", "${args}")
 BIN = Path(sys.executable).parent
-"""Comes first on a script's PATH, so that `python` and `torchrun` are those beside evolve."""
+"""The folder put first on a script's PATH, so that it finds evolve's `python` and `torchrun`."""
 
 _ARGUMENTS: dict[str, Callable[[str, Any], list[str]]] = {
     "args": lambda name, value: [f"--{name}={value}"],
@@ -30,7 +30,7 @@ _ARGUMENTS: dict[str, Callable[[str, Any], list[str]]] = {
     "args_override_hydra": lambda name, value: [f"++{name}={value}"],
 }
 _WHOLE = ("env", "interpreter", "program", *_ARGUMENTS, "args_json", "args_json_file")
-"""The macros that are a whole item. Those below may lie anywhere in one."""
+"""The macros that must be a whole item of the command. The others may appear inside an item."""
 _OURS = re.compile(r"\$\{(trial_dir|port)\}")
 _INLINE = re.compile(r"\$\{(trial_dir|port|envvar:(\w+))\}")
 
@@ -42,7 +42,7 @@ class Workspace:
     folder: Path
     port: int
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """The variables that stand for secrets in the parameters' values."""
+    """The values of the environment variables that replace secrets in the parameters."""
 
     @classmethod
     def at(cls, folder: Path, secrets: Mapping[str, str] | None = None) -> Workspace:
@@ -106,12 +106,12 @@ def expand(
 
 
 def variables_in(command: Sequence[str]) -> list[str]:
-    """The environment variables that the command reads."""
+    """Return the names of the environment variables that the command reads."""
     return [found[2] for item in command for found in _INLINE.finditer(item) if found[2]]
 
 
 def read_command(written: Any, place: Place) -> tuple[str, ...]:
-    """The command's items as text, with a warning for each macro that will not be filled in."""
+    """Validate a sweep file's `command`, and warn of macros that will not be expanded."""
     if not isinstance(written, list):
         raise place.error(
             f"is {written!r:.60}, and must be a list with one argument in each item, since no "

@@ -1,4 +1,4 @@
-"""What a sweep file says, in the form that the record keeps."""
+"""The `sweep` settings, which store a sweep file's contents in the run's record."""
 
 from __future__ import annotations
 
@@ -32,11 +32,11 @@ class SweepSettings(Section):
     """The `sweep` section. A sweep file fills it, so that a resume needs only the record."""
 
     parameters: str | None = None
-    """The file's `parameters`, as JSON text. None for a search."""
+    """The sweep file's `parameters`, as JSON text. It is None in an architecture search."""
     program: str | None = None
-    """The file's `program`."""
+    """The script to run, from the sweep file's `program`."""
     command: tuple[str, ...] | None = None
-    """The file's `command`."""
+    """The command that runs each trial, from the sweep file's `command`."""
     function: str | None = None
     """The swept function as `module:name`, which a resume imports. Set it after a renaming."""
     folder: str | None = None
@@ -44,20 +44,20 @@ class SweepSettings(Section):
     argv: tuple[str, ...] | None = None
     """The command line of the process that swept `function`."""
     cwd: str | None = None
-    """That process's working folder."""
+    """The working folder of the process that swept `function`."""
     variables: dict[str, str] | None = None
-    """Digests of the variables of the function's module."""
+    """Hashes of the variables in the function's module, to detect changes on a resume."""
     example: str | None = None
     """The shapes and types of the input that `build`'s networks take, as JSON text."""
     project: str | None = None
-    """Passed on to the code's W&B client."""
+    """The W&B project that is passed to the swept code's W&B client."""
     entity: str | None = None
-    """Likewise."""
+    """The W&B entity (user or team) that is passed to the swept code's W&B client."""
     target: float | None = None
-    """No trial starts once the metric reaches it. A resume may change it, or give `null`."""
+    """The metric value after which no new trial starts. A resume may change it, or give `null`."""
 
     def declared(self, grid: bool = False) -> list[Parameter]:
-        """The parameters. A grid reads some of them differently from every other strategy."""
+        """Parse the sweep's parameters. With `grid`, read them as a grid search does."""
         return (
             read_parameters(json.loads(self.parameters), Place(), grid) if self.parameters else []
         )

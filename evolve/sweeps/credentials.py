@@ -1,4 +1,4 @@
-"""Moving the secrets that a sweep file spells out into environment variables.
+"""Moves the secrets that are written in a sweep file into environment variables.
 
 The record stores a sweep's command and parameters, and must be able to run them again. So each
 secret in them is replaced by `${envvar:EVOLVE_SECRET_NAME}`, and that variable is set.

@@ -1,4 +1,4 @@
-"""One parameter of a sweep file as a gene, which `Prior` is if it is normal, beta or quantised."""
+"""Converts one parameter of a sweep file, with its W&B distribution, to a gene."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _TAIL = 1e-12
 
 
 def read_gene(name: str, spec: dict[str, Any], place: Place, grid: bool) -> Gene:
-    """The gene that `spec` describes."""
+    """Create the gene for one parameter of a sweep file, from its distribution `spec`."""
     kind = _distribution(spec, place)
     defaults = _KEYS[kind] | ({"q": 1.0} if kind.startswith("q_") else {})
     for key, default in defaults.items():
@@ -155,7 +155,7 @@ def _bounded(
 
 
 def _true_range(kind: str, low: float, high: float, place: Place) -> tuple[float, float]:
-    """The lowest and highest value of a log-uniform distribution."""
+    """Return the lowest and highest value of a log-uniform distribution, from its bounds."""
     if kind.endswith("_values"):
         if low <= 0:
             raise (place / "min").error(f"is {low}, which has no logarithm. Give a min above 0.")
@@ -186,7 +186,7 @@ def _shaped(name: str, kind: str, a: float, b: float, q: float | None, place: Pl
 
 @dataclass(frozen=True)
 class Prior(Gene):
-    """A draw from `family`, then its exponential if `log`, then rounded to a multiple of `q`.
+    """A gene drawn from `family`, exponentiated if `log`, and rounded to a multiple of `q`.
 
     `a` and `b` are the bounds, the mean and deviation, or the beta distribution's shapes.
     """
@@ -197,7 +197,7 @@ class Prior(Gene):
     log: bool = False
     q: float | None = None
     origin: float = 0
-    """Where the multiples of `q` are counted from."""
+    """The value from which the multiples of `q` are counted."""
 
     @property
     def levels(self) -> Sequence[float] | None:
@@ -253,7 +253,7 @@ class Prior(Gene):
 
 @dataclass(frozen=True)
 class _Multiples(Sequence[float]):
-    """Like a range, since there may be billions."""
+    """A lazy sequence of evenly spaced floats, since there may be billions of them."""
 
     counts: range
     step: float

@@ -69,7 +69,7 @@ def describe(example: Any) -> str:
             return value
         raise _unfit(f"holds a {kind.__name__}")
 
-    # The outermost list or tuple is one thing, a sequence of inputs, which `restore` makes a list.
+    # An outermost list and tuple both mean a sequence of inputs, which `restore` makes a list.
     text = json.dumps(outline(tuple(example) if type(example) is list else example))
     if not tensors:
         raise _unfit("holds no tensor")

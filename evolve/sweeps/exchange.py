@@ -1,4 +1,4 @@
-"""How weights pass between a trial and its script, which is a process of its own."""
+"""Passes weights between a trial and its script, which runs in a separate process."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Exchange:
         return path.read_bytes() if path.exists() else None
 
     def leave_summary(self, models: Models) -> None:
-        """Write what the record should say of the script's first model."""
+        """Write the inheritance summary of the script's first model, for the trial's record."""
         if models.summary is not None:
             write_atomically(self._summary, json.dumps(asdict(models.summary)).encode())
 
@@ -105,7 +105,7 @@ def inherit_in_script(folder: str, process: int) -> Callable[[Any, Any], float]:
         if models.summary and not seeded and _UNSEEDED not in models.summary.warnings:
             models.summary.warnings.append(_UNSEEDED)
         if rank == 0:
-            exchange.leave_summary(models)  # now, for a script that is stopped early leaves nothing
+            exchange.leave_summary(models)  # now, since a script stopped early writes nothing
         return share
 
     return inherit

@@ -1,4 +1,4 @@
-"""Why a script failed, from its exit code and the end of its output."""
+"""Explains why a script failed, from its exit code and the end of its output."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ _TAKES_NO_VALUE = re.compile(r"ignored explicit argument '(True|False)'|does not
 
 
 def explain(code: int, output: str) -> str:
-    """The trial's error."""
+    """Write a failed script's error message, from its exit code and its last output."""
     lines = [_RANK.sub("", line.rstrip()) for line in output.splitlines()]
-    # W&B's client goes on talking after a traceback.
+    # W&B's client prints more lines after a traceback.
     lines = [line for line in lines if line and not re.match(r"\S{0,12}wandb\S{0,6}:", line)]
     last = lines[-1].strip()[:300] if lines else "it printed nothing"
     cause = (code < 128 and _exception(lines)) or last
@@ -29,7 +29,7 @@ def explain(code: int, output: str) -> str:
 
 
 def _exception(lines: list[str]) -> str | None:
-    """The last traceback's exception, with its message. A launcher's own only repeats a child's."""
+    """Return the last exception in the output, skipping a launcher's report of a child's."""
     starts, in_traceback = [], False
     for number, line in enumerate(lines):
         if in_traceback and not line.startswith(" "):

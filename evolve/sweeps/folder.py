@@ -1,4 +1,4 @@
-"""The folder that a sweep's command runs in, and the files that it names there."""
+"""Finds the folder that a sweep's command runs in, and the files that the command names."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MOST_BYTES = 1_000_000
 
 
 def words_of(command: Sequence[str], program: str | None) -> list[str]:
-    """The command's words, with those of `bash -c "..."` and the values of `--name=value`."""
+    """Split a command into words, including those in `bash -c "..."` and `--name=value`."""
     items = [program if program and item == "${program}" else item for item in command]
     words = [word.rpartition("=")[2] for item in items for word in item.split()]
     return words + [item for item in items if item not in words]
@@ -39,7 +39,7 @@ def runs_from_here(command: Sequence[str], program: str | None, beside: Path) ->
 
 
 def _code_in(folder: Path, words: Sequence[str]) -> Iterator[str]:
-    """The scripts and modules among the words that only this folder supplies."""
+    """Yield the words that name a script in `folder`, or a module there that is not installed."""
     for before, word in itertools.pairwise(["", *words]):
         path = folder / word
         if before == "-m" and not _is_installed(word):
@@ -61,7 +61,7 @@ def _is_installed(module: str) -> bool:
 
 
 def files_named(sweep: SweepSettings, folder: Path) -> Iterator[Path]:
-    """The program, and the scripts and config files that the command or a parameter names."""
+    """Yield the paths of the scripts and config files that the command or a parameter names."""
     genes = (parameter.gene for parameter in sweep.declared())
     values = [v for g in genes if isinstance(g, Categorical) for v in g.values if type(v) is str]
     for word in (*words_of(sweep.command or (), sweep.program), *values):

@@ -1,4 +1,4 @@
-"""A user's Python function as a trainer."""
+"""Runs a user's Python function as the trainer of a sweep."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ from evolve.sweeps.usage import Usage
 CALL_AGAIN = "To continue, call evolve.sweep again as before, with out=RUN and resume=True."
 
 _generators_in_use = threading.Lock()
-"""Inline workers share a process's random generators, so trials that inherit take turns."""
+"""Makes trials that inherit take turns, since inline workers share the random generators."""
 
 
 class FunctionTrainer:
@@ -51,7 +51,7 @@ class FunctionTrainer:
         self._caller: Caller | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickle the function apart, so that a worker gets the caller's arguments before it."""
+        """Pickle the function separately, so that a worker can set `sys.argv` before loading it."""
         return {"function": None, "_caller": self.function and Caller(self.function)}
 
     def prepare(self, workload: Workload, placement: Placement) -> None:

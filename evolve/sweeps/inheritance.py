@@ -14,12 +14,12 @@ from evolve.sweeps.inside.evolve_generators import Generators
 from evolve.sweeps.snapshots import Snapshots, Weights
 
 WEIGHTS = "weights"
-"""The blob of a trial's first model. Further ones are `weights-1` and so on."""
+"""The blob name of a trial's first model. Further models are `weights-1` and so on."""
 SUFFIX = ".safetensors"
 COSTS = ("flops", "params")
 TRAINABLE = "trainable_params"
 TRANSFER = "transfer"
-"""A key in the details of every trial that called `inherit`."""
+"""A key that is in `Trial.details` exactly when the trial called `inherit`."""
 STATES = "evolve_generators"
 """The key in the first model's metadata for the lineage's `Generators.states`."""
 DATA = "evolve_data"
@@ -30,7 +30,7 @@ Blobs = Iterator[tuple[str, bytes]]
 
 @dataclass
 class Summary:
-    """What the record says of the first model that a trial gave to `inherit`."""
+    """The share inherited, cost and warnings of the first model that a trial gave `inherit`."""
 
     share: float
     cost: dict[str, int]
@@ -39,7 +39,7 @@ class Summary:
 
 
 class Models:
-    """A trial's models. Each inherits from the one that had its place in the donor's calls.
+    """Tracks the models that a trial gives `inherit`. The nth inherits from the donor's nth.
 
     `fetch` returns one of the donor's blobs by name, or None.
     """
@@ -58,7 +58,7 @@ class Models:
         self.summary: Summary | None = None
 
     def inherit(self, model: Any, example: Any) -> float:
-        """Start one more model from the donor's, and return the share that it took."""
+        """Copy the donor's matching weights into `model`, and return the share inherited."""
         name = f"{WEIGHTS}-{len(self._models)}" if self._models else WEIGHTS
         tracked = load_reference(TRACKED_MODEL)(model, example)
         summary: Summary = tracked.start_from(self._fetch(name), self._fetch)
@@ -68,7 +68,7 @@ class Models:
         return summary.share
 
     def hear(self, metrics: Mapping[str, Any]) -> None:
-        """Take a report or the final metrics, at the moment when the code gives them."""
+        """Handle a report or the final metrics, copying the weights if they may be needed."""
         if self.summary is not None:
             self._recount()
             self._snapshots.hear(metrics)
@@ -97,7 +97,7 @@ class Models:
         return {name: model.copy() for name, model in self._models.items()}
 
     def _recount(self) -> None:
-        """Count again once training is under way, since code may freeze layers after `inherit`."""
+        """Recount trainable parameters once, since code may freeze layers after `inherit`."""
         if self.summary is not None and not self._recounted:
             self._recounted, cost = True, self.summary.cost
             cost[TRAINABLE] = self._models[WEIGHTS].trainable_params() or cost[TRAINABLE]

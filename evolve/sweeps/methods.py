@@ -1,4 +1,4 @@
-"""Where a sweep's methods differ from the search strategies of the same name."""
+"""Adapts search strategies to behave like W&B's sweep methods of the same name."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ METHODS = {"grid": "grid", "random": "random", "bayes": "surrogate"}
 
 
 def as_method(strategy: Strategy) -> Strategy:
-    """The strategy as a sweep uses it."""
+    """Adapt a random or surrogate strategy to a sweep. Any other is returned unchanged."""
     from evolve.strategies.surrogate import Surrogate
 
     problem = strategy.problem
@@ -31,7 +31,7 @@ def as_method(strategy: Strategy) -> Strategy:
 
 
 class OnceInheriting(Strategy):
-    """One strategy until the user's code is seen to call `inherit`, and from then on another."""
+    """Uses the strategy `before` until a trial has called `inherit`, and `after` from then on."""
 
     def __init__(self, before: Strategy, after: Strategy) -> None:
         super().__init__(before.problem)
@@ -51,7 +51,7 @@ class OnceInheriting(Strategy):
 
 
 class Independent(Strategy):
-    """Draws with replacement, so that values follow their distributions however few they are."""
+    """Random search with replacement, so that values follow their declared distributions."""
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
         genome = self.sampler.unseen((), rng)
@@ -59,7 +59,7 @@ class Independent(Strategy):
 
 
 class ByBestValue(Strategy):
-    """Shows a strategy each trial's best logged value, in place of its last."""
+    """Wraps a strategy so that it sees each trial's best logged value, in place of its last."""
 
     def __init__(self, inner: Strategy) -> None:
         super().__init__(inner.problem)

@@ -1,4 +1,4 @@
-"""What a script or function logs, sorted into a trial's curves, its final metrics and warnings."""
+"""Sorts what a script or function logs into a trial's curves, final metrics and warnings."""
 
 from __future__ import annotations
 
@@ -24,32 +24,32 @@ _VARIES = object()
 
 
 class Metrics:
-    """One attempt's metrics. Every value of an objective is reported, and others' are thinned."""
+    """Collects one attempt's metrics. Curves other than the objectives' are thinned."""
 
     def __init__(self, context: Context, config: Mapping[str, Any], job: Job) -> None:
         self._context, self._job = context, job
         self._inheritance: Summary | None = None
         self.counted = set(COSTS if swept_run(context.workload.settings).build else ())
-        """The metrics that evolve supplies."""
+        """The names of the metrics that evolve counts itself, such as `flops`."""
         named = context.workload.settings.objectives or context.workload.space.objectives
         self.directed = [Objective.parse(text) for text in named]
         """The objectives with their directions."""
         self.objectives = [objective.name for objective in self.directed]
         self.listener: Callable[[Mapping[str, float]], None] | None = None
-        """Is called with the numbers of each report, and with the final metrics."""
+        """A callback that gets the numbers of each report, and the final metrics."""
         self._swept = dict(leaves(config))
         self._began = time.monotonic()
         self._counts: Counter[str] = Counter()
         self._final: dict[str, float] = {}
         self._stated: dict[str, Any] = {}
-        """For a parameter, what the code has said its value is."""
+        """The value that the code has logged for each swept parameter."""
         self._unreadable: dict[str, str] = {}
-        """For an objective, the text that came in place of its latest value."""
+        """For each objective whose latest value was not a number, the text that was given."""
         self.warnings: list[str] = []
 
     @property
     def missing(self) -> list[str]:
-        """The objectives that have no value yet."""
+        """The names of the objectives that have no value yet."""
         return [name for name in self.objectives if name not in self._with_costs()]
 
     def _with_costs(self) -> dict[str, float]:
@@ -96,7 +96,7 @@ class Metrics:
         return numbers
 
     def note_inheritance(self, summary: Summary | None) -> None:
-        """Take what `inherit` found. Costs that the code itself reports override its counts."""
+        """Record the summary from `inherit`. Costs that the code reports override its counts."""
         if summary is not None:
             self._inheritance = summary
             self.counted.update(summary.cost)
@@ -113,7 +113,7 @@ class Metrics:
     def outcome(
         self, unread: Mapping[str, Any] | None = None, facts: Mapping[str, Any] | None = None
     ) -> Outcome:
-        """Make the outcome. `unread` holds the settings given to W&B and never read back."""
+        """Build the trial's outcome. `unread` holds settings given to W&B and never read back."""
         for name, text in () if self.stopped else self._unreadable.items():
             raise EvolveError(
                 f"{name} was given as {text!r:.60}, which is not one number beyond doubt. Write "
@@ -150,7 +150,7 @@ class Metrics:
 
 
 def _keep(count: int) -> bool:
-    """Whether to keep a curve's nth point. Ever fewer are kept, or they would fill the record."""
+    """Return whether to keep a curve's nth point. Long curves are thinned more and more."""
     return count % (1 << max((count // _POINTS_PER_DOUBLING).bit_length() - 1, 0)) == 0
 
 
@@ -158,9 +158,10 @@ def _contradicts(stated: Any, swept: Any) -> bool:
     if stated is _VARIES or isinstance(swept, list | None):
         return False
     try:
-        return not math.isclose(float(stated), float(swept), rel_tol=1e-6)  # float32 is no fault
+        # allows float32 rounding
+        return not math.isclose(float(stated), float(swept), rel_tol=1e-6)
     except (ValueError, OverflowError):
-        # A number beside text is a namesake: the metric `loss` of the parameter `loss: mse`.
+        # A number logged under a text parameter's name is a metric: `loss` beside `loss: mse`.
         return isinstance(stated, str) and stated.lower() != str(swept).lower()
 
 

@@ -1,4 +1,4 @@
-"""The networks that a sweep's `build` gives, known without training."""
+"""Measures the cost and identity of the networks that a sweep's `build` returns, untrained."""
 
 from __future__ import annotations
 
@@ -31,11 +31,11 @@ _ALL = "*"
 class Network(NamedTuple):
     cost: Mapping[str, float]
     signature: str
-    """Equal for configs that build the same network."""
+    """A digest that is equal for configs that build the same network."""
 
 
 def load_build(given: Any, sweep: SweepSettings) -> Callable[..., Any]:
-    """The function. One that a script defined beside its swept function is imported with that."""
+    """Load the `build` function, from the swept function's module if a script defined both."""
     if isinstance(given, str) and sweep.folder:
         if given.startswith("__main__:") and sweep.function and "<" not in given:
             given = given.replace("__main__", sweep.function.partition(":")[0], 1)
@@ -49,7 +49,7 @@ def load_build(given: Any, sweep: SweepSettings) -> Callable[..., Any]:
 
 
 class Networks:
-    """Builds a network only once for each set of the values that `build` reads."""
+    """Caches each config's network cost, keyed by the config values that `build` reads."""
 
     def __init__(
         self, build: Callable[..., Any], sweep: SweepSettings, genes: Sequence[Gene]
@@ -61,8 +61,8 @@ class Networks:
         self._read_in_probes: set[str] = set()
 
     def of(self, genome: Genome) -> Network | None:
-        """None if `build` returns None for the genome, or fails where the probes did not."""
-        _ = self.structural  # what the probes find is an error
+        """Return the genome's network cost and signature, or None if it cannot be built."""
+        _ = self.structural  # a failure in these probes is raised, not skipped
         try:
             return self._network(genome)
         except UsageError as fault:
@@ -73,7 +73,7 @@ class Networks:
             return None
 
     def builds(self) -> float:
-        """About how many configs differ in the values that `build` reads."""
+        """Estimate how many configs differ in the values that `build` reads."""
         _ = self.structural
         read = self._read_in_probes
         genes = (g for g in self._genes if {_ALL, g.name, g.name.partition(".")[0]} & read)
@@ -81,7 +81,7 @@ class Networks:
 
     @cached_property
     def structural(self) -> frozenset[str]:
-        """The parameters that are seen to change the network. Raises UsageError for any fault."""
+        """The names of the parameters that change the network, found by building test configs."""
         genes, rng = self._genes, np.random.default_rng(0)
         ends = [assemble(genes, partial(_at, {}, unit)) for unit in (0.0, 1.0)]
         drawn = (assemble(genes, lambda g: g.from_unit(rng.random())) for _ in range(_MOST_DRAWS))
@@ -120,7 +120,7 @@ def _key(config: Mapping[str, Any], names: tuple[str, ...]) -> str:
 
 
 class _Config(dict[str, Any]):
-    """Notes which of its keys are read, so that a new learning rate costs no new build."""
+    """A config dict that records which keys are read, so that unread keys need no new build."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         super().__init__(values)
@@ -137,7 +137,7 @@ class _Config(dict[str, Any]):
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401
 
-    def __iter__(self) -> Iterator[str]:  # being overridden, it is also what `**` goes through
+    def __iter__(self) -> Iterator[str]:  # `**config` also calls this override
         self.read.add(_ALL)
         return super().__iter__()
 

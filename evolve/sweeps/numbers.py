@@ -1,4 +1,4 @@
-"""Metrics that come as text, printed or logged."""
+"""Parses metrics that a script prints or logs as text."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _NUMBER = re.compile(
 
 
 def as_number(value: Any) -> float | None:
-    """A logged value as a number, or None if it is not one beyond doubt. True is 1."""
+    """Convert a logged value to a number, or return None if it is not clearly one."""
     if isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1000):
         return value + 0
     text = value.strip().removesuffix("%").replace("−", "-") if isinstance(value, str) else ""
@@ -36,6 +36,6 @@ def as_number(value: Any) -> float | None:
 
 
 def printed_texts(line: str) -> dict[str, str]:
-    """Each `name=value` that a terminal would be left showing, if the value starts as a number."""
+    """Find the `name=value` pairs in a printed line whose values start like a number."""
     shown = _COLOUR.sub("", line.rstrip("\r").rpartition("\r")[2])
     return {name: text.rstrip(".:'\"!") for name, _, text in _ASSIGNMENT.findall(shown)}

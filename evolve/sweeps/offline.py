@@ -1,4 +1,4 @@
-"""The offline W&B runs of a script or function, which lie in its trial's folder."""
+"""Sets up, reads and removes the offline W&B runs in a trial's folder."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from evolve.sweeps.inside.evolve_channel import scalars
 from evolve.sweeps.inside.evolve_wandb import RUN_DIR, RUN_ID
 
 FOLDERS = ("wandb", "wandb-files")
-"""Where the client writes, and where `discard` keeps what the script saved there."""
+"""The folder that the W&B client writes, and the one where `discard` keeps its saved files."""
 NOT_INHERITED = ("WANDB_SERVICE", "WANDB_RESUME", "WANDB_DISABLED")
 _RUNS = "wandb/offline-run-*"
 _BLOCK = 32768
@@ -30,7 +30,7 @@ _WHOLE, _LAST = 1, 4
 def environment(
     trial: int, folder: Path, scratch: Path, config: Mapping[str, Any], sweep: SweepSettings
 ) -> dict[str, str]:
-    """What W&B's agent sets for a run. The file that holds the config is written to `scratch`."""
+    """Write the config to `scratch`, and return the variables that W&B's agent would set."""
     swept = scratch / "config.yaml"
     # ASCII only, since the client reads it in the locale's encoding.
     swept.write_text(yaml.safe_dump({name: {"value": value} for name, value in config.items()}))
@@ -41,7 +41,7 @@ def environment(
         "WANDB_ERROR_REPORTING": "false",
         **dict.fromkeys(("WANDB_DIR", RUN_DIR), str(folder)),
         **dict.fromkeys(("WANDB_RUN_ID", RUN_ID), run_id),
-        "WANDB_NAME": os.environ.get("WANDB_NAME", run_id),  # offline, the client makes none up
+        "WANDB_NAME": os.environ.get("WANDB_NAME", run_id),  # offline runs get no generated name
         "WANDB_SWEEP_ID": "evolve",  # some scripts read wandb.config only within a sweep
         "WANDB_SWEEP_PARAM_PATH": str(swept),
         **{name: value for name, value in named.items() if value},
@@ -49,7 +49,7 @@ def environment(
 
 
 def logged(folder: Path, trial: int) -> Iterator[tuple[str, Any, str]]:
-    """The messages that the runs would have sent, for a script that could not be listened to."""
+    """Yield messages read from a trial's offline W&B files, if none could be intercepted."""
     for path in sorted(folder.glob(f"{_RUNS}/run-*.wandb"), key=os.path.getmtime):
         record_type = importlib.import_module("wandb.proto.wandb_internal_pb2").Record
         key, opened = str(path), False
@@ -83,7 +83,7 @@ def _facts(run: Any, trial: int) -> dict[str, Any]:
 
 
 def _records(content: bytes) -> Iterator[bytes]:
-    """The file is a header and then LevelDB's log format, in which records span blocks."""
+    """Yield the records of a `.wandb` file, which is a header and then a LevelDB log."""
     position, pieces = _HEADER.size, b""
     while position + _HEADER.size <= len(content):
         if (room := -position % _BLOCK) and room < _HEADER.size:
@@ -98,7 +98,7 @@ def _records(content: bytes) -> Iterator[bytes]:
 
 
 def discard(folder: Path) -> None:
-    """Keep only the runs' files, so that `wandb sync` cannot make a second run of the trial."""
+    """Delete a trial's offline W&B runs but keep their files, so `wandb sync` adds no copy."""
     for run in sorted(folder.glob(_RUNS)):
         with suppress(OSError):
             shutil.copytree(run / "files", folder / FOLDERS[1], dirs_exist_ok=True)

@@ -1,4 +1,4 @@
-"""A sweep file's `parameters`: a tree of them as flat genes, and a genome as the nested config."""
+"""Converts a sweep file's nested `parameters` to flat genes, and a genome back to a config."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _OURS = ("when", "perturb", "inherit")
 
 @dataclass(frozen=True)
 class Parameter:
-    """A leaf of the tree. Its gene is named by its path, joined with dots."""
+    """One parameter of a sweep file, with a gene named by its path joined with dots."""
 
     path: tuple[str, ...]
     gene: Gene
@@ -37,7 +37,7 @@ class _Condition:
 
 
 def read_parameters(tree: Any, place: Place, grid: bool) -> list[Parameter]:
-    """The parameters by name, except that each comes after the one that it depends on."""
+    """Parse a sweep file's `parameters`, sorted by name but each after any it depends on."""
     leaves: dict[str, tuple[Parameter, list[_Condition]]] = {}
     for parameter, conditions in _leaves(tree, (), place, grid):
         if parameter.gene.name in leaves:
@@ -61,7 +61,7 @@ def read_parameters(tree: Any, place: Place, grid: bool) -> list[Parameter]:
 def _leaves(
     tree: Any, path: tuple[str, ...], place: Place, grid: bool
 ) -> Iterator[tuple[Parameter, list[_Condition]]]:
-    """Each leaf, with the conditions on it from the innermost outwards."""
+    """Yield each parameter in the tree with its `when` conditions, innermost first."""
     if not place.mapping(tree, "lr: {min: 0.001, max: 0.1}"):
         raise place.error("is empty. Add a parameter, such as lr: {min: 0.001, max: 0.1}.")
     for name in sorted(tree):
@@ -109,12 +109,12 @@ def _conditional(
 
 
 def varied(parameters: Sequence[Parameter]) -> list[str]:
-    """The names of the parameters that are not constants."""
+    """Return the names of the parameters that have more than one possible value."""
     return [p.gene.name for p in parameters if p.gene.levels is None or len(p.gene.levels) > 1]
 
 
 def config_of(parameters: Sequence[Parameter], genome: Mapping[str, Any]) -> dict[str, Any]:
-    """The genome as a script sees it: nested where the file nests, with names in order."""
+    """Convert a genome to the config that the code gets, nested as in the sweep file."""
     config: dict[str, Any] = {}
     for parameter in sorted(parameters, key=lambda parameter: parameter.path):
         if parameter.gene.name in genome:

@@ -15,7 +15,7 @@ from evolve.files.yaml import Document, Keys
 
 @dataclass(frozen=True)
 class Place:
-    """`place / "key"` is the place of that key. All of a file's places share one `warnings`."""
+    """The position of a key in a sweep file, for errors and warnings. `place / key` descends."""
 
     document: Document = field(default_factory=lambda: Document("The sweep"))
     keys: Keys = ()
@@ -29,21 +29,21 @@ class Place:
         return f"{where}: {'.'.join(map(str, self.keys))}" if self.keys else where
 
     def error(self, message: str) -> UsageError:
-        """`message` continues a sentence whose subject is the key."""
+        """Create an error that names this file, line and key, followed by `message`."""
         return UsageError(f"{self} {message}")
 
     def warn(self, message: str) -> None:
         self.warnings.append(f"{self} {message}")
 
     def mapping(self, value: Any, example: str) -> dict[str, Any]:
-        """The value, if it holds keys."""
+        """Return `value` if it is a dict, and otherwise raise an error that shows `example`."""
         if not isinstance(value, dict):
             shown = "empty" if value is None else f"{value!r:.60}"
             raise self.error(f"is {shown}, and must hold keys. Write it like {example}.")
         return value
 
     def number(self, value: Any) -> int | float:
-        """The value as a finite number. Text such as "1e-5" is what PyYAML makes of one."""
+        """Convert `value` (which may be text such as "1e-5") to a finite number, or raise."""
         if isinstance(value, str):
             with suppress(ValueError):
                 value = int(value) if value.strip("+- ").isdigit() else float(value)
@@ -53,7 +53,7 @@ class Place:
         raise self.error(f"is {value!r:.60}. Give a finite number, such as 0.001 or 1e-3.")
 
     def warn_of_others(self, given: Mapping[str, Any], known: Collection[str]) -> None:
-        """W&B runs a file that has keys beyond its schema, and so do we."""
+        """Warn of each key in `given` that is not `known`. As in W&B, it is not an error."""
         for key in given:
             if key not in known:
                 close = difflib.get_close_matches(key.lower(), known, n=1)

@@ -20,11 +20,11 @@ _OWN_CHECKPOINT = "own checkpoint"
 
 @dataclass
 class _Progress:
-    """How far a replay has come. It is the job's checkpoint."""
+    """The state of a lineage's replay, which is saved as the job's checkpoint."""
 
     stage: int = 0
     blobs: dict[str, bytes] = field(default_factory=dict)
-    """What the previous stage stored, and any checkpoint of the user's in this one."""
+    """The blobs that the previous stage saved, and the user's checkpoint in this stage."""
     epochs: float | None = 0
     warnings: list[str] = field(default_factory=list)
 
@@ -74,7 +74,7 @@ def _job_of_stage(job: Job, stages: tuple[Stage, ...], progress: _Progress) -> J
 
 
 class _StageContext:
-    """The job's context, except that blobs pass from one stage to the next in memory."""
+    """Wraps a job's context for one stage, and passes blobs to the next stage in memory."""
 
     def __init__(self, context: Context, progress: _Progress, is_last: bool) -> None:
         self._context, self._progress, self._is_last = context, progress, is_last
@@ -85,7 +85,7 @@ class _StageContext:
 
     @cached_property
     def folder(self) -> Path:
-        """Each stage has its own, or a script would resume from the previous stage's files."""
+        """The stage's own folder, so that a script does not resume from the last one's files."""
         folder = self._context.folder
         if not self._is_last:
             folder = folder.with_name(f"{folder.name}-stage-{self._progress.stage}")

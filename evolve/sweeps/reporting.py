@@ -19,7 +19,7 @@ class RunningTrial(Protocol):
 
 _trial: ContextVar[RunningTrial | None] = ContextVar("trial", default=None)
 _running: list[RunningTrial] = []
-"""For a thread that a swept function starts, which does not inherit its context."""
+"""The running trials, for threads of a swept function, which do not inherit its context."""
 
 
 def _forget() -> None:
@@ -62,7 +62,7 @@ def log(metrics: Mapping[str, Any] | None = None, /, **more: Any) -> bool:
 
 
 def inherit(model: Any, example: Any) -> float:
-    """Start a fresh model from an earlier trial's weights, in place, and return the share taken.
+    """Copy an earlier trial's weights into `model`, in place, and return the share inherited.
 
     `example` is one batch of inputs: a tensor, or any nest of tuples, lists, mappings and
     dataclasses that holds tensors. The trial records the model's `flops`, `params` and

@@ -1,4 +1,4 @@
-"""Which of the W&B runs that a script or function opens is the trial's own."""
+"""Decides which of the W&B runs that a script or function opens holds the trial's score."""
 
 from __future__ import annotations
 
@@ -19,40 +19,40 @@ SETTLE = "Report the trial's score with evolve.log, which always counts."
 
 
 class Standing(NamedTuple):
-    """How far a run is from being the trial's own. The first four make it another run for sure."""
+    """Traits that count against a W&B run being the trial's own. The lowest tuple wins."""
 
     disabled: bool = False
     outside: bool = False
-    """The script took the sweep's run id out of the environment."""
+    """Whether the script removed the sweep's run id from the environment."""
     rank: int = 0
     nested: bool = False
-    """It was opened while a run of its process, or of one that started it, was open."""
+    """Whether the run was opened while another was open in its process or a parent process."""
     in_child: bool = False
     labelled: bool = False
-    """It was given a name, group, job type, id or `reinit`, or ran beside a run like it."""
+    """Whether it has a name, group, job type, id or `reinit`, or ran beside a similar run."""
 
 
 @dataclass(eq=False)
 class WandbRun:
-    """One run, and what it has logged that the trial has not taken."""
+    """One W&B run that a trial's code opened, with the logged values that are held back."""
 
     id: str
     pid: int
     depth: int
     standing: Standing
     exit_code: int | None = None
-    """None while it is open."""
+    """The run's exit code, or None while it is open."""
     live: bool = False
-    """Whether its values go to the trial as they come."""
+    """Whether the run's values are passed to the trial as soon as they are logged."""
     objectives: set[str] = field(default_factory=set)
-    """Those that it has logged."""
+    """The names of the objectives that the run has logged."""
     held: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
     summaries: dict[str, list[str]] = field(default_factory=dict)
-    """What `define_metric` asked for, by a name that may end in `*`."""
+    """The summaries that `define_metric` asked for, by a metric name that may end in `*`."""
     _totals: dict[str, dict[str, float]] = field(default_factory=dict)
 
     def with_summaries(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The values, and beside `acc` the `acc.max` so far if that summary was defined."""
+        """Return the values plus their running summaries from `define_metric`, like `acc.max`."""
         found = dict(values)
         for pattern, kinds in self.summaries.items():
             for name in (n for n in values if n == pattern or fnmatchcase(n, pattern)):
@@ -71,14 +71,14 @@ class WandbRun:
 
 
 class WandbRuns:
-    """A trial's runs, in the order of opening.
+    """Tracks the W&B runs that a trial opens, and decides which one is the trial's own.
 
-    Only the trial's end shows for sure which is its own, and by then early stopping must have heard
-    it. So a run is heard at once only if it stands as the last trial's own run did.
+    That is certain only when the trial ends, but early stopping needs the values sooner. So a run's
+    values are used at once only if its `Standing` equals that of the last trial's own run.
     """
 
     def __init__(self, memory: Path | None) -> None:
-        """`memory` is a file that a sweep's trials share."""
+        """`memory` is a file in which a sweep's trials share their own run's `Standing`."""
         self.all: list[WandbRun] = []
         self._by_key: dict[str, WandbRun] = {}
         self._memory = memory
@@ -106,7 +106,7 @@ class WandbRuns:
         self.all.append(self._by_key[key])
 
     def find(self, key: str) -> WandbRun | None:
-        """By its key or, for one that another process has attached to, by its id."""
+        """Find a run by its key or, if another process has attached to it, by its W&B id."""
         attached = (run for run in self.all if run.id == key and run.exit_code is None)
         return self._by_key.get(key) or next(attached, None)
 
@@ -116,7 +116,7 @@ class WandbRuns:
                 run.exit_code = exit_code
 
     def is_live(self, run: WandbRun, rank: int) -> bool:
-        """Whether to take what the run logs now, from a process that is now of this rank."""
+        """Return whether to pass on this run's values at once. `rank` is its current rank."""
         if not run.live:
             if rank > run.standing.rank:  # torch.distributed may start after wandb.init
                 run.standing = run.standing._replace(rank=rank)
@@ -125,12 +125,12 @@ class WandbRuns:
         return run.live
 
     def candidates(self) -> list[WandbRun]:
-        """Those that are not known to be another run."""
+        """Return the runs that may still be the trial's own."""
         best = min((run.standing[:4] for run in self.all), default=None)
         return [run for run in self.all if run.standing[:4] == best]
 
     def own(self, scoring: Sequence[WandbRun]) -> list[WandbRun]:
-        """The trial's own run, given the candidates that have logged its score.
+        """Choose the trial's own runs, given the candidates that have logged its score.
 
         To W&B, runs that follow each other with no label are one run, so there may be several.
         """
@@ -151,7 +151,7 @@ class WandbRuns:
         )
 
     def remember(self, own: Sequence[WandbRun]) -> bool:
-        """Note which run later trials may hear at once, and say whether there is one."""
+        """Save the own run's `Standing` for later trials, and return whether it is unique."""
         standing = own[0].standing if own else None
         if sum(bool(run.objectives) for run in self.all if run.standing == standing) > 1:
             standing = None

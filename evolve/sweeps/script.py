@@ -1,4 +1,4 @@
-"""A user's script as a trainer."""
+"""Runs a user's script as the trainer of a sweep."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _NOT_INHERITED = (*RANKS, *offline.NOT_INHERITED)
 
 
 def check_runnable(space: SweepSpace) -> None:
-    """Raise UsageError for what would fail every trial."""
+    """Raise UsageError if the sweep's program, folder or environment variables are missing."""
     sweep, folder = space.sweep, space.local_folder()
     if folder is None or not sweep.command or (not sweep.program and "${program}" in sweep.command):
         raise UsageError(
@@ -63,7 +63,7 @@ def check_runnable(space: SweepSpace) -> None:
 
 
 class ScriptTrainer:
-    """Runs the sweep's command once for each job, and listens to it."""
+    """Runs the sweep's command once for each job, and collects its metrics."""
 
     def prepare(self, workload: Workload, placement: Placement) -> None:
         assert isinstance(workload.space, SweepSpace)
@@ -85,7 +85,7 @@ class ScriptTrainer:
         capture = Capture(metrics, usage, workspace.folder.parent)
         shutil.rmtree(workspace.scratch, ignore_errors=True)
         workspace.scratch.mkdir()
-        offline.discard(workspace.folder)  # an earlier attempt's
+        offline.discard(workspace.folder)  # left by an earlier attempt
         exchange = Exchange(workspace.scratch)
         try:
             exchange.set_objectives(metrics.directed)
@@ -110,7 +110,7 @@ class ScriptTrainer:
             _archive(context)
         with suppress(OSError):
             workspace.folder.rmdir()  # only if it is empty
-        if not context.should_stop:  # it may have been about to read the rest
+        if not context.should_stop:  # a stopped script may not have read every value yet
             metrics.warnings += usage.warnings(self._reads_argv())
         return metrics.outcome(usage.unread)
 
@@ -129,7 +129,7 @@ class ScriptTrainer:
         config: dict[str, Any],
         capture: Capture,
     ) -> tuple[int, str]:
-        """Run the script until it ends or is stopped. Gives its exit code and last output."""
+        """Run the script until it ends or is stopped. Return its exit code and last output."""
         sweep, channel = self._sweep, workspace.scratch / "channel.jsonl"
         command = expand(
             sweep.command or (), sweep.program, config, workspace, self._space.variables

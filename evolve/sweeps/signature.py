@@ -1,4 +1,4 @@
-"""Which arguments a swept function is called with."""
+"""Works out which arguments to call a swept function with."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from evolve.errors import UsageError
 
 
 def count_arguments(function: Callable[..., Any]) -> int:
-    """Whether the function takes a config and a trial, only a config, or nothing."""
+    """Return 2 if the function takes a config and a trial, 1 if only a config, or else 0."""
     signature = inspect.signature(function)
     if suits_wandb(function) and (count := _count_among_optional(function)) is not None:
         return count
@@ -33,7 +33,7 @@ def count_arguments(function: Callable[..., Any]) -> int:
 
 
 def _count_among_optional(function: Callable[..., Any]) -> int | None:
-    """The count, if the function needs no argument and its optional ones show what they are for."""
+    """Guess how many arguments to pass if all are optional, or return None if unsure."""
     parameters = list(inspect.signature(function).parameters.values())
     if not parameters or parameters[0].default is inspect.Parameter.empty:
         return None
@@ -48,7 +48,7 @@ def _count_among_optional(function: Callable[..., Any]) -> int | None:
 
 
 def suits_wandb(function: Callable[..., Any]) -> bool:
-    """Whether `wandb.agent` could call it here, which it does without arguments."""
+    """Return whether W&B is installed and the function can be called without arguments."""
     try:
         inspect.signature(function).bind()
     except TypeError:

@@ -1,4 +1,4 @@
-"""Copies of a trial's weights at its reports, from which those that earned its score are picked."""
+"""Copies a trial's weights at its reports, so that those behind its score can be stored."""
 
 from __future__ import annotations
 
@@ -17,8 +17,10 @@ _MOST_SNAPSHOTS = 200
 """Past either limit, snapshots are dropped, but never the best or the latest."""
 _FREE_SECONDS = 1.0
 _SHARE_FOR_SCORES, _SHARE_FOR_OTHERS = 0.2, 0.02
-"""Past the free seconds, the share of a trial that may go into copying weights for reports of the
-objective, and for other reports. Only a large model that reports every few steps reaches it."""
+"""The share of a trial's time, after `_FREE_SECONDS`, that may go into copying weights.
+
+The first is for reports of the objective, and the second is for other reports. !
+"""
 
 
 class Weights(Protocol):
@@ -26,10 +28,10 @@ class Weights(Protocol):
 
     @property
     def size(self) -> int:
-        """The bytes that it does not share with other copies of the same model."""
+        """The number of bytes that this copy does not share with other copies of the model."""
 
     def blobs(self, name: str) -> Iterator[tuple[str, bytes]]:
-        """Yield the blobs that store it. Raises ValueError if it is of no use to a child."""
+        """Yield the weights as named blobs. Raise ValueError if a child could not use them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,7 @@ class _Snapshot:
 
 
 class Snapshots:
-    """Hears a trial's reports, and copies its weights at those that may turn out to be its score.
+    """Copies a trial's weights at each report that may turn out to be its final score.
 
     `copy` returns the weights of each of the trial's models as they are now.
     """
@@ -55,7 +57,7 @@ class Snapshots:
         self._began, self._spent = time.monotonic(), 0.0
 
     def hear(self, values: Mapping[str, Any]) -> None:
-        """Take a report or the final metrics."""
+        """Handle a report or the final metrics, and copy the weights if they may be needed."""
         numbers = {n: v for n, value in values.items() if (v := as_number(value)) is not None}
         if not (numbers and self._objectives):
             return
@@ -81,14 +83,14 @@ class Snapshots:
         return next((kept.weights for kept in self._kept if self._has(kept.metrics, score)), None)
 
     def lost_the_score(self) -> bool:
-        """Whether the score was first reported earlier than last, and has no snapshot from then."""
+        """Return whether the score came from an earlier report whose weights were not kept."""
         score = self._score()
         if score is None or not any(_equal(value, score) for value in self._scores[:-1]):
             return False
         return not any(self._has(kept.metrics, score) for kept in self._kept[:-1])
 
     def _name(self) -> str:
-        """The metric behind the first objective. W&B derives `acc.max` from reports of `acc`."""
+        """Return the metric behind the first objective: `acc` for W&B's summary `acc.max`."""
         name = self._objectives[0].name
         return name if name in self._latest else re.sub(r"\.(max|min)$", "", name)
 
@@ -106,7 +108,7 @@ class Snapshots:
         return any(_equal(v, score) for n, v in metrics.items() if self._may_be_score(n, v))
 
     def _may_be_score(self, name: str, value: float) -> bool:
-        """Code may report `val_acc` and return `best_acc`. A round number may be a coincidence."""
+        """Return whether a reported metric may be the score, as `val_acc` may be `best_acc`."""
         if name == self._name():
             return True
         words, wanted = (set(re.findall("[a-z]+", text.lower())) for text in (name, self._name()))
@@ -114,7 +116,7 @@ class Snapshots:
         return len(self._scores) <= 1 and (is_related or value != round(value, 2))
 
     def _drop_excess(self) -> None:
-        """Drop the oldest snapshots, and last of all those where some metric was at an extreme."""
+        """Drop the oldest snapshot if over the limits, sparing those with an extreme metric."""
         kept = self._kept
         size = sum(weights.size for weights in kept[-1].weights.values())
         if len(kept) <= max(min(_MOST_SNAPSHOTS, _MOST_BYTES // max(size, 1)), 2):

@@ -26,7 +26,7 @@ NAME = "sweep"
 CHECKPOINT = "checkpoint"
 """The blob that a trial leaves for its children."""
 SECONDS = "seconds"
-"""An objective that needs no report: how long the script or function ran."""
+"""The name of a built-in objective, which is how long the script or function ran."""
 
 
 class SweepSpace(Space):
@@ -36,7 +36,7 @@ class SweepSpace(Space):
     trainer = "evolve.sweeps.script:ScriptTrainer"
 
     def __init__(self, settings: ProblemSettings, build: Any = None) -> None:
-        """`build` is the function itself, if it came from Python."""
+        """`build` is the model-building function, if it was passed as an object from Python."""
         super().__init__(settings)
         self._run = swept_run(settings)
         self._build = build or self._run.build
@@ -49,10 +49,10 @@ class SweepSpace(Space):
                 "build= and example=, or neither."
             )
         self.folder = Path(sweep.folder) if sweep.folder and sweep.command else None
-        """Executors whose workers are elsewhere copy it to them, and set EVOLVE_FOLDER."""
+        """The script's folder. Remote executors copy it to workers, and set EVOLVE_FOLDER."""
         names = [*variables_in(sweep.command or ()), *REFERENCE.findall(sweep.parameters)]
         self.variables = {name: os.environ[name] for name in names if name in os.environ}
-        """Read where the sweep is started. They may be secrets, so the record lacks them."""
+        """The environment variables that the sweep reads. They may be secret, so are not stored."""
         mark_secret_variables(sweep.command or (), self.variables)
 
     def check_secrets(self) -> None:
@@ -65,11 +65,11 @@ class SweepSpace(Space):
                 )
 
     def local_folder(self) -> Path | None:
-        """The folder, or this worker's copy of it."""
+        """Return the script's folder, or this worker's copy of it."""
         return self.folder and Path(os.environ.get("EVOLVE_FOLDER") or self.folder)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker has no use for `build`, and must not import its module before its time."""
+        """Pickle without `build`, so that a worker does not import its module too early."""
         return vars(self) | {"_build": None, "_networks": None}
 
     @cached_property
@@ -91,7 +91,7 @@ class SweepSpace(Space):
         return self._networks.structural if self._networks else ()
 
     def cost(self, genome: Genome) -> Mapping[str, float]:
-        # A retraining is told, so that it needs no `build`, which it may be unable to import.
+        # A retraining reads the stored costs, since it may be unable to import `build`.
         for source in self._run.retrain.sources if self._run.build else ():
             if source.genome == genome:
                 return {name: source.metrics[name] for name in COSTS if name in source.metrics}
@@ -116,7 +116,7 @@ class SweepSpace(Space):
         return WEIGHTS in blobs
 
     def coverage(self, donor: Genome, child: Genome) -> float:
-        """Guess from the share of equal values, since only the trial sees both models."""
+        """Estimate the share of weights that would transfer, from the share of equal genes."""
         names = self.accounts_for() or [*child]
         same = sum(same_value(donor.get(name), child.get(name)) for name in names)
         return (same + 1) / (len(names) + 1)
@@ -129,7 +129,7 @@ def runs_own_code(settings: ProblemSettings) -> bool:
 
 
 def continued(job: Job) -> Start | None:
-    """Return the start whose checkpoint the job takes up. A donor's would not fit its model."""
+    """Return the job's start if it resumes another trial's checkpoint, and otherwise None."""
     return job.start if job.start and job.start.mode == "continue" else None
 
 

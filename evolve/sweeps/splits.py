@@ -29,9 +29,10 @@ _MOST_LEVELS = 4
 
 
 def chooses_split(parameter: Parameter) -> bool:
-    """Whether the parameter says `inherit: false`, or is named like a seed, fold or split.
+    """Return whether a parameter may change the data split, and so must block inheritance.
 
-    A wrong yes only keeps two lineages apart, so the names are read generously.
+    It may if it says `inherit: false`, or is named like a seed, fold or split. A wrong yes only
+    keeps two lineages apart, so names are matched generously.
     """
     if parameter.inherit is not None:
         return not parameter.inherit

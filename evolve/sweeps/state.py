@@ -1,4 +1,4 @@
-"""A function's checkpoint as a safetensors file, so that loading one never runs code."""
+"""Stores a function's checkpoint as a safetensors file, so that loading one never runs code."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _OUTLINE = "outline"
 
 
 def pack(state: Any) -> bytes:
-    """Nested dicts, lists and tuples of JSON values, bytes, numpy arrays and torch tensors."""
+    """Serialise nested dicts, lists and tuples of JSON values, bytes, arrays and tensors."""
     arrays: dict[str, NDArray[Any]] = {}
     torch = sys.modules.get("torch")
 
@@ -51,7 +51,7 @@ def pack(state: Any) -> bytes:
 
 
 def unpack(content: bytes) -> Any:
-    """What was packed, with tensors on the CPU."""
+    """Rebuild the state that `pack` serialised, with tensors on the CPU."""
     arrays = safetensors.numpy.load(content)
 
     def restore(value: Any) -> Any:
@@ -65,7 +65,7 @@ def unpack(content: bytes) -> Any:
             case ["array", name, dtype, shape]:
                 return np.frombuffer(bytearray(arrays[name]), dtype).reshape(shape)
             case ["tensor", name, dtype, shape]:
-                torch = importlib.import_module("torch")  # only whoever saved tensors gets here
+                torch = importlib.import_module("torch")  # needed only if tensors were saved
                 tensor = torch.empty(shape, dtype=getattr(torch, dtype))
                 tensor.view(-1).view(torch.uint8).numpy()[:] = arrays[name]
                 return tensor

@@ -25,11 +25,11 @@ class SweepTrial:
     ) -> None:
         self.id: int = job.trial
         self.seed: int = job.lineage_seed
-        """The same for every trial of a lineage, so that a split drawn with it stays the same."""
+        """A seed that a lineage's trials share, so that a split drawn with it stays the same."""
         self.device: str = context.device
-        """For `.to(...)`: `cpu`, `cuda` or `xla`."""
+        """The device to train on, to pass to `.to(...)`: `cpu`, `cuda` or `xla`."""
         self.epochs: float | None = job.budget.epochs if job.budget else None
-        """How long to train, if the strategy gives budgets."""
+        """How many epochs to train for, or None if the function should decide."""
         self._job, self._context, self._capture = job, context, capture
         self._saved: bytes | None = None
         self._asked = False
@@ -56,39 +56,39 @@ class SweepTrial:
 
     @property
     def should_stop(self) -> bool:
-        """Whether to return now. The trial is then recorded as pruned."""
+        """Whether the trial was stopped early, so the function should return. It is then pruned."""
         return self._context.should_stop
 
     def report(self, metrics: Mapping[str, Any] | None = None, /, **more: Any) -> bool:
-        """Add a point to the trial's curves, and return `should_stop`. Tensors are welcome."""
+        """Add metrics (numbers or scalar tensors) to the curves, and return `should_stop`."""
         return self._capture.log(scalars({**(metrics or {}), **more}))
 
     def inherit(self, model: Any, example: Any) -> float:
-        """Start a fresh model from a donor's weights, as `evolve.inherit` does."""
+        """Copy an earlier trial's weights into `model`, and return the share inherited."""
         share = self._models.inherit(model, example)
         self._capture.metrics.note_inheritance(self._models.summary)
         return share
 
     def save(self, checkpoint: Any) -> None:
-        """Keep nested dicts, lists, numbers, text, bytes, arrays and tensors, for `load`."""
+        """Save a checkpoint for `load`: dicts, lists, numbers, text, bytes, arrays or tensors."""
         self._saved = state.pack(checkpoint)
         # A retry of a round starts from the parent again, or it would train a second one.
         if self._job.keep != "state":
-            _ = self._context.checkpoint_due  # asking earns a preempted worker time to save
+            _ = self._context.checkpoint_due  # asking gives a preempted worker time to save
             self._context.save_checkpoint(self._saved)
 
     def load(self) -> Any:
-        """Return what this trial last saved in any attempt, or else its parent, or else None."""
+        """Return this trial's last checkpoint, else that of the trial it continues, else None."""
         self._asked = True
         inherited = start.blobs.get(CHECKPOINT) if (start := continued(self._job)) else None
         for blob in (self._job.checkpoint, inherited):
             if self._saved is None and blob is not None:
-                with suppress(BlobError):  # the record notes it
+                with suppress(BlobError):  # the failure is noted in the record
                     self._saved = self._context.load_blob(blob)
         return None if self._saved is None else state.unpack(self._saved)
 
     def _fetch(self, name: str) -> bytes | None:
-        """Return one of the donor's blobs. The first was read early, and is let go of now."""
+        """Return one of the donor's blobs, and release the first one, which was read early."""
         first, self._donor = self._donor, None
         if self._other_data:
             return None

@@ -1,4 +1,4 @@
-"""Whether a script or function uses the values that it is given."""
+"""Checks whether a swept script or function uses the values that it is given."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from evolve.sweeps.inside.evolve_channel import leaves
 
 
 class Usage:
-    """What one trial's code has given `wandb.config`, read from it, and taken with argparse."""
+    """Tracks which swept values one trial's code reads, through `wandb.config` or argparse."""
 
     def __init__(self, config: Mapping[str, Any], varied: Collection[str]) -> None:
         self.unread: dict[str, Any] = {}
-        """The settings that it gave W&B and did not read back."""
+        """The settings that the code gave to W&B and did not read back."""
         self._swept = dict(leaves(config))
         self._varied = varied
         self._read: set[str] = set()
@@ -45,7 +45,7 @@ class Usage:
                 self._read.update(values["options"])
 
     def warnings(self, reads_argv: bool = False) -> Iterator[str]:
-        """With `reads_argv`, the code may take any value in a way that cannot be seen."""
+        """Yield warnings of misparsed values and, unless the code reads argv, of unread ones."""
         for name in sorted(self._misparsed & self._swept.keys()):
             yield (
                 f"The code parsed --{name}=False as True, as argparse's type=bool does. Make it a "
@@ -58,7 +58,7 @@ class Usage:
 def never_read(
     names: Collection[str], varied: Collection[str], used: Collection[str], read: Collection[str]
 ) -> Iterator[str]:
-    """The warning, if any. A constant may be only a tag, unless the code reads other names."""
+    """Yield a warning if swept parameters were not read. Constants may be mere tags."""
     others = sorted(key for key in read if not any(_within(name, [key]) for name in names))
     unused = [n for n in names if not _within(n, used) and (others or _within(n, varied))]
     if unused:
@@ -74,7 +74,7 @@ def _within(name: str, keys: Collection[str]) -> bool:
 
 
 def keys_read(function: Callable[..., Any]) -> set[str] | None:
-    """The keys that a function takes from its config, if its source does nothing else with it."""
+    """Return the config keys that a function's source reads, or None if that is unclear."""
     try:
         source = textwrap.dedent(inspect.getsource(function))
         (tree,) = ast.parse(source).body

@@ -1,4 +1,4 @@
-"""The variables of the user's modules, which a worker's fresh import would set anew."""
+"""Compares and restores the variables of the user's modules, which a worker imports afresh."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MOST_LEVELS = 20
 
 
 def users_modules() -> dict[str, ModuleType]:
-    """The imported modules that are the user's own. A script's globals travel with its function."""
+    """Return the imported modules that are the user's own, by name, without `__main__`."""
     return {
         name: module
         for name, module in list(sys.modules.items())
@@ -36,7 +36,7 @@ def users_modules() -> dict[str, ModuleType]:
 
 
 def variables(name: str, module: ModuleType) -> Iterator[tuple[str, Any]]:
-    """Each global, and each attribute of the module's classes, as `module:name`."""
+    """Yield a module's globals and class attributes, as (`module:name`, value) pairs."""
     for key, value in list(vars(module).items()):
         if key.startswith("__") or isinstance(value, ModuleType):
             continue
@@ -47,9 +47,9 @@ def variables(name: str, module: ModuleType) -> Iterator[tuple[str, Any]]:
 
 
 def fingerprint(value: Any) -> tuple[str, bool]:
-    """A digest that is the same in any process for equal data, and whether it is all plain data.
+    """Return a hash of `value` that is stable across processes, and whether it is plain data.
 
-    Of anything else only the type and shape count.
+    For anything that is not plain data, only the type and shape are hashed.
     """
     plain, counted = True, itertools.count()
 
@@ -89,7 +89,7 @@ def _is_record(item: Any) -> bool:
 
 
 def owner_of(name: str) -> tuple[Any, str]:
-    """The module or class that holds `module:name`, or None if it is not loaded, and the key."""
+    """Return the module or class (None if not loaded) that holds `module:name`, and the key."""
     module, _, path = name.partition(":")
     kind, _, key = path.rpartition(".")
     owner = sys.modules.get(module)
@@ -97,7 +97,7 @@ def owner_of(name: str) -> tuple[Any, str]:
 
 
 def assign(owner: Any, key: str, value: Any) -> None:
-    """In place where that can be done, since others may hold the same object."""
+    """Set `owner.key` to `value`, in place if possible, since others may hold the object."""
     old = vars(owner).get(key)
     if type(old) is not type(value):
         setattr(owner, key, value)
@@ -113,7 +113,7 @@ def assign(owner: Any, key: str, value: Any) -> None:
 
 
 def differing(digests: Mapping[str, str]) -> Iterator[str]:
-    """The names that have another value here, in the modules that are loaded."""
+    """Yield the names of the loaded variables whose values do not match their digests."""
     for name, digest in digests.items():
         owner, key = owner_of(name)
         if owner is not None and fingerprint(vars(owner).get(key, MISSING))[0] != digest:

@@ -1,4 +1,4 @@
-"""Listening to which of its arguments a script takes with argparse."""
+"""Reports which command-line arguments a swept script parses with argparse."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 
 def listen(argparse: Any, send: Callable[..., None]) -> None:
-    """Call once `argparse` has been imported."""
+    """Patch `argparse` so that each parse tells `send` which arguments were used or left."""
     parse = argparse.ArgumentParser.parse_known_args
 
     @functools.wraps(parse)

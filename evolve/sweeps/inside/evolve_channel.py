@@ -1,4 +1,4 @@
-"""How a script's processes tell its trial things: by appending JSON lines to a file.
+"""Sends messages from a script's processes to its trial, by appending JSON lines to a file.
 
 An append reaches the trial at once, needs no connection to survive a fork or a launcher, never
 makes the script wait, and is not lost when the script is killed.
@@ -15,7 +15,7 @@ from typing import Any
 
 VARIABLE = "EVOLVE_CHANNEL"
 DEPTH = "EVOLVE_DEPTH"
-"""How many Python processes lie between the trial and this one, itself included."""
+"""The variable that counts the Python processes from the trial down to this one."""
 RANKS = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 EXCHANGE = "EVOLVE_WEIGHTS"
 """The variable that names the folder in which a script and its trial exchange weights."""
@@ -69,10 +69,11 @@ def scalars(values: Mapping[Any, Any]) -> dict[str, Any]:
     found = {}
     for name, value in leaves(values):
         if hasattr(value, "item") or hasattr(value, "numpy"):
-            with contextlib.suppress(Exception):  # each library has its own for "not a scalar"
+            # each library raises its own error for a non-scalar
+            with contextlib.suppress(Exception):
                 value = (value if hasattr(value, "item") else value.numpy()).item()
         if not isinstance(value, (*_NUMBERS, str)) and hasattr(value, "__float__"):
-            with contextlib.suppress(Exception):  # a Decimal or a Fraction passes, and no array
+            with contextlib.suppress(Exception):  # converts a Decimal or Fraction, but no array
                 value = float(value)
         if isinstance(value, _NUMBERS) or (isinstance(value, str) and len(value) < 200):
             found[name.encode(errors="backslashreplace").decode()] = value

@@ -38,16 +38,16 @@ DONOR_STATES = "donor.states"
 """The file in a script's exchange folder with the states that its donor recorded."""
 
 _DRAWS_PER_MODEL = 6
-"""How many draws are recorded before each call of `inherit`, and after the last."""
+"""How many random draws are recorded before each call of `inherit`, and after the last."""
 _one_watcher = threading.Lock()
-"""torch takes one kernel for each operator, and inline workers share a process."""
+"""Lets one trial patch torch's random operators at a time, as inline workers share a process."""
 
 of_script: Generators | None = None
 """In a swept script's process, the generators that were seeded when it started."""
 
 
 class Generators:
-    """The global random generators of one process, for as long as it runs one trial.
+    """Seeds, records and restores one process's global random generators during a trial.
 
     `seed` is the lineage's. Only a trial that has a donor has an `own_seed` beside it.
     """
@@ -104,7 +104,7 @@ class Generators:
         self._undo.callback(setattr, source, "randbits", entropy)
 
     def _watch(self, torch: Any) -> None:
-        """Kernels see every call however it was imported, and leave torch's functions intact."""
+        """Override torch's `randperm` and `rand` kernels, to see every call however imported."""
         aten, library = torch.ops.aten, torch.library.Library("aten", "IMPL")
 
         def randperm(count: int, *, generator: Any = None, **options: Any) -> Any:

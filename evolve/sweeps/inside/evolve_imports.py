@@ -22,7 +22,7 @@ def when_imported(name: str, action: Callable[[Any], object]) -> Callable[[], No
 
 
 class _Finder:
-    """Finds nothing itself. It makes a module's usual loader call the action when it is done."""
+    """An import hook that makes a module's usual loader call an action after the import."""
 
     def __init__(self, name: str, action: Callable[[Any], object]) -> None:
         self._name, self._action, self._searching = name, action, False

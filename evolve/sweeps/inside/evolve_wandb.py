@@ -1,4 +1,4 @@
-"""Listening to a script's use of the real W&B client, which is kept offline."""
+"""Intercepts a script's calls to the real W&B client, which is kept offline."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _LABELS = ("name", "group", "job_type", "id", "reinit")
 
 
 def listen(wandb: Any, send: Callable[..., None], put: Callable[..., object] = setattr) -> None:
-    """Call once `wandb` has been imported. Each change to it is made through `put`."""
+    """Patch `wandb` to stay offline and report its use to `send`. `put` applies each patch."""
 
     def after(owner: Any, name: str, tell: Callable[..., None], from_script: bool = False) -> None:
         if hasattr(owner, name):
@@ -64,7 +64,7 @@ def _listen_to_runs(wandb: Any, send: Callable[..., None], after: Callable[..., 
 
 
 def _listen_to_config(wandb: Any, send: Callable[..., None], after: Callable[..., None]) -> None:
-    """Tell what the script sets and what it reads.
+    """Patch `wandb.config` to report which values the script sets and reads.
 
     Defaults that differ from the swept values are usual. They matter only if the script then goes
     on without reading wandb.config.
@@ -90,7 +90,7 @@ def _listen_to_config(wandb: Any, send: Callable[..., None], after: Callable[...
 
 
 def _key(run: Any) -> str:
-    """Runs in a sweep share one id. Only a run that was sent to another process has no key."""
+    """Return a key that is unique to this W&B run, since a trial's runs may share one id."""
     return str(vars(run).get(_KEY) or run.id)
 
 
@@ -103,7 +103,8 @@ def _offline(wandb: Any, init: Callable[..., Any], send: Callable[..., None]) ->
             not kwargs.get("mode") and os.environ.get("WANDB_MODE") == "disabled"
         )
         if disabled and wandb.run is not None and _key(wandb.run).startswith(f"{os.getpid()}:"):
-            run = init(*args, **{**kwargs, "mode": "disabled"})  # offline, it would be that run
+            # offline mode would reuse the open run
+            run = init(*args, **{**kwargs, "mode": "disabled"})
             vars(run)[_KEY] = f"{os.getpid()}:disabled"
             return run
         # The argument outranks WANDB_MODE. A disabled run would let defaults replace swept values.
@@ -123,7 +124,8 @@ def _offline(wandb: Any, init: Callable[..., Any], send: Callable[..., None]) ->
                 "labelled": any(asked.values()) and asked["id"] != own,
                 "reopened": asked["id"] == own,
                 "depth": depth(),
-                "in_child": depth() > 1 and "RANK" not in os.environ,  # a launcher's is the script
+                # a launcher's child is the script itself
+                "in_child": depth() > 1 and "RANK" not in os.environ,
             }
             send("open", facts, _key(run))
         return run
@@ -132,7 +134,7 @@ def _offline(wandb: Any, init: Callable[..., Any], send: Callable[..., None]) ->
 
 
 def _with_a_free_id(wandb: Any, init: Callable[[], Any]) -> Any:
-    """In a sweep the client gives each run the trial's id, and then refuses two at once."""
+    """Call `init`, and retry with a new run id if the trial's id is already in use."""
     try:
         return init()
     except Exception as error:
@@ -147,7 +149,7 @@ def _with_a_free_id(wandb: Any, init: Callable[[], Any]) -> Any:
 
 
 def _heard(function: Any, tell: Callable[..., None], from_script: bool) -> Callable[..., Any]:
-    """The function, with `tell` hearing the arguments of each call, or of those not made by W&B."""
+    """Wrap `function` to pass its arguments to `tell`. `from_script` skips W&B's own calls."""
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:

@@ -22,12 +22,12 @@ from evolve_imports import when_imported  # type: ignore[import-not-found]
 
 
 def _listen(name: str, listener: Any, attribute: str) -> None:
-    """Listen to a library once it is imported. A user's module of that name lacks `attribute`."""
+    """Start `listener` when the library `name` is imported, if the module has `attribute`."""
     when_imported(name, lambda module: hasattr(module, attribute) and listener.listen(module, send))
 
 
 def _seed_generators(exchange: Path) -> None:
-    """Seed this process as its counterpart in the donor was, and unlike the trial's others."""
+    """Seed this process like the same process of the donor, and unlike the trial's others."""
     for number in itertools.count():
         name = f"process-{depth()}-{rank()}-{number}"
         with suppress(FileExistsError):
