@@ -1,1 +1,1 @@
-"""Showing a run to people and to other tools. Everything here only reads."""
+"""Shows a run in the terminal, as tables, figures or HTML, and in W&B. It never changes a run."""

@@ -1,4 +1,4 @@
-"""Several runs on one scale, with a median and quartiles over each group's seeds."""
+"""Compares several runs on one scale, with a median and quartiles over each group's seeds."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_STEPS = 400
 
 
 class Band(NamedTuple):
-    """Step functions: each value holds from its `x` to the next."""
+    """The median and quartiles of several curves, as steps that hold from one `x` to the next."""
 
     x: Array
     low: Array
@@ -60,7 +60,7 @@ def check_same_data(runs: Sequence[Run]) -> None:
 
 
 def _data_of(run: Run) -> str | None:
-    """Identify a run's data. None if only the user's code knows it."""
+    """Return a string that identifies a run's data, or None if only the user's code knows it."""
     kind, _, file = run.settings.space.partition(":")
     if kind == "table":
         return os.path.basename(file)
@@ -76,7 +76,7 @@ def _tables_disagree(first: Run, other: Run) -> bool:
 
 
 def shared_scale(groups: Sequence[Group]) -> Scale:
-    """Make one scale for all the runs. Raises UsageError if they cannot be compared."""
+    """Make one hypervolume scale for all runs. Raise UsageError if they cannot be compared."""
     runs = [run for group in groups for run in group.runs]
     check_same_data(runs)
     return _scale_of(runs)
@@ -90,7 +90,7 @@ def _scale_of(runs: Sequence[Run]) -> Scale:
 
 
 def progress(run: Run, scale: Scale, clock: str) -> tuple[Array, Array]:
-    """Return the clock and the hypervolume (or the only objective's best) after each trial."""
+    """Return x and y of a run's hypervolume (or best score) against trials, seconds or compute."""
     finished = sorted((t for t in run.trials if t.state != "running"), key=lambda t: t.order)
     steps = hypervolume_curve(finished, scale)
     if clock == "compute":
@@ -107,7 +107,7 @@ def progress(run: Run, scale: Scale, clock: str) -> tuple[Array, Array]:
 
 
 def band(curves: Sequence[tuple[Array, Array]]) -> Band:
-    """Take quartiles from where every curve has begun. A curve keeps its last value."""
+    """Compute the quartiles of step curves, from the first x at which all of them have begun."""
     x = np.unique(np.concatenate([along for along, _ in curves]))
     x = x[x >= max(along[0] for along, _ in curves)]
     values = [y[np.searchsorted(along, x, "right") - 1] for along, y in curves]
@@ -118,7 +118,10 @@ def band(curves: Sequence[tuple[Array, Array]]) -> Band:
 
 
 def summaries(groups: Sequence[Group]) -> list[dict[str, Any]]:
-    """Give each group's quartiles of each figure. Runs on different data get no hypervolume."""
+    """Summarise each group of runs by quartiles of its trials, best score, compute and more.
+
+    Runs on different data get no hypervolume.
+    """
     runs = [run for group in groups for run in group.runs]
     scale = _scale_of(runs)
     if data_difference(runs):

@@ -1,4 +1,4 @@
-"""How a front's hypervolume grows over trials and time."""
+"""Computes how the hypervolume of a run's Pareto front grows over trials and time."""
 
 from __future__ import annotations
 
@@ -12,21 +12,21 @@ from evolve.core.objectives import Array, Objective, losses
 from evolve.core.trial import Trial
 
 _MARGIN = 0.1
-"""How far the reference point lies beyond the worst, so that a front's ends count too."""
+"""The share of the range by which the reference point lies beyond the worst value."""
 
 
 @dataclass(frozen=True)
 class Scale:
-    """The box that hypervolumes are shares of. Only those on one scale can be compared."""
+    """The best and reference points that normalise hypervolumes, so that they can be compared."""
 
     objectives: tuple[Objective, ...]
     best: tuple[float, ...]
     reference: tuple[float, ...]
-    """Like `best`, a loss for each objective. A trial that is no better in each adds nothing."""
+    """The reference point, as a loss per objective. A trial must beat it in all to add volume."""
 
     @classmethod
     def of(cls, trials: Iterable[Trial], objectives: Sequence[Objective]) -> Scale:
-        """The box from the best values of these trials to a tenth beyond their worst.
+        """Make a scale from these trials' best values to a tenth beyond their worst.
 
         They may come from several runs, and at least one must be complete. Their hypervolume is
         at most 1; later trials that beat them can take it higher.
@@ -38,23 +38,23 @@ class Scale:
         return cls(tuple(objectives), tuple(best.tolist()), tuple(reference.tolist()))
 
     def place(self, trial: Trial) -> Array:
-        """A complete trial's point, with `best` at 0 and `reference` at 1."""
+        """Return a complete trial's losses, scaled so that `best` is 0 and `reference` is 1."""
         gap = losses([trial], self.objectives)[0] - self.best
         return np.asarray(gap / np.subtract(self.reference, self.best))
 
 
 @dataclass(frozen=True)
 class Step:
-    """Where a search stood when a trial finished."""
+    """A search's trial count, elapsed time and hypervolume at the moment a trial finished."""
 
     trials: int
-    """How many had finished, whatever their state. Imported ones do not count."""
+    """How many trials had finished, in any state. Imported ones do not count."""
     seconds: float
     hypervolume: float
 
 
 def hypervolume_curve(trials: Iterable[Trial], scale: Scale) -> list[Step]:
-    """One step for each finished trial in order, at a cost that grows with the front alone."""
+    """Return the hypervolume after each finished trial, in the order that they finished."""
     finished = sorted((t for t in trials if t.state != "running"), key=lambda trial: trial.order)
     front: Array = np.zeros((0, len(scale.objectives)))
     steps, volume, count = [], 0.0, 0

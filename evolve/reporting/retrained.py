@@ -1,4 +1,4 @@
-"""What a retraining run found, beside what its search had."""
+"""Summarises a retraining run's scores beside those that the search measured."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def summarise(run: Run) -> dict[str, Any]:
-    """Return what `evolve retrain --format json` prints, ordered by validation and never test."""
+    """Return each retrained trial's mean and deviation over seeds, best on validation first."""
     retrain, first = run.settings.retrain, run.objectives[0]
     rows: list[dict[str, Any]] = []
     for place, source in enumerate(retrain.sources):
@@ -71,7 +71,7 @@ def agreement(scores: list[tuple[float, float]]) -> dict[str, Any]:
 
 
 def agreement_line(found: dict[str, Any]) -> str:
-    """Put the result of `agreement` into a sentence."""
+    """Describe in one sentence how well the retraining's ranking agrees with the search's."""
     if not found["pairs"]:
         return "One network gives no ranking to compare with the search's."
     tau = "" if found["kendall_tau"] is None else f" (Kendall's tau {found['kendall_tau']:.2f})"

@@ -1,4 +1,4 @@
-"""The leaderboard as CSV. Columns may be added, and never removed."""
+"""Writes the leaderboard as CSV. Columns may be added in later releases, but never removed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _CSV_LAST = ("interrupted", "log_path", "rerun", "imported", "guide", "enqueued"
 
 
 def write_leaderboard_csv(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
-    """Write a column for each metric, gene and blob. A name already taken gets its group first."""
+    """Write the rows as CSV, with a column per metric, gene and blob. Clashes get a prefix."""
 
     def nested(group: str) -> list[tuple[str | None, str]]:
         return [

@@ -1,4 +1,4 @@
-"""Trials as a table for people."""
+"""Formats trials as an aligned table for the terminal."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Column(NamedTuple):
 
 
 def render(columns: Sequence[Column], bold: Container[int] = ()) -> Text:
-    """Aligned lines, with the rows numbered in `bold` stressed.
+    """Format columns as an aligned text table, with the rows whose index is in `bold` in bold.
 
     Rich's own Table would take seconds over a thousand rows, and read users' text as markup.
     """
@@ -51,7 +51,7 @@ def trial_table(
     front: Container[int] = (),
     rows: Sequence[Row] = (),
 ) -> Text:
-    """One row for each trial, with a star for those in `front`. Empty columns are left out.
+    """Make a table with a row per trial, starring those in `front` and omitting empty columns.
 
     The run's leaderboard, as `rows` by id, adds standard errors, confirmed scores and
     interruptions.
@@ -87,7 +87,7 @@ def trial_table(
 
 
 def origin(trial: Trial) -> str:
-    """What marks a trial that the run's strategy did not propose."""
+    """Return a label such as "imported" if the strategy did not propose the trial, or ""."""
     if trial.outdated:
         return "outdated"
     if (trial.request or "").startswith(REMEASURE):
@@ -106,7 +106,7 @@ def _confirmed(row: Row, name: str) -> str:
 
 
 def shown_genes(trials: Sequence[Trial]) -> list[str]:
-    """The genes that vary or, if those are many, only the searched settings among them."""
+    """Choose a table's genes: all if few, else those that vary, else only searched settings."""
     names = dict.fromkeys(name for trial in trials for name in trial.genome)
     if len(names) > _MAX_GENE_COLUMNS:
         first = trials[0].genome

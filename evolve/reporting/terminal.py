@@ -1,4 +1,4 @@
-"""A running search on standard error: a live view on a terminal, and plain lines elsewhere."""
+"""Shows a search's progress on standard error, as a live view or as plain lines."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ _SHOWN_CLASSES = 50
 
 
 def progress_display() -> PlainLines:
-    """The display that suits standard error."""
+    """Return a live progress view if standard error is a terminal or notebook, else plain lines."""
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
     live = console.is_jupyter or (console.is_terminal and not console.is_dumb_terminal)
     return LiveView(console) if live else PlainLines(console)
 
 
 def headline(workload: Workload, hardware: str) -> str:
-    """A line that says what is searched, how and for how long, and any on data and latency."""
+    """Return the lines that introduce a run: its space, strategy, budget, data and latency."""
     lines = [_search_line(workload, hardware)]
     lines += [_data_line(workload)] if workload.data else []
     if workload.data and workload.settings.measures_latency:
@@ -80,7 +80,7 @@ def _search_line(workload: Workload, hardware: str) -> str:
 
 
 class PlainLines(Observer):
-    """One line for each finished trial, as suits a log file."""
+    """Prints one line for each finished trial, as suits a log file."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
@@ -125,7 +125,7 @@ class PlainLines(Observer):
         return text.one_line(trial.error)
 
     def _next(self, trial: Trial) -> str:
-        """Where to read more of a failure, and last, to be copied, how to repeat it."""
+        """Return the path of a failed trial's log, and the command that reruns it."""
         assert self.opening is not None
         folder = self.opening.folder
         log = log_path(folder, trial.id)
@@ -151,7 +151,7 @@ class _Warnings(logging.Handler):
 
 
 class LiveView(PlainLines):
-    """Progress, time left, each worker's trials and the front, redrawn in place."""
+    """Shows progress, time left, each worker's trials and the Pareto front, redrawn in place."""
 
     def open(self, opening: Opening, history: History) -> None:
         super().open(opening, history)
@@ -167,7 +167,7 @@ class LiveView(PlainLines):
             super().finished(trial, status)
 
     def _cause(self, trial: Trial) -> str:
-        """A cause that has been shown in full is cut short, to keep the view on the screen."""
+        """Return a trial's error, shortened if an earlier trial showed the same one."""
         first = self._first_with.setdefault(trial.error, trial.id)
         if first == trial.id:
             return super()._cause(trial)

@@ -1,4 +1,4 @@
-"""Numbers, durations and users' text, made fit for a terminal."""
+"""Formats numbers, durations and users' text for a terminal."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from evolve.files.printing import printable as printable
 
 CUT = "..."
-"""Stands for what a cell has no room for, in any encoding."""
+"""The mark for truncated text. It is ASCII, so that any encoding can print it."""
 
 
 def one_line(text: object, width: int = 200) -> str:
@@ -19,7 +19,7 @@ def one_line(text: object, width: int = 200) -> str:
 
 
 def count(value: float) -> str:
-    """`49.2M` for 49,228,288."""
+    """Format a count with a suffix, such as `49.2M` for 49,228,288."""
     for scale, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= 0.9995 * scale:
             return f"{value / scale:.3g}{suffix}"
@@ -27,7 +27,7 @@ def count(value: float) -> str:
 
 
 def metric(name: str, value: Any) -> str:
-    """A metric's value, to the precision that people read it at."""
+    """Format a metric's value to about four digits, or FLOPs and parameters with a suffix."""
     if value is None:
         return ""
     if name in ("flops", "params"):
@@ -36,7 +36,7 @@ def metric(name: str, value: Any) -> str:
 
 
 def sparkline(curve: Sequence[float | None], width: int = 20) -> str:
-    """A curve's shape in one line, or nothing if it is too short to have one."""
+    """Draw a curve as one line of bar characters, or return "" if it has under two values."""
     encoding = (getattr(sys.stdout, "encoding", None) or "utf-8").lower()
     bars = "▁▂▃▄▅▆▇█" if encoding.startswith("utf") else "_.-^"
     values = [value for value in curve[:: -1 - len(curve) // width][::-1] if value is not None]
@@ -47,7 +47,7 @@ def sparkline(curve: Sequence[float | None], width: int = 20) -> str:
 
 
 def duration(seconds: float) -> str:
-    """`4.2s`, `3m05s`, `8h00m` or `2d03h`."""
+    """Format seconds as a short duration, such as `4.2s`, `3m05s`, `8h00m` or `2d03h`."""
     if seconds < 59.95:
         return f"{seconds:.1f}s" if seconds < 9.95 else f"{seconds:.0f}s"
     minutes, rest = divmod(round(seconds), 60)

@@ -1,4 +1,4 @@
-"""Tables for a paper, as LaTeX or Markdown."""
+"""Formats tables for a paper, as LaTeX or Markdown."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _LATEX = {
 
 
 def number_format(values: Sequence[float]) -> Callable[[float], str]:
-    """One format for a whole column, so that its decimal points line up."""
+    """Return one number formatter for all these values, so that their decimal points line up."""
     sizes = [abs(value) for value in values if value] or [1]
     if all(size % 1 == 0 and size < 1e15 for size in sizes):
         return "{:.0f}".format
@@ -41,7 +41,7 @@ def number_format(values: Sequence[float]) -> Callable[[float], str]:
 
 
 def trial_columns(run: Run, trials: Sequence[Trial]) -> list[Column]:
-    """The leaderboard, without what only helps to follow a search."""
+    """Return the leaderboard's columns for a paper, without parents, times and errors."""
     rows, first = run.leaderboard(all=True), run.objectives[0].name
     names = dict.fromkeys([*(objective.name for objective in run.objectives), "flops", "params"])
     values: list[tuple[str, list[Any]]] = [
@@ -69,7 +69,7 @@ def _column(title: str, values: Sequence[Any]) -> Column:
 
 
 def summary_columns(rows: Sequence[dict[str, Any]]) -> list[Column]:
-    """Each figure's median, and in brackets its quartiles where they differ in any row."""
+    """Return columns that compare groups of runs, as medians with any quartiles in brackets."""
     columns = [_column(name, [row[name] for row in rows]) for name in ("run", "strategy", "seeds")]
     for name in rows[0]["figures"]:
         each = [row["figures"][name] for row in rows]
@@ -82,7 +82,7 @@ def summary_columns(rows: Sequence[dict[str, Any]]) -> list[Column]:
 
 
 def latex(columns: Sequence[Column], bold: Container[int] = ()) -> str:
-    """A `tabular` for the booktabs package, with the rows numbered in `bold` stressed."""
+    """Format columns as a LaTeX booktabs `tabular`, with the rows indexed by `bold` in bold."""
 
     def escaped(text: str) -> str:
         return "".join(_LATEX.get(character, character) for character in one_line(text))
@@ -96,7 +96,7 @@ def latex(columns: Sequence[Column], bold: Container[int] = ()) -> str:
 
 
 def markdown(columns: Sequence[Column], bold: Container[int] = ()) -> str:
-    """A table as GitHub reads it."""
+    """Format columns as a GitHub Markdown table, with the rows indexed by `bold` in bold."""
 
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|~&$]", r"\\\g<0>", one_line(text))

@@ -1,4 +1,4 @@
-"""Which trial won, and how sure its score is."""
+"""Describes which trial won, and how certain its score is."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from evolve.runs.run import Run
 
 
 def winner_lines(run: Run) -> list[str]:
-    """Say which trial is the best and how precise its accuracy is, if the run seeks accuracy."""
+    """Return sentences that name the best trial and its accuracy's 95% interval, if it has one."""
     best, data, metric = run.best, run.data, run.objectives[0].name
     if best is None or data is None or metric not in SHARES_RIGHT:
         return []

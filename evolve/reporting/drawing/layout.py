@@ -1,4 +1,4 @@
-"""Where a graph's nodes and edges go: in columns from left to right, after Sugiyama et al. (1981).
+"""Lays out a graph's nodes and edges in columns from left to right (Sugiyama et al., 1981).
 
 An edge that skips a column passes it in a lane of its own, so no edge runs behind a node.
 """
@@ -14,7 +14,7 @@ from scipy.optimize import isotonic_regression
 from evolve.core.graph import Graph, Node
 
 ROW = 20
-"""The height of a branch, and of a node that shows none."""
+"""The drawn height of one branch of a node, and of a node that shows no branches."""
 _COLUMN_GAP = 30
 _ROW_GAP = 10
 _CHARACTER = 6.1
@@ -36,18 +36,18 @@ class Box:
 
 @dataclass(frozen=True)
 class Placed:
-    """A graph laid out from (0, 0)."""
+    """The size of a laid-out graph and the positions of its nodes and edges, from (0, 0)."""
 
     width: float
     height: float
     boxes: list[Box]
-    """One for each node."""
+    """The position and size of each node, in the graph's order."""
     edges: list[list[Point]]
-    """Each as the points that it passes level, from left to right."""
+    """The points that each edge passes through horizontally, from left to right."""
 
 
 def text_width(text: str) -> float:
-    """The room that a label needs, with its padding."""
+    """Estimate the drawn width of a label, with its padding."""
     return 12 + _CHARACTER * sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
@@ -57,7 +57,7 @@ def shows_ops(node: Node) -> bool:
 
 
 def place(graph: Graph) -> Placed:
-    """Lay the graph out."""
+    """Compute the positions of a graph's nodes and edges."""
     sources = [[s for branch in node.branches for s in branch.sources] for node in graph.nodes]
     columns: list[int] = []
     for read in sources:
@@ -67,7 +67,7 @@ def place(graph: Graph) -> Placed:
         last_reader |= {source: max(last_reader[source], column) for source in read}
 
     slots: dict[tuple[int, int], Box] = {}
-    """By node and column: its box in its own column, and its lane in later ones."""
+    """Maps a node and a column to the node's box there or, in later columns, its edge's lane."""
     left = 0.0
     for column in range(max(columns) + 1):
         sizes = {n: _size(node) for n, node in enumerate(graph.nodes) if columns[n] == column}
@@ -99,9 +99,9 @@ def _size(node: Node) -> Point:
 
 
 def _stack(middles: list[float], heights: list[float]) -> list[float]:
-    """Tops that keep the order and leave gaps, with the middles as near to those wished as can be.
+    """Return the tops of boxes stacked in order, each centred as near to `middles` as it can be.
 
-    Less the room taken by those above, the tops must not fall, which is isotonic regression.
+    After subtracting the room taken by the boxes above, this is an isotonic regression.
     """
     above = list(accumulate((height + _ROW_GAP for height in heights[:-1]), initial=0.0))
     slack = [m - h / 2 - a for m, h, a in zip(middles, heights, above, strict=True)]

@@ -1,4 +1,4 @@
-"""A laid-out graph as SVG. Ink is `currentColor` and fills are tints, to suit any background."""
+"""Renders a graph as SVG, with `currentColor` lines and tinted fills to suit any background."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ _TITLE = 28
 
 
 def drawing(graph: Graph) -> str:
-    """One graph without its title, to be placed in a page."""
+    """Return one graph as an SVG element without its title, to embed in a page."""
     placed = place(graph)
     return _document(placed.width + 4, placed.height + 4, _body(graph, placed, 2, 2))
 
 
 def sheet(graphs: Sequence[Graph]) -> str:
-    """A file with the graphs one below the other, each under its title."""
+    """Return an SVG file that shows the graphs one below the other, each under its title."""
     parts = ['<rect width="100%" height="100%" fill="#fff"/><g color="#1c2330">']
     width, top = 0.0, float(_MARGIN)
     for graph in graphs:
@@ -64,7 +64,7 @@ def _edge(points: list[Point]) -> str:
 
 
 def _node(node: Node, box: Box) -> str:
-    """Drawn from its own corner, so that equal nodes are equal text and compress well."""
+    """Return a node's SVG in its own coordinates, so that equal nodes compress well."""
     ops = box.width - text_width(node.name) if shows_ops(node) else 0
     parts = [f'<g transform="translate({box.x:.0f} {box.y:.0f})">']
     for row, branch in enumerate(node.branches if ops else ()):

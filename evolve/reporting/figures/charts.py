@@ -1,4 +1,4 @@
-"""The front, progress, learning curves and gene importance."""
+"""Plots the Pareto front, search progress, learning curves and gene importance."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _TIME_UNITS = ((3600, "h"), (60, "min"))
 
 
 def front(axes: Axes, groups: Sequence[Group], metric: str | None = None) -> None:
-    """The first objective against another: the best that each group attained at each cost."""
+    """Plot each group's Pareto front: the first objective against `metric`, or the second."""
     score, *others = comparison.shared_scale(groups).objectives
     if not others:
         raise UsageError("A front needs two objectives. Use --kind progress.")
@@ -66,7 +66,7 @@ def _scatter(axes: Axes, x: Array, y: Array, **look: Any) -> None:
 
 
 def progress(axes: Axes, groups: Sequence[Group], against: str = "trials") -> None:
-    """The hypervolume or, with one objective, its best value so far."""
+    """Plot each group's hypervolume (or best score so far) against trials, time or compute."""
     clock = "seconds" if against == "time" else against
     if clock not in comparison.CLOCKS:
         raise unknown("clock", against, ("trials", "time", "compute"))
@@ -107,7 +107,7 @@ def _spread(axes: Axes) -> None:
 
 
 def curves(axes: Axes, run: Run, metric: str | None = None, trial: int | None = None) -> None:
-    """The front's learning curves, or one trial's, over a sample of the rest."""
+    """Plot learning curves, highlighting those of the Pareto front or of `trial`'s lineage."""
     name = metric or run.objectives[0].name
     reported = [each for each in run.trials if name in each.curves and not each.guide]
     if not reported:

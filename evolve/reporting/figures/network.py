@@ -1,4 +1,4 @@
-"""A network's cells or phases, laid out as in the report."""
+"""Plots a network's cells or phases with Matplotlib, laid out as in the HTML report."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _TITLE = 30
 
 
 def network(axes: Axes, run: Run, trial: int | None = None) -> None:
-    """One graph below the other, as wide as the figure and as high as they need."""
+    """Draw a trial's cells or phases one below the other, and fit the figure's height to them."""
     graphs = make_space(run.settings, run.data).graphs(run.trial(trial).genome)
     if not graphs:
         raise UsageError(

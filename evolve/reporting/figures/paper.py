@@ -1,4 +1,4 @@
-"""The look of a figure in a paper's column, and its file."""
+"""Styles a figure for a paper's column, and renders it to a file's bytes."""
 
 from __future__ import annotations
 
@@ -33,12 +33,12 @@ _UNDATED: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationD
 
 
 def label(text: object) -> str:
-    """Users' text, which Matplotlib must not read as mathematics."""
+    """Shorten users' text for a plot label, and escape `$` so that it is not read as maths."""
     return one_line(text, 40).replace("$", r"\$")
 
 
 def figure_file(draw: Callable[[Axes], None], format: str, width: float) -> bytes:
-    """A figure of exactly `width` inches. The same runs give the same bytes."""
+    """Render what `draw` plots as a reproducible image file that is `width` inches wide."""
     with matplotlib.rc_context(_STYLE):
         figure, file = Figure((width, min(0.72 * width, 3.2)), layout="constrained"), io.BytesIO()
         draw(figure.add_subplot())

@@ -1,4 +1,4 @@
-"""What `evolve status` says of a run, in the form that the page shows."""
+"""Converts what `evolve status` says of a run to the data that the HTML report shows."""
 
 from __future__ import annotations
 

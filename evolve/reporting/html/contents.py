@@ -125,7 +125,7 @@ def _facts(run: Run) -> dict[str, Any]:
 
 
 def _where(run: Run) -> str:
-    """Say on which machine and in which folder the page's commands for this run work."""
+    """Return a sentence that says on which machine and in which folder to run the commands."""
     machine = f"the machine {socket.gethostname()}"
     if is_url(run.location):
         machine = "a machine that can read the bucket"

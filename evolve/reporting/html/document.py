@@ -23,7 +23,7 @@ _SCRIPTS = (
     *("front", "changes", "commands", "trial", "columns", "filter", "leaderboard", "progress"),
     *("family", "curves", "genes", "failures", "timeline", "settings", "address", "main", "live"),
 )
-"""These are joined into one module in this order, since a page without requests cannot import."""
+"""The page's scripts, joined in this order into one module, since the page cannot import any."""
 
 
 def render(runs: Sequence[Run]) -> str:

@@ -1,4 +1,4 @@
-"""What the page needs only once a trial is chosen: its drawings, details and log.
+"""Packs what the page needs only once a trial is selected: its drawings, details and log.
 
 These would be most of a large report, and are much alike, so they go in compressed packs that the
 page opens on demand.
@@ -25,7 +25,7 @@ _draw = lru_cache(maxsize=4096)(drawing)
 
 
 def packs(run: Run) -> list[str]:
-    """Gzipped JSON lists in base 64, each for the next PACK_SIZE trials."""
+    """Return trials' drawings, details and logs as base-64 gzipped JSON, PACK_SIZE per string."""
     space = _drawable_space(run)
     packed = []
     for start in range(0, len(run.trials), PACK_SIZE):
@@ -42,6 +42,6 @@ def packs(run: Run) -> list[str]:
 
 
 def _drawable_space(run: Run) -> Space | None:
-    """Only our own, so that reporting on a run from elsewhere runs no code that it names."""
+    """Build the run's space if it is a built-in one, so that a report never runs users' code."""
     ours = {form for name in _DRAWN for form in (name, SPACES[name])}
     return make_space(run.settings, run.data) if run.data and run.settings.space in ours else None

@@ -22,10 +22,10 @@ _HARMONICS = np.arange(1, 4)
 
 @dataclass(frozen=True)
 class Factor:
-    """One gene's places and bases, as `Inputs.of` takes them. An inactive gene's are all zero."""
+    """One gene's values, encoded as the (places, bases) pairs that `Inputs.of` takes."""
 
     tried: tuple[Array, Array]
-    """A row for each trial."""
+    """The encoded values, with a row for each trial. An inactive gene's row is all zero."""
     even: tuple[Array, Array]
     """Rows that cover the gene's range evenly, and are inactive as often as the trials' are."""
 
@@ -47,7 +47,7 @@ def make_factor(values: Sequence[float | str | None], draws: int) -> Factor:
 
 
 def _unit_positions(numbers: Array, quantiles: Array) -> tuple[Array, Array]:
-    """Place the numbers, and these quantiles of their range, between 0 and 1."""
+    """Scale a gene's values, and these quantiles of their range, to lie between 0 and 1."""
     levels, ranks = np.unique(numbers, return_inverse=True)
     if len(levels) <= min(_MOST_LEVELS, len(numbers) / 2):
         return ranks / (len(levels) - 1), np.floor(quantiles * len(levels)) / (len(levels) - 1)

@@ -26,16 +26,16 @@ _REFIT_GROWTH = 1.5
 
 
 class LiveReport:
-    """The report on whichever run a folder holds now. It never writes to the folder."""
+    """Keeps the report's data current for the run in a folder, which it never writes to."""
 
     def __init__(self, path: str) -> None:
-        """Raise UsageError if there is no run in the folder."""
+        """Open the run in the folder `path`, or raise UsageError if there is none."""
         self._folder = RunFolder(path)
         self._lock = threading.Lock()
         self._open()
 
     def news(self, version: str | None) -> dict[str, Any]:
-        """Give the run's `status`, and its `report` unless that still has this version.
+        """Return the run's `status`, and its whole `report` if that is newer than `version`.
 
         If the run cannot be read, give only a `problem`. `data` then keeps the last report.
         """
@@ -89,7 +89,7 @@ class LiveReport:
     def _importance(
         self, trials: Sequence[Trial], metric: str, genes: Sequence[str], maximize: bool
     ) -> dict[str, Any] | None:
-        """Refit only when a live run has grown by half, which is too rare to count as a cost."""
+        """Return gene importance, refitted for a live run only once it has grown by half."""
         count, found = self._fitted.get((metric, *genes), (0, None))
         if found is None or len(trials) >= _REFIT_GROWTH * count or not self._run.live:
             began = time.thread_time()

@@ -26,7 +26,7 @@ _FOLDS = 5
 _DRAWS = 256
 _LEAST_EXPLAINED = 0.3
 _CLOSE = 0.75
-"""A gene whose effect is this share of the largest cannot be told from the first."""
+"""A gene with over this share of the largest effect makes the ranking unsure."""
 _FENCE = 6
 """Losses are capped at this many times a typical loss's distance from the best."""
 _HUGE = 1e300

@@ -70,9 +70,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Referrer-Policy", "no-referrer")
         self.send_header("X-Content-Type-Options", "nosniff")
         self.send_header("X-Frame-Options", "DENY")
-        with suppress(ConnectionError):  # the reader has left
+        with suppress(ConnectionError):  # the browser has disconnected
             self.end_headers()
             self.wfile.write(content)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Log nothing, since a line for each second's request would bury the address."""
+        """Log nothing, since a line for every request would scroll the address out of view."""

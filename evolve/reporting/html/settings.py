@@ -1,4 +1,4 @@
-"""A run's settings, without those that have no bearing on it."""
+"""Selects the settings that the report shows, without those that do not affect the run."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _OUR_TRAINER = (
 
 
 def settings_that_apply(run: Run) -> dict[str, float | str]:
-    """By dotted name. One that evolve ignores stays if the user set it, for their code to read."""
+    """Return the settings that affect the run or that the user set, by dotted name."""
     settings = run.settings
     ignored = set(_ignored(settings, network=run.data is not None))
     preset = {"preset": settings.preset, **PRESETS[settings.preset].values}

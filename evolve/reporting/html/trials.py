@@ -1,4 +1,4 @@
-"""The trials as the page holds them: the leaderboard's rows, curves, times and failures."""
+"""Converts trials to the report's data: leaderboard rows, curves, times and failures."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _NUMBER = re.compile(r"0x[0-9a-f]+|\d+(\.\d+)?(e[-+]?\d+)?")
 
 @dataclass(frozen=True)
 class Columns:
-    """The names that a trial's lists of values follow. The objectives are the first metrics."""
+    """The names of the report's metrics, genes and curves, in the order that trials list them."""
 
     metrics: list[str]
     genes: list[str]
@@ -50,7 +50,7 @@ class Columns:
 def trial_entries(
     run: Run, objectives: Sequence[Objective], columns: Columns
 ) -> list[dict[str, Any]]:
-    """Describe each trial, by id. The front is that of `objectives`, which the run may exceed."""
+    """Return the report's data for each trial, marking the Pareto front of `objectives`."""
     front = {trial.id for trial in front_of(run.trials, objectives)}
 
     def metrics(values: Mapping[str, Any]) -> list[float | None]:
@@ -85,7 +85,7 @@ def _fitting(error: str, run: Run) -> str:
 
 
 def _thin(curve: Sequence[float | None], points: int) -> list[float | None]:
-    """Give the curve's length, and then evenly spaced values that include its first and last."""
+    """Return a list of the curve's length and then at most `points` evenly spaced values."""
     length = len(curve)
     if length > points:
         curve = [curve[point * (length - 1) // (points - 1)] for point in range(points)]
@@ -93,7 +93,7 @@ def _thin(curve: Sequence[float | None], points: int) -> list[float | None]:
 
 
 def causes(trials: Sequence[Trial]) -> list[list[int]]:
-    """Group trial ids by cause, with failures before stopped trials and the commonest first.
+    """Group trial ids by error, with failures before stopped trials and the commonest first.
 
     Errors that differ only in their numbers, such as the memory asked for, have one cause.
     """

@@ -1,4 +1,4 @@
-"""Values from a run's record, made fit for the page."""
+"""Converts values from a run's record to forms that the HTML report can show."""
 
 from __future__ import annotations
 
@@ -15,19 +15,19 @@ _EXACT_INTEGERS = 2**53
 
 
 def text(value: object, limit: int = _MAX_TEXT) -> str:
-    """Text with its control characters spelled out, and no longer than `limit`."""
+    """Convert a value to text of at most `limit` characters, with control characters escaped."""
     whole = printable(value)
     return whole if len(whole) <= limit else whole[: limit - 1] + "…"
 
 
 def number(value: object) -> float | None:
-    """The value if it is a finite number, which is all that JSON and a chart can hold."""
+    """Return the value if it is a finite number, and otherwise None."""
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     return value if is_number and math.isfinite(value) else None  # type: ignore[arg-type,return-value]
 
 
 def cell(value: object) -> float | str:
-    """A number that JavaScript holds exactly as itself, and anything else as text."""
+    """Return a number unchanged if JavaScript can hold it exactly, and anything else as text."""
     if isinstance(value, str):
         return text(value)
     too_long = isinstance(value, int) and abs(value) > _EXACT_INTEGERS
@@ -36,5 +36,5 @@ def cell(value: object) -> float | str:
 
 
 def flatten(nested: Mapping[str, Any]) -> Iterator[tuple[str, float | str]]:
-    """Each leaf under its dotted name."""
+    """Yield each value of a nested mapping with its dotted name, ready for the page."""
     return ((text(name), cell(value)) for name, value in leaves(nested))

@@ -1,7 +1,7 @@
-"""Sending a run to Weights & Biases.
+"""Sends a run to Weights & Biases.
 
-A process of its own reads the record and talks to W&B, so nothing that W&B does can hold up a
-controller, and a search that is followed and one that is published later take the same road.
+A separate process reads the record and talks to W&B, so W&B can never block a controller. The same
+code serves a running search and one that is published later.
 """
 
 from evolve.reporting.wandb.process import follower, publish, renew

@@ -1,4 +1,4 @@
-"""Starting and ending the process that talks to W&B, and the project that it is given."""
+"""Starts and stops the process that sends a run to W&B, and parses the project's name."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ from evolve.runs.run import Run
 _log = logging.getLogger("evolve")
 
 Order = Literal["follow", "finish", "stop", "publish"]
-"""Follow a search; send the rest of one that has ended, or been cut short; send all there is."""
+"""A command to the sender: follow a search, flush a finished or stopped one, or send it all."""
 
 _BRIEF_SECONDS = 10.0
-"""How long a search waits if it was cut short, or if W&B has never answered it."""
+"""How long a search waits for W&B at its end, if it was stopped or W&B never answered."""
 _FINISH_SECONDS = 30.0
-"""How long it otherwise waits for W&B's servers."""
+"""How long a finished search waits for W&B's servers, if they have answered before."""
 _SILENCE_SECONDS = 120.0
-"""How long anyone waits without a sign of progress."""
+"""How long to wait for the sender without a sign of progress, before giving up."""
 _OF_ANOTHER_RUN = (
     *("RUN_ID", "NAME", "NOTES", "RESUME", "RESUME_FROM", "FORK_FROM", "SERVICE", "LAUNCH"),
     *("SWEEP_ID", "SWEEP_PARAM_PATH", "CONFIG_PATHS"),
@@ -44,12 +44,12 @@ _NAME = r"[^/\\#?%:\x00-\x1f]{1,128}"
 @dataclass(frozen=True)
 class Project:
     entity: str | None
-    """None for the account's default."""
+    """The W&B user or team, or None for the account's default."""
     name: str
 
     @classmethod
     def parse(cls, text: str) -> Project:
-        """Read `[ENTITY/]PROJECT`."""
+        """Parse a W&B project that is written as `PROJECT` or `ENTITY/PROJECT`."""
         found = re.fullmatch(f"(?:({_NAME})/)?({_NAME})", text.strip())
         if not found:
             raise UsageError(
@@ -62,12 +62,12 @@ class Project:
 def _check(project: str) -> None:
     Project.parse(project)
     spec = importlib.util.find_spec("wandb")
-    if spec is None or spec.origin is None:  # or all that is found is a folder of W&B's files
+    if spec is None or spec.origin is None:  # no origin: just a folder named `wandb`
         raise missing_extra("wandb", "--wandb")
 
 
 class _Sender:
-    """The process. It ends by itself if we do, since its standard input closes."""
+    """A handle on the process that sends a run to W&B, which exits if this process does."""
 
     def __init__(self, run: str, project: str, order: Order, say: Callable[[str], None]) -> None:
         self._command = shlex.join(["evolve", "publish", run, "--wandb", project])
@@ -91,7 +91,7 @@ class _Sender:
         self._listener.start()
 
     def wait(self, order: Order) -> bool:
-        """Give a last order, end the process when done or out of time, and say if all was sent."""
+        """Send a last order, wait until it is done or times out, and return whether it was done."""
         assert self._process.stdin is not None
         began = self._heard_at = time.monotonic()
         try:
@@ -107,7 +107,7 @@ class _Sender:
         return self._done
 
     def unsent(self) -> str:
-        """Why not all was sent, and what to do."""
+        """Return a message that says why W&B lacks part of the run, and how to send the rest."""
         cause = self._problem or "it did not answer in time"
         return f"W&B lacks part of the run: {cause}.\nTo send the rest: {self._command}"
 
@@ -157,13 +157,13 @@ class _Follower(Observer):
 
 
 def follower(project: str) -> Observer:
-    """What keeps W&B up to date with a search. Raises UsageError now, and nothing later."""
+    """Return an observer that sends a running search to W&B. Only this call can raise."""
     _check(project)
     return _Follower(project)
 
 
 def renew(run: Run, project: str) -> None:
-    """Send what a search has gained since it ended. Like its follower, it never waits for long."""
+    """Send W&B what was added to a run after its search ended. A failure is only logged."""
     try:
         sender = _Sender(run.location, project, "finish", lambda text: None)
     except OSError as error:

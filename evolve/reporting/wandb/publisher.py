@@ -1,4 +1,4 @@
-"""A search as W&B runs: one for each finished trial, and a summary."""
+"""Sends a search to W&B as one run for each finished trial, and one summary run."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _SHOWN = {
 """The settings that W&B gets. Others hold addresses and commands, and so may hold credentials."""
 _WANDB_OWNS = ("", "_step", "_runtime", "_timestamp", "_wandb")
 _SETTINGS: dict[str, Any] = {
-    # This process is not the one that trained, and its surroundings are nobody's business.
+    # This process did not train, so its console, code and machine details are not sent.
     "console": "off",
     "disable_code": True,
     "disable_git": True,
@@ -53,10 +53,10 @@ _GAVE_UP = re.compile(r'^.*"ERROR.*(filestream: fatal error|failed to \w+ artifa
 
 
 class Publisher:
-    """Any method may block or raise as W&B does, and may then be called again."""
+    """Uploads a run's trials and summary to W&B. A call that fails may safely be repeated."""
 
     def __init__(self, run: Run, project: Project, tell: Callable[..., None]) -> None:
-        """`run` is read anew at each call. `tell(say=text)` reaches the user; `tell()` is life."""
+        """`tell(say=text)` shows the user a message, and `tell()` only signals progress."""
         self._run = run
         self._project = project
         self._tell = tell
@@ -73,7 +73,7 @@ class Publisher:
         self._summary: Summary | None = None
 
     def send_some_trials(self) -> int:
-        """Send a few of the finished trials that W&B lacks, and return how many it still does."""
+        """Send a batch of the finished trials that W&B lacks, and return how many remain."""
         self._claim()
         sent = set(self._sent.trials)
         # With the key, since a search resumed from a mirror may give a number to another genome.
@@ -106,7 +106,7 @@ class Publisher:
         summary.log_running()
 
     def finish_summary(self, settled: bool) -> None:
-        """`settled` says that no more trials are expected, so the few there are fix the scale."""
+        """Log the last results and close the summary run. `settled` means no more trials come."""
         summary = self.open_summary()
         summary.log_curves(settled)
         summary.log_table(when_due=False)
@@ -133,7 +133,7 @@ class Publisher:
         self._sent.save(self._path)
 
     def open_summary(self) -> Summary:
-        """The summary run. Starting it shows whether W&B can be reached at all."""
+        """Return the search's summary run in W&B, starting or resuming it if necessary."""
         self._claim()
         if self._summary is None:
             config = self._run.settings.model_dump(mode="json", include=_SHOWN)
@@ -151,7 +151,7 @@ class Publisher:
         return self._summary
 
     def _start(self, id: str, name: str, kind: str, config: Mapping[str, Any]) -> wandb.Run:
-        """Start or resume a run. A deleted run's id is refused for ever, so take the next."""
+        """Start or resume a W&B run, under a new id if the user has deleted the old one."""
         while True:
             count = self._sent.deleted.count(id)
             try:
@@ -206,10 +206,10 @@ def _loggable(metrics: Mapping[str, float | None]) -> dict[str, Any]:
 
 
 def finish(target: wandb.Run, exit_code: int = 0) -> None:
-    """Raises RunError if W&B's client has given up on an upload."""
+    """Finish a W&B run, and raise RunError if the client gave up on an upload."""
     log = Path(target.settings.log_internal)
     name = target.name
-    # It returns as usual after such a fault, of which only the run's own log tells a program.
+    # `finish` returns normally after a failed upload, which only the client's log reveals.
     target.finish(exit_code)
     if log.exists() and (found := _GAVE_UP.search(log.read_text(errors="replace"))):
         entry = json.loads(found[0])

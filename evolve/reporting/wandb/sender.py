@@ -24,11 +24,11 @@ _LOOK_SECONDS = 2.0
 _RETRY_SECONDS = 30.0
 _COUNT_SECONDS = 10.0
 _LARGEST_SHARE = 0.1
-"""Of a core, spent on looking at a long record."""
+"""The largest share of one core that is spent on rereading a long record."""
 
 
 def describe(error: Exception) -> str:
-    """What went wrong, in one line that holds no credential."""
+    """Describe an error in one line, with any credentials removed."""
     text = str(error) if isinstance(error, EvolveError) else f"{type(error).__name__}: {error}"
     if isinstance(error, wandb.Error) and re.search(r"(?i)api.?key|log.?in|401", text):
         return "it has no valid key. Run `wandb login`, or set WANDB_MODE=offline"
@@ -77,7 +77,7 @@ def _serve(
 
 
 def main(location: str, project: str, order: str) -> None:
-    """Follow or publish a run."""
+    """Run the sender process: send the run at `location` to W&B, as `order` says."""
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # so that nothing else is taken for an answer
     orders: queue.Queue[str] = queue.Queue()
@@ -88,7 +88,7 @@ def main(location: str, project: str, order: str) -> None:
     def listen() -> None:
         while line := os.read(0, 64):
             orders.put(line.decode().strip())
-        os._exit(1)  # the controller is dead, and its successor will go on. W&B's service ends too
+        os._exit(1)  # the controller has died, and a resumed one sends the rest
 
     threading.Thread(target=listen, daemon=True).start()
     try:

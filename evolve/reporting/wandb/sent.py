@@ -1,4 +1,4 @@
-"""What a W&B project has been sent of a run."""
+"""Records on disk which parts of a run have been sent to a W&B project."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class Sent:
-    """Only a short cut: without it everything is sent again, to the same W&B runs."""
+    """A note of what W&B has been sent. If it is lost, all is sent again to the same W&B runs."""
 
     trials: tuple[str, ...] = ()
     """The ids of the W&B runs that have been finished."""

@@ -1,4 +1,4 @@
-"""The W&B run that stands for the whole search: its leaderboard, front and hypervolume."""
+"""Logs the W&B run that summarises a whole search: its leaderboard, front and hypervolume."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ _SCALE_TRIALS = 10
 _POINTS = 100
 _TABLE_SECONDS = 20.0
 _TABLE_SECONDS_PER_ROW = 0.05
-"""Each version of the table is uploaded and kept whole, so a long one is renewed less often."""
+"""The added wait between leaderboard uploads for each row, since W&B keeps every version."""
 _FIRST = ("id", "state", "pareto", "metrics", "confirmed")
 _LAST = ("genome", "details")
 
 
 class Summary:
-    """Goes on from where `sent` says, or from where W&B does if it remembers the run."""
+    """Logs a search's curves and leaderboard to its summary run, from where it last left off."""
 
     def __init__(self, run: Run, target: wandb.Run, sent: Sent) -> None:
         self._run = run
@@ -96,7 +96,7 @@ class Summary:
         self._curves, self._curves_due = curves, time.monotonic() + _TABLE_SECONDS
 
     def _front_plots(self) -> dict[str, Any]:
-        """The first objective against each other one or, if it is alone, against the trial's id."""
+        """Plot the front's first objective against each other one, or else against trial id."""
         front, plots = self._run.front, {}
         # A chart takes dots and brackets in a field's name for a path into the data.
         fields = {
@@ -124,7 +124,7 @@ def _table(columns: Mapping[str, Sequence[Any]]) -> wandb.Table:
 
 
 def leaderboard_columns(rows: Sequence[Row]) -> dict[str, list[Any]]:
-    """A column for each key, and `key.name` for each entry of a key that holds dicts.
+    """Flatten leaderboard rows to named columns, with `key.name` for entries of nested dicts.
 
     A metric goes by its bare name, unless another column has it.
     """
@@ -145,7 +145,7 @@ def leaderboard_columns(rows: Sequence[Row]) -> dict[str, list[Any]]:
 
 
 def _of_one_type(values: list[Any]) -> list[Any]:
-    """The values, or else their JSON: W&B refuses a column that mixes types."""
+    """Return the values, as text if their types are mixed, since W&B refuses such a column."""
     kinds = {type(value) for value in values if value is not None}
     if kinds <= {int, float} or kinds == {bool}:
         return values
