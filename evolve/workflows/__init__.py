@@ -1,1 +1,1 @@
-"""Search, sweep and retrain: each is a plan, and one launch runs any of them."""
+"""Plans and launches searches, sweeps and retrainings. One launcher runs all three."""

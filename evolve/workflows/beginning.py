@@ -1,4 +1,4 @@
-"""What a new run starts with: genomes to try first, and the trials of `--from`."""
+"""Gathers what a new run starts with: genomes to try first, and the trials of `--from`."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ class Beginning:
     seeds: Sequence[Genome] = ()
     trials: Sequence[Trial] = ()
     store: BlobStore | None = None
-    """Where those trials' blobs are."""
+    """The store that holds the imported trials' blobs."""
     facts: Mapping[str, Any] = field(default_factory=dict)
 
     def copied_to(self, store: BlobStore) -> Iterator[Trial]:
-        """Yield each trial once its blobs are in the new run's store, or else without them."""
+        """Copy each imported trial's blobs to `store`, and yield it (without them on failure)."""
         copied: set[str] = set()  # trials share their frozen weights
         for trial in self.trials:
             try:
@@ -67,7 +67,7 @@ def begin(plan: Plan, given: Overrides) -> Beginning:
     if is_run(name):
         run = Run(name)
         source, store = Source(run.full_location, run.trials, run.settings, run.data), run.store
-        facts = {"code": run.code}  # so that a change since is told
+        facts = {"code": run.code}  # so that a later change of code is reported
     else:
         source = Source(without_passwords(name), read_study(name, plan.problem.objectives))
     trials = imported_trials(source, plan)

@@ -1,4 +1,4 @@
-"""The settings that a new run takes over from the run of `--from`."""
+"""Carries the settings of the run that `--from` names over to a new run."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ def is_run(source: str) -> bool:
 
 
 def with_carried_settings(given: Overrides) -> Overrides:
-    """Put the settings of the run of `--from` under the given ones, if it is the same kind."""
+    """Use the `--from` run's settings as defaults, if its space and preset are the same."""
     values, source = given.values, given.values.get("from_run")
-    # A sweep's file says all that there is to say.
+    # A sweep takes all of its settings from its own file.
     if not (isinstance(source, str) and is_run(source)) or "sweep.parameters" in values:
         return given
     old = Run(source).settings
@@ -34,7 +34,7 @@ def with_carried_settings(given: Overrides) -> Overrides:
     if "executor" in values:
         left.add("ray_address")
     if values.get("strategy", old.strategy) != old.strategy:
-        # Each strategy has its own defaults. A user's old one may be out of reach by now.
+        # Each strategy has its own defaults. An old custom strategy may no longer be importable.
         known = [old.strategy] if old.strategy in STRATEGIES else []
         for strategy in map(strategy_class, [*known, values["strategy"]]):
             left |= strategy.defaults.keys()

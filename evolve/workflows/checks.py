@@ -1,4 +1,4 @@
-"""Settings that are each allowed and do not fit together, refused before anything is written."""
+"""Refuses settings that are each allowed but do not fit together, before anything is written."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def check_unchanged(settings: Settings, stored: Settings) -> None:
 
 
 def check_functions(settings: Settings, kind: type[Space]) -> None:
-    """A task of the user's own needs `build` and `loss`, and no other has a use for them."""
+    """Refuse `build`, `loss` and the like if the space ignores them, or needs and lacks them."""
     if not issubclass(kind, TensorSpace):
         idle = [name for name in FUNCTIONS if (name, kind) != ("build", SweepSpace)]
         for name in (name for name in idle if getattr(settings, name)):
@@ -138,7 +138,7 @@ def check_limits(strategy: Strategy) -> None:
 
 
 def check_training(settings: Settings, built_in: bool) -> None:
-    """Refuse what the trainer, the `built_in` one or another, would ignore or cannot do."""
+    """Refuse settings that the trainer (`built_in` or the user's) would ignore or cannot run."""
     parallel, devices = settings.parallel, settings.devices_per_trial
     if settings.fixed_trials_per_device > 1 and parallel is not None:
         raise UsageError(
@@ -195,7 +195,7 @@ def check_training(settings: Settings, built_in: bool) -> None:
 
 
 def check_pipeline(settings: Settings) -> None:
-    """Refuse what a pipeline cannot do, and its settings where there is none."""
+    """Refuse settings that pipeline parallelism cannot run, and `pipeline.*` without it."""
     options, devices = settings.pipeline, settings.devices_per_trial
     if settings.parallel != "pipeline":
         for name in options.model_dump(exclude_defaults=True):
@@ -228,6 +228,6 @@ def check_pipeline(settings: Settings) -> None:
 
 
 def _values(settings: Settings, name: str) -> list[Any]:
-    """A setting of the recipe, and what its gene lists."""
+    """Return the value of `train.NAME`, and the values that its gene lists if it is searched."""
     gene = settings.genes.get(f"train.{name}")
     return [getattr(settings.train, name), *((gene and gene.values) or ())]

@@ -27,16 +27,16 @@ class Source:
     name: str
     trials: Sequence[Trial]
     settings: Settings | None = None
-    """None for an Optuna study."""
+    """The settings of the run that is imported, or None for an Optuna study."""
     data: DataInfo | None = None
 
 
 class _Unfit(Exception):
-    """Why a trial is left out."""
+    """Raised with the reason why a trial cannot be imported into the new run."""
 
 
 def imported_trials(source: Source, plan: Plan) -> list[Trial]:
-    """Translate the trials that fit the new run, number them from 0, and log what was left out."""
+    """Convert the source's trials that fit the new run, renumber them, and log those left out."""
     fitting: list[tuple[Trial, Genome, str | None]] = []
     unfit: Counter[str] = Counter()
     for trial in source.trials:

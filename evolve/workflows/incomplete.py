@@ -1,4 +1,4 @@
-"""Why a run has ended without one complete trial."""
+"""Explains why a run ended without any complete trial."""
 
 from __future__ import annotations
 

@@ -46,7 +46,7 @@ from evolve.workflows.checks import (
 
 @dataclass(frozen=True)
 class Plan:
-    """A run's parts, built and consistent with each other."""
+    """Everything needed to launch a run, built from its settings and checked for consistency."""
 
     workload: Workload
     problem: Problem
@@ -70,12 +70,12 @@ class Plan:
         return cast(Settings, self.workload.settings)
 
     def placed(self, setup: Setup) -> Setup:
-        """Add to the setup what workers on other machines must see or be sent."""
+        """Return `setup` with the dataset and code folder that remote workers need."""
         return replace(setup, dataset=self.settings.dataset, modules=self.modules)
 
 
 def with_objects_named(given: Overrides) -> tuple[Overrides, dict[str, Any]]:
-    """Replace the values that came from Python as objects by names, and give the objects too."""
+    """Replace settings given as Python objects by their names, and return the objects too."""
     objects = {
         name: value
         for name in ("space", "trainer", "strategy", "dataset", *FUNCTIONS)
@@ -128,7 +128,7 @@ def _build(
     if settings.stream != resolved.settings.stream:
         origins["stream"] = "this machine"
     kind = space_class(settings.space, objects.get("space"))
-    if new and not settings.retrain.sources:  # an earlier release accepted them
+    if new and not settings.retrain.sources:  # stored runs may have such settings
         check_pretrained(settings)
     pickled = None
     if "dataset" in objects:

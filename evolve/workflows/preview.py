@@ -1,4 +1,4 @@
-"""`evolve sweep --dry-run`: the trials that a sweep would start."""
+"""Lists the trials that a sweep would start, for `evolve sweep --dry-run`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from evolve.workflows.plan import Plan
 
 
 def preview(plan: Plan, trials: int, given: Overrides | None = None) -> Iterator[dict[str, Any]]:
-    """Yield each trial's `config` and `command`. Without results, `bayes` draws at random."""
+    """Yield the `config` and `command` of a sweep's first trials, without running them."""
     settings, space = plan.settings, plan.workload.space
     sweep, parameters = settings.sweep, settings.sweep.declared()
     beginning = begin(plan, given or Overrides())

@@ -1,4 +1,4 @@
-"""What a run ran on and with, so that it can be repeated."""
+"""Records the command, hardware and library versions of a run, so that it can be repeated."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from evolve.workflows.plan import Plan
 
 
 def provenance(plan: Plan) -> dict[str, Any]:
-    """Of the controller's machine. No variable of the environment is among it."""
+    """Return this process's command, git commit, hardware and library versions."""
     program, *arguments = sys.argv or [""]
     program = "evolve" if program.endswith(("/evolve", "/evolve/__main__.py")) else program
     return {
@@ -38,7 +38,7 @@ def provenance(plan: Plan) -> dict[str, Any]:
 
 
 def note_provenance(record: Record, plan: Plan) -> None:
-    """Add this controller's to the record, unless the last one's was the same."""
+    """Add this process's provenance to the record, unless it equals the last one there."""
     known, now = record.fact("provenance") or [], provenance(plan)
     if known[-1:] != [now]:
         record.set_fact("provenance", [*known, now])
@@ -52,7 +52,7 @@ def _libraries() -> dict[str, str]:
 
 
 def _git(folder: str) -> dict[str, Any] | None:
-    """Untracked files do not count, since runs and data are often among them."""
+    """Return the folder's git commit and whether tracked files have changed, or None."""
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     try:
         said = subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=30)

@@ -1,4 +1,4 @@
-"""`--dry-run`: how long a search would take, from a few timed steps on real workers."""
+"""Estimates a search's duration for `--dry-run`, from a few timed steps on real workers."""
 
 from __future__ import annotations
 
@@ -23,15 +23,15 @@ class Estimate:
     workers: int
     start_seconds: float
     trial_seconds: float
-    """The mean over a few random genomes, compilation included."""
+    """The mean time of one trial over a few random genomes, compilation included."""
 
     def seconds(self, trials: int) -> float:
-        """The wall time of that many trials."""
+        """Estimate the wall time of a search with this many trials."""
         return self.start_seconds + math.ceil(trials / self.workers) * self.trial_seconds
 
 
 def rehearse(plan: Plan) -> Estimate | None:
-    """Time a few random genomes, on all workers at once. None if the trainer cannot rehearse."""
+    """Estimate trial time from a few random genomes, or None if the trainer gives no timing."""
     timings: list[float | None] = []
     with scratch_setup(plan.workload, plan.trainer) as setup:
         began = time.monotonic()

@@ -1,4 +1,4 @@
-"""Repeating a run: with several seeds, or as it was."""
+"""Repeats a run, either with several seeds or with its original settings."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from evolve.workflows.start import make_plan, start
 
 
 def start_seeds(given: Overrides, resume: bool, count: int, displays: Displays) -> list[Run]:
-    """One run after another, from the given seed upward, until one is stopped."""
+    """Run the search `count` times with consecutive seeds, ending early if a run is stopped."""
     settings = make_plan(given).settings
     if is_url(settings.out) or (resume and settings.out is None):
         raise UsageError("--out must name the folder that holds the seeds' runs.")
@@ -44,7 +44,7 @@ def start_seeds(given: Overrides, resume: bool, count: int, displays: Displays) 
 
 
 def as_before(run: Run, changes: Overrides) -> Overrides:
-    """The changes, over every setting of the run."""
+    """Return the settings that repeat `run`, with `changes` applied on top."""
     if objects := python_objects(run.settings):
         raise UsageError(
             f"This run had its {' and '.join(objects)} as a Python object, which cannot be "
@@ -56,7 +56,7 @@ def as_before(run: Run, changes: Overrides) -> Overrides:
 
 
 def beginning_of(run: Run, plan: Plan, given: Overrides) -> Beginning:
-    """What the run began with, from its own folder. It tells what differs from that time."""
+    """Return the genomes and imported trials that `run` began with, and warn of what changed."""
     differences = list(_differences(run, plan))
     if differences:
         told = printable("; ".join(differences))

@@ -36,13 +36,14 @@ _CHANGEABLE = (
     *("stream", "cpus_per_trial", "trial_timeout", "dataset", "data.mirror", "data.cache_gb"),
     *("sweep.folder", "sweep.function", "sweep.variables"),
 )
-"""What may differ from the run's settings and leave the job the same."""
+"""The settings that a rerun may override, since they do not change what the trial computes."""
 
 
 def rerun(run: Run, number: int, changes: Overrides, **objects: Any) -> Trial:
-    """The trial as it ends this time. Its output goes to standard error as it comes.
+    """Run trial `number` again on this machine, and return its new result without storing it.
 
-    `objects` are the `space`, `dataset` and so on, if the run had them from Python.
+    Its output goes to standard error. `objects` are the `space`, `dataset` and so on, if the run
+    had them from Python.
     """
     before = run.trial(number)
     settings = _settings(run, before, changes)
@@ -100,7 +101,7 @@ def _workload(run: Run, settings: Settings, objects: dict[str, Any]) -> Workload
 
 
 def _with_donor(job: Job, kept: BlobStore, scratch: BlobStore) -> Job:
-    """The job, with its donor's blobs copied to where its worker looks, or else without a donor."""
+    """Copy the donor's blobs to `scratch`, or return the job without a donor if they are gone."""
     if job.start is None:
         return job
     try:
@@ -115,7 +116,7 @@ def _with_donor(job: Job, kept: BlobStore, scratch: BlobStore) -> Job:
 
 
 def _with_teacher(job: Job, kept: BlobStore, scratch: BlobStore) -> Job:
-    """The same for its teacher's logits."""
+    """Copy the teacher's logits to `scratch`, or return the job without them if they are gone."""
     if job.teacher is None:
         return job
     try:

@@ -13,7 +13,7 @@ from evolve.strategies.retraining import Stage, rescaled
 from evolve.sweeps.inheritance import COSTS
 
 _GENTLE = 0.2
-"""A trial only fine-tuned if it moved the weights by less than this share of what another did."""
+"""A trial counts as fine-tuning if its weight change is under this share of the largest."""
 _FINE_TUNING_SHARE = 0.12
 """The share of a condensed schedule that goes to the winner's settings, if it only fine-tuned."""
 _SAME_OUTPUTS = 1e-3
@@ -49,7 +49,7 @@ def _stage_of(trial: Trial) -> Stage:
 
 
 def _condensed(run: Run, lineage: Sequence[Trial]) -> list[Stage]:
-    """Train the winner's network with the settings under which its lineage learnt fastest.
+    """Return a short schedule: the winner's network, with its lineage's fastest settings.
 
     Squeezing every ancestor into a few epochs would restart the optimiser and its schedule again
     and again, and spend most of the training on other networks.

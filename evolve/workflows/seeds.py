@@ -19,7 +19,7 @@ _log = logging.getLogger("evolve")
 
 
 def seed_genomes(plan: Plan) -> list[Genome]:
-    """List the genomes to try first. Each is complete, within the limits and distinct."""
+    """Return the distinct, allowed genomes to try first, from `--start-from` and the space."""
     problem, settings = plan.problem, plan.settings
     seeds: dict[str, Genome] = {}
     for source in settings.start_from:

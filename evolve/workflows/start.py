@@ -1,4 +1,4 @@
-"""From what the user gave to a finished run, whichever workflow it describes."""
+"""Chooses the workflow that the user's settings describe, and runs it to the end."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def make_plan(given: Overrides, stored: Settings | None = None) -> Plan:
 
 
 def start(given: Overrides, resume: bool, displays: Displays, begin: Begin = begin) -> Run:
-    """Run to the end, and then confirm the front if the settings say so."""
+    """Plan and run to the end, and then retrain the Pareto front if `confirm` is set."""
     run = launch(make_plan, given, resume, displays(), begin=begin)
     due = run.settings.confirm and run.front and not run.stopped
     return confirm(run, given, displays) if due else run

@@ -38,7 +38,7 @@ def stop(run: str | os.PathLike[str], trial: int | None = None) -> bool:
 def enqueue(
     run: str | os.PathLike[str], values: Mapping[str, Any] | None = None, /, **more: Any
 ) -> Genome:
-    """Have these values tried next, or after the resume. Returns the whole genome.
+    """Queue a trial with these gene values for the run to try next, and return its genome.
 
     The other genes are the best trial's, or are drawn at random while there is none.
     """

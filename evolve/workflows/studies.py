@@ -1,4 +1,4 @@
-"""The trials of an Optuna study that evolve did not write."""
+"""Reads the trials of an Optuna study that evolve did not write."""
 
 from __future__ import annotations
 
