@@ -141,10 +141,10 @@ def retrain(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train these trials or else the front again, as `evolve retrain` does, and return that run.
+    """Retrain the given trials, or the Pareto front, as `evolve retrain` does. Return the new run.
 
-    Give again what the search had as objects and cannot import, such as `build`, `metrics` or a
-    swept `function`.
+    Pass again any objects of the search that cannot be imported by name, such as `build`, `metrics`
+    or a swept `function`.
     """
     if (function := settings.pop("function", None)) is not None:
         settings["trainer"] = functions.FunctionTrainer(function)
@@ -161,10 +161,10 @@ def export(
     build: Callable[..., Any] | str | None = None,
     int8: bool = False,
 ) -> Comparison | None:
-    """Write this trial's network or else the best, as `evolve export` does.
+    """Export the given trial's network, or the best one, to `out`, as `evolve export` does.
 
-    ONNX needs the search's `build` again, if that cannot be imported. With `int8`, it returns the
-    `valid_acc`, `latency_ms` and `bytes` from `before` and `after`.
+    For ONNX, pass the search's `build` again if it cannot be imported by name. With `int8`, the
+    result holds `valid_acc`, `latency_ms` and `bytes` from `before` and `after` quantisation.
     """
     chosen, opened = export_format(Path(out), format), _opened(run)
     comparison: Comparison | None = load_reference(EXPORT)(

@@ -14,7 +14,7 @@ class EvolveError(Exception):
 
 
 class RunError(EvolveError):
-    """The run could not go on. What it had finished is kept."""
+    """Raised when a run cannot continue. The trials that it finished are kept."""
 
 
 class UsageError(EvolveError):
@@ -24,14 +24,14 @@ class UsageError(EvolveError):
 
 
 class ChangedError(UsageError):
-    """A run cannot be resumed with what has changed, though a new one can start from it."""
+    """Raised when a change prevents resuming a run. A new run can still start `--from` it."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"{cause} Put that back as it was, or start a new run with --from.")
 
 
 def unknown(what: str, value: object, allowed: Iterable[str], also: str = "") -> UsageError:
-    """The error for a name that is not among `allowed`, with the nearest one suggested."""
+    """Build the error for a name that is not in `allowed`, suggesting the closest match."""
     names = list(allowed)
     close = difflib.get_close_matches(str(value), names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -40,7 +40,7 @@ def unknown(what: str, value: object, allowed: Iterable[str], also: str = "") ->
 
 
 def missing_extra(extra: str, feature: str) -> UsageError:
-    """The error for a feature whose optional dependencies are not installed."""
+    """Build the error for a feature whose optional dependencies are not installed."""
     return UsageError(
         f"{feature} needs the {extra!r} extra, which is not installed. "
         f'In a clone of evolve, run: pip install ".[{extra}]"'
@@ -48,7 +48,7 @@ def missing_extra(extra: str, feature: str) -> UsageError:
 
 
 def describe_exit(code: int) -> str:
-    """How a process ended, given `subprocess`'s return code, which for a signal is negative."""
+    """Describe how a process ended, given its return code (negative for a signal)."""
     if code == -signal.SIGKILL:
         return "was killed (SIGKILL), perhaps for running out of memory"
     return f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"

@@ -1,4 +1,4 @@
-"""Reaching implementations by `module:attribute`; a built-in name is a short form of one."""
+"""Loads spaces, strategies, executors and trainers by built-in name or `module:attribute`."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ INTERNAL = {
     "strategy": {"retraining": "evolve.strategies.retraining:Retraining"},
     "trainer": {"function": "evolve.sweeps.function:FunctionTrainer"},
 }
-"""The names under which runs store parts that only evolve itself chooses."""
+"""The names that run records use for the strategy and trainer that users cannot choose."""
 EXECUTORS = {
     "local": "evolve.executors.local:LocalExecutor",
     "ray": "evolve.executors.ray.executor:RayExecutor",
@@ -50,14 +50,14 @@ DATA = {
     "text": "evolve_trainers.text.reading:describe",
     "tensors": "evolve_trainers.data.tensors:describe",
 }
-"""Each reads and checks the data set that the settings name, and returns its DataInfo."""
+"""By input kind, the function that reads and checks a data set and returns its DataInfo."""
 ADOPT = "evolve_trainers.data:adopt"
-"""Reads a data set given from Python, and returns a name for it and `Workload.dataset`."""
+"""The function that turns a data set given from Python into a name and `Workload.dataset`."""
 ADOPT_TENSORS = "evolve_trainers.data.tensors:adopt"
 CHECK_TASK = "evolve_trainers.tasks.checks:check_task"
 CHECK_PIPELINE = "evolve_trainers.parallel.pipeline.check:check_models"
 FLOP_COUNTER = "evolve_spaces.flops:FlopCounter"
-"""Trainers reach the one counter through this, since they may not import the spaces."""
+"""The FLOP counter's import path. Trainers load it by name, as they may not import the spaces."""
 SURVEYOR = "evolve_spaces.swept:Surveyor"
 TRACKED_MODEL = "evolve_trainers.weights.tracked:TrackedModel"
 EXPORT = "evolve_trainers.export.writing:export"
@@ -66,7 +66,7 @@ LOAD_MODEL = "evolve_trainers.export.model:load_model"
 
 
 def load_reference(reference: str) -> Any:
-    """Import `module:attribute`."""
+    """Import and return the object that a `module:attribute` string names."""
     module, _, attribute = reference.partition(":")
     return reduce(getattr, attribute.split("."), importlib.import_module(module))
 
@@ -102,7 +102,7 @@ def reference_to(thing: Any) -> str:
 
 
 def stored_name(thing: Any) -> str:
-    """Name a part for a run's record: one of ours by its short name, which survives a move."""
+    """Return the name to store for a class: its short name if built in, else `module:attribute`."""
     module, _, attribute = (reference := reference_to(thing)).partition(":")
     for names in (SPACES, STRATEGIES, *INTERNAL.values()):
         for name, known in names.items():

@@ -75,10 +75,10 @@ def _evolve(
 
 
 def main() -> None:
-    """Exits with 0 when done, 1 if the run failed, 2 for bad usage and 130 if interrupted."""
+    """Run the command line. Exit with 1 if the run failed, 2 for bad usage, 130 if interrupted."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error is already
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error already does
     try:
         app(prog_name="evolve")
     except EvolveError as error:

@@ -1,4 +1,4 @@
-"""`evolve doctor`."""
+"""The `evolve doctor` command, which checks the installation."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from evolve.reporting.text import printable
 
 
 def doctor() -> None:
-    """Check this machine's devices, extras and versions, and say how to mend what is wrong."""
+    """Check this machine's devices, extras and versions, and say how to fix any problem."""
     from evolve.doctor import examine
 
     problems = 0

@@ -1,4 +1,4 @@
-"""`evolve export` and `evolve predict`."""
+"""The `evolve export` and `evolve predict` commands, which write a model and run it."""
 
 from __future__ import annotations
 
@@ -20,13 +20,15 @@ if TYPE_CHECKING:
 def export(
     run: flags.RunArgument,
     out: Annotated[Path, flags.flag("PATH", "A new folder, or for ONNX a new file.")],
-    trial: Annotated[int | None, flags.flag("ID", "By default, the best.")] = None,
+    trial: Annotated[
+        int | None, flags.flag("ID", "The trial to export. By default, the best.")
+    ] = None,
     format: Annotated[
         str | None,
         flags.flag("FORMAT", "safetensors, onnx or python. By default, as --out suggests."),
     ] = None,
     build: Annotated[
-        str | None, flags.flag("MODULE:ATTR", "The search's build, if its name there is no use.")
+        str | None, flags.flag("MODULE:ATTR", "Your build function, if the run cannot import it.")
     ] = None,
     int8: Annotated[
         bool, typer.Option("--int8", help="Quantise an ONNX file, and print what that changed.")
@@ -60,19 +62,21 @@ def _show_figures(comparison: Comparison) -> None:
 
 
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="What evolve export wrote.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An exported model.")],
     inputs: Annotated[
         Path,
         typer.Argument(
             metavar="INPUT", help="An image, a folder of them, a CSV or a .npz; or a file of texts."
         ),
     ],
-    out: Annotated[Path | None, flags.flag("FILE.csv", "By default, standard output.")] = None,
+    out: Annotated[
+        Path | None, flags.flag("FILE.csv", "Where to write. By default, stdout.")
+    ] = None,
     space: Annotated[
         str | None, flags.flag("MODULE:ATTR", "Your own space, if the model comes from one.")
     ] = None,
 ) -> None:
-    """Write a CSV of each input's label and the probability of each class."""
+    """Run an exported model on inputs, and write a CSV of predicted labels and probabilities."""
     if out is not None and suffix_of(out) not in ("", ".csv", ".txt"):
         raise UsageError(
             f"--out {out} names a {out.suffix} file, but predictions are CSV. Use .csv."

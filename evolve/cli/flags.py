@@ -1,4 +1,4 @@
-"""The flags that set settings. Each is named after its setting."""
+"""The command-line flags that commands share. Each is named after the setting that it sets."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def flag(metavar: str, text: str, *names: str) -> Any:
-    """An option whose default is left to the settings."""
+    """Declare a command-line option whose help text does not show a default."""
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
 
@@ -28,14 +28,14 @@ RunArgument = Annotated[
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the settings and a time estimate.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in --out, if any.")]
 Seeds = Annotated[
-    int | None, typer.Option(metavar="N", min=1, help="Repeat the run, into OUT/seed-S.")
+    int | None, typer.Option(metavar="N", min=1, help="Run with N seeds, each in OUT/seed-S.")
 ]
 
 _FLAGS = {
     "config": flag("FILE", "A YAML file of settings. Flags override it."),
-    "set": flag("KEY=VALUE", "Any setting, as in train.lr=0.05."),
+    "set": flag("KEY=VALUE", "Change any setting, as in train.lr=0.05."),
     "preset": flag("NAME", "The set of defaults, such as quick, standard, timed or nsganet."),
-    "space": flag("NAME", f"{_SPACES} or module:attr."),
+    "space": flag("NAME", f"The search space: {_SPACES} or module:attr."),
     "dataset": flag(
         "NAME|PATH", "digits, cifar10, cifar100, mnist, fashion-mnist, or your own data."
     ),
@@ -46,25 +46,25 @@ _FLAGS = {
     "max_flops": flag("N", "Never train a network with more FLOPs, as in 50M."),
     "max_params": flag("N", "Never train a network with more parameters."),
     "max_latency": flag("TIME", "Never train a network that is slower, as in 5ms."),
-    "latency_runtime": flag("NAME", "What latency_ms is measured in: torch or onnx."),
-    "strategy": flag("NAME", f"{', '.join(STRATEGIES)} or module:attr."),
-    "trials": flag("N", "The run's total of trials, across resumes."),
-    "time": flag("DURATION", "The run's total running time, as in 8h."),
+    "latency_runtime": flag("NAME", "The runtime that measures latency_ms: torch or onnx."),
+    "strategy": flag("NAME", f"The search strategy: {', '.join(STRATEGIES)} or module:attr."),
+    "trials": flag("N", "The most trials to run, counted across resumes."),
+    "time": flag("DURATION", "The limit on total running time, as in 8h."),
     "epochs": flag("E", "Epochs for each trial."),
     "batch_size": flag("B", "Examples for each step."),
     "seed": flag("S", "Seeds the proposals and the training."),
-    "weight_init": flag("HOW", "lamarckian, or from scratch: xavier or kaiming."),
+    "weight_init": flag("HOW", "lamarckian inherits weights; xavier and kaiming start afresh."),
     "max_weight": flag("X", "Clip weights to [-X, X] after each step."),
     "start_from": flag("GENOME|RUN", "Try this genome or this run's front first. Repeatable."),
-    "from_run": flag("RUN|OPTUNA_STORAGE", "Start with its trials and kept weights.", "--from"),
+    "from_run": flag("RUN|OPTUNA_STORAGE", "Import that run's trials and weights.", "--from"),
     "confirm": typer.Option("--confirm", help="At the end, retrain the front from scratch."),
-    "stream": flag("KIND", "auto, cpu, gpu or tpu; on Ray also gpu,tpu."),
-    "workers": flag("W", "Trials at once. By default, one for each core or device."),
+    "stream": flag("KIND", "The kind of device: auto, cpu, gpu or tpu; on Ray also gpu,tpu."),
+    "workers": flag("W", "Worker processes. By default, one for each core or device."),
     "trials_per_device": flag("N|auto", "Trials that share one worker and its device."),
-    "parallel": flag("HOW", "How a trial's devices share it: ddp, deepspeed, pipeline or spmd."),
+    "parallel": flag("HOW", "How to split a trial over devices: ddp, deepspeed, pipeline or spmd."),
     "devices_per_trial": flag("N", "GPUs, TPU chips or CPU processes for each trial."),
     "cpus_per_trial": flag("N", "Threads for each worker."),
-    "executor": flag("NAME", f"{', '.join(EXECUTORS)}."),
+    "executor": flag("NAME", f"Where trials run: {', '.join(EXECUTORS)}."),
     "ray_address": flag("ADDRESS", "The Ray cluster to join, such as auto or HOST:6379."),
     "out": flag("DIR", "The run folder. By default, a new one under runs/."),
     "blobs": flag(
@@ -84,7 +84,7 @@ _Command = TypeVar("_Command", bound=Callable[..., None])
 
 
 def takes(*names: str, **own: Any) -> Callable[[_Command], _Command]:
-    """Give a command these flags and any of its `own`. It gets them all as `**settings`."""
+    """Add the named shared flags and the `own` options to a command, passed as `**settings`."""
     added = [
         inspect.Parameter(
             name,
@@ -104,7 +104,7 @@ def takes(*names: str, **own: Any) -> Callable[[_Command], _Command]:
 
 
 def gather(settings: Mapping[str, Any]) -> Overrides:
-    """What the flags of `takes` were given: the config file, then `--set`, then the others."""
+    """Collect a command's flags as overrides. `--set` beats `--config`; other flags beat both."""
     from evolve.settings.overrides import Overrides
 
     given, values = Overrides(), {n: v for n, v in settings.items() if v not in (None, ())}

@@ -1,4 +1,4 @@
-"""`evolve inspect`."""
+"""The `evolve inspect` command, which shows one architecture."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def inspect(
     run: Annotated[
         str | None, typer.Argument(metavar="[RUN]", help="A run, to show one of its trials.")
     ] = None,
-    trial: Annotated[int | None, flags.flag("ID", "With RUN. By default, the best.")] = None,
+    trial: Annotated[int | None, flags.flag("ID", "RUN's trial. By default, the best.")] = None,
     genome: Annotated[
         str | None, flags.flag("GENOME", "A name such as nsganet, integers, or a JSON object.")
     ] = None,

@@ -1,4 +1,4 @@
-"""`evolve leaderboard`."""
+"""The `evolve leaderboard` command, which lists trials or compares runs."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def leaderboard(
     others: Annotated[
         list[str] | None, typer.Argument(metavar="[RUN]...", help="More runs, to compare with it.")
     ] = None,
-    front: Annotated[bool, typer.Option("--front", help="List only the front.")] = False,
+    front: Annotated[bool, typer.Option("--front", help="List only the Pareto front.")] = False,
 ) -> None:
     """List a run's trials, best first, or compare several runs. It works while the run is going."""
     check_format(format, "table", "json", "csv", "latex", "markdown")
@@ -65,7 +65,7 @@ def leaderboard(
 
 
 def show_comparison(groups: Sequence[Group], format: str) -> None:
-    """Print a row for each run, or for each folder of seeds."""
+    """Print a comparison with one row for each run, or for each folder of runs from `--seeds`."""
     from evolve.files.printing import write_csv
     from evolve.reporting.comparison import data_difference, summaries
     from evolve.reporting.table import render

@@ -1,4 +1,4 @@
-"""Data goes to standard output, and everything else to standard error."""
+"""Prints the commands' output: data to standard output, and messages to standard error."""
 
 from __future__ import annotations
 
@@ -21,25 +21,25 @@ if TYPE_CHECKING:
 
 
 def check_format(value: str, *allowed: str) -> None:
-    """Raise UsageError for a --format that the command lacks."""
+    """Raise UsageError if the `--format` value is not one of `allowed`."""
     if value not in allowed:
         raise unknown("format", value, allowed)
 
 
 def say(message: str) -> None:
-    """Tell the user something that is not the command's data."""
+    """Print a message for the user on standard error."""
     print(printable(message), file=sys.stderr)
 
 
 def say_next(steps: Mapping[str, str]) -> None:
-    """Suggest commands, each with its purpose."""
+    """Print the commands to try next. `steps` maps each command to its purpose."""
     width = max(map(len, steps))
     say("\nNext:" + "".join(f"\n  {step:{width}}  # {why}" for step, why in steps.items()))
 
 
 @contextmanager
 def shown_progress() -> Iterator[Callable[[], list[PlainLines]]]:
-    """Gives a display for each run that starts, and after Ctrl-C says how to continue the first."""
+    """Yield a factory of progress displays. On Ctrl-C, print how to resume and exit with 130."""
     from evolve.reporting.terminal import progress_display
 
     made: list[PlainLines] = []

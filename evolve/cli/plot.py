@@ -1,4 +1,4 @@
-"""`evolve plot`."""
+"""The `evolve plot` command, which draws figures of runs."""
 
 from __future__ import annotations
 
@@ -28,9 +28,11 @@ def plot(
     ],
     out: Annotated[Path, flags.flag("FILE.svg|pdf|png", "The file to write.")],
     kind: Annotated[str | None, flags.flag("KIND", f"{', '.join(_OPTIONS)}.")] = None,
-    against: Annotated[str | None, flags.flag("CLOCK", "trials, time or compute.")] = None,
+    against: Annotated[
+        str | None, flags.flag("CLOCK", "The x axis: trials, time or compute.")
+    ] = None,
     metric: Annotated[str | None, flags.flag("NAME", "The metric to show.")] = None,
-    trial: Annotated[int | None, flags.flag("ID", "The trial to draw or stress.")] = None,
+    trial: Annotated[int | None, flags.flag("ID", "The trial to draw or highlight.")] = None,
     width: Annotated[
         float, typer.Option(metavar="INCHES", help="The figure's width.", min=2, max=20)
     ] = 3.3,

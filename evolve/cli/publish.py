@@ -1,4 +1,4 @@
-"""`evolve publish`."""
+"""The `evolve publish` command, which uploads a run to W&B."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from evolve.errors import UsageError
 
 @flags.takes("wandb")
 def publish(run: flags.RunArgument, **settings: str | None) -> None:
-    """Send a run to W&B, or the part of it that W&B lacks."""
+    """Upload a run's trials and leaderboard to W&B, skipping what is already there."""
     from evolve.reporting.wandb import publish as send
     from evolve.runs.run import Run
 

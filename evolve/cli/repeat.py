@@ -1,4 +1,4 @@
-"""`evolve repeat`."""
+"""The `evolve repeat` command, which reproduces a run."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from evolve.cli.search import run_to_the_end
 def repeat(
     run: flags.RunArgument,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print what the run ran on and with, as JSON.")
+        bool, typer.Option("--dry-run", help="Print the run's hardware and versions as JSON.")
     ] = False,
     **settings: Any,
 ) -> None:
-    """Do a run again from its folder, and say what has changed since."""
+    """Start a new run with a stored run's settings, and say what has changed since it ran."""
     changes = flags.gather(settings)
     from evolve.runs.run import Run
     from evolve.workflows.repeating import as_before, beginning_of

@@ -1,4 +1,4 @@
-"""`evolve report` and `evolve watch`."""
+"""The `evolve report` and `evolve watch` commands, which show runs as HTML."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def report(
     ],
     out: Annotated[Path | None, flags.flag("FILE.html", f"By default, {_DEFAULT}.")] = None,
 ) -> None:
-    """Write one HTML file that shows a run, or compares several. It needs no network."""
+    """Write one HTML file that shows a run or compares several. The page works offline."""
     target = check_target(out or _DEFAULT, "--out", ".html", ".htm")
     from evolve.reporting.html import is_report, render
     from evolve.runs.groups import open_groups
@@ -41,10 +41,10 @@ def report(
 def watch(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")],
     port: Annotated[
-        int, typer.Option(metavar="P", min=0, max=65535, help="With 0, any that is free.")
+        int, typer.Option(metavar="P", min=0, max=65535, help="The port. 0 picks a free one.")
     ] = 8642,
 ) -> None:
-    """Serve the report on this machine's loopback, updating as trials report."""
+    """Serve a run's report on localhost, and update it as trials report."""
     from evolve.reporting.html.server import ReportServer
 
     with ReportServer(run, port) as server, suppress(KeyboardInterrupt):

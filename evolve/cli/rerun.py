@@ -1,4 +1,4 @@
-"""`evolve rerun`."""
+"""The `evolve rerun` command, which runs one trial again for debugging."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`evolve retrain`."""
+"""The `evolve retrain` command, which trains a search's best networks in full."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @flags.takes(
     *(*flags.TRAINING, "set", *flags.WORKERS, *flags.DEVICES, "wandb"),
-    out=flags.flag("DIR", "By default, a folder inside the run's."),
+    out=flags.flag("DIR", "The new run's folder. By default, one inside RUN."),
 )
 def retrain(
     run: flags.RunArgument,
@@ -24,7 +24,7 @@ def retrain(
         list[int] | None, flags.flag("ID", "A trial to retrain. Repeatable. By default, the front.")
     ] = None,
     seeds: Annotated[
-        int, typer.Option(min=1, max=1000, metavar="N", help="Trainings of each network.")
+        int, typer.Option(min=1, max=1000, metavar="N", help="How often to train each network.")
     ] = 1,
     onward: Annotated[
         bool, typer.Option("--onward", help="Start from the trials' weights, not from scratch.")
@@ -32,10 +32,10 @@ def retrain(
     format: Annotated[str, flags.flag("FORMAT", "table (the default) or json.")] = "table",
     **settings: Any,
 ) -> None:
-    """Train the front again with the final recipe, and score it on the test split.
+    """Retrain the Pareto front with the final recipe, and score it on the test split.
 
-    A swept script or function that inherited replays its lineage's configs in order.
-    Repeat the command to continue after an interruption.
+    If a swept trial inherited weights, its ancestors' configs are replayed in order. Repeat the
+    command to continue after an interruption.
     """
     changes = flags.gather(settings)
     check_format(format, "table", "json")
@@ -53,7 +53,7 @@ def retrain(
 
 
 def show_retrained(run: Run) -> None:
-    """Print a retraining run's scores beside its search's."""
+    """Print a retraining run's scores beside those from the search, and what to type next."""
     from evolve.reporting.retrained import agreement_line, summarise, summary_table
 
     summary = summarise(run)

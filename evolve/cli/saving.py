@@ -1,4 +1,4 @@
-"""Writing a document that a flag names."""
+"""Checks and writes the output files that commands produce, such as reports and figures."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from evolve.files.atomic import output_path
 
 
 def check_target(path: Path, flag: str, *suffixes: str) -> Path:
-    """The file to write. Asking for its suffix keeps a slip from replacing a record or data."""
+    """Expand and return an output path. Require one of `suffixes`, so a typo overwrites no data."""
     path = Path(os.path.expanduser(path))
     if os.path.isdir(path) or path.suffix.lower() not in suffixes:
         raise UsageError(f"{flag} must name a file that ends in {suffixes[0]}, not {path}.")
@@ -19,7 +19,7 @@ def check_target(path: Path, flag: str, *suffixes: str) -> Path:
 
 
 def save(path: Path, document: str | bytes) -> None:
-    """Write the file whole or not at all, and say so."""
+    """Write `document` to `path` atomically, and tell the user."""
     content = document.encode(errors="backslashreplace") if isinstance(document, str) else document
     with output_path(path, "path") as temporary:
         temporary.write_bytes(content)

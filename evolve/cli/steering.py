@@ -1,4 +1,4 @@
-"""`evolve status`, `evolve stop` and `evolve enqueue`."""
+"""The `evolve status`, `stop` and `enqueue` commands, which inspect and steer a run."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def stop(
     run: flags.RunArgument,
     trial: Annotated[int | None, flags.flag("ID", "Stop only this trial.")] = None,
 ) -> None:
-    """Stop a run so that it can be resumed, or one of its trials for good."""
+    """Stop a run so that it can be resumed later, or stop one of its trials permanently."""
     from evolve.workflows import steering
 
     live = steering.stop(run, trial)
@@ -77,10 +77,13 @@ def stop(
 def enqueue(
     run: flags.RunArgument,
     values: Annotated[
-        list[str], typer.Argument(metavar="NAME=VALUE...", help="Others are the best trial's.")
+        list[str],
+        typer.Argument(
+            metavar="NAME=VALUE...", help="Gene values. Omitted genes take the best trial's."
+        ),
     ],
 ) -> None:
-    """Have a run try these values next."""
+    """Queue a trial with these gene values, to be run next."""
     from evolve.files.yaml import parse_yaml
     from evolve.record.folder import RunFolder
     from evolve.workflows import steering

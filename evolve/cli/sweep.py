@@ -1,4 +1,4 @@
-"""`evolve sweep`."""
+"""The `evolve sweep` command, which runs a W&B sweep file."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ _WHOLE_GRID = 1000
         *flags.TRAINING,
     ),
     *(*flags.WORKERS, *flags.DEVICES, "out", "blobs", "wandb"),
-    space=flags.flag("NAME", "Sweep the built-in trainer on it."),
-    genome=flags.flag("GENOME", "That space's fixed architecture."),
+    space=flags.flag("NAME", "Sweep the built-in trainer on this space, instead of a script."),
+    genome=flags.flag("GENOME", "The fixed architecture to train, with --space."),
 )
 def sweep(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A W&B sweep file.")],

@@ -1,4 +1,4 @@
-"""The vocabulary: plain data and protocols that spaces, strategies and trainers share."""
+"""The data classes and protocols that spaces, strategies and trainers share."""
 
 from evolve.core.data import DataInfo
 from evolve.core.genes import Categorical, Gene, Genome, Numeric, Ordered, When

@@ -17,28 +17,28 @@ def genome_text(given: Any) -> str:
 
 
 class RunSettings(Section):
-    """How long a run goes on, and where its chance comes from."""
+    """The settings for a run's trial and time limits, and its random seed."""
 
     trials: int | None = Field(None, ge=1)
-    """Complete, pruned and failed trials in all, across resumes."""
+    """The most trials to run, counting complete, pruned and failed ones, across resumes."""
     time: Duration | None = None
-    """Running time in all, across resumes. It lifts the preset's `trials`."""
+    """The limit on total running time, across resumes. It removes the preset's `trials` limit."""
     grace: Duration = 20.0
-    """How long a trial gets to checkpoint or return once told to."""
+    """How long a trial has to save a checkpoint or return after it is told to stop."""
     seed: int = Field(0, ge=0)
-    """Of proposals and training. The validation cut does not depend on it."""
+    """The random seed for proposals and training. The validation split does not depend on it."""
 
 
 class LatencySettings(Section):
-    """The `latency` section. Giving any of it has `latency_ms` measured."""
+    """The `latency` section. Changing any of its settings makes trials measure `latency_ms`."""
 
     runtime: Literal["torch", "onnx"] | None = None
-    """`--latency-runtime`. By default `torch`, on the worker's device. `onnx` times the exported
-    model in ONNX Runtime, on the worker's CPU."""
+    """Where latency is measured (`--latency-runtime`). The default, `torch`, uses the worker's
+    device. `onnx` times the exported model in ONNX Runtime, on the worker's CPU."""
     threads: int | None = Field(None, ge=1, le=1024)
-    """By default 1 for `onnx`, and the worker's for `torch`."""
+    """CPU threads for measuring latency. By default 1 for `onnx`, and the worker's for `torch`."""
     batch_size: int = Field(1, ge=1, le=4096)
-    """The inputs of the pass that is timed."""
+    """The number of examples in the forward pass that is timed."""
 
     def described(self) -> str:
         onnx = self.runtime == "onnx"
@@ -47,23 +47,23 @@ class LatencySettings(Section):
 
 
 class ProblemSettings(Section):
-    """What is sought in a space."""
+    """The settings that define the optimisation problem: its objectives and cost limits."""
 
     genome: Annotated[str, BeforeValidator(genome_text)] | None = None
-    """Fixes the architecture, so that only `genes` or a sweep's parameters are searched."""
+    """A fixed architecture, so that only `genes` or a sweep's parameters are searched."""
     objectives: Names | None = Field(None, min_length=1, max_length=4)
-    """One to four metrics, by default `valid_acc,flops`, or `balanced_acc,flops` on imbalanced
-    classes. Add `:min` or `:max` where a name does not say which."""
+    """One to four metrics to optimise: by default `valid_acc,flops`, or `balanced_acc,flops` on
+    imbalanced classes. Add `:min` or `:max` if a name does not imply its direction."""
     max_flops: Count | None = None
-    """A limit that applies before training. The space must know this cost in advance."""
+    """Networks with more FLOPs are never trained. The space must be able to count them."""
     max_params: Count | None = None
-    """A limit on parameters, like `max_flops`."""
+    """Networks with more parameters than this are never trained."""
     max_latency: Milliseconds | None = None
-    """A limit such as `5ms`. A slower network is not trained, and costs none of the `trials`."""
+    """A latency limit, such as `5ms`. Slower networks are not trained or counted in `trials`."""
     latency: LatencySettings = Field(default_factory=LatencySettings)
     tie_margin: float = Field(0.0, ge=0, le=10)
     """The best trial is the cheapest whose accuracy is within this many standard errors of the
-    highest. In a search of pretrained models, 1."""
+    highest. The `fine-tuning`, `screening` and `screening-latency` presets set it to 1."""
 
     @property
     def measures_latency(self) -> bool:
@@ -72,10 +72,10 @@ class ProblemSettings(Section):
         return asked or "latency_ms" in names
 
     def limits(self) -> dict[str, float]:
-        """The highest value allowed for each limited cost."""
+        """Return the limits that are set on `flops` and `params`, by metric name."""
         limits = {"flops": self.max_flops, "params": self.max_params}
         return {name: limit for name, limit in limits.items() if limit is not None}
 
     def declared_genes(self) -> tuple[Gene, ...]:
-        """The genes that are searched beside the space's."""
+        """Return the genes that the settings add to those of the space."""
         return ()

@@ -1,4 +1,4 @@
-"""What a space must know of a data set, without loading it."""
+"""Describes a data set, so that a space can build networks without loading it."""
 
 from __future__ import annotations
 
@@ -26,26 +26,26 @@ class DataInfo:
     fingerprint: str = ""
     """A hash of the training data. A run resumes only on data with the same one."""
     values: Values = "bytes"
-    """How pixels are stored: 0–255 as bytes or as finer floats, or as floats in their own range."""
+    """How pixels are stored: `bytes` (0–255), `fine` (0–255 floats) or `raw` (unscaled floats)."""
     test_size: int = 0
-    """It is 0 unless a labelled test split could be read when the run was planned."""
+    """The number of labelled test examples, or 0 if none could be read when the run was planned."""
     tensor_shape: tuple[int, ...] = ()
     tensor_dtype: str = ""
-    """With `tensor_shape`, it describes an input of a user's own task, which is no image."""
+    """The dtype of an input in a user's own task. It is empty if the inputs are images."""
     folds: int = 1
-    """The number of folds. `train_size` and `valid_size` are those of the first."""
+    """The number of cross-validation folds. `train_size` and `valid_size` describe the first."""
     test_repeats_training: bool = False
     """Whether the test split is a copy of the training data, and so is never scored."""
     resize: Resize = "crop"
-    """How an image of other proportions is brought to these. Older runs and models all cropped."""
+    """How an image with another aspect ratio is resized. Older runs and models all cropped."""
     reader: int = 1
     """The setting `data.reader` with which the images were decoded."""
     scale: int | None = None
-    """What multiplied the training files' samples, if their type did not give their range."""
+    """The factor that scaled the training files' pixel values, if their type gave no range."""
     input_form: str = ""
-    """If a user's input is a tuple or mapping, its parts, which are held packed in one tensor."""
+    """Describes the parts of a tuple or mapping input, which are stored packed in one tensor."""
     target_form: str = ""
-    """Likewise for a target."""
+    """Describes the parts of a tuple or mapping target, which are stored packed in one tensor."""
     valid_counts: tuple[int, ...] = ()
     """The number of validation examples of each class, in the first fold."""
 
@@ -57,7 +57,7 @@ class DataInfo:
 
     @property
     def full_scale(self) -> float:
-        """The stored value of a pixel that an exported model takes as 1."""
+        """The stored pixel value that corresponds to an input of 1.0 in an exported model."""
         return 1.0 if self.values == "raw" else 255.0
 
     @property

@@ -1,4 +1,4 @@
-"""Genes: named decisions, each with a prior that maps [0, 1] to a JSON value."""
+"""Genes: the named variables of a search, each with a prior that maps [0, 1] to JSON values."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from typing import Any, ClassVar
 from evolve.errors import UsageError
 
 Genome = dict[str, Any]
-"""A value for each active gene, by name."""
+"""A candidate configuration, which maps each active gene's name to its value."""
 
 
 def same_value(a: Any, b: Any) -> bool:
-    """JSON's equality, in which `true` is not 1."""
+    """Compare two values as JSON does, so that `True` does not equal 1."""
     return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
 
 
@@ -32,28 +32,28 @@ class When:
 
 @dataclass(frozen=True)
 class Gene(ABC):
-    """A named decision. Strategies need only this interface, so any prior can be a gene."""
+    """A named search variable. Strategies use only this interface, so any prior can be a gene."""
 
     name: str
     when: When | None = field(default=None, kw_only=True)
     perturb: bool = field(default=True, kw_only=True)
-    """Whether it may change while one training goes on, as in population-based training."""
+    """Whether the value may change part-way through training, as in population-based training."""
 
     ordered: ClassVar[bool] = True
-    """Whether values that are close in [0, 1] are alike."""
+    """Whether the values have a meaningful order, so that neighbouring values behave alike."""
 
     @property
     @abstractmethod
     def levels(self) -> Sequence[Any] | None:
-        """Every value in order, or None for a continuum."""
+        """All the values that the gene can take, in order, or None if it is continuous."""
 
     @abstractmethod
     def from_unit(self, unit: float) -> Any:
-        """The value at this quantile of the prior."""
+        """Return the value at quantile `unit`, from 0 to 1, of the gene's prior."""
 
     @abstractmethod
     def to_unit(self, value: Any) -> float:
-        """A quantile that `from_unit` maps to `value`."""
+        """Return a quantile in [0, 1] that `from_unit` maps to `value`."""
 
     @abstractmethod
     def allows(self, value: Any) -> bool:
@@ -64,7 +64,7 @@ class Gene(ABC):
         return value
 
     def active(self, genome: Mapping[str, Any]) -> bool:
-        """Whether the gene's condition holds, given the genes before it."""
+        """Return whether the gene's `when` condition holds, given the earlier genes' values."""
         if self.when is None:
             return True
         other = self.when.gene
@@ -73,7 +73,7 @@ class Gene(ABC):
 
 @dataclass(frozen=True)
 class Categorical(Gene):
-    """One of some values that have no order, equally likely unless `weights` says otherwise."""
+    """A gene that takes one of several unordered values, equally likely unless `weights` is set."""
 
     values: Sequence[Any]
     weights: Sequence[float] | None = None
@@ -98,7 +98,7 @@ class Categorical(Gene):
         return self.values
 
     def index(self, value: Any) -> int:
-        """The position of `value` among the values. Raises ValueError if it is not there."""
+        """Return the position of `value` in `values`. Raises ValueError if it is not there."""
         position = self.values.index(value)
         while not same_value(self.values[position], value):
             position = self.values.index(value, position + 1)
@@ -120,14 +120,14 @@ class Categorical(Gene):
 
 @dataclass(frozen=True)
 class Ordered(Categorical):
-    """One of some values whose neighbours are alike, such as widths."""
+    """A gene that takes one of a list of values whose order is meaningful, such as widths."""
 
     ordered: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)
 class Numeric(Gene):
-    """A number from `low` to `high`, both included, uniform or log-uniform."""
+    """A gene that takes a number from `low` to `high` inclusive, uniformly or log-uniformly."""
 
     low: float
     high: float
@@ -190,7 +190,7 @@ def check_declarations(genes: Sequence[Gene]) -> None:
 
 
 def assemble(genes: Sequence[Gene], choose: Callable[[Gene], Any]) -> Genome:
-    """A genome with `choose(gene)` for each gene that the choices before it make active."""
+    """Build a genome by calling `choose` on each gene that the earlier choices make active."""
     genome: Genome = {}
     for gene in genes:
         if gene.when is None or gene.active(genome):
@@ -199,12 +199,12 @@ def assemble(genes: Sequence[Gene], choose: Callable[[Gene], Any]) -> Genome:
 
 
 def count_genomes(genes: Sequence[Gene]) -> float:
-    """An upper bound on the number of genomes; infinite if any gene is a continuum."""
+    """Return an upper bound on the number of genomes, or infinity if a gene is continuous."""
     return math.prod(math.inf if gene.levels is None else float(len(gene.levels)) for gene in genes)
 
 
 def every_genome(genes: Sequence[Gene], start: Genome | None = None) -> Iterator[Genome]:
-    """Lazily, every genome of finite genes that extends `start`; the last gene varies fastest."""
+    """Yield every genome that extends `start`. The last gene varies fastest."""
     genome = start or {}
     if not genes:
         yield genome

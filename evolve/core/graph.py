@@ -9,17 +9,17 @@ from evolve.errors import UsageError
 
 @dataclass(frozen=True)
 class Branch:
-    """One way into a node: the earlier nodes that it reads, by position, and what it applies."""
+    """An input to a node: the earlier nodes that it reads, by position, and the op it applies."""
 
     sources: tuple[int, ...]
     op: str = ""
     family: int = 0
-    """Ops of one family are drawn in one colour."""
+    """The op's group. Ops in the same group are drawn in the same colour."""
 
 
 @dataclass(frozen=True)
 class Node:
-    """A value in the network. An input has no branches."""
+    """An intermediate result in a drawn network. An input node has no branches."""
 
     name: str
     branches: tuple[Branch, ...] = ()
@@ -27,7 +27,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Graph:
-    """A cell or a phase, with its nodes in an order in which they can be computed."""
+    """A cell or phase of a network, for drawing. Its nodes are in topological order."""
 
     title: str
     nodes: tuple[Node, ...]

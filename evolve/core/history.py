@@ -1,4 +1,4 @@
-"""A run's trials, indexed so that no question about them needs a pass over all."""
+"""Holds a run's trials, with indexes that keep look-ups fast in long runs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from evolve.core.trial import Trial
 
 
 class History:
-    """The controller writes it; strategies and displays only read."""
+    """An index of a run's trials, which the controller writes and strategies only read."""
 
     def __init__(self, objectives: Sequence[Objective], trials: Iterable[Trial] = ()) -> None:
         self.objectives = tuple(objectives)
@@ -19,23 +19,23 @@ class History:
         self.keys: set[str] = set()
         self.pending: dict[int, Trial] = {}
         self.finished: list[Trial] = []
-        """In order of finishing. It only grows, so a cache may remember how far it has read."""
+        """The finished trials in order. The list only grows, so readers may keep an offset."""
         self.complete: list[Trial] = []
-        """The complete ones among `finished`."""
+        """The finished trials whose state is `complete`, in order of finishing."""
         self.stored: set[int] = set()
         """The ids of the finished trials whose blobs exist."""
         self.imported = 0
-        """How many of the first trials came from another run."""
+        """The number of trials imported from another run. They have the lowest ids."""
         self.over_limit = 0
-        """How many of the others turned out to be over a limit."""
+        """The number of this run's own trials that turned out to exceed a cost limit."""
         self.enqueued: dict[str, int] = {}
-        """By request, the id of each trial that the user enqueued."""
+        """Maps the id of each `evolve enqueue` request to the id of its trial."""
         self.seconds, self.workers = 0.0, 1
-        """The run's running time, and how many trials it runs at once, as of this proposal."""
+        """The run's elapsed seconds and number of concurrent trials, as of this proposal."""
         self.devices = 1
-        """The number of worker processes among which those trials are shared."""
+        """The number of worker processes that run the concurrent trials."""
         self.latest: dict[str, int] = {}
-        """By key, the id of the last trial that completed with it."""
+        """Maps each genome key to the id of the last trial that completed with it."""
         self._outdated_front: list[Trial] | None = None
         self._front: list[Trial] = []
         self._ranked = 0
@@ -76,7 +76,7 @@ class History:
             self.stored.add(trial.id)
 
     def outdate(self, ids: Collection[int], change: int) -> None:
-        """Turn these trials into guides, because of the run's `change`th change of code."""
+        """Mark these trials as outdated by code change number `change`, so they are not ranked."""
         for number in ids:
             self.trials[number] = replace(self.trials[number], outdated=change)
         self.pending.update({number: self.trials[number] for number in self.pending})

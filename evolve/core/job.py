@@ -1,4 +1,4 @@
-"""What goes to a trainer and what comes back."""
+"""The job that is sent to a trainer, the result that it returns, and the trainer's protocol."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from evolve.core.genes import Genome
 from evolve.core.space import Space
 
 IMPORTED = "start-"
-"""Begins the names of blobs that were copied from another run, which are never deleted."""
+"""The name prefix of blobs that were copied from another run. They are never deleted."""
 SHARED = "frozen-"
-"""A blob that is saved under a name with this prefix is stored once for all trials that have it."""
+"""The name prefix of blobs that are stored once and shared by all trials with the same content."""
 SEED = "lineage_seed"
-"""The key in a trial's details for the seed that its descendants must draw their split with."""
+"""The key in a trial's details for the seed with which its descendants must split the data."""
 
 FinalState = Literal["complete", "pruned", "failed"]
 StartMode = Literal["inherit", "continue"]
@@ -33,122 +33,122 @@ class Blob:
 
 
 class BlobError(Exception):
-    """A blob is lost, corrupt or out of reach. Its content is never handed out."""
+    """Raised when a blob is missing, corrupt or unreachable, instead of returning bad content."""
 
 
 class Preempted(BaseException):
-    """Ends an attempt without failing its trial. The next starts from the last checkpoint."""
+    """Ends an attempt without failing its trial, which resumes from its last checkpoint."""
 
 
 @dataclass(frozen=True)
 class Start:
-    """A donor's genome and blobs, to `inherit` (weights only) or `continue` (optimiser too)."""
+    """The donor of a job, which may `inherit` its weights or `continue` its optimiser too."""
 
     trial: int
     genome: Genome
     blobs: Mapping[str, Blob]
     mode: StartMode = "inherit"
     lineage_epochs: float = 0
-    """The training behind those weights."""
+    """The total epochs for which the donor's weights were trained, including by its ancestors."""
     seed: int | None = None
     """The seed of the lineage's first trial."""
 
 
 @dataclass(frozen=True)
 class Budget:
-    """How much to train in one trial, whatever it starts from."""
+    """How much to train in one trial, not counting the training of any inherited weights."""
 
     epochs: float
-    """At 0, the built-in trainer fits only the head: a linear probe, which may break the limits."""
+    """The epochs to train. At 0 the built-in trainer runs a linear probe, exempt from limits."""
     seconds: float | None = None
-    """If these run out first, the trial ends then, with its schedule squeezed to fit."""
+    """A time limit. If the epochs would take longer, the schedule is compressed to end on time."""
     hold: float = 0.0
-    """The share of the trial for which the rate stays at its peak, as suits one that will go on."""
+    """The share of the trial spent at the peak learning rate. It suits a trial to be continued."""
     validate_every: int = 1
-    """The epochs between two validations, each of which is a report. The end always has one."""
+    """Validate and report every this many epochs, and always at the end."""
 
 
 @dataclass(frozen=True)
 class Resources:
-    """What a job needs beyond an ordinary turn on a worker."""
+    """A job's special demands on its worker: exclusive use, or a number of CPU threads."""
 
     alone: bool = False
     """Whether its worker must run no other trial beside it."""
     threads: int | None = None
-    """CPU threads, in place of its worker's share. A job that names them runs alone."""
+    """The CPU threads to use instead of the worker's share. A job that sets this runs alone."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class JobSpec:
-    """What a proposal asks of the trainer. The trial records it, and each of its jobs has it."""
+    """The training options that a strategy's proposal, its trial and the trial's jobs share."""
 
     budget: Budget | None = None
-    """By default, what the settings or the user's code say."""
+    """How much to train. If None, the settings or the user's code decide."""
     recipe: Mapping[str, Any] = field(default_factory=dict)
     """Values that replace those of the `train` settings for this job, such as `batch_size`."""
     keep: Literal["weights", "state"] = "weights"
     """What to store at the end: enough to inherit from, or all that is needed to continue."""
     checkpoint_epochs: bool = False
-    """Whether to checkpoint after every epoch, and not only when it is time."""
+    """Whether to save a checkpoint after every epoch, as well as every `checkpoint_every`."""
     split: Literal["valid", "test"] = "valid"
     """With `test`, the final weights are scored on the test split too."""
     resources: Resources = Resources()
     teaches: bool = False
-    """Whether to store its logits on the training examples too, for other trials to distil."""
+    """Whether to store the model's logits on the training set, for other trials to distil from."""
     teacher: int | None = None
-    """A trial that did so, and whose logits make up the share `train.distill` of the targets."""
+    """The trial whose stored logits this one distils from, with weight `train.distill`."""
 
     def spec(self) -> dict[str, Any]:
-        """These fields, as keywords."""
+        """Return the `JobSpec` fields as a dict of keyword arguments."""
         return {field.name: getattr(self, field.name) for field in fields(JobSpec)}
 
 
 @dataclass(frozen=True)
 class Job(JobSpec):
-    """One attempt at one trial."""
+    """Everything that a trainer needs to run one attempt at one trial."""
 
     trial: int
     attempt: int
     genome: Genome
     seed: int
-    """The same for every attempt."""
+    """The random seed for training, which is the same for every attempt at the trial."""
     start: Start | None = None
     checkpoint: Blob | None = None
     """An earlier attempt's last checkpoint. Where it can be read, it replaces `start`."""
     stoppable: bool = False
-    """Whether each report waits for the controller's verdict."""
+    """Whether each report waits for the controller to decide if the trial is stopped early."""
     rehearsal: bool = False
-    """A dry run: the trainer's `rehearse` is called in place of `train`."""
+    """Whether this is a dry run, which calls the trainer's `rehearse` instead of `train`."""
     latency_ms: float | None = None
-    """What an earlier trial measured for the same architecture."""
+    """The latency that an earlier trial measured for the same architecture, if any."""
     teacher_blobs: Mapping[str, Blob] = field(default_factory=dict)
     shared_blobs: Mapping[str, Blob] = field(default_factory=dict)
-    """By checksum, the shared blobs that are in the store and stay there while the job runs."""
+    """The shared blobs that are already stored, by checksum. They are kept while the job runs."""
 
     @property
     def lineage_seed(self) -> int:
-        """The seed that the job has in common with the trials whose training it goes on from."""
+        """The seed of the first trial in this job's lineage, or its own if it has no donor."""
         return self.seed if self.start is None or self.start.seed is None else self.start.seed
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a trainer may return in place of a plain dict of metrics."""
+    """A trainer's metrics with extra facts. A trainer may return it instead of a dict."""
 
     metrics: Mapping[str, float] = field(default_factory=dict)
     epochs: float | None = None
-    """Epochs trained; by default, the number of reports."""
+    """The number of epochs trained. By default, the number of reports."""
     inherited: float | None = None
     """The share of parameters taken from the donor; by default, the space's coverage."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """JSON facts for the record, such as the device and the compile time."""
     declined: str | None = None
-    """Why the genome was not worth training. The trial is then recorded as pruned."""
+    """The reason why the trainer skipped this genome. The trial is then recorded as pruned."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """How an attempt ended. A failure is a result."""
+    """The final state, outcome and blobs of one attempt at a trial, even one that failed."""
 
     state: FinalState
     outcome: Outcome = field(default_factory=Outcome)
@@ -161,7 +161,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Placement:
-    """Where one process of a worker computes."""
+    """The kind of device, the CPU threads and the rank that one worker process uses."""
 
     stream: str = "cpu"
     threads: int = 1
@@ -180,7 +180,7 @@ class Placement:
 
 @dataclass(frozen=True)
 class Workload:
-    """What every job of a run has in common. A worker gets it once."""
+    """The settings, space and data that all jobs of a run share. A worker receives them once."""
 
     settings: ProblemSettings
     """The run's `Settings`, of which a trainer reads its own sections."""
@@ -189,11 +189,11 @@ class Workload:
     dataset: bytes | None = field(default=None, repr=False)
     """A data set that was given from Python, pickled, for workers on other machines."""
     uses_test_split: bool = False
-    """Whether jobs will ask for it, so that a fault in it can stop the run before any starts."""
+    """Whether jobs will use the test split. If so, it is checked before any trial starts."""
 
 
 class Context(Protocol):
-    """A trainer's view of the run during one job."""
+    """What a trainer uses during one job to report metrics, store files and learn when to stop."""
 
     @property
     def workload(self) -> Workload:
@@ -213,11 +213,11 @@ class Context(Protocol):
 
     @property
     def should_stop(self) -> bool:
-        """Whether to return now. The trial is then recorded as pruned. Cheap to ask."""
+        """Whether the trainer should return now, leaving the trial pruned. It is cheap to check."""
 
     @property
     def seconds_left(self) -> float:
-        """Of the job's budget, counted from when the worker got it. Infinite without one."""
+        """The seconds left of the job's time budget since the worker got it, or infinity."""
 
     @property
     def checkpoint_due(self) -> bool:
@@ -227,7 +227,7 @@ class Context(Protocol):
         """Add a point to the trial's curves, and return `should_stop`."""
 
     def advance(self, share: float) -> None:
-        """Say after each step how much of the job is done, so that the worker can plan ahead."""
+        """Report the share of the job that is done, so that the worker can plan its next job."""
 
     def save_blob(self, name: str, content: bytes, suffix: str = "") -> None:
         """Store a file with the result, while the job goes on.
@@ -236,7 +236,7 @@ class Context(Protocol):
         """
 
     def load_blob(self, blob: Blob) -> bytes:
-        """A blob's verified content. Raises BlobError, which the trial's record notes."""
+        """Read a blob and verify its checksum. Raises BlobError, which is noted on the trial."""
 
     def save_checkpoint(self, content: bytes) -> None:
         """Store what a later attempt gets as `job.checkpoint`.

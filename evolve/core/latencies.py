@@ -1,4 +1,4 @@
-"""The latencies that a run has measured, and what they say of other architectures."""
+"""Keeps the latencies that a run has measured, and predicts those of other architectures."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from evolve.core.trial import Trial
 _PRIOR = Prior(slope=0.7, families=0.5, noise=0.15)
 _RECENT = 100
 _SURE = 2.0
-"""Standard deviations."""
+"""How many standard deviations below the predicted latency its lower bound lies."""
 _FEWEST = 3
-"""Measurements, before a prediction rules a network out. One may be noise."""
+"""The fewest measurements needed before a prediction may rule a network out."""
 
 
 class Latencies:
-    """An architecture's first measurement stands, for noise is no news."""
+    """Looks up and predicts latencies. Only an architecture's first measurement is used."""
 
     def __init__(
         self, genes: Sequence[Gene], key: Callable[[Genome], str], flops: Callable[[Genome], float]
@@ -43,12 +43,12 @@ class Latencies:
             self._trend = Trend(self._genes, self._flops, _PRIOR, logs)
 
     def measured(self, genome: Genome) -> float | None:
-        """In milliseconds, for the same network, however it was trained."""
+        """Return the latency in ms measured for this genome's architecture, or None."""
         found = self._measured.get(self._architecture(genome)) if self._measured else None
         return None if found is None else found[1]
 
     def expected(self, genomes: Sequence[Genome], doubt: float = 0.0) -> Array:
-        """Each one's measurement, or else its prediction plus `doubt` standard deviations."""
+        """Return each genome's measured latency, or its prediction plus `doubt` deviations."""
         if self._trend is None:
             return np.zeros(len(genomes))
         mean, deviation = self._trend.predict(genomes)
@@ -56,7 +56,7 @@ class Latencies:
         return np.array([self.measured(genome) or guess for genome, guess in guesses])
 
     def at_least(self, genome: Genome) -> float:
-        """A latency that it is all but sure to have."""
+        """Return the genome's measured latency in ms, or else a confident lower bound on it."""
         if len(self._measured) < _FEWEST:
             return self.measured(genome) or 0.0
         return float(self.expected([genome], -_SURE)[0])

@@ -1,4 +1,4 @@
-"""Objectives, and Pareto ranking by them."""
+"""Defines objectives, and ranks trials by Pareto dominance."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _BETTER_LOW = {
     *("flops", "params", "latency", "seconds", "cost"),
 }
 ACCURACIES = ("valid_acc", "balanced_acc", "macro_f1")
-"""A classifier's scores in percent, of which more is better."""
+"""The names of a classifier's metrics that are percentages, where higher is better."""
 
 
 @dataclass(frozen=True)
@@ -54,18 +54,18 @@ class Objective:
         return f"{self.name}:{'max' if self.maximize else 'min'}"
 
     def loss(self, value: float) -> float:
-        """The value, signed so that lower is better."""
+        """Return `value`, negated if the objective is maximised, so that lower is better."""
         return -value if self.maximize else value
 
 
 def losses(trials: Sequence[Trial], objectives: Sequence[Objective]) -> Array:
-    """One row per trial and one column per objective, signed so that lower is better."""
+    """Return a matrix of trials by objectives, with values signed so that lower is better."""
     rows = [[o.loss(trial.metrics[o.name]) for o in objectives] for trial in trials]
     return np.array(rows, dtype=np.float64).reshape(len(trials), len(objectives))
 
 
 def pareto_ranks(points: Array) -> NDArray[np.int64]:
-    """0 for the non-dominated rows, 1 for those that only they dominate, and so on."""
+    """Return each row's Pareto rank: 0 if non-dominated, 1 for the next front, and so on."""
     if len(points) == 0:
         return np.zeros(0, dtype=np.int64)
     if points.shape[1] == 1:
@@ -75,7 +75,7 @@ def pareto_ranks(points: Array) -> NDArray[np.int64]:
 
 
 def crowding(points: Array) -> Array:
-    """NSGA-II's crowding distance within one rank; infinite at the ends."""
+    """Return NSGA-II's crowding distance for each point of one front. Extremes get infinity."""
     distance = np.zeros(len(points))
     for column in points.T:
         order = np.argsort(column, kind="stable")
@@ -87,7 +87,7 @@ def crowding(points: Array) -> Array:
 
 
 def best_first(points: Array) -> list[int]:
-    """Row numbers by Pareto rank, and within a rank the least crowded first."""
+    """Return the row indices sorted by Pareto rank, and within a rank the least crowded first."""
     ranks = pareto_ranks(points)
     distance = np.zeros(len(points))
     for rank in np.unique(ranks):
@@ -96,7 +96,7 @@ def best_first(points: Array) -> list[int]:
 
 
 def front_of(trials: Sequence[Trial], objectives: Sequence[Objective]) -> list[Trial]:
-    """The complete trials that no other dominates, in the order given."""
+    """Return the Pareto front of the complete trials, leaving out guides, in the order given."""
     complete = [trial for trial in trials if trial.ranked]
     ranks = pareto_ranks(losses(complete, objectives))
     return [trial for trial, rank in zip(complete, ranks, strict=True) if rank == 0]

@@ -36,36 +36,36 @@ class Problem:
             self.genes = (*only, *self._added)
         self.objectives = tuple(map(Objective.parse, settings.objectives or space.objectives))
         self.limits = settings.limits()
-        """The highest value allowed for each limited cost."""
+        """The upper limits on `flops` and `params`, by metric name."""
         self.latencies = Latencies(self.genes, self.key, self.flops)
-        """Those that observed trials measured, and predictions of the rest."""
+        """The latencies that trials have measured, and predictions for other architectures."""
 
     def observe(self, finished: Sequence[Trial]) -> None:
-        """Take in what trials have measured."""
+        """Update the latency measurements and predictions from the finished trials."""
         if self.settings.measures_latency:
             self.latencies.observe(finished)
 
     def latency_ms(self, genome: Genome) -> float | None:
-        """What an observed trial measured for the same network, however it was trained."""
+        """Return the latency that a trial measured for this genome's architecture, or None."""
         return self.latencies.measured(genome)
 
     def key(self, genome: Genome) -> str:
-        """A hash that is equal for genomes that mean the same experiment."""
+        """Return a hash that is equal for genomes that describe the same experiment."""
         names = {gene.name for gene in self._added}.difference(self.space.accounts_for())
         added = {name: genome[name] for name in names if name in genome}
         text = json.dumps([self.space.canonical(genome), added], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:24]
 
     def cost(self, genome: Genome) -> Mapping[str, float]:
-        """The metrics known without training."""
+        """Return the metrics that are known without training, such as `flops` and `params`."""
         return self.space.cost(genome)
 
     def flops(self, genome: Genome) -> float:
-        """1 if the space does not know them."""
+        """Return the genome's FLOPs, or 1 if the space cannot count them."""
         return self.cost(genome).get("flops", 1.0)
 
     def excess(self, genome: Genome) -> float:
-        """How far a genome is over the limits: 0 within them, infinite if it is not valid."""
+        """Sum the shares by which a genome exceeds the cost limits. Infinite if it is invalid."""
         if not self.space.valid(genome):
             return math.inf
         # A network whose FLOPs cannot be counted is not known to be within a limit on them.
@@ -75,7 +75,7 @@ class Problem:
         return sum(max(0.0, share - 1) for share in shares)
 
     def broken_limit(self, metrics: Mapping[str, float]) -> str | None:
-        """In words, a limit that these metrics are over."""
+        """Describe a cost limit that these metrics exceed, or return None if there is none."""
         latency, most = metrics.get("latency_ms", 0), self.settings.max_latency
         if most is not None and latency > most:
             return f"its latency of {latency:g} ms is over --max-latency {most:g}ms"
@@ -87,11 +87,11 @@ class Problem:
         return self.excess(genome) == 0
 
     def sample(self, rng: Generator) -> Genome:
-        """A random genome, admitted or not."""
+        """Draw a random genome, which may be invalid or over the limits."""
         return self.fill(self._fixed or self.space.sample(rng), rng)
 
     def fill(self, partial: Mapping[str, object], rng: Generator) -> Genome:
-        """The genome that has these values, and random ones for the active genes they lack."""
+        """Complete a partial genome with random values for the active genes that it lacks."""
         genome: Genome = {}
         for gene in self.genes:
             if gene.when is None or gene.active(genome):
@@ -104,7 +104,7 @@ class Problem:
         return (1 if self._fixed else self.space.size()) * count_genomes(self._added)
 
     def genomes(self) -> Iterator[Genome]:
-        """Every genome of a finite problem, lazily, admitted or not."""
+        """Yield every genome of a finite problem, including invalid and over-limit ones."""
         for genome in [self._fixed] if self._fixed else self.space.genomes():
             yield from every_genome(self._added, genome)
 
@@ -118,12 +118,12 @@ class Problem:
             raise UsageError(f"The genome {text[:60]!r} is not valid JSON: {error}.") from None
 
     def exact(self, genome: Genome) -> Genome:
-        """Spell each allowed value as its gene does, so that equal genomes get equal keys."""
+        """Normalise each allowed value (16.0 to 16), so that equal genomes get equal keys."""
         genes = (gene for gene in self.genes if gene.name in genome)
         return genome | {g.name: g.exact(genome[g.name]) for g in genes if g.allows(genome[g.name])}
 
     def checked(self, genome: Genome) -> Genome:
-        """Return the genome with exact values. Raises UsageError if one is missing or wrong."""
+        """Validate and normalise a genome. Raises UsageError for a missing or wrong value."""
         genes = {gene.name: gene for gene in self.genes}
         for name, value in genome.items():
             if name not in genes:

@@ -1,4 +1,4 @@
-"""Genomes as Optuna params and back, and a run's objectives and states as a study's.
+"""Converts genomes to Optuna params and back, and objectives and states to a study's.
 
 Optuna knows numbers and scalar choices. Any other choice is shown as its JSON text, and a gene
 with a prior of its own as a quantile of that prior.
@@ -35,7 +35,7 @@ STATES = {
 
 @dataclass(frozen=True)
 class Axis:
-    """One gene as Optuna sees it."""
+    """A gene's Optuna distribution, with functions that convert values to params and back."""
 
     distribution: BaseDistribution
     to_param: Callable[[Any], Any]
@@ -43,10 +43,10 @@ class Axis:
 
 
 def axis_of(gene: Gene, *, ranks: bool = False) -> Axis:
-    """The gene's axis.
+    """Return the Optuna distribution and value converters for a gene.
 
     Optuna's choices have no order. With `ranks`, an ordered gene's values are replaced by their
-    positions, which serves a sampler better and a reader worse.
+    positions, which helps a sampler but is harder to read.
     """
     if isinstance(gene, Numeric):
         if gene.integer:
@@ -66,7 +66,7 @@ def _quantile_axis(gene: Gene) -> Axis:
         return min(max(float(gene.to_unit(value)), 0.0), 1.0)
 
     def to_value(unit: float) -> Any:
-        # Samplers like the very ends, where a prior such as the normal is infinite.
+        # Samplers often pick exactly 0 or 1, where a prior such as the normal is infinite.
         return gene.from_unit(min(max(unit, 1e-6), 1 - 1e-6))
 
     return Axis(FloatDistribution(0.0, 1.0), to_param, to_value)
@@ -93,14 +93,14 @@ def _text(value: Any) -> str:
 def project(
     genes: Sequence[Gene], genome: Genome
 ) -> tuple[dict[str, Any], dict[str, BaseDistribution]]:
-    """The Optuna params of the genome's active genes, and their distributions."""
+    """Convert a genome's active genes to Optuna params. Return them and their distributions."""
     axes = {gene.name: axis_of(gene) for gene in genes if gene.name in genome}
     params = {name: axis.to_param(genome[name]) for name, axis in axes.items()}
     return params, {name: axis.distribution for name, axis in axes.items()}
 
 
 def new_study(storage: BaseStorage, name: str, objectives: Sequence[Objective]) -> int:
-    """Create a study without Optuna announcing it, and return its id."""
+    """Create an Optuna study without its usual log message, and return the study's id."""
     goals = [StudyDirection.MAXIMIZE if o.maximize else StudyDirection.MINIMIZE for o in objectives]
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)

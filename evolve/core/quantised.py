@@ -19,7 +19,7 @@ class Figures:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The figures in fp32 and in int8, how they were measured, and on how many images."""
+    """A model's figures before and after int8 quantisation, with the method and image count."""
 
     before: Figures
     after: Figures
@@ -27,7 +27,7 @@ class Comparison:
     images: int
 
     def warnings(self) -> list[str]:
-        """Say whether int8 lost noticeable accuracy, or gained no speed."""
+        """Return warnings if int8 lost noticeable accuracy or gained no speed."""
         found = []
         lost = self.before.valid_acc - self.after.valid_acc
         if lost > _NOTICEABLE_POINTS and round(lost * self.images / 100) >= _NOTICEABLE_IMAGES:

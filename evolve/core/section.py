@@ -9,12 +9,12 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Section(BaseModel):
-    """Frozen, with unknown keys and numbers that are not finite refused."""
+    """The base of a group of settings. It is immutable, and refuses unknown keys, NaN and inf."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     def with_genes(self, prefix: str, genome: Mapping[str, Any]) -> Self:
-        """These settings, overridden by the genome's genes named `prefix.setting`."""
+        """Return these settings, overridden by the genome's genes named `prefix.setting`."""
         update = {
             name: genome[gene]
             for name in type(self).model_fields

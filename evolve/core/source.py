@@ -21,10 +21,10 @@ class Call:
 
 @dataclass(frozen=True)
 class Source:
-    """A module that imports nothing of evolve, and the call that makes a network from it."""
+    """A network's definition: a module that does not import evolve, and a call into it."""
 
     module: str
-    """The module's import path. Export copies its text, but for the one-paragraph docstring."""
+    """The module's import path. Export copies its source, without the one-paragraph docstring."""
     network: Call
     """The call that makes the network, whose tensors have the same names as in training."""
     omitted: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""What a search space declares."""
+"""The base classes of search spaces."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 
 
 class Space:
-    """Declares genes. Everything else has a default.
+    """The base class of search spaces. A subclass must declare `genes`; the rest has defaults.
 
     Genomes passed to a space may hold more genes than it declared, such as `train.*`.
     """
 
     genes: Sequence[Gene] = ()
     objectives: Sequence[str] = ("valid_acc", "flops")
-    """Used when the settings name none."""
+    """The objectives to optimise when the settings name none."""
     metrics: Sequence[str] | None = None
     """The metrics that the space's own trainer gives, if known, so a typo is caught early."""
     trainer: ClassVar[str | None] = None
@@ -34,9 +34,9 @@ class Space:
     executor: ClassVar[str] = "local"
     """The executor used when the settings name none."""
     defaults: ClassVar[Mapping[str, Any]] = {}
-    """Settings by dotted name that suit the space. They override the preset, and nothing else."""
+    """Default settings for this space, by dotted name. They override a general preset."""
     unused: ClassVar[frozenset[str]] = frozenset()
-    """Settings that the space has no use for: no preset sets them, and a user may not."""
+    """The settings that do nothing in this space. Presets skip them, and a user's are refused."""
 
     def __init__(self, settings: ProblemSettings) -> None:
         self.settings = settings
@@ -47,52 +47,52 @@ class Space:
         return True
 
     def canonical(self, genome: Genome) -> Any:
-        """A JSON value that is equal for exactly those genomes that mean the same thing."""
+        """Return a JSON value that is equal for two genomes exactly if they are equivalent."""
         return {gene.name: genome[gene.name] for gene in self.genes if gene.name in genome}
 
     def completed(self, genome: Genome) -> Genome:
-        """The genome with the values that it implies for genes that it leaves out."""
+        """Return the genome with any omitted genes filled in whose values it implies."""
         return genome
 
     def accounts_for(self) -> Collection[str]:
-        """The genes declared by the settings whose whole effect `canonical` shows."""
+        """Name the genes from the settings that `canonical` covers, so keys need not add them."""
         return ()
 
     def cost(self, genome: Genome) -> Mapping[str, float]:
-        """The metrics known without training. Called hundreds of times per proposal."""
+        """Return the metrics known without training. Each proposal calls it hundreds of times."""
         return {}
 
     def slow_to_cost(self) -> bool:
-        """Whether `valid` and `cost` take so long that a proposal should ask about only dozens."""
+        """Return whether `valid` and `cost` are so slow that a proposal should try only dozens."""
         return False
 
     def coverage(self, donor: Genome, child: Genome) -> float:
-        """The share of the child that can start from the donor's blobs; 0 for no inheritance."""
+        """Return the share of the child's parameters that it can inherit from the donor, or 0."""
         return 0.0
 
     def contradicts(self, genome: Genome, metrics: Mapping[str, float]) -> bool:
-        """Whether another run's result is known not to hold here, as that of another table."""
+        """Return whether an imported result is known to be wrong here, as from another table."""
         return False
 
     @property
     def code_draws_split(self) -> bool:
-        """Whether the user's code decides what a trial validates on, so an edit may change that."""
+        """Whether the user's code makes the validation split, so that editing it may change it."""
         return False
 
     def split_genes(self) -> Collection[str]:
-        """Name the genes that choose which data a trial validates on. A lineage keeps them."""
+        """Name the genes that choose a trial's validation data. A child keeps its donor's."""
         return ()
 
     def hands_on(self, blobs: Collection[str]) -> bool:
-        """Whether a trial that left the blobs of these names can be a donor."""
+        """Return whether other trials can inherit from a trial that saved blobs of these names."""
         return True
 
     def sample(self, rng: Generator) -> Genome:
-        """A random genome of the space's own genes, valid or not."""
+        """Draw a random genome of the space's own genes. It may be invalid."""
         return assemble(self.genes, lambda gene: gene.from_unit(rng.random()))
 
     def openers(self) -> Sequence[Genome]:
-        """Genomes to try first and never stop early. Searched settings take their set values."""
+        """Return genomes to try first and never stop early, with the configured settings."""
         return ()
 
     def size(self) -> float:
@@ -100,19 +100,19 @@ class Space:
         return count_genomes(self.genes)
 
     def genomes(self) -> Iterator[Genome]:
-        """Every genome of a finite space, lazily."""
+        """Yield every genome of a finite space."""
         return every_genome(self.genes)
 
     def parse(self, text: str) -> Genome:
-        """The genome that a name or other short form stands for."""
+        """Return the genome that a name or other short form stands for, or raise UsageError."""
         raise unknown("genome", text, [], "a JSON object with a value for each gene")
 
     def describe(self, genome: Genome) -> list[dict[str, str]]:
-        """The rows of a table that shows the genome to a person."""
+        """Return the rows of a table that describes the genome, as `evolve inspect` shows it."""
         return [{"gene": name, "value": str(value)} for name, value in genome.items()]
 
     def graphs(self, genome: Genome) -> Sequence[Graph]:
-        """The genome's cells or phases, for drawing."""
+        """Return the genome's cells or phases as graphs, for drawing."""
         return ()
 
 
@@ -125,7 +125,7 @@ class NeuralSpace(Space, ABC):
     )
     inputs: ClassVar[Literal["images", "text", "tensors"]] = "images"
     can_be_probed: ClassVar[bool] = False
-    """Whether its networks come trained, and have what `evolve_trainers.probing` asks of them."""
+    """Whether its networks are pretrained and support `evolve_trainers.probing`'s linear probes."""
 
     def __init__(self, settings: ProblemSettings, data: DataInfo) -> None:
         super().__init__(settings)
@@ -133,53 +133,53 @@ class NeuralSpace(Space, ABC):
 
     @abstractmethod
     def build(self, genome: Genome) -> Any:
-        """A `torch.nn.Module` from standardised NCHW images to logits.
+        """Build the genome's `torch.nn.Module`, which maps standardised NCHW images to logits.
 
-        While training it may return `(logits, auxiliary_logits)`. If it has a method
-        `set_progress(share)`, that is told before each epoch how far training has come. Its maps
-        are channels-last unless it has a true attribute `keeps_layout`.
+        While training it may return `(logits, auxiliary_logits)`. If it has `set_progress(share)`,
+        that is called before each epoch with the share of training done. Its feature maps are
+        channels-last unless it has a true attribute `keeps_layout`.
         """
 
     def ladders(self) -> Sequence[Sequence[Genome]]:
-        """Families of sound networks, each by rising cost, for a search that has a deadline.
+        """Return families of good genomes, each sorted by cost, for a search with a deadline.
 
-        Among new networks, the family that learns most in a second comes first.
+        For networks trained from scratch, the family that learns fastest comes first.
         """
         return ()
 
     def published(self, genome: Genome) -> Any:
-        """The network with its pretrained weights, or None to start from fresh ones."""
+        """Build the network with its pretrained weights, or return None if it has none."""
         return None
 
     @classmethod
     def supplied(cls, settings: ProblemSettings) -> Mapping[str, Any]:
-        """For a new run, the settings that the user left out and that the space must look up."""
+        """Look up values for the settings that the user left out of a new run, by dotted name."""
         return {}
 
     def fetch(self) -> None:
-        """Get what `published` needs before a run starts, or raise a UsageError."""
+        """Download the pretrained weights before a run starts, or raise UsageError."""
 
     def blueprint(self, genome: Genome) -> Any:
-        """JSON that an exported model keeps, if `rebuild` needs more than the genome."""
+        """Return any JSON that `rebuild` needs besides the genome. Exported models store it."""
         return None
 
     def source(self, genome: Genome) -> Source | None:
-        """The network as Python with no import of evolve, if the space can write that."""
+        """Describe the network as standalone Python for export, or return None if unsupported."""
         return None
 
     @classmethod
     def rebuild(
         cls, settings: ProblemSettings, data: DataInfo, genome: Genome, blueprint: Any
     ) -> Any:
-        """What `build` gave, with no network or file to ask."""
+        """Build an exported model's network again, without internet access or the run's files."""
         return cls(settings, data).build(genome)
 
     @abstractmethod
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
-        """Which slices of the donor's tensors the child starts from."""
+        """Plan which slices of the donor's tensors are copied into the child."""
 
     def traced_on(self) -> Any:
-        """An input on which to trace child and donor. `transfer` then only estimates coverage."""
+        """Return an input for tracing which weights to inherit, or None to follow `transfer`."""
         return None
 
     def coverage(self, donor: Genome, child: Genome) -> float:

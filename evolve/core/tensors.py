@@ -21,9 +21,9 @@ from evolve.files.sources import is_users
 from evolve.plugins import reference_to, resolve
 
 FEW_NETWORKS = 200
-"""With no more than these, building each once to count its cost holds no search up."""
+"""The most networks for which building each one to count its cost does not delay a search."""
 FUNCTIONS = ("build", "loss", "metrics")
-"""The settings that name the user's functions, and that from Python may be the functions."""
+"""The settings that name the user's functions. From Python they may be the functions themselves."""
 
 _TARGET_NAMES = ("y_true", "labels_true", "target", "targets", "ground_truth")
 
@@ -41,14 +41,14 @@ class TargetFirst:
 
 
 class TensorSpace(NeuralSpace):
-    """Its inputs and targets are tensors of any shape. It imports no function before its use."""
+    """A space for a user's own task on tensors of any shape. It imports their functions lazily."""
 
     inputs = "tensors"
 
     def __init__(
         self, settings: ProblemSettings, data: DataInfo, given: Mapping[str, Any] = {}
     ) -> None:
-        """`given` has those of the FUNCTIONS that came from Python, in the place of their names."""
+        """Set up the space. `given` holds any `build`, `loss` or `metrics` passed as objects."""
         super().__init__(settings, data)
         self._given = {name: given.get(name) or getattr(settings, name) for name in FUNCTIONS}
 
@@ -62,19 +62,19 @@ class TensorSpace(NeuralSpace):
 
     @property
     def scorers(self) -> dict[str, Function]:
-        """The metrics' functions, by the user's names for them."""
+        """The user's metric functions by name, each called as `metric(output, target)`."""
         given = self._given["metrics"]
         return {n: _output_first(_instance(load_function("metric", given[n]))) for n in given}
 
     def probes(self) -> list[Genome]:
-        """Build a spread of genomes, raise a UsageError for any fault, and give a few that work."""
+        """Test-build varied genomes and return a few that work. Raises UsageError on a fault."""
         raise NotImplementedError
 
 
 def name_of(given: Any) -> Any:
     """Return the name that the settings hold for a function, or for a mapping of them.
 
-    The name has a `<` unless it leads back to the very same object.
+    The name contains `<` if importing it would not give the same object.
     """
     if isinstance(given, Mapping):
         return {name: name_of(function) for name, function in given.items()}
@@ -112,7 +112,7 @@ def load_function(what: str, given: str | Function) -> Function:
 
 @contextmanager
 def users_fault(doing: str, function: object = None) -> Iterator[None]:
-    """Turn an error into a UsageError with the user's last line, or else that of `function`."""
+    """Turn an exception into a UsageError that quotes the user's line, or `function`'s first."""
     try:
         yield
     except UsageError:

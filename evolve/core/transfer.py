@@ -26,19 +26,19 @@ class Copy:
 
     @property
     def size(self) -> int:
-        """How many elements are copied."""
+        """The number of tensor elements that are copied."""
         return math.prod(sum(span.length for span in axis) for axis in self.axes)
 
 
 class Ranking(NamedTuple):
-    """Channels that several of the donor's tensors share, and of which the child has fewer."""
+    """A group of the donor's channels to sort by importance, because the child keeps only some."""
 
     rows: tuple[str, ...]
-    """The tensors that have them on axis 0."""
+    """The names of the tensors that have these channels on axis 0, as outputs."""
     readers: tuple[str, ...]
-    """The weights that have them on axis 1."""
+    """The names of the weights that have these channels on axis 1, as inputs."""
     norms: tuple[str, ...]
-    """The batch norms whose outputs add up to them."""
+    """The names of the batch norms whose outputs are summed to make these channels."""
 
 
 @dataclass(frozen=True)
@@ -51,16 +51,16 @@ class Transfer:
     """
 
     copies: Mapping[str, Copy] = field(default_factory=dict)
-    """By the child's name in its `state_dict`."""
+    """What to copy into each of the child's tensors, by its name in the child's `state_dict`."""
     damped: frozenset[str] = frozenset()
-    """The last BN scales of new branches, which start small."""
+    """The names of the last batch norm scales of new branches, which start at a small value."""
     coverage: float = 0.0
     """The share of the child's parameters that is copied."""
     identities: Mapping[str, Span] = field(default_factory=dict)
     """New convolutions that start by passing on their input channels at `source` unchanged."""
     silenced: frozenset[str] = frozenset()
-    """The last BN scales of new branches that start at zero."""
+    """The names of the last batch norm scales of new branches that start at zero."""
     passing: Mapping[str, str] = field(default_factory=dict)
-    """New batch norms that start as the identity, each with the one whose ReLU feeds it."""
+    """Maps each new batch norm that starts as the identity to the one whose ReLU feeds it."""
     rankings: tuple[Ranking, ...] = ()
     """The donor's channels that are sorted before any copy, with the most important first."""

@@ -1,4 +1,4 @@
-"""A quantity that goes roughly as a power of FLOPs, predicted from a few measurements."""
+"""Predicts a quantity that is roughly a power of FLOPs, such as latency, from a few samples."""
 
 from __future__ import annotations
 
@@ -13,21 +13,21 @@ from evolve.core.objectives import Array
 
 
 class Prior(NamedTuple):
-    """What is believed before any measurement. All is on the quantity's own log scale."""
+    """A `Trend`'s assumptions before any measurement, on the predicted quantity's log scale."""
 
     slope: float
-    """The quantity's slope against the logarithm of FLOPs."""
+    """The expected slope of the quantity's logarithm against log FLOPs."""
     families: float
-    """How far apart genomes of equal FLOPs lie, if they share no category."""
+    """The standard deviation between families (genomes' categorical choices) at equal FLOPs."""
     noise: float
     slope_doubt: float = 0.2
     """The standard deviation of the slope."""
 
 
 class Trend:
-    """A Gaussian process with a fixed kernel: a line in log FLOPs, which each family bends.
+    """A Gaussian process that predicts a quantity as linear in log FLOPs, varying by model family.
 
-    Nothing is fitted, so one measurement is enough, and it says how little it knows.
+    Its kernel is fixed, so it works from a single measurement, with a wide uncertainty.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Trend:
         measured: Sequence[tuple[Genome, float]],
         variances: Array | float = 0.0,
     ) -> None:
-        """`variances` are those of the measurements, beyond the prior's noise."""
+        """Learn from `measured`, whose `variances` are added to the prior's noise."""
         self._genes = [gene for gene in genes if not gene.name.startswith("train.")]
         self._ordered = np.array([gene.ordered for gene in self._genes], dtype=bool)
         self._flops, self._prior = flops, prior

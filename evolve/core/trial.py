@@ -1,4 +1,4 @@
-"""A trial: one genome, evaluated."""
+"""The record of a trial, which is the evaluation of one genome."""
 
 from __future__ import annotations
 
@@ -13,28 +13,28 @@ State = Literal["running", "complete", "pruned", "failed"]
 Curves = dict[str, list[float | None]]
 """Each metric's reported values in order, with None for one that was not finite."""
 REMEASURE = "remeasure-"
-"""Begins the `request` of a trial that repeats one of the front after a change of code."""
+"""The prefix of the `request` of a trial that re-evaluates a front member after a code change."""
 WEIGHT_CHANGE = "weight_change"
-"""The key in a trial's details for the root mean square of how far it moved its weights."""
+"""The key in a trial's details for the root mean square change of its weights in training."""
 DIFFERENCE = "transfer_difference"
-"""The key in a trial's details for how far its outputs began from its donor's: 0.1 is 10%."""
+"""The details key for how far a trial's first outputs are from its donor's: 0.1 is 10%."""
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where an imported trial ran."""
+    """The run, trial id and genome that an imported trial had originally."""
 
     run: str
     trial: int
     genome: Genome
-    """What its weights were trained as, which the importing run's genes may not be able to say."""
+    """The genome that its weights were trained with, which may not fit this run's genes."""
     guide: bool = False
-    """Whether its score does not hold in the importing run, where it only guides proposals."""
+    """Whether its score is not comparable in the importing run, and so only guides proposals."""
 
 
 @dataclass(frozen=True, slots=True)
 class Trial(JobSpec):
-    """All that is known of a trial. While it runs, `metrics` holds only its cost."""
+    """The record of one genome's evaluation. While it runs, `metrics` holds only its cost."""
 
     id: int
     genome: Genome
@@ -49,7 +49,7 @@ class Trial(JobSpec):
     start_mode: StartMode = "inherit"
     inherited: float = 0.0
     prior_epochs: float = 0
-    """Training that the weights had before this trial: the donor's `lineage_epochs`."""
+    """The epochs for which the inherited weights had been trained before this trial."""
     epochs: float = 0
     notes: Mapping[str, Any] = field(default_factory=dict)
     """JSON that the strategy attached to its proposal."""
@@ -64,7 +64,7 @@ class Trial(JobSpec):
     finished_at: float = 0.0
     """The run's running time when the trial finished, in seconds."""
     order: int = -1
-    """Its place in the order of finishing."""
+    """The trial's position in the order in which trials finished, or -1 while it runs."""
     blobs: Mapping[str, Blob] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
     error: str | None = None
@@ -76,31 +76,31 @@ class Trial(JobSpec):
     code: str | None = None
     """The version of the user's code that its last attempt ran, if it ran any."""
     outdated: int = 0
-    """The number of the change of code or table that voided its score, from 1; else 0."""
+    """The number, from 1, of the code or table change that invalidated its score, or 0."""
     start: Start | None = None
-    """Weights from another run, in place of a donor."""
+    """Starting weights that come from another run, instead of from a donor in this one."""
 
     @property
     def lineage_epochs(self) -> float:
-        """All the training behind the trial's weights, its own included."""
+        """The total epochs for which the trial's weights were trained, including by ancestors."""
         return self.prior_epochs + self.epochs
 
     @property
     def guide(self) -> bool:
-        """Whether its score does not hold in this run now, so that it only guides proposals."""
+        """Whether its score is outdated or not comparable, so that it only guides proposals."""
         return self.outdated > 0 or (self.imported is not None and self.imported.guide)
 
     @property
     def over_limit(self) -> bool:
-        """Whether it was only measured or probed, and so is none of the run's `trials`."""
+        """Whether it exceeded a cost limit, and so does not count towards the run's `trials`."""
         return bool(self.details.get("over_limit"))
 
     @property
     def ranked(self) -> bool:
-        """Whether it competes for the front."""
+        """Whether the trial can be on the Pareto front: it is complete and is not a guide."""
         return self.state == "complete" and not self.guide
 
     @property
     def trained_as(self) -> Genome:
-        """The genome that describes its weights."""
+        """The genome that its weights were trained with: for an imported trial, the original."""
         return self.imported.genome if self.imported else self.genome

@@ -1,4 +1,4 @@
-"""Quantities as people write them: `50M`, `1.5e6`, `8h`, `1h30m`."""
+"""Parses counts and durations as people write them: `50M`, `1.5e6`, `8h`, `1h30m`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86
 
 
 def parse_count(value: Any) -> Any:
-    """A number from text such as `50M`; anything but text passes through."""
+    """Parse text such as `50M` as a number. Return any other type unchanged."""
     if not isinstance(value, str):
         return value
     match = re.fullmatch(rf"{_NUMBER}\s*([kmgbt]?)", value.strip().lower().replace("_", ""))
@@ -23,7 +23,7 @@ def parse_count(value: Any) -> Any:
 
 
 def parse_duration(value: Any) -> Any:
-    """Seconds from text such as `8h`, `1h30m` or `12:00:00`; a bare number is seconds."""
+    """Parse text such as `8h`, `1h30m` or `12:00:00` as seconds. Other types are unchanged."""
     if not isinstance(value, str):
         return value
     text = value.strip().lower()
@@ -38,7 +38,7 @@ def parse_duration(value: Any) -> Any:
 
 
 def as_list(value: Any) -> Any:
-    """The items of `a,b`, or a lone number as a list; anything else passes through."""
+    """Split text at commas into a list, or wrap a number in one. Other types are unchanged."""
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
     return [value] if isinstance(value, int | float) else value

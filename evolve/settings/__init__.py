@@ -1,4 +1,4 @@
-"""Settings: frozen, typed, and validated before any worker starts."""
+"""A run's settings, which are immutable, typed, and validated before any worker starts."""
 
 from evolve.settings.model import Settings
 

@@ -1,4 +1,4 @@
-"""The space and the strategy that the settings name."""
+"""Loads the space and the strategy that the settings name."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from evolve.sweeps.space import SweepSpace
 
 
 def space_class(name: str, given: Any = None) -> type[Space]:
-    """The class that `name` stands for, unless the user has `given` the class itself."""
+    """Load the Space subclass that `name` stands for, or check the `given` class and return it."""
     kind = given or resolve("space", "table" if name.startswith("table:") else name, SPACES)
     if not (isinstance(kind, type) and issubclass(kind, Space)):
         raise UsageError(f"The space {name!r} must be a class derived from evolve.core.Space.")
@@ -31,7 +31,7 @@ def make_space(
     pickled: bytes | None = None,
     functions: Mapping[str, Any] = {},
 ) -> Space:
-    """The space. A neural one reads and checks the data set, unless `data` describes it."""
+    """Create the run's space. A neural one reads the data set, unless `data` describes it."""
     kind = space_class(settings.space, given)
     if kind.unused:
         _check_unused(kind, settings)
@@ -46,7 +46,7 @@ def make_space(
 
 
 def adopt_dataset(settings: Settings, kind: type[Space], dataset: Any) -> tuple[Settings, bytes]:
-    """The settings with a name for a data set from Python, and `Workload.dataset`."""
+    """Take a data set from Python. Return settings that name it, and its pickle for workers."""
     adopt = load_reference(ADOPT_TENSORS if issubclass(kind, TensorSpace) else ADOPT)
     name, content = adopt(dataset, settings.data)
     return settings.model_copy(update={"dataset": name}), content
@@ -60,6 +60,6 @@ def _check_unused(kind: type[Space], settings: Settings) -> None:
 
 
 def strategy_class(choice: Any) -> type[Strategy]:
-    """The class that a name or an object stands for. For an Optuna sampler, the base class."""
+    """Load the Strategy class for a name or object. An Optuna sampler gives the base class."""
     kind = resolve("strategy", choice, STRATEGIES) if isinstance(choice, str) else choice
     return kind if isinstance(kind, type) and issubclass(kind, Strategy) else Strategy

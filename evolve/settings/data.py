@@ -1,4 +1,4 @@
-"""How a data set is read and split."""
+"""The settings for reading and splitting a data set."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def _text_encoding(name: str) -> str:
 
 
 class DataSettings(Section):
-    """The `data` section."""
+    """The `data` section, which controls how a data set is read, resized and split."""
 
     valid_share: float = Field(0.2, gt=0, lt=1)
     """The share of each class that is used for validation, if the data has no validation split."""
@@ -27,53 +27,52 @@ class DataSettings(Section):
     """The number of cross-validation folds over which each trial is scored."""
     min_valid: int = Field(0, ge=0)
     """If evolve's own validation split has fewer examples than this, each trial is repeated on
-    other splits until this many have scored it. The `screening` strategy sets it to 300."""
+    other splits until it has been scored on this many. The screening presets set it to 300."""
     limit: int | None = Field(None, ge=4)
     """Use at most this many examples, with the classes in proportion. A validation split that comes
     with the data gets the same limit."""
     duplicates: Literal["similar", "identical", "ignore"] = "similar"
-    """Which examples are kept from lying on both sides of a split. `similar` covers near copies,
+    """Which duplicates are kept on the same side of a split. `similar` covers near copies,
     augmented copies and the frames of one clip, as well as `identical` examples. `ignore` looks for
     none, so scores may be too high."""
     drop_duplicates: bool = False
     """Use only one copy of each identical example: the test split's, or else validation's, or else
     the first. The test split is left whole."""
     image_size: int | None = Field(None, ge=1, le=4096)
-    """The side of the square to which every image is resized."""
+    """The side, in pixels, of the square to which every image is resized."""
     max_size: int = Field(64, ge=1, le=4096)
     """Without `image_size`, larger images are shrunk to this side. The pretrained space sets it to
     224."""
     resize: Literal["stretch", "crop"] = "stretch"
-    """How an image of other proportions gets the network's: `stretch` keeps all of it, and `crop`
+    """How an image with another aspect ratio is resized: `stretch` keeps all of it, and `crop`
     keeps its centre."""
     encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None
-    """The encoding of tables and lists, such as `gbk` or `cp1251`. Unicode and Windows-1252 need
-    none. `guess` reads any file as one of those, even if that garbles it."""
+    """The text encoding of tables and lists, such as `gbk` or `cp1251`. Unicode and Windows-1252
+    are detected. `guess` reads any file as one of those, even if that garbles it."""
     image_column: str | None = None
-    """The name of a table's column of images, if it is not a usual one."""
+    """The name of a table's image column, if evolve does not recognise it by its name."""
     text_column: str | None = None
-    """The name of a table's column of texts. For pairs of texts, two names with a comma."""
+    """The name of a table's text column. For pairs of texts, give two names with a comma."""
     label_column: str | None = None
-    """The name of a table's column of labels, if it is not a usual one."""
+    """The name of a table's label column, if evolve does not recognise it by its name."""
     combined_labels: bool = False
-    """Take a label such as `dent chip` for a class of its own, although `dent` and `chip` are
+    """Treat a label such as `dent chip` as a class of its own, even if `dent` and `chip` are
     classes too."""
     class_level: int | None = Field(None, ge=1)
     """Which level of folders names the classes: 1 for the outermost, below any `train`. Tables and
     lists are then ignored."""
     unlisted: Literal["train", "valid", "test", "skip"] | None = None
-    """The split of the images that the lists beside class folders leave out. Without it, a list
-    that seems incomplete stops the run."""
+    """The split for images in class folders that no split list names, or `skip` to drop them. If it
+    is unset, a list that seems incomplete stops the run."""
     split_by_name: bool | None = None
-    """Whether file names such as `test_1.png` give the splits. Without it, such names stop the
-    run."""
+    """Whether file names such as `test_1.png` decide each file's split. If it is unset, such names
+    stop the run."""
     skip_unreadable: bool = False
-    """Name the image files that cannot be read and go on without them, instead of stopping."""
+    """Report and skip image files that cannot be read, instead of stopping the run."""
     cache_gb: float = Field(8.0, ge=0)
-    """Images that would take more gigabytes than this once decoded are decoded during training."""
+    """The most gigabytes of decoded images to cache. A larger set is decoded during training."""
     mirror: str | None = None
-    """A URL that serves the standard files of a data set that is given by name."""
+    """A URL from which to download a built-in data set's standard files, instead of the usual."""
     reader: Literal[1, 2] = 2
-    """The version of the rules for reading files, by which a stored run keeps its data. Version 1
-    passes over images without a suffix and lists that it cannot use, and decodes with Pillow alone.
-    """
+    """The version of the rules for reading files, so that a stored run keeps the same data. Version
+    1 skips images without a suffix and lists that it cannot use, and decodes only with Pillow."""

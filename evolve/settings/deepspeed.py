@@ -1,4 +1,4 @@
-"""How DeepSpeed shards a trial, and what a user's own DeepSpeed config says about the recipe."""
+"""The DeepSpeed settings, and the `train` settings that a user's DeepSpeed config implies."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 def without_auto(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The values that a config fixes. The recipe or DeepSpeed's defaults decide the others."""
+    """Return a DeepSpeed config without its "auto" entries, at any depth."""
     return {
         key: without_auto(value) if isinstance(value, Mapping) else value
         for key, value in config.items()
@@ -34,7 +34,7 @@ def _read(given: Any) -> Any:
 
 
 def _typed(config: Mapping[str, Any], key: str, kind: type[T]) -> T:
-    """The value at a dotted key, or an empty one if there is none."""
+    """Return the value at a dotted key, or an empty `kind` if absent. Refuse another type."""
     above, _, name = key.rpartition(".")
     value = (_typed(config, above, dict) if above else config).get(name)
     if not isinstance(value, kind | None):
@@ -45,17 +45,17 @@ def _typed(config: Mapping[str, Any], key: str, kind: type[T]) -> T:
 
 
 class DeepSpeedSettings(Section):
-    """The `deepspeed` section. What `config` fixes overrides `stage` and `offload`."""
+    """The `deepspeed` section. Values in `config` override `stage` and `offload`."""
 
     stage: int = Field(2, ge=1, le=3)
-    """Of ZeRO: 1, 2 or 3."""
+    """The ZeRO stage: 1 shards the optimiser's state, 2 also gradients, and 3 also parameters."""
     offload: bool = False
     """Keep the optimiser in host memory."""
     config: Annotated[dict[str, Any] | None, BeforeValidator(_read)] = None
-    """Your own JSON file. Its content is stored with the run."""
+    """The path of your own DeepSpeed JSON config. Its content is stored with the run."""
 
     def recipe(self, ranks: int) -> dict[str, Any]:
-        """The `train.*` settings that `config` fixes."""
+        """Return the `train.*` settings that the DeepSpeed `config` fixes, by dotted name."""
         config = without_auto(self.config or {})
         _typed(config, "zero_optimization", dict)
         optimizer, scheduler = (

@@ -38,7 +38,7 @@ class GeneSettings(Section):
         return self
 
     def declare(self, name: str, section: Section) -> Gene:
-        """The gene for the setting `name` of `section`, whose rules its values must meet."""
+        """Create the gene that searches setting `name`, validating its values against `section`."""
         field = name.partition(".")[2]
 
         def checked(value: Any) -> Any:
@@ -50,10 +50,10 @@ class GeneSettings(Section):
         return self._read(name, spec)
 
     def declare_own(self, name: str) -> Gene:
-        """The gene that a user's `build` reads. Between two integers it takes integers."""
+        """Create a gene for a user's `build` function. Two integer bounds make it an integer."""
         if self.values is None:
             return self._read(name, {"min": self.min, "max": self.max})
-        try:  # as the record will give them back
+        try:  # Round-trip through JSON, so that values equal those read back from the record.
             return self._read(name, {"values": json.loads(json.dumps(self.values))})
         except TypeError as error:
             raise UsageError(

@@ -35,7 +35,7 @@ def _genome_texts(given: Any) -> Any:
 
 
 class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSettings):
-    """Each component's settings, and which components to use."""
+    """All the settings of a run: which components to use, and the settings of each."""
 
     preset: Literal[
         "quick",
@@ -51,26 +51,26 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
     """The set of defaults to start from. If none is named, [a table](#presets) chooses it."""
 
     space: str = "micro"
-    """`micro`, `macro`, `stages`, `pretrained`, `text`, `own`, `table:FILE` or `module:attr`."""
+    """The search space: a built-in name such as `micro`, `table:FILE` or `module:attr`."""
     trainer: str | None = None
-    """Your own, as `module:attr`. By default, the space's."""
+    """Your own trainer, as `module:attr`. By default, the space's trainer is used."""
     dataset: str | None = None
-    """A name, a path or an `hf://` address. By default, `digits` on a CPU and otherwise
-    `cifar10`."""
+    """The data set: a built-in name, a path or an `hf://` address. By default, `digits` on a CPU
+    and `cifar10` on an accelerator."""
     models: Names | None = Field(None, min_length=1)
     """timm or Hugging Face models to fine-tune: names or folders. For images, by default five of
     timm's, from MobileNetV3-small to DINOv2-small."""
     build: str | None = None
-    """From a genome to your module, or to `None` for one that should not be tried. In a search it
-    chooses the space `own`."""
+    """Your function that builds a module from a genome, or returns `None` to skip that genome. In a
+    search, setting it selects the space `own`."""
     loss: str | None = None
-    """With `build`: `loss(output, target)` gives the batch's mean. It is scored as `valid_loss`."""
+    """With `build`: your `loss(output, target)`, a batch's mean loss. Reported as `valid_loss`."""
     metrics: dict[str, str] = Field(default_factory=dict)
-    """With `build`: each `metric(output, target)` gives a number. `mae` is scored as `valid_mae`,
-    and by a retraining as `test_mae` too."""
+    """With `build`: your `metric(output, target)` functions by name, each returning a number. One
+    named `mae` is reported as `valid_mae`, and after retraining also as `test_mae`."""
     genes: dict[str, GeneSettings] = Field(default_factory=dict)
-    """Settings to search beside the architecture, and the genes that `build` reads. Each is a list
-    of JSON values, or `min` and `max`, with `log` and `when` if need be."""
+    """Settings to search along with the architecture, and the genes that `build` reads. Each is a
+    list of JSON values, or `min` and `max`, optionally with `log` and `when`."""
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     pretrained: PretrainedSettings = Field(default_factory=PretrainedSettings)
     data: DataSettings = Field(default_factory=DataSettings)
@@ -79,24 +79,24 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
     strategy: str = "surrogate"
     """The name of a built-in strategy, or your own as `module:attr`."""
     max_weight: float | None = Field(None, gt=0)
-    """Clip every weight to ± this after each step."""
+    """Clip every weight to between minus and plus this value after each training step."""
     start_from: Annotated[tuple[str, ...], BeforeValidator(_genome_texts)] = ()
-    """Genomes, or runs whose fronts, to try first: from scratch, and never stopped early."""
+    """Genomes to try first, or runs whose fronts to try. They train from scratch, unpruned."""
     from_run: Annotated[str, AfterValidator(without_passwords)] | None = None
-    """`--from`: a run or an Optuna storage whose trials and weights to start with."""
+    """A run or an Optuna storage whose trials and weights the new run imports (`--from`)."""
     guide_only: bool = False
-    """Those trials ran on other data, so they only guide proposals."""
+    """Use the trials of `--from` only to guide proposals, as when they ran on other data."""
     train: TrainSettings = Field(default_factory=TrainSettings)
     deepspeed: DeepSpeedSettings = Field(default_factory=DeepSpeedSettings)
     pipeline: PipelineSettings = Field(default_factory=PipelineSettings)
     confirm: bool = False
-    """End by retraining the front from scratch."""
+    """Retrain the Pareto front from scratch at the end of the search, to confirm its scores."""
     confirm_epochs: int | None = Field(None, ge=1)
-    """By default the front's mean `lineage_epochs`, and at most four times a trial's epochs."""
+    """Epochs for `confirm`. By default, the front's mean `lineage_epochs`, up to 4 × a trial's."""
     retrain: RetrainSettings = Field(default_factory=RetrainSettings)
 
     executor: str | None = None
-    """`local` processes by default, `ray`, or `inline` threads for debugging and instant trials."""
+    """Where trials run: `local` processes (the default), `ray`, or `inline` threads to debug."""
     out: str | None = None
     """The run folder. By default, a new one under `runs/`."""
     blobs: str | None = None
@@ -106,7 +106,7 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
     """The W&B project to log to, as `[ENTITY/]PROJECT`."""
 
     def searchable(self) -> dict[str, Section]:
-        """The settings that can be genes, each with its section."""
+        """Map the dotted name of each setting that can be a gene to its section."""
         return {
             **{f"train.{name}": self.train for name in TrainSettings.model_fields},
             **{f"network.{name}": self.network for name in SEARCHABLE},
@@ -114,18 +114,18 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
 
     @property
     def distils(self) -> bool:
-        """Whether any trial is to learn from a teacher."""
+        """Whether any trial may use knowledge distillation."""
         return self.train.distill > 0 or "train.distill" in self.genes
 
     def own_genes(self) -> tuple[Gene, ...]:
-        """The entries of the `genes` section that `build` reads."""
+        """Return the genes of the `genes` section that the user's `build` function reads."""
         return tuple(g.declare_own(name) for name, g in self.genes.items() if self._is_own(name))
 
     def _is_own(self, gene: str) -> bool:
         return self.build is not None and not gene.startswith(("train.", "network."))
 
     def declared_genes(self) -> tuple[Gene, ...]:
-        """A sweep's parameters, and the settings that the `genes` section searches over."""
+        """Return genes for a sweep's parameters and for the settings that `genes` searches."""
         sections = self.searchable()
         genes = [parameter.gene for parameter in self.sweep.declared(self.strategy in GRID)]
         for name, declaration in self.genes.items():
@@ -155,4 +155,4 @@ CHANGEABLE = frozenset(
         *("ray_address", "ray", "bucket", "wandb"),
     }
 )
-"""The settings and sections that may differ on a resume. Data must keep its fingerprint."""
+"""The settings and sections that may change on a resume. The data's fingerprint may not."""

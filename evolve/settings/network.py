@@ -1,4 +1,4 @@
-"""The size and parts of the networks that a space builds."""
+"""The settings for the size and parts of `micro` and `macro` networks."""
 
 from __future__ import annotations
 
@@ -8,21 +8,21 @@ from evolve.core.section import Section
 from evolve.core.units import Names
 
 SEARCHABLE = ("init_channels", "layers")
-"""The rest decide which genes there are, so they cannot be genes themselves."""
+"""The `network` settings that can be genes. The others decide which genes exist."""
 
 
 class NetworkSettings(Section):
-    """The `network` section, for `micro` and `macro`. `stages` refuses it."""
+    """The `network` section, which sizes `micro` and `macro` networks. `stages` refuses it."""
 
     init_channels: int = Field(16, ge=1, le=4096)
-    """The first stage's width."""
+    """The number of channels in the network's first stage."""
     layers: int = Field(8, ge=1, le=256)
-    """Micro: cells in the stack."""
+    """The number of cells in a `micro` network."""
     blocks: int = Field(5, ge=1, le=64)
-    """Micro: blocks in a cell."""
+    """The number of blocks in each cell of a `micro` network."""
     nodes: int = Field(4, ge=2, le=8)
-    """Macro: nodes in a phase."""
+    """The number of nodes in each phase of a `macro` network."""
     ops: Names | None = Field(None, min_length=1)
-    """Micro: the ops to choose from. By default, all nine."""
+    """The operations that a `micro` cell may use. By default, all nine."""
     auxiliary: bool = False
-    """Micro: a second classifier two thirds of the way up, for training only."""
+    """Add an auxiliary classifier at two thirds of a `micro` network's depth, for training only."""

@@ -1,4 +1,4 @@
-"""What the user gave, from a config file, flags or keywords, as one flat mapping."""
+"""Collects the settings that the user gave in a config file, flags or keywords, by dotted name."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ SHORTHANDS = {
     "latency_runtime": "latency.runtime",
     "from": "from_run",
 }
-"""So that a config key or a keyword can be spelled like its flag."""
+"""Maps flag names to their settings, so that a config key or keyword can be spelled like a flag."""
 STREAMS = ("auto", "cpu", "gpu", "tpu")
 _BUILT_IN = {
     "space": SPACES,
@@ -38,25 +38,25 @@ _BUILT_IN = {
     "latency.runtime": ("torch", "onnx"),
     "stream": (*STREAMS, "gpu,tpu", "tpu,gpu"),
 }
-"""The names that may be written in any case. A user's own `module:Class` keeps its case."""
+"""By setting, the built-in names that are case-insensitive. A user's `module:Class` is not."""
 
 
 @cache
 def sections() -> dict[str, type[Section]]:
-    """The groups of settings, by name."""
+    """Return the class of each section of the settings, by the section's name."""
     kinds = {name: info.annotation for name, info in Settings.model_fields.items()}
     return {n: k for n, k in kinds.items() if isinstance(k, type) and issubclass(k, Section)}
 
 
 @cache
 def known_keys() -> list[str]:
-    """Every setting's dotted name."""
+    """Return the dotted name of every setting."""
     inner = [f"{name}.{key}" for name, kind in sections().items() for key in kind.model_fields]
     return [name for name in Settings.model_fields if name not in sections()] + inner
 
 
 def _flatten(nested: Mapping[Any, Any], keys: Keys = ()) -> Iterator[tuple[Keys, str, Any]]:
-    """Each value with the keys that lead to it and its dotted name. A gene is one value."""
+    """Yield the key path, dotted name and value of each setting. A gene counts as one value."""
     for key, value in nested.items():
         here = (*keys, str(key))
         name = ".".join(here).replace("-", "_")
@@ -68,34 +68,34 @@ def _flatten(nested: Mapping[Any, Any], keys: Keys = ()) -> Iterator[tuple[Keys,
 
 
 def flat(nested: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings that are already resolved, by dotted name."""
+    """Flatten nested settings into a dict by dotted name."""
     return {name: value for _, name, value in _flatten(nested)}
 
 
 @dataclass
 class Overrides:
-    """Values by dotted name, later ones overriding, with the file and line of those from a file."""
+    """The settings that a user gave, by dotted name, with the file and line that each is from."""
 
     values: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
     carried: dict[str, Any] = field(default_factory=dict)
-    """Another run's settings, which stand in for a new run's defaults."""
+    """The settings of the `--from` run, which replace the new run's defaults."""
 
     def add(self, nested: Mapping[str, Any]) -> Overrides:
-        """Take values whose keys are nested, dotted or both."""
+        """Add settings whose keys are nested, dotted or both, and return self."""
         for _, name, value in _flatten(nested):
             self._set(name, value, "")
         return self
 
     def add_file(self, path: Path) -> Overrides:
-        """Take a config file. An input that it names may lie beside it."""
+        """Add the settings of a YAML config file. Input paths may be relative to its folder."""
         document = read_yaml(path)
         for warning in document.warnings:
             logging.getLogger("evolve").warning("%s", warning)
         return self.add_document(document, path.parent)
 
     def add_document(self, document: Document, folder: Path) -> Overrides:
-        """Take settings that were read from a file in `folder`."""
+        """Add the settings of a parsed config file that lies in `folder`."""
         if not isinstance(document.content, dict | None):
             raise UsageError(f"{document.name} must hold settings as `key: value` lines.")
         seen = set()
@@ -108,7 +108,7 @@ class Overrides:
         return self
 
     def add_assignment(self, text: str) -> Overrides:
-        """Take one `--set dotted.key=value`, whose value is YAML."""
+        """Add one `--set dotted.key=value`, parsing the value as YAML."""
         name, equals, value = text.partition("=")
         if not equals:
             raise UsageError(f"--set {text} has no value. Write it like --set train.lr=0.05.")
@@ -116,7 +116,7 @@ class Overrides:
 
     @contextmanager
     def about(self, name: str) -> Iterator[None]:
-        """Put the file and line that gave a setting in front of an error that it causes."""
+        """Prefix a UsageError from the block with the file and line that set `name`."""
         try:
             yield
         except UsageError as error:
@@ -135,12 +135,12 @@ class Overrides:
         self.origins[name] = origin
 
     def settings(self, base: Mapping[str, Any]) -> Settings:
-        """The validated settings: these values over `base`."""
+        """Apply these values over `base`, and return the validated Settings."""
         nested: dict[str, Any] = {}
-        # Not through `add`: a folder that happens to be named `digits` must not replace them.
+        # `base` skips `add`, which would turn a name like `digits` into a local folder's path.
         for name, value in (flat(base) | self.values).items():
             group, _, key = name.partition(".")
-            if group == "genes" and value is None:  # which removes the gene
+            if group == "genes" and value is None:  # None removes the gene
                 continue
             if key:
                 nested.setdefault(group, {})[key] = value
@@ -174,7 +174,7 @@ def _members(group: str) -> list[str]:
 
 
 def _anchored(name: str, value: Any, folder: Path) -> Any:
-    """Make the paths among the settings absolute, so that a run can be resumed from anywhere."""
+    """Make a setting's value absolute if it is a path, so that a run resumes from any folder."""
     if name == "models" and isinstance(value, list | tuple):
         value = ",".join(map(str, value))
     if not isinstance(value, str) or "://" in value:

@@ -1,4 +1,4 @@
-"""How a pipeline of devices shares a trial."""
+"""The settings for pipeline-parallel training."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from evolve.core.section import Section
 
 
 class PipelineSettings(Section):
-    """The `pipeline` section."""
+    """The `pipeline` section, which applies with `--parallel pipeline`."""
 
     micro_batches: int | None = Field(None, ge=1)
-    """Parts of a pass, over all replicas, at least one for each device. By default, timed."""
+    """Micro-batches per pass over all replicas, at least one per device. By default, tuned."""
     elastic: bool = True
-    """Whether freezing shortens the pipeline, and the freed devices become replicas."""
+    """Whether freezing layers shortens the pipeline, so that freed devices become replicas."""

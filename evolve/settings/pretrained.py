@@ -1,4 +1,4 @@
-"""How published models are fine-tuned."""
+"""The settings for fine-tuning pretrained models."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ class PretrainedSettings(Section):
     resolutions: Annotated[
         tuple[Annotated[int, Field(ge=8, le=4096)], ...], BeforeValidator(as_list)
     ] = Field((96, 128, 160, 224), min_length=1)
-    """Those that a model cannot take are left out for it."""
+    """The input resolutions to search, in pixels. Each model uses only those that it supports."""
     min_depth: float = Field(1.0, gt=0, le=1)
-    """Below 1, `depth` is a gene: a timm model may be cut after any block that leaves this share of
-    them. In a search that names no strategy, 0.3."""
+    """The least share of its blocks that a timm model keeps. Below 1, `depth` is a gene that cuts
+    off later blocks. The `fine-tuning` and screening presets set it to 0.3."""
     weights: Literal["published", "random"] = "published"
-    """`random` downloads no weights."""
+    """Whether models start from their `published` weights, or `random` ones with no download."""
     inherit: bool = False
     """Start a child from a trial of the same model. Otherwise every trial starts from the published
     weights, so that models compare fairly. `screening` turns it on."""

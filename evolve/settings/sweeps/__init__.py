@@ -1,1 +1,1 @@
-"""Sweep files as settings."""
+"""Reads W&B sweep files as settings, and checks them."""

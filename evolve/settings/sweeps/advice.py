@@ -1,4 +1,4 @@
-"""Mistakes that a well-formed sweep can still hold, caught before they cost any training."""
+"""Checks a well-formed sweep for likely mistakes before any training starts."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _LARGE_GRID = 10_000
 def warn_of_shared_output(
     parameters: Sequence[Parameter], command: Sequence[str], place: Place
 ) -> None:
-    """Warn of each constant that, going by its name, is where trials write."""
+    """Warn of constant arguments named like output paths, which all trials would overwrite."""
     constants = [
         (parameter.gene.name, parameter.gene.values[0], parameter.place)
         for parameter in parameters
@@ -60,7 +60,7 @@ def warn_of_shared_output(
 def warn_of_parameters_as_macros(
     parameters: Sequence[Parameter], command: Sequence[str], place: Place
 ) -> None:
-    """Warn of the first item like `--lr=${lr}`, unless Hydra may be there to fill it in."""
+    """Warn if the command uses a parameter as a macro, as in `--lr=${lr}`, without Hydra."""
     if any(re.fullmatch(r"\$\{args_(no_hyphens|\w+_hydra)\}", item) for item in command):
         return
     names = {parameter.gene.name for parameter in parameters} - {"port", "trial_dir"}
@@ -75,7 +75,7 @@ def warn_of_parameters_as_macros(
 
 
 def warn_of_misleading_values(parameters: Sequence[Parameter]) -> None:
-    """Warn of text that its author is likely to have meant as something else."""
+    """Warn of parameter values that stay text by mistake, such as `0,1` or `${envvar:X}`."""
     for parameter in parameters:
         values = parameter.gene.values if isinstance(parameter.gene, Categorical) else ()
         if "${envvar:" in json.dumps(values):
@@ -100,7 +100,7 @@ def warn_of_unread(trainer: object, parameters: Sequence[Parameter], place: Plac
 
 
 def warn_of_endless_grid(given: Overrides, parameters: Sequence[Parameter], place: Place) -> None:
-    """Warn of a grid that no one would see the end of."""
+    """Warn of a grid of over 10,000 trials that has no limit on trials or time."""
     if given.values["strategy"] != "grid" or given.values.get("trials") or given.values.get("time"):
         return
     if (size := count_genomes([parameter.gene for parameter in parameters])) > _LARGE_GRID:
@@ -111,7 +111,7 @@ def warn_of_endless_grid(given: Overrides, parameters: Sequence[Parameter], plac
 
 
 def check_whole(given: Overrides, place: Place) -> None:
-    """Check that the sweep has a metric, an end and, under pbt, more than one round."""
+    """Refuse or warn of a sweep with no metric, no limit, or only one round under pbt."""
     kind = strategy_class(given.values["strategy"])
     asked = ("objectives", "trials", "time", "evolution.population", "early_stopping.bands")
     settings = Overrides(

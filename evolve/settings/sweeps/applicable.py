@@ -1,4 +1,4 @@
-"""Which settings act in a sweep. One that was given and would do nothing is never passed over."""
+"""Finds the settings that a user gave but that would have no effect in their sweep."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ _EVOLUTION = {
     **dict.fromkeys(("pbt", "optuna:nsga2"), ("population",)),
     **dict.fromkeys(("grid", "random", "optuna:tpe", "optuna:gp"), ()),
 }
-"""What each built-in strategy reads of the `evolution` section in a sweep."""
+"""The `evolution` settings that each built-in strategy uses in a sweep."""
 
 
 def idle_settings(given: Overrides, parameters: Sequence[Parameter]) -> Iterator[str]:
-    """For each setting that the user gave and this sweep cannot apply, the cause and the fix."""
+    """Yield a message with the cause and the fix for each given setting that has no effect."""
     swept = {parameter.gene.name for parameter in parameters}
     for name, origin in given.origins.items():
         value = given.values[name]
@@ -38,7 +38,7 @@ def idle_settings(given: Overrides, parameters: Sequence[Parameter]) -> Iterator
 
 
 def other_strategies_settings(given: Overrides) -> Iterator[str]:
-    """These are only warned of, so that `--strategy` can replace a file's method."""
+    """Yield a warning for each given `evolution` setting that the chosen strategy does not use."""
     strategy = given.values["strategy"]
     read = _EVOLUTION.get(strategy) if isinstance(strategy, str) else None
     for name, origin in given.origins.items():

@@ -1,4 +1,4 @@
-"""A W&B sweep file, as evolve's settings."""
+"""Translates a W&B sweep file into evolve's settings."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Sweep:
     given: Overrides
     warnings: list[str]
     idle: list[str]
-    """Why settings that were given cannot act. They refuse a new run, and not a stored one."""
+    """Error messages for given settings that have no effect. They stop only a new run."""
 
     def check_settings(self) -> None:
         if self.idle:
@@ -47,7 +47,7 @@ class Sweep:
 
 
 def unwrapped(document: Document) -> Document:
-    """The sweep itself, where a file keeps the whole of it under one key."""
+    """Return the sweep inside a document that wraps it in a single key, or else the document."""
     if isinstance(document.content, Mapping) and len(document.content) == 1:
         ((key, inner),) = document.content.items()
         if key != "parameters" and isinstance(inner, Mapping) and "parameters" in inner:
@@ -56,7 +56,7 @@ def unwrapped(document: Document) -> Document:
 
 
 def read_sweep(document: Document, folder: Path, overrides: Overrides) -> Sweep:
-    """The settings of the sweep whose file lies in `folder`, with flags or keywords over them."""
+    """Translate a sweep file from `folder` into settings and warnings, applying `overrides`."""
     document = unwrapped(document)
     place = Place(document, warnings=list(document.warnings))
     if not isinstance(document.content, Mapping):
@@ -120,7 +120,7 @@ def read_sweep(document: Document, folder: Path, overrides: Overrides) -> Sweep:
 
 
 def _plain(value: Any, place: Place) -> Any:
-    """The value as JSON data. From Python, it may hold tuples, ranges and numpy's types."""
+    """Convert a value to JSON data, including tuples, ranges and numpy values from Python."""
     if len(place.keys) > MAX_DEPTH:
         raise place.error(f"is nested more than {MAX_DEPTH} levels deep. Flatten it.")
     if hasattr(value, "tolist"):
@@ -156,7 +156,7 @@ def _run_cap(written: Any, place: Place) -> int:
 
 
 def _direction(metric: dict[str, Any], place: Place) -> str:
-    """Return `min` or `max`. W&B's default is `min`, which must not crown the lowest accuracy."""
+    """Return a metric's goal, `min` or `max`. Refuse W&B's default `min` for one like accuracy."""
     goal = str(metric.get("goal") or "")
     if (direction := goal.lower()[:3]) in ("min", "max"):
         if goal != f"{direction}imize":
@@ -166,7 +166,7 @@ def _direction(metric: dict[str, Any], place: Place) -> str:
         raise (place / "goal").error(f"is {goal!r:.60}. Write minimize or maximize.")
     try:
         rises = Objective.parse(metric["name"]).maximize
-    except UsageError:  # the name does not say
+    except UsageError:  # the name implies no direction
         rises = False
     if rises:
         raise place.error(
