@@ -53,7 +53,7 @@ class SurrogateSampler(BaseSampler):
         self._cost = cost
         self._lock = threading.Lock()
         self._search: _Search | None = None
-        self._promised: dict[int, Params] = {}
+        self._suggested: dict[int, Params] = {}
         """The params suggested to each running trial, which it may not have asked for yet."""
 
     def __getstate__(self) -> dict[str, Any]:
@@ -81,12 +81,12 @@ class SurrogateSampler(BaseSampler):
             space = StudySpace(settings, search_space, complete, self._cost)
             if self._search is None or not self._search.fits(space, others):
                 self._search = _Search(space)
-            history = self._search.history(others, self._promised)
+            history = self._search.history(others, self._suggested)
             proposal = self._search.strategy.propose(
                 history, proposal_rng(self._seed, trial.number)
             )
             params = {} if proposal is None else space.params(proposal.genome)
-            self._promised[trial.number] = params
+            self._suggested[trial.number] = params
             return params
 
     def sample_independent(
@@ -103,7 +103,7 @@ class SurrogateSampler(BaseSampler):
     def after_trial(
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
-        self._promised.pop(trial.number, None)
+        self._suggested.pop(trial.number, None)
 
     def _objectives(self, study: Study) -> tuple[str, ...]:
         names = [f"value{position}" for position in range(len(study.directions))]
@@ -143,12 +143,12 @@ class _Search:
             and self._read <= set(map(_identity, trials))
         )
 
-    def history(self, trials: Sequence[FrozenTrial], promised: Mapping[int, Params]) -> History:
+    def history(self, trials: Sequence[FrozenTrial], suggested: Mapping[int, Params]) -> History:
         """Convert Optuna's trials to a `History`, appending those that have newly finished."""
         running = []
         for frozen in trials:
             if frozen.state == TrialState.RUNNING:
-                params = {**promised.get(frozen.number, {}), **frozen.params}
+                params = {**suggested.get(frozen.number, {}), **frozen.params}
                 if trial := self._running(frozen.number, params):
                     running.append(trial)
             elif frozen.state.is_finished() and _identity(frozen) not in self._read:

@@ -16,7 +16,7 @@ from evolve.files.secrets import without_passwords
 from evolve.runs.run import Run
 from evolve.settings.overrides import Overrides
 from evolve.workflows.carrying import is_run
-from evolve.workflows.importing import Source, imported_trials
+from evolve.workflows.importing import ImportSource, imported_trials
 from evolve.workflows.plan import Plan
 from evolve.workflows.seeds import seed_genomes
 from evolve.workflows.studies import read_study
@@ -66,10 +66,10 @@ def begin(plan: Plan, given: Overrides) -> Beginning:
     store, facts = None, {}
     if is_run(name):
         run = Run(name)
-        source, store = Source(run.full_location, run.trials, run.settings, run.data), run.store
-        facts = {"code": run.code}  # so that a later change of code is reported
+        source = ImportSource(run.full_location, run.trials, run.settings, run.data)
+        store, facts = run.store, {"code": run.code}  # so that a later change of code is reported
     else:
-        source = Source(without_passwords(name), read_study(name, plan.problem.objectives))
+        source = ImportSource(without_passwords(name), read_study(name, plan.problem.objectives))
     trials = imported_trials(source, plan)
     known = {trial.key for trial in trials if not trial.guide}
     return Beginning([g for g in seeds if plan.problem.key(g) not in known], trials, store, facts)

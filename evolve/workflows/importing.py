@@ -23,7 +23,9 @@ _SIZES = tuple(f"network.{name}" for name in SEARCHABLE)
 
 
 @dataclass(frozen=True)
-class Source:
+class ImportSource:
+    """The run or Optuna study that `--from` names, with its trials."""
+
     name: str
     trials: Sequence[Trial]
     settings: Settings | None = None
@@ -35,7 +37,7 @@ class _Unfit(Exception):
     """Raised with the reason why a trial cannot be imported into the new run."""
 
 
-def imported_trials(source: Source, plan: Plan) -> list[Trial]:
+def imported_trials(source: ImportSource, plan: Plan) -> list[Trial]:
     """Convert the source's trials that fit the new run, renumber them, and log those left out."""
     fitting: list[tuple[Trial, Genome, str | None]] = []
     unfit: Counter[str] = Counter()
@@ -100,7 +102,7 @@ def _listed(reasons: Counter[str]) -> str:
     return "; ".join(f"{count} because {reason}" for reason, count in reasons.most_common())
 
 
-def _translate(trial: Trial, source: Source, plan: Plan) -> tuple[Genome, str | None]:
+def _translate(trial: Trial, source: ImportSource, plan: Plan) -> tuple[Genome, str | None]:
     """Return the trial's genome in the new run, and the reason if its score does not hold there."""
     problem = plan.problem
     if trial.state == "running":
@@ -146,13 +148,13 @@ def _fixed(settings: Settings | None) -> dict[str, Any]:
     return {name: getattr(part, name.partition(".")[2]) for name, part in sections.items()}
 
 
-def _other_sizes(source: Source, plan: Plan) -> Genome:
+def _other_sizes(source: ImportSource, plan: Plan) -> Genome:
     """Return the source's network width and depth, where they differ from the new run's."""
     old, new = _fixed(source.settings), _fixed(plan.settings)
     return {name: old[name] for name in _SIZES if name in old and old[name] != new[name]}
 
 
-def _difference(source: Source, plan: Plan) -> str | None:
+def _difference(source: ImportSource, plan: Plan) -> str | None:
     """Give the reason why the source's scores and weights do not hold in the new run, or None."""
     old, new, data = source.settings, plan.settings, plan.workload.data
     if new.guide_only:

@@ -32,7 +32,7 @@ _RIDGE = 0.01
 class Candidates:
     """Holds distinct, allowed children and ranks them by expected hypervolume gain.
 
-    The caller checks whether a child was tried, because keys are slow to compute. With `any_price`,
+    The caller checks whether a child was tried, since keys are slow to compute. With `score_only`,
     cost objectives are ignored. With `inheriting`, the training that a child inherits counts too.
     """
 
@@ -40,14 +40,14 @@ class Candidates:
         self,
         encoding: Encoding,
         model: Model,
-        any_price: bool,
+        score_only: bool,
         inheriting: bool = False,
         effort: Effort | None = None,
     ) -> None:
         self._encoding, self._model, self._effort = encoding, model, effort
         self._bonus = LineageBonus(model.evidence) if inheriting else None
         self._met = set(fingerprints(model.evidence.codes))
-        ignored, self._prices = (model.prices, []) if any_price else ([], model.prices)
+        ignored, self._cost_axes = (model.cost_axes, []) if score_only else ([], model.cost_axes)
         self._axes = [axis for axis in range(model.merits.shape[1]) if axis not in ignored]
         self._claimed = model.claimed()[:, self._axes]
         self._front = nondominated(self._claimed)
@@ -110,7 +110,7 @@ class Candidates:
         if self._region is None:
             # The first children help to place the reference point, so that the front can widen.
             points = np.vstack([self._claimed, medians])
-            self._region = OpenRegion(self._front, reference_point(points, self._prices))
+            self._region = OpenRegion(self._front, reference_point(points, self._cost_axes))
         gain = self._region.expected_gain([forecast.shortfalls[axis] for axis in self._axes])
         gain *= forecast.success / np.sqrt(1 + self._crowd(medians))
         if self._bonus:
@@ -126,11 +126,11 @@ class Candidates:
         Scores are noisiest at the cheap end, so the model keeps forecasting gains there that do not
         come. Discounting by this count moves the search along the front.
         """
-        if not (prices := self._prices):
+        if not (cost_axes := self._cost_axes):
             return np.zeros(len(losses))
-        spent = self._claimed[:, prices]
+        spent = self._claimed[:, cost_axes]
         reach = _REACH * np.ptp(spent, axis=0) + 1e-9
-        squares = cdist(losses[:, prices] / reach, spent / reach, "sqeuclidean")
+        squares = cdist(losses[:, cost_axes] / reach, spent / reach, "sqeuclidean")
         return np.asarray(np.exp(-squares / 2).sum(axis=1))
 
     def favourites(self, among: int, count: int) -> tuple[Array, list[Parents]]:

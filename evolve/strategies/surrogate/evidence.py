@@ -50,8 +50,8 @@ class Scales:
         self._signs = np.array([objective.loss(1) for objective in problem.objectives])
         self._names = [objective.name for objective in problem.objectives]
         costly = [n for n in self._names if _COST_WORDS & set(re.split("[^a-z]+", n.lower()))]
-        prices = [axis for axis, name in enumerate(self._names) if name in (*self.costs, *costly)]
-        self.prices = prices if len(prices) < len(self._names) else []
+        axes = [axis for axis, name in enumerate(self._names) if name in (*self.costs, *costly)]
+        self.cost_axes = axes if len(axes) < len(self._names) else []
         """Indices of the objectives that are costs (such as FLOPs), traded against the others."""
         self.logged = {
             name

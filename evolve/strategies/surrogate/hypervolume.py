@@ -27,15 +27,15 @@ def nondominated(points: Array) -> Array:
     return np.asarray(points[moocore.is_nondominated(points)])
 
 
-def reference_point(points: Array, prices: Sequence[int]) -> Array:
+def reference_point(points: Array, cost_axes: Sequence[int]) -> Array:
     """Return a hypervolume reference point, a little worse than the ends of the points' front.
 
-    On the cost axes (`prices`) it lies beyond all of the points. Otherwise one lucky cheap trial
+    On the `cost_axes` it lies beyond all of the points. Otherwise one lucky cheap trial
     would end the front early, and no more expensive trial could ever gain anything.
     """
     front = nondominated(points)
     worst, best = front.max(axis=0), front.min(axis=0)
-    worst[list(prices)] = points.max(axis=0)[list(prices)]
+    worst[list(cost_axes)] = points.max(axis=0)[list(cost_axes)]
     span = np.where(worst > best, worst - best, np.ptp(points, axis=0))
     return np.asarray(worst + _MARGIN * np.where(span > 0, span, 1))
 

@@ -77,7 +77,7 @@ class Model:
         self, scales: Scales, evidence: Evidence, viewpoint: Viewpoint, kernels: dict[int, Kernel]
     ) -> None:
         self.evidence, self.scales, self._viewpoint = evidence, scales, viewpoint
-        self.prices = scales.prices
+        self.cost_axes = scales.cost_axes
         self._warps: dict[int, Warp] = {}
         self._processes: dict[int, Process] = {}
         self.merits = evidence.losses[: evidence.complete].copy()
@@ -104,7 +104,7 @@ class Model:
             else:
                 mean, deviation = self._processes[axis].predict(inputs)
                 medians.append(self._warps[axis].invert(mean))
-                power = 1.0 if axis in self.prices else _SCORE_POWER
+                power = 1.0 if axis in self.cost_axes else _SCORE_POWER
                 shortfalls.append(partial(self._warps[axis].shortfall, power, mean, deviation))
         return Forecast(np.column_stack(medians), shortfalls, self._success(inputs))
 

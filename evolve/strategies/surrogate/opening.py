@@ -49,9 +49,9 @@ class Opening:
         genes = self._problem.genes
         return sum(min(distance([gene], genome, other) for other in tried) for gene in genes)
 
-    def typical(self, paid: Sequence[float]) -> float:
+    def typical(self, costs: Sequence[float]) -> float:
         """Estimate the cost of a random genome, from those of a run's trials in order."""
-        return statistics.median(paid[: self.size : 1 + self._spreads])
+        return statistics.median(costs[: self.size : 1 + self._spreads])
 
     def _cheaper(
         self, genome: Genome, depth: float, seen: Container[str], rng: np.random.Generator
@@ -62,14 +62,14 @@ class Opening:
         if not names:
             return genome
 
-        def price(of: Genome) -> float:
+        def log_cost(of: Genome) -> float:
             return math.log1p(problem.cost(of).get(names[0], math.inf))
 
-        walk = [(price(genome), genome)]
+        walk = [(log_cost(genome), genome)]
         for _ in range(_DESCENT):
             child = mutate(problem, walk[-1][1], rng)
-            if problem.admits(child) and (paid := price(child)) < walk[-1][0]:
-                walk.append((paid, child))
+            if problem.admits(child) and (cost := log_cost(child)) < walk[-1][0]:
+                walk.append((cost, child))
         goal = walk[0][0] + depth * (walk[-1][0] - walk[0][0])
         nearest = sorted(walk, key=lambda step: abs(step[0] - goal))
         return next(step for _, step in nearest if problem.key(step) not in seen)

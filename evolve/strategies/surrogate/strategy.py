@@ -65,8 +65,8 @@ class Surrogate(Strategy):
         # The cores belong to the workers, and sums split over threads would round differently.
         with self._threads.limit(limits=1, user_api="blas"):
             model = self._learner.model(history)
-            any_price = self._overdue(history, model.prices)
-            candidates = Candidates(self._encoding, model, any_price, self._inheriting, effort)
+            score_only = self._overdue(history, model.cost_axes)
+            candidates = Candidates(self._encoding, model, score_only, self._inheriting, effort)
             self._breed(candidates, model, rng)
         for genome, parents in candidates.best_first():
             if self.problem.key(genome) not in history.keys:
@@ -81,19 +81,19 @@ class Surrogate(Strategy):
             model = self._learner.model(history)
         return [model.evidence.trials[row].id for row in self._population(model)]
 
-    def _overdue(self, history: History, prices: Sequence[int]) -> bool:
+    def _overdue(self, history: History, cost_axes: Sequence[int]) -> bool:
         """Return whether the next trial should aim at the best score alone, whatever it costs.
 
         A lower cost is a sure gain and a better score is a gamble, so a space with very cheap
         genomes would never try for a better score. Every fourth trial therefore ignores cost, if
         the three before it were all cheaper than a typical random genome.
         """
-        if not prices or len(history) % _TURN:
+        if not cost_axes or len(history) % _TURN:
             return False
-        price = self.problem.objectives[prices[0]]
-        reported = (trial.metrics.get(price.name) for trial in history.trials.values())
-        paid = [price.loss(value) for value in reported if value is not None]
-        return max(paid[1 - _TURN :]) < self._opening.typical(paid)
+        cost = self.problem.objectives[cost_axes[0]]
+        reported = (trial.metrics.get(cost.name) for trial in history.trials.values())
+        costs = [cost.loss(value) for value in reported if value is not None]
+        return max(costs[1 - _TURN :]) < self._opening.typical(costs)
 
     def _population(self, model: Model) -> list[int]:
         """Return the best trials' rows. For a quarter of the places, low age counts too."""
