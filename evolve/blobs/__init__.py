@@ -14,14 +14,14 @@ __all__ = ["BlobStore", "BucketStore", "FolderStore", "is_url", "open_store"]
 
 
 def is_url(location: str | Path | None) -> bool:
-    """Whether a location is meant as a place in a bucket, and not as a folder."""
+    """Return whether a location is a URL, such as a bucket's, and not a folder."""
     return isinstance(location, str) and "://" in location
 
 
 def open_store(
     location: str | None, folder: Path, run_id: str, settings: BucketSettings | None = None
 ) -> BlobStore:
-    """A run's own store: under `location`, which other runs may share, or else in its folder."""
+    """Open a run's blob store: under `location` if one is given, or else in the run's folder."""
     if location is None:
         return FolderStore(folder / "blobs")
     if not is_url(location):

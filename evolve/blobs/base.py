@@ -1,4 +1,4 @@
-"""The blob store's seam."""
+"""The interface that every blob store implements."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from evolve.core.job import Blob, BlobError
 
 
 class UnreachableError(BlobError):
-    """The store does not answer now, and may later. Nothing is wrong with how it is set up."""
+    """Raised when a correctly configured blob store does not answer now, but may later."""
 
 
 def checksum(content: bytes) -> str:
-    """What a blob's `sha256` holds."""
+    """Return the SHA-256 hex digest of a blob's content."""
     return hashlib.sha256(content).hexdigest()
 
 
 class BlobStore(ABC):
-    """One run's blobs. A store is pickled for each worker, whose threads share it."""
+    """Stores one run's blobs. It is pickled for each worker, whose threads share it."""
 
     @abstractmethod
     def check(self) -> None:
@@ -31,11 +31,11 @@ class BlobStore(ABC):
 
     @abstractmethod
     def read(self, name: str) -> bytes:
-        """A file's content, unverified. Raises BlobError if it cannot be had."""
+        """Read a file without verifying it. Raises BlobError if it cannot be read."""
 
     @abstractmethod
     def names(self) -> list[str]:
-        """Every file in the store, the remains of interrupted writes included."""
+        """List every file in the store, including those left by interrupted writes."""
 
     @abstractmethod
     def delete(self, name: str) -> None:
@@ -43,18 +43,18 @@ class BlobStore(ABC):
 
     @abstractmethod
     def locate(self, name: str) -> str:
-        """The path or URL at which a user finds the file."""
+        """Return the path or URL at which a user finds the file."""
 
     def put(self, name: str, content: bytes) -> Blob:
-        """Store a file under a name of its own, and return what finds and verifies it."""
-        # A run whose record is behind its store repeats trial and attempt numbers, while their
-        # blobs are being deleted and even their workers may still be there.
+        """Store content under `name` with a random prefix, and return its Blob."""
+        # The prefix keeps names unique: a run whose record is behind its store repeats trial and
+        # attempt numbers, while the old blobs are being deleted and old workers may still write.
         name = f"{secrets.token_hex(4)}-{name}"
         self.write(name, content)
         return Blob(name, checksum(content), len(content))
 
     def get(self, blob: Blob) -> bytes:
-        """A blob's content. Raises BlobError if it is lost or differs from what was put."""
+        """Read a blob and verify its checksum. Raises BlobError if it is missing or corrupt."""
         content = self.read(blob.name)
         if checksum(content) != blob.sha256:
             raise BlobError(f"{self.locate(blob.name)} is corrupt: its checksum has changed")

@@ -1,4 +1,4 @@
-"""Blobs in a Google Cloud Storage bucket, and a machine's copies of them."""
+"""Stores blobs in a Google Cloud Storage bucket, with a cache on each machine."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ _log = logging.getLogger("evolve")
 
 
 class BucketStore(BlobStore):
-    """Each worker talks to the bucket itself, with its own machine's credentials and cache."""
+    """A blob store in a GCS bucket. Each worker uses its own machine's credentials and cache."""
 
     def __init__(self, run: Prefix, settings: BucketSettings) -> None:
         self.run = replace(run, retry_for=settings.retry_for)
-        """The run's own place, which also holds its record."""
+        """The run's prefix in the bucket, which also holds its record."""
         self._prefix = self.run / "blobs"
         self._cache = BlobCache(settings.cache_size)
 
@@ -34,7 +34,7 @@ class BucketStore(BlobStore):
             prefix.delete(name)
 
     def warn_of_soft_delete(self) -> None:
-        """Say if deleted blobs will go on costing, where the account is allowed to know."""
+        """Warn if the bucket's soft-delete policy bills for deleted blobs, if it can be read."""
         with suppress(BlobError):
             if seconds := self.run.within(0).soft_delete_seconds():
                 _log.warning(
@@ -73,17 +73,17 @@ class BucketStore(BlobStore):
 
 
 class BlobCache:
-    """Files named by checksum, shared by a machine's workers and runs without a lock.
+    """A least-recently-used disk cache of blobs, which a machine's workers share without a lock.
 
-    The least recently used go first. It is only ever a short cut, so no fault of it is an error.
-    The folder is looked up at each use, since it is the worker's and not the controller's.
+    Files are named by checksum, and any failure counts as a miss. The folder is looked up at each
+    use, since it is on the worker's machine and not the controller's.
     """
 
     def __init__(self, size_bytes: int) -> None:
         self._size_bytes = size_bytes
 
     def get(self, blob: Blob) -> bytes | None:
-        """The blob's verified content, if it is here."""
+        """Return the blob's verified content, or None if it is not cached."""
         path = cache_folder() / "blobs" / blob.sha256
         with suppress(OSError):
             content = path.read_bytes()
@@ -93,7 +93,7 @@ class BlobCache:
         return None
 
     def put(self, blob: Blob, content: bytes) -> None:
-        """Keep a copy, if it fits."""
+        """Cache a blob if it fits, evicting the least recently used ones."""
         if not 0 < blob.size <= self._size_bytes:
             return
         folder = cache_folder() / "blobs"

@@ -1,4 +1,4 @@
-"""How blobs and the record are kept in a bucket."""
+"""The settings for keeping blobs and the record in a bucket."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def _with_unit(value: Any) -> Any:
 
 
 class BucketSettings(Section):
-    """The `bucket` section."""
+    """The `bucket` section, which applies when `blobs` is a `gs://` address."""
 
     cache_size: Annotated[ByteSize, BeforeValidator(_with_unit), Field(ge=0)] = ByteSize(10**10)
     """The most bytes, as in `10GB`, that a machine's cache of blobs holds. 0 turns it off."""

@@ -1,4 +1,4 @@
-"""Blobs in a folder."""
+"""Stores blobs as files in a folder."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from evolve.errors import UsageError
 from evolve.files.atomic import write_atomically
 
 LASTING_FAULTS = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
-"""Other errors, such as a network disk's timeout or stale handle, may pass."""
+"""The file errors that a retry cannot fix. Others, such as a network disk's timeout, may pass."""
 
 
 class FolderStore(BlobStore):
-    """One file for each blob, in a folder that every worker can see."""
+    """A blob store that keeps each blob as a file, in a folder that every worker can see."""
 
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()

@@ -1,4 +1,4 @@
-"""Files in Google Cloud Storage. The one module that uses its client."""
+"""Reads and writes files in Google Cloud Storage. No other module uses the GCS client."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _REMEDIES = {
     ),
     r"billing account .* (disabled|closed)": "its project's billing account is closed. Reopen it",
 }
-"""The refusals that no role on the bucket mends, by what the server says."""
+"""Advice for access errors that no bucket role fixes, by a pattern in the server's message."""
 
 
 class MissingError(BlobError):
@@ -53,7 +53,7 @@ class DeniedError(BlobError):
 
 
 class _Connection:
-    """Connects on first use. It travels without its client, so credentials are never sent."""
+    """A lazy connection to a bucket. It pickles without its client, so no credentials are sent."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -70,7 +70,7 @@ class _Connection:
 
 @dataclass(frozen=True)
 class Prefix:
-    """What stands for a folder in a bucket. Each method retries, and then raises BlobError."""
+    """A folder-like path in a GCS bucket. Its methods retry, and then raise BlobError."""
 
     _connection: _Connection = field(repr=False)
     parts: tuple[str, ...]
@@ -79,7 +79,7 @@ class Prefix:
 
     @classmethod
     def parse(cls, url: str) -> Prefix:
-        """Read `gs://BUCKET/PREFIX`."""
+        """Parse `gs://BUCKET/PREFIX`. Raises UsageError if the URL is not of that form."""
         found = re.fullmatch(r"gs://([a-z0-9][a-z0-9._-]{1,220}[a-z0-9])(/[^\r\n]{0,800})?", url)
         parts = tuple(filter(None, (found[2] or "").split("/"))) if found else ()
         if not found or {".", ".."} & set(parts):
@@ -100,7 +100,7 @@ class Prefix:
         return replace(self, parts=(*self.parts, name))
 
     def within(self, seconds: float) -> Prefix:
-        """The same place, for a caller that cannot retry for longer than this."""
+        """Return a copy of this prefix whose requests are retried for at most `seconds`."""
         return replace(self, retry_for=min(seconds, self.retry_for))
 
     def write(self, name: str, content: bytes) -> None:
@@ -116,7 +116,7 @@ class Prefix:
         )
 
     def read(self, name: str) -> bytes:
-        """A file's content. A download that was damaged on its way is made again."""
+        """Download a file, retrying if it is corrupted in transit."""
         content: bytes = self._retried(
             f"{self / name} cannot be read",
             lambda: self._file(name).download_as_bytes(
@@ -134,7 +134,7 @@ class Prefix:
             )
 
     def names(self) -> list[str]:
-        """What lies directly under the prefix, sorted. The names of folders end in `/`."""
+        """List the names directly under the prefix, sorted. The names of folders end in `/`."""
         start = "".join(f"{part}/" for part in self.parts)
 
         def listed() -> list[str]:
@@ -151,7 +151,7 @@ class Prefix:
         return self._retried(f"{self} cannot be listed", listed)
 
     def soft_delete_seconds(self) -> int:
-        """For how long the bucket keeps, and bills, what is deleted."""
+        """Return how many seconds the bucket keeps, and bills for, deleted files."""
 
         def asked() -> int:
             bucket = self._connection.bucket.client.get_bucket(
@@ -163,7 +163,7 @@ class Prefix:
 
     @contextmanager
     def explained(self) -> Iterator[Prefix]:
-        """The same place, for requests that a user waits for. One that fails raises UsageError."""
+        """Yield this prefix with short retries, and turn its failures into UsageErrors."""
         try:
             yield self.within(_CHECK_SECONDS)
         except MissingError:
@@ -203,7 +203,7 @@ class Prefix:
         )(attempt)
 
     def _transient_cause(self, failure: str, error: Exception) -> str:
-        """What went wrong, if another try may succeed. Otherwise it raises.
+        """Describe an error that a retry may fix, and raise any other.
 
         The client's messages are left out, since an upload's URL is a credential.
         """

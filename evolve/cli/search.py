@@ -1,4 +1,4 @@
-"""`evolve search` and `evolve resume`."""
+"""The `evolve search` and `evolve resume` commands, which start and continue a run."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def run_to_the_end(given: Overrides, resume: bool, begin: Begin | None = None) -
     if run.stopped:
         return say(f"No trial is lost. Continue with: evolve resume {shlex.quote(run.location)}")
     if not run.front and not _only_lacks_time(run):
-        raise typer.Exit(1)  # the search has said why
+        raise typer.Exit(1)  # the search has already printed the reason
     if run.settings.retrain.sources:
         return show_retrained(run)
     rows, score = run.leaderboard(all=True), run.objectives[0].name
@@ -113,7 +113,7 @@ def run_seeds(given: Overrides, resume: bool, count: int) -> None:
 
 @contextmanager
 def _offering_from(given: Overrides) -> Iterator[None]:
-    """Add to a refused resume the command that was typed, as one that starts from the run."""
+    """If a resume is refused over a change, add the equivalent `--from` command to the error."""
     try:
         yield
     except ChangedError as error:
@@ -130,7 +130,7 @@ def _offering_from(given: Overrides) -> Iterator[None]:
 
 
 def _only_lacks_time(run: Run) -> bool:
-    """Whether a run with no complete trial has merely stopped when it was told to."""
+    """Return whether a run with no complete trial ran out of time, and not into `max_latency`."""
     from evolve.workflows.incomplete import over_latency_limit
 
     # A strategy starts nothing in the last moments, so such a run ends just before its deadline.
@@ -152,7 +152,7 @@ def _next_steps(run: Run) -> dict[str, str]:
         if run.settings.trainer is None:
             steps[f"evolve retrain {folder}"] = "train the front fully, and test it"
             steps[f"evolve export {folder} --trial {run.best.id} --out model"] = "take it away"
-    if more:  # a run without a limit has ended for good
+    if more:  # a run with neither limit cannot be extended
         steps[f"evolve resume {folder} {' '.join(more)}"] = "search for as long again"
     return steps
 
@@ -174,12 +174,12 @@ def _dry_run(given: Overrides, resume: bool) -> None:
     resolved = settings.model_dump(mode="json")
     for name in (
         plan.workload.space.unused | plan.strategy.unused
-    ):  # which a config file may not give
+    ):  # a config file may not set these
         section, _, key = name.rpartition(".")
         del resolved.get(section, resolved)[key]
     resolved["objectives"] = [str(objective) for objective in plan.problem.objectives]
     print(annotated_yaml(json_without_secrets(resolved), plan.origins), end="", flush=True)
-    # A comment, so that the whole output is a config file.
+    # The estimate is printed as a YAML comment, so that the whole output is a config file.
     if settings.time and "train.epochs" in plan.strategy.unused:
         print(f"# The strategy fits its trials into {duration(settings.time)}.")
         return

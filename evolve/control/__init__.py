@@ -1,1 +1,1 @@
-"""The controller: it asks the strategy, feeds the executor and writes the record."""
+"""The controller, which gets proposals from the strategy, runs them and records the results."""

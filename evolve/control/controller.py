@@ -1,4 +1,4 @@
-"""The controller's loop."""
+"""The controller's main loop, which sends trials to workers and handles their events."""
 
 from __future__ import annotations
 
@@ -32,14 +32,14 @@ _NOTE_TIME_SECONDS, _NOTE_TIME_SHARE = 30.0, 0.01
 """The most running time that a crash leaves unrecorded, in seconds and as a share of a deadline."""
 _CTRL_C_GRACE_SECONDS = 5.0
 _MOST_OVER_LIMIT = 25
-"""In a row. They cost no trial, so nothing else would end a run whose limit cannot be met."""
+"""A run ends after this many over-limit networks in a row, since `trials` does not count them."""
 _OUT_OF_TIME = "stopped when the run's time was up"
 _ON_REQUEST = "stopped on request"
 _DISK_FULL = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
 
 
 class AllFailedError(RunError):
-    """Nothing has ever worked in the run."""
+    """Raised when every trial of a run so far has failed."""
 
     def __init__(self, trials: Sequence[Trial]) -> None:
         super().__init__(f"All {len(trials)} trials so far failed, so the run has stopped.")
@@ -47,7 +47,7 @@ class AllFailedError(RunError):
 
 
 class Controller:
-    """Asynchronous and steady-state: a worker gets its next job the moment it is free."""
+    """Runs a search asynchronously, giving each worker its next job as soon as it is free."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Controller:
         signals: Sequence[int] = (),
         target: float | None = None,
     ) -> None:
-        """The run ends once a trial is as good as `target` in the first objective."""
+        """Set up the loop. It ends early if a trial reaches `target` in the first objective."""
         self._target = target
         self._ledger = ledger
         self._history = ledger.history
@@ -157,7 +157,7 @@ class Controller:
             )
 
     def _check_failures(self, limit: int) -> None:
-        """Stop a run in which nothing has ever worked."""
+        """Raise AllFailedError if `limit` new trials have finished and all trials have failed."""
         finished, first = self._history.finished, self._history.imported
         if len(finished) - self._finished_before < limit:
             return
@@ -243,7 +243,7 @@ class Controller:
                 self._queued.append(self._ledger.retry(trial, lost=not event.preempted).id)
 
     def _fault_of_storage(self, trial: Trial, event: Finished) -> str | None:
-        """Describe a full disk or lost weights, for which the run stops and the trial waits."""
+        """Describe a full disk or unstored weights, which stop the run, or else return None."""
         result = event.result
         if result.state == "complete" and (cause := event.unstored):
             if _is_disk_full(cause) or self._ledger.needs_weights(trial, result):
@@ -276,7 +276,7 @@ class Controller:
                 self._stop(trial, _ON_REQUEST)
 
     def _stop(self, trial: Trial, reason: str) -> None:
-        """Tell a trial to stop, and end it if it has not done so within the grace."""
+        """Tell a trial to stop, and kill it if it is still running after the grace period."""
         if trial.id not in self._stopping:
             self._stopping[trial.id] = reason, time.monotonic()
             self._executor.answer(trial.id, stop=True)
@@ -310,7 +310,7 @@ class Controller:
             observer.tick(self._status())
 
     def _wind_down(self, grace: float) -> None:
-        """Give running trials a moment to checkpoint. A second signal cuts it short."""
+        """Give running trials `grace` seconds to checkpoint. A second signal ends the wait."""
         deadline = time.monotonic() + grace
         self._executor.preempt()
         while len(self._history.pending) > len(self._queued):
@@ -325,5 +325,5 @@ def _is_disk_full(error: str) -> bool:
 
 
 def _is_timed(trial: Trial) -> bool:
-    """Tell whether the trial ends itself in time, so that a stop would only lose its result."""
+    """Return whether the trial has its own time budget, and so will end without being stopped."""
     return trial.budget is not None and trial.budget.seconds is not None

@@ -1,4 +1,4 @@
-"""Users' requests, as the controller takes them."""
+"""Gives the controller the users' requests to enqueue a trial, or to stop a trial or the run."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from evolve.record.requests import Enqueue, Requests, StopRun, StopTrial
 
 
 class Inbox:
-    """Holds users' requests, and those to measure an outdated front again.
+    """Holds users' pending requests, and the trials that re-evaluate an outdated front.
 
     A request is removed only once the record shows it done, so no crash loses or repeats one.
     """
@@ -42,7 +42,7 @@ class Inbox:
                     self._requests.remove(name)
 
     def next_trial(self) -> Trial | None:
-        """Record the oldest enqueued genome as a trial. None if it no longer fits the space."""
+        """Record and return the oldest enqueued trial, or drop it and return None if invalid."""
         name, trial = next(iter(self.enqueued)), None
         try:
             trial = self._ledger.enqueue(name, self.enqueued.pop(name).genome)
@@ -53,7 +53,7 @@ class Inbox:
         return trial
 
     def close(self) -> None:
-        """The run has ended, which meets every request to stop it."""
+        """Remove any requests to stop the run, now that it has ended."""
         self.read()
         for name, request in self._requests.waiting().items():
             if isinstance(request, StopRun):

@@ -1,4 +1,4 @@
-"""Every change to a trial: into the record, the history and the blob store, in a safe order."""
+"""Applies each change of a trial to the record, history and blob store, in a crash-safe order."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ from evolve.files.secrets import json_without_secrets
 from evolve.record.study import Record
 
 _SHARE_OF_TIMEOUT = 0.8
-"""The most that a job with a budget in seconds gets, so that it ends before it is killed."""
+"""The largest share of `trial_timeout` that a job's time budget may be, so that it ends in time."""
 
 
 class Ledger:
-    """Makes every change to a running run's trials."""
+    """Records each change to a live run's trials, and deletes the blobs that become unneeded."""
 
     def __init__(
         self,
@@ -62,17 +62,17 @@ class Ledger:
         return self._clock() - self._origin
 
     def note_time(self) -> None:
-        """Record the running time, so that a crash in a long trial does not refund it."""
+        """Record the running time, so that a crash during a long trial does not lose it."""
         self._record.set_fact("seconds", round(self.seconds, 3))
 
     def referenced_blobs(self) -> set[str]:
-        """The names of the blobs that the record still points to."""
+        """Return the names of the blobs that the record still refers to."""
         history = self.history
         stored = [blob for n in history.stored for blob in history.trials[n].blobs.values()]
         return _names([*stored, *(trial.checkpoint for trial in history.pending.values())])
 
     def propose(self, slots: int, workers: int) -> Trial | None:
-        """Record the next trial, if there is one. The `workers` run `slots` trials at once."""
+        """Record and return the next trial, or None. The `workers` run `slots` trials at once."""
         history = self.history
         history.seconds, history.workers, history.devices = self.seconds, slots, max(workers, 1)
         trial = self._proposer.next_trial(self.history)
@@ -94,7 +94,7 @@ class Ledger:
         return trial
 
     def outdate(self) -> int:
-        """Void the scores of the trials that ran the code as it was, and return their number."""
+        """Mark the trials that ran the previous code as outdated, and return their number."""
         trials = self.history.trials.values()
         ids = [t.id for t in trials if not t.outdated and (t.state != "running" or self._runs(t))]
         if ids:
@@ -117,7 +117,7 @@ class Ledger:
         return {name: genome for name, genome in requests.items() if name not in history.enqueued}
 
     def spared(self, trial: Trial) -> bool:
-        """Whether the trial is a seed or was enqueued, and so is never stopped early."""
+        """Return whether the trial is exempt from early stopping, as a seed or enqueued one is."""
         return trial.request is not None or self._proposer.is_seed(trial, self.history)
 
     def can_pause(self, trial: Trial) -> bool:
@@ -128,7 +128,7 @@ class Ledger:
         self._problem.observe(self.history.finished)
         job = job_for(trial, self.history.trials, self.settings.seed)
         job = replace(job, shared_blobs=self._shared.offer(trial.id))
-        if job.budget and job.budget.seconds is not None:  # a retry has what is left of them
+        if job.budget and job.budget.seconds is not None:  # a retry gets only the time left
             left = (self.settings.time or math.inf) - self.seconds
             allowed = _SHARE_OF_TIMEOUT * (self.settings.trial_timeout or math.inf)
             seconds = min(min(job.budget.seconds, allowed) - trial.seconds, left)
@@ -140,14 +140,14 @@ class Ledger:
         self.history.put(replace(trial, worker=worker, code=self._code_version()))
 
     def running_for(self, trial: Trial) -> float:
-        """The seconds of work on a running trial since its last checkpoint or start."""
+        """Return the seconds that a trial has run since its last checkpoint or its start."""
         return self._clock() - self._since[trial.id] if trial.id in self._since else 0.0
 
     def reported(self, trial: Trial, metrics: Mapping[str, float]) -> None:
         extend_curves(trial, metrics)
 
     def checkpointed(self, trial: Trial, blob: Blob, since: Mapping[str, int]) -> None:
-        """`since` counts the reports that came after the checkpoint, which a retry repeats."""
+        """Record a checkpoint. `since` counts each metric's later reports, which a retry redoes."""
         curves = {n: curve[: len(curve) - since.get(n, 0)] for n, curve in trial.curves.items()}
         self._checkpointed[trial.id] = curves = {n: curve for n, curve in curves.items() if curve}
         seconds = trial.seconds + self.running_for(trial)
@@ -158,7 +158,7 @@ class Ledger:
         self._collector.delete(_names([trial.checkpoint]))
 
     def retry(self, trial: Trial, lost: bool = False) -> Trial:
-        """Wind a trial back to its last checkpoint, for a new attempt."""
+        """Reset a trial to its last checkpoint for a new attempt. `lost` uses up a retry."""
         self._since.pop(trial.id, None)
         curves = _copy(self._checkpointed.get(trial.id, {}))
         attempt, losses = trial.attempt + 1, trial.losses + lost
@@ -168,7 +168,7 @@ class Ledger:
         return trial
 
     def needs_weights(self, trial: Trial, result: Result) -> bool:
-        """Tell whether users would expect to export the trial if this result were recorded."""
+        """Return whether this result's weights must be kept, as when it is on the front."""
         done = judge(trial, result, self._problem)
         front = front_of([*self.history.front, done], self.history.objectives)
         return self.settings.keep_blobs == "all" or any(member is done for member in front)
@@ -204,7 +204,7 @@ class Ledger:
 
 
 def job_for(trial: Trial, trials: Mapping[int, Trial], run_seed: int) -> Job:
-    """The job for a trial's current attempt. Its seed depends on the run's and the id alone."""
+    """Build the job for a trial's current attempt, seeded by the run's seed and the trial's id."""
     start = trial.start
     if trial.donor is not None:
         donor = trials[trial.donor]
@@ -217,7 +217,7 @@ def job_for(trial: Trial, trials: Mapping[int, Trial], run_seed: int) -> Job:
 
 
 def lineage_seed(trial: Trial, run_seed: int) -> int:
-    """Return the seed that a finished trial drew its split with, and so its children must."""
+    """Return the seed with which a finished trial split its data, which its children reuse."""
     return int(trial.details.get(SEED, _own_seed(trial, run_seed)))
 
 

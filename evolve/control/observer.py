@@ -1,4 +1,4 @@
-"""The seam for whatever follows a running search."""
+"""The interface for displays and loggers that follow a running search."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from evolve.core.trial import Trial
 
 @dataclass(frozen=True)
 class Opening:
-    """What stays the same while a controller runs."""
+    """The facts about a run that observers get when its controller starts."""
 
     run_id: str
     folder: Path
@@ -24,12 +24,12 @@ class Opening:
     mirror: str | None = None
     """The run's URL, if it has a bucket."""
     seconds: float = 0.0
-    """Its running time before this controller."""
+    """The run's running time before this controller started, in seconds."""
 
 
 @dataclass(frozen=True)
 class Status:
-    """The run at this moment. `history` changes once the observer's method returns."""
+    """The run's current state, for observers. `history` keeps changing after they return."""
 
     history: History
     seconds: float
@@ -37,19 +37,19 @@ class Status:
 
 
 class Observer:
-    """Called on the controller's thread, so each method must be quick and must not raise."""
+    """Follows a search. The controller's thread calls it, so it must be quick and never raise."""
 
     def open(self, opening: Opening, history: History) -> None:
-        """Before any worker starts. On a resume, `history` is not empty."""
+        """Called before any worker starts. On a resume, `history` is not empty."""
 
     def tick(self, status: Status) -> None:
-        """After every event, and a few times a second without any."""
+        """Called after every event, and a few times a second when there are none."""
 
     def finished(self, trial: Trial, status: Status) -> None:
-        """A trial's result has been recorded."""
+        """Called after a trial's result has been recorded."""
 
     def ended(self, reason: str) -> None:
-        """The search has ended or was asked to stop, as opposed to failing or getting a signal."""
+        """Called when the search finishes or stops on request, but not on an error or a signal."""
 
     def close(self) -> None:
-        """Last, however the controller stopped."""
+        """Called last, however the controller stopped."""

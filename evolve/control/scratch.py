@@ -1,4 +1,4 @@
-"""Running jobs outside any run, with a store and logs that are thrown away."""
+"""Runs jobs outside any run, with a temporary blob store and temporary logs."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ _TICK_SECONDS = 0.1
 
 @contextmanager
 def scratch_setup(workload: Workload, trainer: Any) -> Iterator[Setup]:
-    """A setup whose blobs, logs and trials' folders are all temporary."""
+    """Yield a worker setup whose blobs, logs and trial folders are all temporary."""
     with tempfile.TemporaryDirectory(prefix="evolve-", ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch)
         yield Setup(workload, trainer, FolderStore(folder / "blobs"), folder, rehearsal=True)
 
 
 def run_jobs(executor: Executor, jobs: Sequence[Job]) -> Iterator[list[Event]]:
-    """Each moment's events, often none, until every job has ended. None is tried twice."""
+    """Run each job once, yielding batches of events (often empty) until all have ended."""
     waiting, unfinished = list(jobs), len(jobs)
     while unfinished:
         while waiting and executor.capacity:

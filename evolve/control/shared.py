@@ -10,7 +10,7 @@ from evolve.core.trial import Trial
 
 
 class SharedBlobs:
-    """Counts the holders of each shared blob: stored trials, and jobs that were told of it.
+    """Counts references to each shared blob, from stored trials and from running jobs.
 
     The counts follow from the record, so a resumed run works them out again.
     """
@@ -40,7 +40,7 @@ class SharedBlobs:
             self._by_checksum[blob.sha256] = blob
 
     def release(self, finished: int, freed: Iterable[Trial]) -> list[Blob]:
-        """Let go of what a finished trial was offered and what freed trials held, and return it."""
+        """Drop the references of a finished job and of `freed` trials, and return those blobs."""
         blobs = self._offered.pop(finished, [])
         blobs += [blob for trial in freed for blob in _shared(trial.blobs).values()]
         self._holders -= Counter(blob.name for blob in blobs)

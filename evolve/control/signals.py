@@ -1,4 +1,4 @@
-"""Turning Ctrl-C and SIGTERM into a request that the controller honours between two steps."""
+"""Catches Ctrl-C and SIGTERM, so that the controller can stop cleanly between two steps."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _log = logging.getLogger("evolve")
 
 @contextmanager
 def caught_signals() -> Iterator[list[int]]:
-    """A list that grows by each SIGINT and SIGTERM. Off the main thread it stays empty."""
+    """Catch SIGINT and SIGTERM, and yield a list of those received. Main thread only."""
     caught: list[int] = []
     on_main = threading.current_thread() is threading.main_thread()
     previous = {
@@ -29,7 +29,7 @@ def caught_signals() -> Iterator[list[int]]:
 
 
 def warn_of_short_notice(grace: float) -> None:
-    """In a Ray job, say if `ray job stop` would kill the controller before `grace` is over."""
+    """In a Ray job, warn if `ray job stop` would kill the controller before `grace` is over."""
     notice = os.environ.get("RAY_JOB_STOP_WAIT_TIME_S", "3")
     if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and notice.isdecimal() and int(notice) < grace:
         _log.warning(

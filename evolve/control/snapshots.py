@@ -1,4 +1,4 @@
-"""Keep a run's snapshot up to date."""
+"""Keeps a run's `status.json` up to date while it runs."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ class Snapshots(Observer):
         began = time.thread_time()
         budget = cast(RunSettings, self._workload.settings).trials
         snapshot = snapshot_of(self._status, self._best(), budget, self._ending)
-        with suppress(OSError):  # if the disk is full, the record says so
+        with suppress(OSError):  # a full disk is reported when the record is written
             write_snapshot(self._folder, snapshot)
         pause = max(_EVERY_SECONDS, (time.thread_time() - began) / _LARGEST_SHARE)
         self._due = time.monotonic() + pause

@@ -1,4 +1,4 @@
-"""What `evolve doctor` finds out about a machine. It changes nothing."""
+"""The checks of `evolve doctor`, which examine a machine without changing it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ __all__ = ["Finding", "examine"]
 
 
 def examine() -> Iterator[tuple[str, list[Finding]]]:
-    """Each section's title and findings, the quick ones first."""
+    """Run the checks, and yield each section's title and findings, the quick ones first."""
     packages = Packages()
     yield "Installation", [*versions(), *packages.required()]
     if extras := packages.extras():

@@ -1,4 +1,4 @@
-"""The machine's devices, and whether torch can use them."""
+"""Checks the machine's devices, and whether torch can use them."""
 
 from __future__ import annotations
 
@@ -46,13 +46,13 @@ _CUDA_BUILD = _REINSTALL + "  # a build for your driver: see pytorch.org/get-sta
 
 
 def versions() -> list[Finding]:
-    """What a bug report should start with."""
+    """Report the versions of evolve and Python."""
     python = f"{platform.python_version()} at {sys.executable}"
     return [Finding("ok", "evolve", __version__), Finding("ok", "python", python)]
 
 
 def devices(packages: Packages) -> list[Finding]:
-    """Each stream, tried with a small computation."""
+    """Report on the CPU, GPUs and TPU, testing each accelerator with a small computation."""
     memory = psutil.virtual_memory().total / 2**30
     findings = [Finding("ok", "cpu", f"{usable_cores()} usable core(s), {memory:.0f} GiB")]
     try:
@@ -86,7 +86,7 @@ def _gpus(torch: dict[str, Any]) -> list[Finding]:
 
 
 def _nvidia_cards() -> str | None:
-    """What the driver sees, whatever torch does."""
+    """Describe the GPUs and driver that nvidia-smi reports, or return None."""
     if tool := shutil.which("nvidia-smi"):
         query = [tool, "--query-gpu=name,driver_version", "--format=csv,noheader"]
         with suppress(OSError, subprocess.SubprocessError, ValueError, IndexError):

@@ -1,4 +1,4 @@
-"""Whether the installed packages are those that evolve, and each other, ask for."""
+"""Checks that the installed packages meet evolve's requirements and each other's."""
 
 from __future__ import annotations
 
@@ -20,17 +20,17 @@ class Finding:
     """One line of the doctor's report."""
 
     state: Literal["ok", "absent", "problem"]
-    """What is `absent` is optional, and no fault."""
+    """The result of the check. `absent` marks something optional, and is not a problem."""
     subject: str
     detail: str
     fix: str | None = None
-    """The command that mends or adds it."""
+    """The shell command that fixes the problem or installs what is absent."""
 
 
 @dataclass(frozen=True)
 class _Need:
     by: str
-    """The package that asks, with its version."""
+    """The name and version of the package that has this requirement."""
     requirement: Requirement
     found: str | None
     """The version that is installed."""
@@ -54,10 +54,10 @@ class _Need:
 
 
 class Packages:
-    """Reads the distributions' metadata, and imports none of them."""
+    """Checks the installed packages' versions from their metadata, without importing them."""
 
     def __init__(self, paths: list[str] | None = None) -> None:
-        """`paths` are searched in place of `sys.path`."""
+        """Index the distributions that are installed in `paths`, or by default in `sys.path`."""
         self._installed: dict[str, metadata.Distribution] = {}
         for found in metadata.distributions(path=paths) if paths else metadata.distributions():
             if name := found.name:
@@ -65,7 +65,7 @@ class Packages:
         self._needs: dict[tuple[str, str], list[_Need]] = {}
 
     def required(self) -> list[Finding]:
-        """What every search needs."""
+        """Check that evolve's required dependencies are installed in compatible versions."""
         if "evolve" not in self._installed:
             detail = "evolve is not installed, so its requirements are unknown. In its clone:"
             return [Finding("problem", "packages", detail, "pip install .")]
@@ -74,14 +74,14 @@ class Packages:
         return self._conflicts("") or [fine]
 
     def extras(self) -> list[Finding]:
-        """Each extra that evolve's own metadata names."""
+        """Check whether each of evolve's optional extras is installed and consistent."""
         if "evolve" not in self._installed:
             return []
         offered = self._installed["evolve"].metadata.get_all("Provides-Extra") or []
         return [f for extra in offered if extra not in _NOT_FEATURES for f in self._extra(extra)]
 
     def command(self, extra: str) -> str:
-        """What installs an extra, from any folder."""
+        """Return the pip command that installs an extra."""
         if "evolve" not in self._installed:
             return f"pip install '.[{extra}]'"
         return _install(self._direct("evolve", extra))
@@ -102,14 +102,14 @@ class Packages:
         return self._conflicts(extra) or [fine]
 
     def _conflicts(self, extra: str) -> list[Finding]:
-        """What an extra, or for "" every search, needs at any depth and does not have."""
+        """Report the unmet requirements, at any depth, of an extra or (for "") of evolve."""
         subject, needs = extra or "packages", self._direct("evolve", extra)
         known = set(map(str, self._closure(self._direct("evolve", "") if extra else ())))
         findings = []
         for need in needs:
             unmet = {str(n): n for n in self._closure([need]) if not n.met and str(n) not in known}
             known.update(unmet)
-            # Beside those that it comes with, so that pip keeps them in step.
+            # Install it along with its extra's other packages, so that pip keeps them compatible.
             family = needs if extra else [need]
             if missing := dict.fromkeys(n.name for n in unmet.values() if n.found is None):
                 detail = f"{', '.join(missing)} must be installed"
@@ -129,7 +129,7 @@ class Packages:
                     waiting += self._direct(need.name, extra)
 
     def _direct(self, name: str, extra: str) -> list[_Need]:
-        """What a package needs for this extra and not without it; for "", what it always needs."""
+        """List the requirements that an extra adds to a package, or for "" its base ones."""
         if (name, extra) not in self._needs:
             package, needs = self._installed[name], []
             by = f"{package.name} {package.version}"

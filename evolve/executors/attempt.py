@@ -1,4 +1,4 @@
-"""Calling the trainer on one job, and putting into words how that ended."""
+"""Calls the trainer on one job, and turns its return value or exception into a result."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _DEVICE_SIGNS = ("AcceleratorError", "CUDA error", "CUDNN_STATUS", "CUBLAS_STATU
 def run_attempt(
     trainer: Any, context: JobContext, log: Path, output: AbstractContextManager[None]
 ) -> Result | None:
-    """The result, as yet without its blobs, or None if the job was preempted."""
+    """Run the trainer on a job. Return the result without blobs, or None if it was preempted."""
     try:
         with output, _threads(context.job.resources.threads):
             outcome = _train(trainer, context)
@@ -40,13 +40,13 @@ def run_attempt(
 
 
 def spoils_the_process(result: Result) -> bool:
-    """Whether it failed in a way that may be a neighbour's doing, and may fail all that follow."""
+    """Return whether the job hit a memory or device error, after which its worker is replaced."""
     error = result.error or ""
     return error.startswith(_OUT_OF_MEMORY) or any(sign in error for sign in _DEVICE_SIGNS)
 
 
 def with_blobs(result: Result, context: JobContext) -> Result:
-    """The whole result, once its blobs are stored."""
+    """Complete a result with the blobs that the job stored, and whether it loaded its donor's."""
     job, outcome = context.job, result.outcome
     if context.blob_errors:
         outcome = replace(outcome, details={**outcome.details, "blob_errors": context.blob_errors})

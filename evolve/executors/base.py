@@ -1,4 +1,4 @@
-"""The executor's seam."""
+"""The interface that every executor implements."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ from evolve.executors.events import Event
 
 @dataclass(frozen=True)
 class Hardware:
-    """What an executor found to run on."""
+    """The devices that an executor found to run trials on."""
 
     stream: str
-    """The `stream` setting, with `auto` decided."""
+    """The kind of device: the `stream` setting, with `auto` resolved."""
     label: str
-    """For people, such as "2 CPU cores" or "XLA on the CPU"."""
+    """A description to show to the user, such as "2 CPU cores" or "XLA on the CPU"."""
     devices: tuple[str, ...] = ()
     """The ids of this machine's GPUs or TPU chips that may be used."""
     accelerated: bool = False
-    """Whether it is a real GPU or TPU."""
+    """Whether the devices are real GPUs or TPUs."""
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,15 @@ class Setup:
 
     workload: Workload
     trainer: Any
-    """A `module:attribute`, which only the workers import, or the trainer itself."""
+    """The trainer itself, or its `module:attribute`, which only the workers import."""
     store: BlobStore
     logs: Path
     rehearsal: bool = False
-    """Whether this is a dry run, whose store is scratch that no worker needs to see."""
+    """Whether this is a dry run, whose temporary blob store the workers need not share."""
     folder: Path | None = None
     """The run folder. A worker on another machine makes trials' folders at the same path."""
     dataset: str | None = None
-    """If it is a path, every worker must see it."""
+    """The data set's name or path. A path must be visible to every worker."""
     modules: str | None = None
     """A folder from which the trainer imports the user's code."""
 
@@ -52,7 +52,7 @@ class Setup:
 
 
 class Executor(AbstractContextManager["Executor"]):
-    """Starts its workers when constructed. Only the controller's thread calls it."""
+    """Runs jobs on workers, which it starts when created. Only the controller's thread calls it."""
 
     @classmethod
     @abstractmethod
@@ -75,7 +75,7 @@ class Executor(AbstractContextManager["Executor"]):
     @property
     @abstractmethod
     def capacity(self) -> int:
-        """How many jobs the workers have asked for. One may wait there for its turn."""
+        """The number of jobs that workers have asked for. A job may be queued on its worker."""
 
     @abstractmethod
     def submit(self, job: Job) -> None:
@@ -83,25 +83,25 @@ class Executor(AbstractContextManager["Executor"]):
 
     @abstractmethod
     def wait(self, timeout: float) -> list[Event]:
-        """The events so far, after waiting up to `timeout` seconds for one or for capacity.
+        """Return the new events, waiting up to `timeout` seconds for one or for a free worker.
 
         Raises EvolveError if workers cannot start.
         """
 
     @abstractmethod
     def answer(self, trial: int, stop: bool) -> None:
-        """Answer a stoppable job's report. With `stop`, it may also be sent unasked to any job.
+        """Tell a trial whether to stop, in reply to its report. `stop` may also be sent unasked.
 
         A job that is stopped before it has started ends as Lost.
         """
 
     @abstractmethod
     def kill(self, trial: int) -> str:
-        """End a trial's attempt and no other. Returns its log's end. No event of it follows."""
+        """Kill one trial's attempt and return the end of its log. It sends no more events."""
 
     @abstractmethod
     def preempt(self) -> None:
-        """Have every job checkpoint, if it can, and end as Lost. No worker is replaced after."""
+        """Make every job checkpoint, if it can, and end as Lost. Stop replacing workers."""
 
     @abstractmethod
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Where jobs run."""
+"""The settings for workers and the devices that they use."""
 
 from __future__ import annotations
 
@@ -21,16 +21,16 @@ def _trial_count(given: Any) -> Any:
 
 
 class RaySettings(Section):
-    """The `ray` section."""
+    """The `ray` section, which applies when trials run on Ray."""
 
     workers_per_gpu: int = Field(1, ge=1, le=64)
     """How many workers share a GPU, up to 64. Ray does not limit their memory."""
     resources: dict[str, Annotated[float, Field(ge=0.0001)]] = Field(default_factory=dict)
-    """More that each process asks for, which steers it to certain nodes: `{"accelerator_type:A100":
-    0.01}`, or `{memory: 16e9}` in bytes."""
+    """Extra Ray resources that each process requests, to steer it to certain nodes:
+    `{"accelerator_type:A100": 0.01}`, or `{memory: 16e9}` in bytes."""
     tpu_resource: str = Field("TPU", min_length=1)
-    """The resource that counts TPU chips. Under another name, a node's workers share out its chips
-    themselves."""
+    """The name of the Ray resource that counts TPU chips. With any name but `TPU`, a node's workers
+    divide its chips among themselves."""
     patience: Duration = 30.0
     """How long to wait at the start for a node. Raise it where nodes boot on demand."""
     ship: bool = True
@@ -40,23 +40,23 @@ class RaySettings(Section):
 
 
 class ExecutorSettings(RunSettings):
-    """The workers, and the devices of each."""
+    """The settings for how many workers run trials, and which devices each one uses."""
 
     stream: str = "auto"
-    """`cpu`, `gpu` or `tpu`. `auto` takes a TPU, else GPUs, else the CPU."""
+    """The kind of device: `cpu`, `gpu` or `tpu`. `auto` picks a TPU, else GPUs, else the CPU."""
     workers: int | None = Field(None, ge=1, le=4096)
     """Processes that run trials, up to 4,096. By default, one for each device or core."""
     trials_per_device: Annotated[int | Literal["auto"], BeforeValidator(_trial_count)] = "auto"
     """Trials that share a worker and its device, up to 32. `auto` runs up to 8 networks of
     `stages`, `micro` or `macro` on a GPU, as far as its memory allows, and otherwise one."""
     look_ahead: Literal["auto", "always", "never"] = "auto"
-    """Whether a worker takes its next trial shortly before the present one ends."""
+    """Whether a worker takes its next trial shortly before the current one ends, to prefetch."""
     cpus_per_trial: int | None = Field(None, ge=1)
-    """A worker's threads. By default, an equal share of the cores."""
+    """The number of CPU threads for each worker. By default, an equal share of the cores."""
     devices_per_trial: int = Field(1, ge=1, le=4096)
-    """GPUs, TPU chips or CPU processes for each trial."""
+    """The number of GPUs, TPU chips or CPU processes that each trial uses."""
     parallel: Literal["ddp", "deepspeed", "pipeline", "spmd"] | None = None
-    """How a trial's devices share it."""
+    """How a trial's training is split over its `devices_per_trial` devices."""
     ray_address: str | None = None
     """The cluster to join: `auto`, or the `HOST:PORT` that `ray start --head` printed."""
     ray: RaySettings = Field(default_factory=RaySettings)
@@ -68,10 +68,10 @@ class ExecutorSettings(RunSettings):
 
     @property
     def ranks(self) -> int:
-        """The processes of one worker. Under SPMD or no `parallel`, one sees all its devices."""
+        """The number of processes in a worker. It is 1 under SPMD or without `parallel`."""
         return 1 if self.parallel in (None, "spmd") else self.devices_per_trial
 
     @property
     def fixed_trials_per_device(self) -> int:
-        """The trials that a worker is sure to run at once. Under `auto` it may run more."""
+        """The number of trials that a worker always runs at once. `auto` may raise it."""
         return 1 if self.trials_per_device == "auto" else self.trials_per_device

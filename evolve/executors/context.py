@@ -31,7 +31,7 @@ _SHORTEST_INTERVAL = 1.0
 
 
 def as_numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
-    """Plain numbers from tensors and numpy scalars, which the controller could not read."""
+    """Convert metric values, such as tensors and numpy scalars, to plain Python numbers."""
     numbers: dict[str, float] = {}
     for name, value in metrics.items():
         try:
@@ -73,7 +73,7 @@ class JobContext:
         self._reporting = threading.Lock()
         self._checkpointed_at = time.monotonic()
         self._checkpoint_seconds = self._due_at = 0.0
-        """How long the last checkpoint took to make, and when the trainer last asked if one is due."""
+        """How long the last checkpoint took, and when the trainer last asked if one is due."""
         timed = job.budget is not None and job.budget.seconds is not None
         self._clock = WorkClock() if timed else None
         self._written = 0
@@ -120,12 +120,12 @@ class JobContext:
         self.pace.advance(share)
 
     def hear(self, stop: bool) -> None:
-        """Take the controller's answer. Called from the worker's listening thread."""
+        """Receive the controller's decision on stopping. The listening thread calls this."""
         self.should_stop |= stop
         self._verdicts.put(None)
 
     def prefetch(self) -> None:
-        """Start to fetch what the job will start from, while it waits for its turn."""
+        """Start fetching the job's checkpoint or its donor's blobs while the job is queued."""
         job = self.job
         donors = job.start.blobs.values() if job.start else ()
         for blob in [job.checkpoint] if job.checkpoint else donors:
@@ -150,7 +150,7 @@ class JobContext:
                 return
             if blob := self._stored_already(name, content) or self._put(name + suffix, content):
                 self.saved[name] = blob
-            else:  # the others are of no use without it
+            else:  # the result's other blobs are useless without this one
                 self.saved, self.unstored = {}, self.blob_errors[-1]
 
         if self.placement.rank == 0:
@@ -158,7 +158,7 @@ class JobContext:
 
     def save_checkpoint(self, content: bytes) -> None:
         def store(content: bytes, reported: Counter[str]) -> None:
-            if blob := self._put("checkpoint", content):  # or else training goes on without
+            if blob := self._put("checkpoint", content):  # if it fails, training goes on
                 with self._reporting:
                     since = dict(self._reported - reported)
                     self._send(Checkpointed(self.job.trial, self.job.attempt, blob, since))
@@ -166,7 +166,7 @@ class JobContext:
         if self.placement.rank == 0:
             self.flush()  # so that checkpoints cannot pile up behind a slow store
             self._later(store, bytes(content), self._reported.copy())
-            # A quick store has it safe on return. A slow one is left to it.
+            # Wait briefly: a fast store finishes now, and a slow one in the background.
             self.flush(0 if self.pace.ahead else NOTICEABLE_SECONDS)
             if self.leaving:
                 self.flush()
@@ -178,12 +178,12 @@ class JobContext:
         self._send(Notice.SPENT)
 
     def flush(self, timeout: float | None = None) -> None:
-        """Wait until all that was saved is in the store."""
+        """Wait up to `timeout` seconds until all saved blobs are in the store."""
         if self._pending is not None:
             futures.wait([self._pending], timeout)
 
     def when_stored(self, action: Callable[[], None]) -> None:
-        """Do one last thing, once all that was saved is in the store, without waiting for that."""
+        """Run `action` once all saved blobs are in the store, without blocking. Call it last."""
         if self._pending is None or self._pending.done():
             action()
         else:
@@ -209,6 +209,6 @@ class JobContext:
         job = self.job
         try:
             return self._store.put(f"{job.trial:06}-{job.attempt}-{self._written}-{name}", content)
-        except Exception as error:  # there is nobody on this thread to raise it to
+        except Exception as error:  # this background thread has no caller to raise it to
             self.blob_errors.append(str(error))
             return None

@@ -1,4 +1,4 @@
-"""Finding this machine's devices without loading torch or XLA into the controller."""
+"""Finds this machine's devices without loading torch or XLA into the controller."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ _LIST_GPUS = (
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, given its affinity and its cgroup's quota."""
+    """Count the cores that this process may use, given its affinity and its cgroup's quota."""
     import joblib
 
     return int(joblib.cpu_count())
 
 
 def find_hardware(stream: str) -> Hardware:
-    """The devices for a stream. `auto` takes a TPU, else GPUs, else the CPU."""
+    """Find this machine's devices of one kind. `auto` picks a TPU, else GPUs, else the CPU."""
     if stream not in ("auto", "cpu", "gpu", "tpu"):
         raise unknown("stream", stream, ("auto", "cpu", "gpu", "tpu"))
     xla_on_cpu = os.environ.get("PJRT_DEVICE", "").upper() == "CPU"
@@ -74,12 +74,12 @@ def _tpu(on_cpu: bool) -> Hardware:
 
 
 def tpu_chips(pci: Path = _PCI) -> tuple[str, ...]:
-    """The ids of the attached TPU chips that TPU_VISIBLE_CHIPS allows."""
+    """Return the ids of the attached TPU chips that TPU_VISIBLE_CHIPS allows."""
     return _listed("TPU_VISIBLE_CHIPS", count_tpu_chips(pci))
 
 
 def count_tpu_chips(pci: Path = _PCI) -> int:
-    """How many TPU chips are attached."""
+    """Count the TPU chips on this machine's PCI bus."""
     attached = set()
     for device in pci.glob("*"):
         with suppress(OSError):
@@ -90,7 +90,7 @@ def count_tpu_chips(pci: Path = _PCI) -> int:
 
 
 def load_libpython() -> None:
-    """Call before importing torch_xla, which links to it. uv and conda keep it off the path."""
+    """Load libpython, which torch_xla needs for its import and cannot find under uv or conda."""
     # The loader takes a library that is loaded already. LD_LIBRARY_PATH would also bring in the
     # folder's other libraries, in place of the system's.
     for folder in (Path(sys.base_prefix, "lib"), Path(sysconfig.get_config_var("LIBDIR"))):
@@ -100,7 +100,7 @@ def load_libpython() -> None:
 
 
 def visible_gpus(count: int) -> tuple[str, ...]:
-    """What to put in CUDA_VISIBLE_DEVICES for each GPU or MIG slice. torch sees `count`."""
+    """Return the CUDA_VISIBLE_DEVICES id of each GPU or MIG slice. torch sees `count` GPUs."""
     # However many slices there are, a process sees one, so torch cannot count them.
     granted = os.environ.get("CUDA_VISIBLE_DEVICES")
     if granted is None:
@@ -109,7 +109,7 @@ def visible_gpus(count: int) -> tuple[str, ...]:
 
 
 def partitioned_gpus() -> tuple[str, ...]:
-    """The UUID of each MIG slice and each whole GPU, or nothing on a machine without slices."""
+    """Return the UUIDs of all MIG slices and whole GPUs, or nothing if no GPU is partitioned."""
     try:
         listing = subprocess.check_output(["nvidia-smi", "-L"], text=True, timeout=60)
     except (OSError, subprocess.SubprocessError):
@@ -128,7 +128,7 @@ def _listed(variable: str, count: int) -> tuple[str, ...]:
 
 
 def gpu_names() -> list[str]:
-    """The GPUs that torch can use, asked in another process and only if there is a driver."""
+    """Return the names of the GPUs that torch can use, checked in a subprocess."""
     if not (shutil.which("nvidia-smi") or any(map(os.path.exists, _GPU_DRIVERS))):
         return []
     try:
@@ -141,11 +141,11 @@ def gpu_names() -> list[str]:
 
 
 class ProbeError(Exception):
-    """Says in one line why a probe gave no answer."""
+    """Raised when the subprocess of `probe` fails or times out, with a one-line reason."""
 
 
 def probe(code: str) -> Any:
-    """The JSON that Python code prints last, run in a process of its own."""
+    """Run Python code in a subprocess, and parse the last line that it prints as JSON."""
     command = [sys.executable, "-P", "-c", code]
     try:
         ran = subprocess.run(command, capture_output=True, errors="replace", timeout=_PROBE_SECONDS)

@@ -1,4 +1,4 @@
-"""What an executor tells the controller."""
+"""The events that an executor reports to the controller."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from evolve.core.job import Blob, Result
 
 @dataclass(frozen=True)
 class Event:
-    """News of one attempt. Each attempt ends with exactly one Finished or Lost, unless killed."""
+    """An event of one attempt at a trial. Unless killed, each ends with one Finished or Lost."""
 
     trial: int
     attempt: int
@@ -46,7 +46,7 @@ class Lost(Event):
 
     cause: str
     preempted: bool = False
-    """Whether it may have been through no fault of the trial's, and so uses up no retry."""
+    """Whether the trial may not be at fault, so that the loss does not use up a retry."""
     log: str = ""
     alone: bool = False
-    """Whether the next attempt gets a worker to itself, to tell its faults from its neighbours'."""
+    """Whether the next attempt gets a worker to itself, to see if other trials were at fault."""

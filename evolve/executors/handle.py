@@ -1,4 +1,4 @@
-"""The executor's end of one worker."""
+"""The executor's connection to one worker."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Handle(ABC):
 
     @abstractmethod
     def send(self, message: object) -> None:
-        """Send to every rank, without waiting. A death shows in `listen`, not here."""
+        """Send a message to every rank without waiting. Only `listen` reports a dead rank."""
 
     @classmethod
     @abstractmethod
@@ -30,7 +30,7 @@ class Handle(ABC):
 
     @abstractmethod
     def end(self) -> str:
-        """End all its ranks, and say what had killed it, if anything had."""
+        """Kill all the worker's processes, and return a description of how it ended."""
 
 
 class Piped(Handle):

@@ -1,4 +1,4 @@
-"""Workers as threads of the controller's process, for trials too quick to be worth a process."""
+"""Runs workers as threads of the controller's process, for debugging and very quick trials."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class _Thread(Piped):
 
 
 class InlineExecutor(Pool[_Thread]):
-    """Runs on the CPU only, and cannot shield the controller from a trial that crashes."""
+    """Runs trials on threads of this process, on the CPU only. A crash ends the controller too."""
 
     @classmethod
     def survey(cls, settings: ExecutorSettings) -> Hardware:

@@ -1,4 +1,4 @@
-"""Workers as processes on this machine."""
+"""Runs workers as processes on this machine."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from evolve.executors.process import WorkerProcesses, pack
 
 
 class LocalExecutor(Pool[WorkerProcesses]):
-    """Long-lived worker processes, each with its share of the cores and devices."""
+    """Runs trials in long-lived local processes, each with its share of the cores and devices."""
 
     @classmethod
     def survey(cls, settings: ExecutorSettings) -> Hardware:

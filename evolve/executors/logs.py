@@ -1,4 +1,4 @@
-"""Each trial's output, in a file of its own."""
+"""Captures each trial's output in its own log file, and masks secrets in it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from evolve.files.secrets import bytes_without_secrets
 _TAIL_BYTES = 4000
 _CHUNK_BYTES = 1 << 22
 _LONGEST_SECRET = 4096
-"""How far to read back, so that a secret is whole even where a read would have cut it."""
+"""How many bytes before a read are also scanned, so that a secret on the boundary is masked."""
 
 
 def trial_log(logs: Path, trial: int) -> Path:
@@ -43,7 +43,7 @@ class LogMasker:
         self._masked_bytes: dict[Path, int] = {}
 
     def mask(self, path: Path) -> None:
-        """Mask what the file has gained since the last call."""
+        """Mask the secrets in what was appended to the file since the last call."""
         with suppress(OSError):
             while (done := self._masked_bytes.get(path, 0)) < path.stat().st_size:
                 with path.open("r+b") as file:
@@ -62,7 +62,7 @@ def remove_if_empty(path: Path) -> None:
 
 
 class LogReader:
-    """Follows a folder of logs, for a worker that cannot write to the run's."""
+    """Reads new output from a remote worker's logs, so that it can be sent to the run folder."""
 
     def __init__(self, logs: Path) -> None:
         self._logs = logs
@@ -85,7 +85,7 @@ class LogReader:
 
 
 def append_output(logs: Path, output: Mapping[str, bytes]) -> None:
-    """Add what a LogReader gave to the run's logs."""
+    """Append the output from `LogReader.fresh` to the log files of the same names in `logs`."""
     for name, gained in output.items():
         with (logs / name).open("ab") as file:
             file.write(gained)
@@ -111,7 +111,7 @@ def output_to(path: Path) -> Iterator[None]:
 
 
 def separate_threads_output() -> Callable[[Path], AbstractContextManager[None]]:
-    """Like `output_to`, but for one thread. What C libraries print stays in the worker's log."""
+    """Return a context manager that sends one thread's Python output, but not C's, to a file."""
     own = threading.local()
 
     class Routed:

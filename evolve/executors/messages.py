@@ -1,4 +1,4 @@
-"""What passes between an executor and its workers, beside jobs and events."""
+"""The messages between an executor and its workers, other than jobs and events."""
 
 from __future__ import annotations
 
@@ -10,20 +10,20 @@ class Notice(Enum):
     """Control messages without a payload."""
 
     LEAVE = auto()
-    """To a worker: checkpoint and give up all jobs. From one of its ranks: tell them all so."""
+    """Tells a worker to checkpoint and give up its jobs. A rank sends it to have all ranks told."""
     ROLL_CALL = auto()
-    """To a worker, whose living ranks each send it back."""
+    """Asks which of a worker's ranks are alive. Each living rank sends it back."""
     READY = auto()
-    """From a worker: it can take jobs."""
+    """Tells the executor that a worker has started and can take jobs."""
     WANTED = auto()
-    """From a worker: send it one more job."""
+    """Asks the executor for one more job."""
     SPENT = auto()
-    """From a worker: replace it once its jobs have ended."""
+    """Asks the executor to replace this worker once its jobs have ended."""
 
 
 @dataclass(frozen=True)
 class Answer:
-    """To a worker: the verdict on a trial."""
+    """The controller's message that tells a worker whether to stop a trial."""
 
     trial: int
     stop: bool
@@ -31,28 +31,28 @@ class Answer:
 
 @dataclass(frozen=True)
 class Gone:
-    """In place of a message, from a rank that has died."""
+    """The message that `listen` returns for a rank whose process has died."""
 
     preempted: bool = False
 
 
 @dataclass(frozen=True)
 class Began:
-    """From a worker: a job's turn has come."""
+    """A worker's message that it has started to train a job."""
 
     trial: int
 
 
 @dataclass(frozen=True)
 class Limit:
-    """From a worker: how many jobs it can now run at once."""
+    """A worker's message that says how many jobs it can now run at once."""
 
     jobs: int
 
 
 @dataclass(frozen=True)
 class Broken:
-    """From a worker: it cannot start, and neither would another."""
+    """A worker's message that it cannot start. `usage` means that the user's input is at fault."""
 
     message: str
     usage: bool

@@ -1,4 +1,4 @@
-"""How many trials a worker runs at once, and when it asks for the next."""
+"""Decides how many trials a worker runs at once, and when it asks for the next."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 NOTICEABLE_SECONDS = 0.5
-"""A shorter wait is not worth proposing a trial before the last one's result is known."""
+"""The shortest wait that is worth hiding by proposing a trial before the last one has ended."""
 _NOTICEABLE_SHARE = 0.02
 _PROPOSAL_SECONDS = 1.0
 _SLOW_STEPS = 3
-"""A job's first steps are slower than the rest. After them it has taken all its memory."""
+"""The number of slow first steps of a job, after which its speed and memory use are steady."""
 
 
 class Mark(NamedTuple):
-    """How far a job had come at one moment."""
+    """A job's step count and the share of it that was done, at time `at`."""
 
     steps: int
     share: float
@@ -32,7 +32,7 @@ class Pace:
         self.first: Mark | None = None
         self.latest: Mark | None = None
         self.ahead = False
-        """Whether its worker was looking ahead when it began."""
+        """Whether the worker was requesting jobs ahead of time when this job began."""
 
     def advance(self, share: float) -> None:
         self.latest = Mark(self.latest.steps + 1 if self.latest else 1, share, time.monotonic())
@@ -41,7 +41,7 @@ class Pace:
 
     @contextmanager
     def preparing(self) -> Iterator[None]:
-        """Count the time of work that could be done before the job's turn."""
+        """Add the block's time to `prepare_seconds`, as work that could precede training."""
         began = time.monotonic()
         try:
             yield
@@ -75,9 +75,9 @@ class LookAhead:
 
     @property
     def most_held(self) -> int:
-        """The most jobs to hold for each that trains, so that a slow store cannot fill the memory.
+        """The most jobs to hold per training slot, so that a slow store cannot fill the memory.
 
-        Until one is stored, a third would be proposed with no result to go by.
+        It is 2 until a job has been stored, since a third would be proposed before any result.
         """
         return 2 if self._lead == math.inf else 3
 
@@ -96,7 +96,7 @@ class LookAhead:
 def trials_that_fit(
     most: int, has_room: Callable[[int], bool], running: Sequence[Pace]
 ) -> int | None:
-    """Count the trials that memory allows at once, or give None until one has shown its needs."""
+    """Count the trials that fit in memory at once, or return None if it is too early to tell."""
     if not any(pace.latest and pace.latest.steps >= _SLOW_STEPS for pace in running):
         return None
     return next((trials for trials in range(1, most) if not has_room(trials)), most)

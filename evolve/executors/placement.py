@@ -1,4 +1,4 @@
-"""Sharing a machine's cores and devices among workers, and where a worker's ranks meet."""
+"""Divides a machine's cores and devices among workers, and connects each worker's ranks."""
 
 from __future__ import annotations
 
@@ -19,21 +19,21 @@ from evolve.executors.devices import usable_cores
 _log = logging.getLogger("evolve")
 
 _MAX_DEFAULT_CPU_WORKERS = 16
-"""Beyond this, cores go to threads: each process holds torch and a copy of the data."""
+"""The most CPU workers by default, since each holds torch and a copy of the data."""
 _CHIP_BOUNDS = {1: "1,1,1", 2: "1,2,1", 4: "2,2,1"}
 """The shapes in which libtpu hands out a part of a host's chips."""
 
 
 @dataclass(frozen=True)
 class ProcessPlan:
-    """One process's place on the machine."""
+    """The placement and environment variables with which to start one worker process."""
 
     placement: Placement
     environment: dict[str, str]
 
 
 def plan_processes(settings: ExecutorSettings, hardware: Hardware) -> dict[str, list[ProcessPlan]]:
-    """Each worker's name, and a plan for each of its ranks."""
+    """Divide the machine among workers. Return each worker's process plans by its name."""
     stream, ranks, cores = hardware.stream, settings.ranks, usable_cores()
     check_parallel(settings, stream)
     groups = _device_groups(hardware, settings.devices_per_trial)
@@ -80,7 +80,7 @@ def check_parallel(settings: ExecutorSettings, stream: str) -> None:
 
 
 def thread_environment(threads: int) -> dict[str, str]:
-    """Holds each numerical library, XLA's CPU backend (NPROC) among them, to `threads`."""
+    """Return environment variables that limit numerical libraries and XLA to `threads`."""
     variables = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NPROC")
     # OpenMP's idle threads spin for long, which on a busy machine slows training several times.
     spins = {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "2000")}
@@ -88,7 +88,7 @@ def thread_environment(threads: int) -> dict[str, str]:
 
 
 def cpu_environment(stream: str, devices: int) -> dict[str, str]:
-    """For a process with no accelerator. XLA then makes its `devices` out of the CPU."""
+    """Return environment variables for a CPU-only process. XLA simulates `devices` devices."""
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
     if stream != "tpu":
         return hidden
@@ -96,7 +96,7 @@ def cpu_environment(stream: str, devices: int) -> dict[str, str]:
 
 
 def rank_environment(rank: int, nodes: Sequence[str]) -> dict[str, str]:
-    """What torchrun would tell a rank, given the node of each. Nothing for a lone process."""
+    """Return torchrun's environment variables for a rank, given each rank's node, if several."""
     if len(nodes) == 1:
         return {}
     return {
@@ -130,7 +130,7 @@ def _device_environment(hardware: Hardware, group: tuple[str, ...]) -> dict[str,
 
 
 def tpu_environment(group: tuple[str, ...], chips: tuple[str, ...]) -> dict[str, str]:
-    """For a process that has this group of its host's chips."""
+    """Return environment variables that confine a process to `group` of its host's `chips`."""
     if len(group) > 1 and group == chips:
         return {"PJRT_DEVICE": "TPU"}
     if len(group) not in _CHIP_BOUNDS:
@@ -147,7 +147,7 @@ def tpu_environment(group: tuple[str, ...], chips: tuple[str, ...]) -> dict[str,
 
 
 class Rendezvous:
-    """A port for rank 0 to listen on, kept from all others until closed."""
+    """Reserves a TCP port for rank 0 of a distributed trial to listen on, until closed."""
 
     def __init__(self, address: str = "127.0.0.1") -> None:
         # Bound but not listening: the system gives the port to nobody else in the seconds that
@@ -159,12 +159,12 @@ class Rendezvous:
         self.environment = {"MASTER_ADDR": address, "MASTER_PORT": str(port)}
 
     def close(self) -> None:
-        """Give the port back."""
+        """Release the reserved port."""
         self._socket.close()
 
 
 def interface_towards(address: str) -> str | None:
-    """The network interface by which this machine reaches an address."""
+    """Return the name of the network interface through which this machine reaches `address`."""
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.connect((address, 9))  # which picks a route, and sends nothing

@@ -1,4 +1,4 @@
-"""A set of workers, each with its own connections, so that one's death harms no other."""
+"""A pool of workers, each with its own connections, so that one's death harms no other."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _log = logging.getLogger("evolve")
 
 _MAX_FAILED_STARTS = 3
 _STOP_SECONDS = 5.0
-"""How long a killed trial that has neighbours is given to stop by itself."""
+"""How long a killed trial that shares its worker with others has to stop by itself."""
 
 H = TypeVar("H", bound=Handle)
 
@@ -47,7 +47,7 @@ class _Slot(Generic[H]):
     limit: int | None = None
     jobs: dict[int, _Assigned] = field(default_factory=dict)
     failure: Finished | None = None
-    """The first rank's failure, held back until the others have answered a roll call."""
+    """The first failure of a rank, held back until all ranks have shown that they are alive."""
     present: int = 0
     jobs_given: int = 0
     spent: bool = False
@@ -59,7 +59,7 @@ class _Slot(Generic[H]):
 
     @property
     def open(self) -> bool:
-        """Rank 0 asks once it is done, but the next proposal should know the trial's result."""
+        """Whether the worker can take a job: it has asked, and no result is still arriving."""
         ending = any(0 in given.results for given in self.jobs.values())
         return self.ready and self.wanting and not (self.spent or ending)
 
@@ -69,7 +69,7 @@ class _Slot(Generic[H]):
 
 
 class Pool(Executor, Generic[H]):
-    """Keeps each named worker alive, replacing those that die, are killed or are spent."""
+    """An executor that keeps its workers running, replacing those that die or ask to be."""
 
     def __init__(self, setup: Setup, names: Sequence[str]) -> None:
         self._setup = setup
@@ -140,7 +140,7 @@ class Pool(Executor, Generic[H]):
     def kill(self, trial: int) -> str:
         if slot := self._holding(trial):
             slot.jobs[trial].killed_at = time.monotonic()
-            if slot.living:  # whose work is worth asking first
+            if slot.living:  # ask first, to spare the other trials on this worker
                 slot.handle.send(Answer(trial, stop=True))
             else:
                 self._replace(slot)
@@ -208,8 +208,8 @@ class Pool(Executor, Generic[H]):
     def _collect(self, slot: _Slot[H], given: _Assigned, rank: int, event: Finished) -> None:
         given.results[rank] = event
         if slot.handle.ranks > 1 and event.result.state == "failed":
-            # It may be the echo of a peer's death, which deserves a retry. If not, the worker is
-            # still spent: the other ranks may be waiting for this one for ever.
+            # A peer's death may have caused the failure, which deserves a retry. Either way the
+            # worker is replaced, since the other ranks may be waiting for this one for ever.
             if slot.failure is None:
                 slot.failure, slot.spent = event, True
                 slot.handle.send(Notice.ROLL_CALL)
@@ -219,7 +219,7 @@ class Pool(Executor, Generic[H]):
             self._release(slot, given.results[0])
 
     def _release(self, slot: _Slot[H], event: Finished | Lost, whole_worker: bool = False) -> None:
-        """Pass on a job's last event."""
+        """Report a job's final event and free its slot. `whole_worker` replaces the worker too."""
         if slot.jobs.pop(event.trial).killed_at is None:
             self._announce(event)
         remove_if_empty(trial_log(self._setup.logs, event.trial))
@@ -243,7 +243,7 @@ class Pool(Executor, Generic[H]):
             slot.handle.send(Notice.LEAVE)
 
     def _end_hung(self, slot: _Slot[H]) -> None:
-        """A thread cannot be killed. Its neighbours checkpoint, and the process is replaced."""
+        """Replace a worker whose killed trial has not stopped, after its others checkpoint."""
         killed = [given.killed_at for given in slot.jobs.values() if given.killed_at is not None]
         late = time.monotonic() - min(killed) - _STOP_SECONDS if killed else -1
         if late > self._setup.settings.grace:
@@ -267,7 +267,7 @@ class Pool(Executor, Generic[H]):
         return None
 
     def _start_again(self, slot: _Slot[H], message: str | None = None) -> None:
-        """Replace a worker that failed to start, or in the end do without it if others run."""
+        """Restart a worker that failed to start. After three failures, drop it or raise."""
         if slot.failed_starts + 1 < _MAX_FAILED_STARTS:
             self._replace(slot, slot.failed_starts + 1)
             return

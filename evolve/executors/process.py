@@ -43,7 +43,7 @@ def pack(setup: Setup) -> bytes:
 
 
 class WorkerProcesses(Piped):
-    """One process for each rank, each the leader of a session that Ctrl-C does not reach."""
+    """A local worker: one process per rank, each in its own session that Ctrl-C does not reach."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class WorkerProcesses(Piped):
         log: Path,
         paths: Sequence[str] = (),
     ) -> None:
-        """`load_setup` is pickled, and called in each process. `paths` replaces sys.path."""
+        """Start the processes. Each calls `load_setup`, and uses any `paths` as sys.path."""
         self.connections = []
         self._rendezvous = Rendezvous() if len(plans) > 1 else None
         shared = os.environ | (self._rendezvous.environment if self._rendezvous else {})

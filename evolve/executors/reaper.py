@@ -25,7 +25,7 @@ from contextlib import suppress
 import psutil
 
 SUPERVISOR = (sys.executable, "-P", __file__, "supervise")
-"""Put before a command, this runs it so that none of its processes outlives it."""
+"""A command prefix that runs the command so that none of its child processes outlives it."""
 _SET_CHILD_SUBREAPER = 36
 _PATIENCE_SECONDS = 3.0
 """How long a script's processes get between SIGTERM and SIGKILL."""
@@ -80,7 +80,7 @@ def _adopt_orphans() -> None:
 
 
 def _signal(processes: Iterable[psutil.Process], number: int) -> bool:
-    """Signal each process that is alive, and tell whether there was one. Signal 0 only looks."""
+    """Signal each live process, and return whether there was one. Signal 0 only checks."""
     found = False
     for process in processes:
         with suppress(psutil.Error):

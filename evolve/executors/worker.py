@@ -26,7 +26,7 @@ from evolve.plugins import resolve
 
 _REVIEW_SECONDS = 0.1
 _MOST_AUTO_TRIALS = 8
-"""In a prototype on an H100, four small networks at once gave most of the gain of eight."""
+"""The most trials on a GPU under `auto`. On an H100, four gave most of the gain of eight."""
 
 
 @dataclass(eq=False)
@@ -40,15 +40,15 @@ class _Held:
 
 
 class Worker:
-    """Trains on the calling thread, and on one more for each further trial that it runs at once.
+    """Runs the trainer on the jobs that arrive over a connection, on one thread per running trial.
 
-    Another thread listens, so that jobs and answers arrive at any time.
+    Another thread listens, so that jobs and stop decisions can arrive at any time.
     """
 
     def __init__(
         self, connection: Connection, placement: Placement, on_hangup: Callable[[], None] | None
     ) -> None:
-        """`on_hangup` ends the process. Without it the worker is a thread, and captures no logs."""
+        """`on_hangup` ends the worker's process. It is None for a thread, which keeps no logs."""
         self._connection = connection
         self._placement = placement
         self._on_hangup = on_hangup
@@ -178,7 +178,7 @@ class Worker:
         return [one for one in self._held.values() if one.stage == stage]
 
     def _admit(self) -> None:
-        """Give waiting jobs their turn, in order, as far as there is room."""
+        """Start the waiting jobs in order, as far as there is room."""
         for held in self._at("waiting"):
             if self._leaving or self._spoilt:  # another worker takes it
                 del self._held[held.context.job.trial]
@@ -197,7 +197,7 @@ class Worker:
             self._turns.put(held)
 
     def _review(self) -> None:
-        """Start the jobs that can start, and ask for more. It runs after any change, and often."""
+        """Start the waiting jobs that fit, and ask the executor for another if there is room."""
         with self._state:
             if not self._ready:
                 return

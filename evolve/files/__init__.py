@@ -1,1 +1,1 @@
-"""Reading the files that users bring, as people really save them."""
+"""Reads users' text, table and YAML files, and writes files and output safely."""

@@ -1,4 +1,4 @@
-"""Writing a file so that a crash leaves it whole or absent."""
+"""Writes files atomically, so that a crash never leaves one half written."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def output_path(path: Path, flag: str = "--out") -> Iterator[Path]:
-    """Do as `atomic_path` for a path that the user chose, with a UsageError if that fails."""
+    """Like `atomic_path`, but create parent folders and turn an OSError into a UsageError."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_path(path.absolute()) as temporary:
@@ -38,7 +38,7 @@ def output_path(path: Path, flag: str = "--out") -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Replace `path` by a file with this content."""
+    """Write `content` to `path` atomically, replacing any existing file."""
     with atomic_path(path) as temporary:
         temporary.write_bytes(content)
 

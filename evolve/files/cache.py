@@ -1,4 +1,4 @@
-"""This machine's cache folder, and how its parts are kept to their sizes."""
+"""Locates this machine's cache folder, and keeps its subfolders within their size limits."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def decoded_limit_bytes() -> float:
 
 
 def mark_used(path: Path) -> None:
-    """Make a file the last that `trim` would remove."""
+    """Mark a cached file as just used, so that `trim` removes it last."""
     with suppress(OSError):
         os.utime(path, ns=(time.time_ns(),) * 2)  # finer than the file system's clock
 

@@ -1,4 +1,4 @@
-"""What an output's name says about its format."""
+"""Infers an output's format from its file name."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ _EXPORTS = ("safetensors", "onnx", "python")
 
 
 def suffix_of(path: Path) -> str:
-    """What tells a file's type. The ends of `model.v2` and `lr0.05` do not."""
+    """Return a path's lower-case suffix, or "" for a false one as in `model.v2` or `lr0.05`."""
     return "" if re.fullmatch(r"\.(v\d+|\d.*)", path.suffix) else path.suffix.lower()
 
 
 def export_format(out: Path, asked: str | None) -> str:
-    """The format that is asked for or that `out` suggests, unless the two disagree."""
+    """Return the export format, as `asked` or inferred from `out`. Refuse a mismatch."""
     suffix = suffix_of(out)
     format = asked or ("onnx" if suffix == ".onnx" else "safetensors")
     if format not in _EXPORTS:

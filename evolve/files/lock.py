@@ -18,7 +18,7 @@ _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 def take_lock(path: Path) -> filelock.BaseFileLock:
-    """The lock, held. Raises filelock.Timeout if a living process has it."""
+    """Acquire and return the lock on `path`. Raises filelock.Timeout if a live process has it."""
     # filelock's own fallback is a marker that stays for good if its holder dies on another host.
     lock = filelock.FileLock(path, blocking=False, fallback_to_soft=False)
     try:
@@ -31,7 +31,7 @@ def take_lock(path: Path) -> filelock.BaseFileLock:
 
 
 def is_held(path: Path) -> bool:
-    """Whether a living process has the lock, as far as a reader can tell."""
+    """Return whether a live process holds the lock on `path`, without taking it."""
     with suppress(OSError):
         if time.time() - _lease_path(path).stat().st_mtime < _LEASE_SECONDS:
             return True
@@ -44,7 +44,7 @@ def is_held(path: Path) -> bool:
 
 
 def is_lost(lock: filelock.BaseFileLock) -> bool:
-    """Whether a lease has run out under its holder, so that another process may have it."""
+    """Return whether a lease-based lock has expired, so that another process may hold it."""
     return isinstance(lock, filelock.SoftFileLease) and lock.compromise is not None
 
 

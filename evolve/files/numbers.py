@@ -1,4 +1,4 @@
-"""Numbers in a table's cells, written with a decimal point or a decimal comma."""
+"""Parses the numbers in a table's cells, written with a decimal point or a decimal comma."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _NOTATIONS = {".": _notation(".", ","), ",": _notation(",", ".")}
 
 
 def _readings(cell: str) -> dict[str, float]:
-    """The cell's value under each decimal mark with which it is a number."""
+    """Parse a cell with each decimal mark, and return the valid readings by mark."""
     text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-").replace("'", " ")
     return {
         mark: float(re.sub(f"[ {'.' if mark == ',' else ','}]", "", text).replace(",", "."))
@@ -33,25 +33,25 @@ def _readings(cell: str) -> dict[str, float]:
 
 
 def _proven_marks(cells: Iterable[str]) -> set[str]:
-    """The decimal marks of the cells that can be read in only one way."""
+    """Return the decimal marks used by the cells that can be read in only one way."""
     return {mark for found in map(_readings, set(cells)) if len(found) == 1 for mark in found}
 
 
 def is_number(cell: str) -> bool:
-    """Whether the cell is a number in either notation."""
+    """Return whether the cell is a number, with a decimal point or a decimal comma."""
     return bool(_readings(cell))
 
 
 def is_missing(cell: str) -> bool:
-    """Whether the cell is empty, or holds a word for that such as `NA`."""
+    """Return whether the cell is empty, or marks a missing value as `NA` does."""
     return cell.lower() in _MISSING
 
 
 def read_numbers(table: Table, name: str) -> list[float]:
-    """A column's numbers, with NaN for the missing ones.
+    """Parse a column as numbers, with NaN for missing values.
 
-    `1,234` is read as the rest of its column shows, or else as the rest of the table does. Where
-    neither does, it is an error.
+    An ambiguous cell such as `1,234` follows the notation of its column, or else of the table. If
+    neither settles it, a UsageError is raised.
     """
     cells = table.column(name)
     sample = [cell for row in table.rows[:_SAMPLE_ROWS] for cell in row]

@@ -1,4 +1,4 @@
-"""Pickling a user's code for a worker, with whatever a script or a notebook defined."""
+"""Pickles a user's code for a worker, including what a script or a notebook defined."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ def dumps(value: object) -> bytes:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Mends two habits of cloudpickle.
+    """A cloudpickle pickler that also handles cached functions and keeps source lines.
 
-    It sends a cached function by its name, even one that no worker can import. And it drops the
-    file name from code, which leaves a traceback without files and source lines.
+    cloudpickle sends a cached function by its name, even one that no worker can import. It also
+    drops the file name from code, which leaves a traceback without files and source lines.
     """
 
     def reducer_override(self, value: Any) -> Any:
@@ -45,7 +45,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _code(make: Callable[..., CodeType], arguments: Any, file: str, lines: list[str]) -> CodeType:
-    """Rebuild code with its source, which a notebook or another machine has no file for."""
+    """Rebuild a code object, and register its source lines so that tracebacks show them."""
     if lines:
         linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
     return make(*arguments).replace(co_filename=file)

@@ -10,12 +10,12 @@ _METADATA = "__metadata__"
 
 
 def metadata_of(content: bytes) -> dict[str, str]:
-    """Return the file's metadata."""
+    """Return the metadata of a safetensors file, given its bytes."""
     return dict(_header(content)[0].get(_METADATA, {}))
 
 
 def with_metadata(content: bytes, added: Mapping[str, str]) -> bytes:
-    """Return the same file with more metadata."""
+    """Return a safetensors file's bytes with the `added` entries merged into its metadata."""
     header, end = _header(content)
     text = json.dumps(header | {_METADATA: {**header.get(_METADATA, {}), **added}}).encode()
     text += b" " * (-len(text) % 8)  # keeps the tensors aligned

@@ -1,4 +1,4 @@
-"""Which files are the user's own code."""
+"""Finds the files that are the user's own code."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ OURS = ("evolve", "evolve_spaces", "evolve_trainers")
 INSTALLED = {"site-packages", "dist-packages"}
 _SKIPPED = {"__pycache__", "wandb", "node_modules", *INSTALLED}
 SKIPPED_IF_HOLDING = ("pyvenv.cfg", "conda-meta", "evolve.json")
-"""What marks a Python environment or a run folder."""
+"""The entries that mark a folder as a Python environment or a run, which is not searched."""
 _MOST_ENTRIES = 1000
-"""Of one folder. One with more holds data."""
+"""The most entries that are read from one folder. A larger folder probably holds data."""
 _MOST_FOLDERS = 500
 _MOST_FILES = 2000
 
 
 def is_users(module: str, file: object) -> bool:
-    """Whether a module with this `__file__` is neither installed nor evolve's."""
+    """Return whether a module with this `__file__` is the user's: not installed, nor evolve's."""
     if not isinstance(file, str) or not os.path.isabs(file) or module.partition(".")[0] in OURS:
         return False
     standard = file.startswith(sysconfig.get_path("stdlib") + os.sep)
@@ -28,7 +28,7 @@ def is_users(module: str, file: object) -> bool:
 
 
 def source_files(root: Path) -> list[Path]:
-    """The Python and shell files under a folder, the shallowest first if there are too many."""
+    """List up to 2,000 Python and shell files under a folder, the shallowest first."""
     return list(itertools.islice(_walk(root), _MOST_FILES))
 
 

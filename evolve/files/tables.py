@@ -1,4 +1,4 @@
-"""The one reader of delimited text: CSV and TSV, plain or gzipped, from any spreadsheet."""
+"""Reads delimited text: CSV and TSV, plain or gzipped, from any spreadsheet."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from evolve.errors import UsageError, unknown
 from evolve.files.text import read_text
 
 MAX_BYTES = 256 * 2**20
-"""The largest table, after unpacking."""
+"""The size limit of a table file, after decompression."""
 
 # Commas come after tabs and semicolons, since files that use those often hold decimal commas.
 _DELIMITERS = "\t;,|"
@@ -28,7 +28,7 @@ _Row = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class Table:
-    """A file's cells as text, without padding. Every row is as long as the header."""
+    """A CSV or TSV file's header and rows, as stripped text. Each row is as long as the header."""
 
     path: Path
     header: list[str]

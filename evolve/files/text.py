@@ -1,4 +1,4 @@
-"""Reading text files, plain or gzipped, from any editor or spreadsheet."""
+"""Reads text files, plain or gzipped, from any editor or spreadsheet."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 from evolve.errors import UsageError
 
 GUESS = "guess"
-"""As an encoding, it accepts whatever the detector makes of a file."""
+"""The `encoding` value that accepts the detected encoding, even if the text looks garbled."""
 # Given a free choice, a detector reads a short Windows-1252 file as Hebrew or Chinese.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
 _GARBLED = re.compile(
@@ -18,7 +18,7 @@ _GARBLED = re.compile(
     r"|[\u201aƒ].[\u201aƒ]"  # Shift JIS
     r"|[ÂÃ][¡-¿]|â€|ðŸ"  # UTF-8
 )
-"""What other scripts and UTF-8 look like when they are read as Windows-1252."""
+"""Matches text in UTF-8 or another script's encoding that was misread as Windows-1252."""
 
 
 def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:

@@ -17,7 +17,7 @@ from evolve.files.text import read_text
 MAX_BYTES = 256_000
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 2_000_000
-"""Both are counted with aliases expanded."""
+"""The most characters in a document. Like `MAX_VALUES`, it is counted with aliases expanded."""
 MAX_DEPTH = 50
 
 Keys = tuple[Any, ...]
@@ -25,15 +25,15 @@ _TAG = "tag:yaml.org,2002:"
 _MOST_WARNINGS = 5
 _MOST_DIGITS = 300
 _NO_BREAK_SPACE = re.compile(r"(?m)^[ -]*(?:[^\s:\"'#]+: *)?\xa0")
-"""Finds one before a line's value, where YAML would take it for text and not for a space."""
+"""Matches a no-break space before a line's value, which YAML would read as text."""
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads `1e-5` as a number and a date as text, as YAML 1.2 does."""
+    """A safe YAML loader that reads `1e-5` as a number and a date as text, as YAML 1.2 does."""
 
 
 def _text(loader: _Loader, node: Any) -> str:
-    """Join the two escapes by which JSON writes an emoji. One alone raises a UnicodeError."""
+    """Construct a string, joining JSON's surrogate pairs. A lone one raises UnicodeError."""
     return str(loader.construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16")
 
 
@@ -45,7 +45,7 @@ _Loader.add_constructor(f"{_TAG}str", _text)
 
 @dataclass
 class Document:
-    """A file's content, and the line of each key."""
+    """A parsed YAML file, with the line number of each key for error messages."""
 
     name: str
     content: Any = None
@@ -102,7 +102,7 @@ def _too_deep(name: str) -> UsageError:
 
 
 def _survey(node: yaml.Node, keys: Keys, document: Document, seen: Counter[str]) -> None:
-    """Note lines and check keys under `node`, and add its size to `seen`."""
+    """Record the line of each key under `node`, refuse repeated keys, and enforce size limits."""
     if len(keys) > MAX_DEPTH:
         raise _too_deep(document.name)
     text = node.value if isinstance(node, yaml.ScalarNode) else ""

@@ -1,6 +1,6 @@
-"""Trials as the JSON attributes of Optuna trials. Changing these changes the stored format.
+"""Converts trials to and from Optuna's JSON attributes. Changing this changes the stored format.
 
-The checks say whether a journal holds that shape, and convert nothing.
+The `check_` functions validate what a journal holds, and convert nothing.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _TRIALS = TypeAdapter(list[Trial], config=ConfigDict(revalidate_instances="alway
 
 
 def proposal(trial: Trial) -> dict[str, Any]:
-    """The attributes that a trial is created with."""
+    """Return the Optuna attributes with which a trial is first recorded."""
     stored = {name: getattr(trial, name) for name in _PROPOSAL} | {"cost": dict(trial.metrics)}
     spec = _SPEC.dump_python(JobSpec(**trial.spec()), mode="json", exclude_defaults=True)
     start = trial.start and _START.dump_python(trial.start, mode="json")
@@ -44,7 +44,7 @@ def proposal(trial: Trial) -> dict[str, Any]:
 
 
 def progress(trial: Trial) -> dict[str, Any]:
-    """The `progress` attribute: what the next attempt needs."""
+    """Return a running trial's `progress` attribute, from which its next attempt resumes."""
     return {
         "attempt": trial.attempt,
         "losses": trial.losses,
@@ -55,14 +55,14 @@ def progress(trial: Trial) -> dict[str, Any]:
 
 
 def result(trial: Trial, frees: Collection[int]) -> dict[str, Any]:
-    """The `result` attribute. `frees` names the trials whose blobs are not needed after it."""
+    """Return a trial's `result` attribute. `frees` lists the trials whose blobs can now go."""
     blobs = {name: asdict(blob) for name, blob in trial.blobs.items()}
     stored = {name: getattr(trial, name) for name in _RESULT}
     return stored | {"blobs": blobs, "frees": sorted(frees)}
 
 
 def to_trial(number: int, attributes: Mapping[str, Any], freed: bool) -> Trial:
-    """The trial that these attributes describe."""
+    """Rebuild a trial from its Optuna attributes. If `freed`, its blobs have been deleted."""
     latest = attributes.get("result") or attributes.get("progress", {})
     merged = {**attributes, "metrics": attributes["cost"], **latest}
     known = {name: value for name, value in merged.items() if name in _FIELDS}
@@ -107,12 +107,12 @@ class _Facts(BaseModel):
 
 
 def check_facts(facts: Mapping[str, Any]) -> None:
-    """Check the study's attributes."""
+    """Validate the attributes of a stored study. Raises ValidationError if they are damaged."""
     _Facts.model_validate(facts)
 
 
 def check_trial(trial: Trial, objectives: Sequence[Objective]) -> None:
-    """Check a trial's fields, its score and its ancestry."""
+    """Raise an error if a stored trial's fields, objective values or ancestors are invalid."""
     # A space's cost may be any kind of number, and a strategy may count parents from the end.
     metrics = {name: value + 0.0 for name, value in trial.metrics.items()}
     _TRIALS.validate_python([replace(trial, metrics=metrics)], strict=True)

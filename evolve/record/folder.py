@@ -34,7 +34,7 @@ def check_format(marker: bytes, file: object, run: object) -> None:
 
 
 class RunFolder:
-    """Nothing in it refers to its own location, so it can be moved."""
+    """The paths and lock of a run's folder, which holds no path to itself and so can be moved."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
@@ -49,7 +49,7 @@ class RunFolder:
         return self.journal.is_file()
 
     def is_locked(self) -> bool:
-        """Whether a controller holds the folder. It writes nothing, and readers never conflict."""
+        """Return whether a controller holds the folder's lock, without disturbing the lock."""
         return is_held(self.path / ".lock")
 
     def check_readable(self) -> None:
@@ -76,17 +76,17 @@ class RunFolder:
                 raise UsageError(f"{taken} exists and is not a run's. Choose another --out.")
 
     def stamp(self) -> None:
-        """Claim the folder for a new run."""
+        """Mark the folder as a new run's. Raises UsageError if that would overwrite anything."""
         self.check_free()
         self.mark()
 
     def mark(self) -> None:
-        """Write the format's version."""
+        """Write the marker file, which holds the version of the run format."""
         write_atomically(self.marker, json.dumps({"format": FORMAT}).encode() + b"\n")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the folder, creating it if need be. The lock does not outlive a kill."""
+        """Hold the folder's lock, creating the folder if needed. A kill releases the lock."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = take_lock(self.path / ".lock")

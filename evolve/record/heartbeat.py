@@ -1,4 +1,4 @@
-"""The heartbeat in a bucket that admits one controller to a run, on whichever machine."""
+"""Heartbeat files in a bucket, which ensure that a run has only one controller on any machine."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _LOOK_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Beat:
-    """What a controller last wrote. It is taken for dead `lasts` seconds after `at`."""
+    """A controller's latest heartbeat. It is presumed dead `lasts` seconds after time `at`."""
 
     host: str
     pid: int
@@ -33,7 +33,7 @@ class Beat:
     lasts: float
 
     def remaining(self) -> float:
-        """The seconds until then. A clock that runs ahead cannot make them more than `lasts`."""
+        """Return the seconds until the controller is presumed dead, and at most `lasts`."""
         if self.host == socket.gethostname() and not _is_running(self.pid):
             return 0.0
         return min(self.lasts, self.at + self.lasts - time.time())
@@ -47,7 +47,7 @@ def _is_running(pid: int) -> bool:
 
 
 def _claims(run: Prefix) -> list[tuple[int, str]]:
-    """The term and file name of each controller that the run has had, the latest last."""
+    """List the term (sequence number) and heartbeat file of each of a run's controllers."""
     matches = (re.fullmatch(r"(\d+)-\w+\.json", name) for name in (run / "heartbeats").names())
     return sorted((int(match[1]), match[0]) for match in matches if match)
 
@@ -67,7 +67,7 @@ def _taken(run: Prefix, by: str) -> UsageError:
 
 
 def await_silence(run: Prefix) -> int:
-    """Return the last term once its controller is gone. Raises UsageError if its heart beats."""
+    """Wait for the last controller to be gone and return its term. Raise UsageError if alive."""
     claims = _claims(run)
     last = claims[-1][0] if claims else 0
     for name in (name for term, name in claims if term == last):
@@ -87,10 +87,10 @@ def await_silence(run: Prefix) -> int:
 
 
 class Heartbeat:
-    """A controller's claim on a run, which holds until a later term's appears."""
+    """A controller's claim on a run in a bucket. It holds until one with a later term appears."""
 
     def __init__(self, run: Prefix, term: int, every: float) -> None:
-        """Claim `term`. Of two that do so at once, at least one sees the other and gives way."""
+        """Claim the run as controller number `term`. Raises UsageError if another just did."""
         self.term = term
         self._name = f"{term:04}-{uuid.uuid4().hex[:8]}.json"
         self._lasts = 3 * every + 30
@@ -100,12 +100,12 @@ class Heartbeat:
             raise _taken(run, "it has just started")
 
     def beat(self, run: Prefix) -> bool:
-        """Show life, and return whether the claim still holds."""
+        """Write a heartbeat, and return whether this controller still has the run."""
         self._write(run, self._lasts)
         return all(term <= self.term for term, _ in _claims(run))
 
     def release(self, run: Prefix) -> None:
-        """Let the next controller start without waiting."""
+        """Expire the heartbeat, so that the next controller can start without waiting."""
         self._write(run, 0)
 
     def _write(self, run: Prefix, lasts: float) -> None:

@@ -1,4 +1,4 @@
-"""Whether a controller is running a search in a bucket now."""
+"""Checks whether a run in a bucket has a live controller."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from evolve.record.heartbeat import _claims, _read
 
 
 def has_heartbeat(run: Prefix) -> bool:
-    """Whether the last controller of a run in a bucket has yet to be taken for dead."""
+    """Return whether the latest controller of a run in a bucket has an unexpired heartbeat."""
     with run.explained() as run:
         beats = [_read(run, name) for _, name in _claims(run)[-1:]]
     return any(beat and beat.remaining() > 0 for beat in beats)

@@ -1,4 +1,4 @@
-"""Keeping a copy of a running search's record in its bucket."""
+"""Keeps a copy of a running search's record in its bucket."""
 
 from __future__ import annotations
 
@@ -21,16 +21,16 @@ _log = logging.getLogger("evolve")
 
 
 class Mirror:
-    """Whoever writes the record of a run that has a bucket does so inside one of these.
+    """A context manager that claims a run in a bucket and keeps uploading its record there.
 
-    It uploads on a thread of its own, so a bucket that is slow or down holds up no search.
+    It uploads on its own thread, so a slow or unreachable bucket does not delay the search.
     """
 
     def __init__(self, folder: RunFolder, run: Prefix, every: float) -> None:
-        """`folder` must be locked, and its journal must end in a whole line."""
+        """Prepare to upload `every` so many seconds. `folder` must be locked, its journal whole."""
         self.run = run
         self.caught_up = False
-        """Whether entering replaced the journal by a later one, which must be opened anew."""
+        """Whether entering replaced the journal with the bucket's newer one, to be reopened."""
         self._folder = folder
         self._every = every
         self._waiting: deque[Callable[[], object]] = deque()
@@ -76,7 +76,7 @@ class Mirror:
                 )
 
     def after_upload(self, action: Callable[[], object]) -> None:
-        """Call `action` once the bucket holds all that is in the journal now; perhaps never."""
+        """Call `action` after the journal as it is now has been uploaded, if it ever is."""
         self._waiting.append(action)
 
     def check(self) -> None:
@@ -106,7 +106,7 @@ class Mirror:
             return
         covered = len(self._waiting)
         self._writer.upload(run / "record")
-        # In this order, a controller that claims the run unseen will read what was just uploaded.
+        # Upload first, so a controller that claims the run unnoticed reads this upload.
         if not self._heartbeat.beat(run):
             self._superseded = True
             return

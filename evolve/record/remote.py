@@ -1,4 +1,4 @@
-"""Reading a run in a bucket into a folder."""
+"""Downloads the record of a run from its bucket into a local folder."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from evolve.record.segments import list_segments, read_segments
 
 
 def fetch_journal(run: Prefix) -> bytes:
-    """A run's journal, as far as it has been mirrored. Raises UsageError if there is no run."""
+    """Download a run's journal from its bucket. Raises UsageError if there is no run."""
     with run.explained() as run:
         try:
             check_format(run.read(MARKER), run / MARKER, run)
@@ -32,7 +32,7 @@ def _no_run(place: Prefix) -> UsageError:
 
 
 def cached_copy(run: Prefix) -> RunFolder:
-    """A fresh copy of a run's record in this machine's cache, for reading."""
+    """Download a run's record into this machine's cache, and return that folder for reading."""
     journal = fetch_journal(run)
     folder = RunFolder(cache_folder().joinpath("runs", run.bucket, *run.parts))
     try:
@@ -49,7 +49,7 @@ def cached_copy(run: Prefix) -> RunFolder:
 
 
 def catch_up(folder: RunFolder, mirrored: bytes, run: Prefix) -> bool:
-    """Add to a locked folder's journal what was recorded elsewhere, and return whether any was."""
+    """Update a locked folder's journal from the `mirrored` one, and return whether it grew."""
     local = folder.journal.read_bytes()
     if local.startswith(mirrored):
         return False

@@ -1,4 +1,4 @@
-"""What users ask of a controller. Each request is a file, which stays until it is carried out."""
+"""Users' requests to a controller. Each is a file, which stays until it is carried out."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _KINDS = {Enqueue: "enqueue", StopTrial: "stop-trial", StopRun: "stop-run"}
 
 
 class Requests:
-    """Anyone may add one. Only the controller removes them."""
+    """A run's folder of pending requests. Anyone may add one; only the controller removes them."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._path = folder.requests
@@ -54,7 +54,7 @@ class Requests:
             ) from None
 
     def waiting(self) -> dict[str, Request]:
-        """By id, the oldest first."""
+        """Return the pending requests by id, oldest first."""
         try:
             names = sorted(name for name in os.listdir(self._path) if name.endswith(".json"))
         except FileNotFoundError:

@@ -1,7 +1,7 @@
-"""A journal in a bucket, as gzipped byte ranges that are never rewritten or deleted.
+"""Stores a journal in a bucket as segments: gzipped byte ranges that are never changed.
 
-Each controller has a term of its own and starts from byte 0, and only the latest term is read. So
-one that was taken for dead and writes on does no harm, and no write needs a precondition.
+Each controller has its own term number and uploads from byte 0, and only the latest term is read.
+So one that is wrongly presumed dead does no harm, and no write needs a precondition.
 """
 
 from __future__ import annotations
@@ -31,14 +31,14 @@ class Segment(NamedTuple):
 
 
 def list_segments(prefix: Prefix) -> list[Segment]:
-    """The segments there, the latest last."""
+    """List the journal segments under a bucket prefix, with the latest last."""
     matches = (re.fullmatch(r"(\d+)-(\d+)-(\d+)\.gz", name) for name in prefix.names())
     segments = (Segment(int(m[1]), int(m[3]), int(m[2])) for m in matches if m)
     return sorted(segment for segment in segments if segment.start < segment.end)
 
 
 def read_segments(prefix: Prefix, segments: list[Segment]) -> bytes:
-    """The journal that they hold. Raises RunError if a part of it is missing or damaged."""
+    """Download and join the latest journal's segments. Raises RunError if one is lost or bad."""
     if not segments:
         return b""
     chain = [segments[-1]]
@@ -69,7 +69,7 @@ def _damaged(prefix: Prefix, cause: str) -> RunError:
 
 
 class SegmentWriter:
-    """Uploads what has been added to a journal."""
+    """Uploads a growing journal to a bucket, one new segment at a time."""
 
     def __init__(self, term: int, descriptor: int) -> None:
         self._term = term
@@ -77,7 +77,7 @@ class SegmentWriter:
         self._ends = [0]
 
     def upload(self, prefix: Prefix) -> None:
-        """Send the whole lines that are new, if any. After a BlobError it may be called again."""
+        """Upload the journal's new complete lines, if any. It may be retried after a BlobError."""
         if os.fstat(self._descriptor).st_size <= self._ends[-1]:
             return
         # Every 16th segment spans 16, every 256th spans 256, and so on, so that a reader of a run

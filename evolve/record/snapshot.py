@@ -1,6 +1,6 @@
-"""`status.json`: the run at a glance, with what running trials have reported.
+"""Reads and writes `status.json`, a summary of a run with its running trials' latest reports.
 
-It is no part of the record, and may be deleted. Reading it needs neither Optuna nor the journal.
+It is not part of the record, and may be deleted. Reading it needs neither Optuna nor the journal.
 """
 
 from __future__ import annotations
@@ -15,14 +15,14 @@ STOPPED = "a stop was requested"
 
 
 def write_snapshot(folder: RunFolder, snapshot: dict[str, Any]) -> None:
-    """Replace it in one step. It is not synced, since a reader can do without it."""
+    """Replace `status.json` atomically. It is not synced to disk, since readers can do without."""
     partial = folder.status.with_name(f".{folder.status.name}.partial")
     partial.write_text(json.dumps(snapshot))
     partial.replace(folder.status)
 
 
 def read_snapshot(folder: RunFolder) -> dict[str, Any]:
-    """Empty if there is none that can be read."""
+    """Read a run's `status.json`, or return an empty dict if it is missing or damaged."""
     try:
         snapshot = json.loads(folder.status.read_bytes())
     except (OSError, ValueError):

@@ -30,14 +30,14 @@ STUDY_NAME = "evolve"
 
 
 class _NoLock(JournalFileOpenLock):
-    """The run folder's lock already admits one writer, and Optuna's would outlive a kill."""
+    """A no-op journal lock. The run folder is locked already, and Optuna's would outlive a kill."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(str(path))
         self._journal = path
 
     def acquire(self) -> bool:
-        self._journal.stat()  # raises if it was deleted; Optuna would begin a headless new one
+        self._journal.stat()  # raises if deleted; Optuna would start one with no header
         return True
 
     def release(self) -> None:
@@ -46,7 +46,7 @@ class _NoLock(JournalFileOpenLock):
 
 @contextmanager
 def _without_collections() -> Iterator[None]:
-    """Reading a journal makes millions of objects and no garbage, so collecting only slows it."""
+    """Pause garbage collection, which only slows the reading of a large journal."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -57,7 +57,7 @@ def _without_collections() -> Iterator[None]:
 
 
 class _Backend(JournalFileBackend):
-    """Knows which line it is reading, which Optuna's errors do not say."""
+    """An Optuna journal backend that tracks the line being read, for error messages."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(str(path), lock_obj=_NoLock(path))
@@ -72,10 +72,10 @@ class _Backend(JournalFileBackend):
 
 
 class Record:
-    """A run's study. Each write is one journal line, on disk when the call returns."""
+    """Reads and writes a run's Optuna study. Each write is a journal line, on disk on return."""
 
     def __init__(self, path: Path) -> None:
-        """Open for reading, which is safe while a controller writes."""
+        """Open the journal at `path` for reading, which is safe while a controller writes."""
         self._path = path
         self._backend = _Backend(path)
         with self.reading(), _without_collections():
@@ -93,7 +93,7 @@ class Record:
 
     @contextmanager
     def reading(self, part: str = "its first lines") -> Iterator[None]:
-        """Optuna checks nothing as it replays a journal, so any error at all may mean damage."""
+        """Turn errors in the block into a RunError that says where the record is damaged."""
         try:
             yield
         except (OSError, MemoryError):
@@ -117,7 +117,7 @@ class Record:
         finished: Iterable[Trial] = (),
         genes: Sequence[Gene] = (),
     ) -> None:
-        """Write a study with `facts` as its attributes. It appears whole or not at all."""
+        """Create a journal atomically, with `facts` as its study's attributes."""
         with atomic_path(path) as temporary:
             storage = JournalStorage(_Backend(temporary))
             study = new_study(storage, STUDY_NAME, objectives)
@@ -129,7 +129,7 @@ class Record:
 
     @classmethod
     def take_over(cls, path: Path) -> Record:
-        """Open for writing, with the folder's lock held, mending what a crash left half done."""
+        """Open a journal for writing and repair a crash's damage. The folder must be locked."""
         _cut_torn_line(path)
         record = cls(path)
         for frozen in record.study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
@@ -138,7 +138,7 @@ class Record:
         return record
 
     def fact(self, name: str) -> Any:
-        """One of the study's attributes, such as `settings` or `seconds`; None if unset."""
+        """Return a study attribute, such as `settings` or `seconds`, or None if it is unset."""
         return self.study.user_attrs.get(name)
 
     def set_fact(self, name: str, value: Any) -> None:
@@ -150,11 +150,11 @@ class Record:
         return str((self.fact("store") or {}).get("name", self.header["id"]))
 
     def seconds(self, trials: Sequence[Trial]) -> float:
-        """The run's running time, as last noted or as its `trials` show."""
+        """Return the run's running time: the last recorded, or the latest trial's end if later."""
         return float(max([self.fact("seconds") or 0, *(trial.finished_at for trial in trials)]))
 
     def trials(self) -> list[Trial]:
-        """Every trial, in order of id, with no blobs for those whose blobs have been freed."""
+        """Read every trial, in order of id. Those whose blobs were deleted list none."""
         with self.reading():
             stored = [frozen.user_attrs for frozen in self.study.get_trials(deepcopy=False)]
         freed: set[int] = set()
@@ -176,7 +176,7 @@ class Record:
         return trial
 
     def add(self, trial: Trial, genes: Sequence[Gene]) -> None:
-        """Record a proposal."""
+        """Record a newly proposed trial as running."""
         self.study.add_trial(_frozen(replace(trial, state="running"), genes, self.objectives))
 
     def progress(self, trial: Trial) -> None:
@@ -184,7 +184,7 @@ class Record:
         self._storage.set_trial_user_attr(self._key(trial), "progress", attributes.progress(trial))
 
     def finish(self, trial: Trial, frees: Collection[int]) -> None:
-        """Record a result. The first write is the one that counts; the second tells Optuna."""
+        """Record a trial's result, and then its Optuna state, which a resume can restore."""
         result = attributes.result(trial, frees)
         self._storage.set_trial_user_attr(self._key(trial), "result", result)
         self._close(trial)
@@ -218,7 +218,7 @@ def _values(trial: Trial, objectives: Sequence[Objective]) -> list[float] | None
 
 
 def _cut_torn_line(path: Path) -> None:
-    """Optuna skips a torn last line, but can no longer read the file once a line follows it."""
+    """Remove a half-written last line, since Optuna cannot read a journal that goes on past one."""
     content = path.read_bytes()
     start = content.rfind(b"\n", 0, -1) + 1
     with suppress(ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Telling a better score from a luckier one."""
+"""Estimates the uncertainty of trials' accuracies, and chooses the best trial given that."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def standard_error(trial: Trial, data: DataInfo | None, metric: str = "valid_acc
     if data is None or not data.classes or not 0 <= accuracy <= 100:
         return None
     examples = _effective_examples(trial, data, metric)
-    if accuracy in (0, 100):  # no error among some examples is not certainty
+    if accuracy in (0, 100):  # a perfect or zero score is still uncertain
         accuracy = 100 / (examples + 2)
     return round(math.sqrt(accuracy * (100 - accuracy) / examples), 4)
 

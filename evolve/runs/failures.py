@@ -1,4 +1,4 @@
-"""What is said of a failed trial: its cause, where its log is, and how to run it again."""
+"""Describes a failed trial: its cause, where its log is, and how to run it again."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ _NO_LOG = "none here"
 
 
 def log_path(folder: Path, trial: int) -> Path | None:
-    """None if the trial printed nothing, or the folder is a copy of a record in a bucket."""
+    """Return the path of a trial's log, or None if it is empty or not on this machine."""
     path = RunFolder(folder).logs / f"trial-{trial}.log"
     return path if path.is_file() else None
 
 
 def python_objects(settings: Settings) -> list[str]:
-    """The keywords of `evolve.rerun` for what the run was given from Python and cannot import."""
+    """Name the `evolve.rerun` keywords for objects that the run cannot import by name."""
     needed = {
         "function": settings.trainer == "function" and settings.sweep.function is None,
         "space": not importable(settings.space),
@@ -34,14 +34,14 @@ def python_objects(settings: Settings) -> list[str]:
 
 
 def rerun_command(location: str, settings: Settings, trial: int) -> str:
-    """A shell command or, where only Python has the run's objects, a call."""
+    """Return the shell command that reruns a trial, or a Python call if it needs objects."""
     if objects := python_objects(settings):
         return f"evolve.rerun({location!r}, {trial}, {', '.join(f'{n}=...' for n in objects)})"
     return f"evolve rerun {shlex.quote(location)} {trial}"
 
 
 def pointers(folder: Path, settings: Settings, trial: int, location: str | None = None) -> str:
-    """Two indented lines, to follow a trial's cause. `location` names a run that is in a bucket."""
+    """Format two indented lines with a failed trial's log path and its rerun command."""
     return (
         f"  log:    {log_path(folder, trial) or _NO_LOG}\n"
         f"  rerun:  {rerun_command(location or str(folder), settings, trial)}"
@@ -49,6 +49,6 @@ def pointers(folder: Path, settings: Settings, trial: int, location: str | None 
 
 
 def explain_failure(folder: Path, settings: Settings, trial: Trial) -> str:
-    """The cause, the end of the log, and last of all what to do next."""
+    """Format a failed trial's error, the end of its log, its log path and its rerun command."""
     told = f"Trial {trial.id}: {trial.error}\n{trial.log}".rstrip()
     return f"{told}\n{pointers(folder, settings, trial.id)}"

@@ -1,4 +1,4 @@
-"""Runs that repeat one experiment with several seeds."""
+"""Groups the runs that repeat one experiment with several seeds."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _SEED = re.compile(r"seed-\d+")
 
 @dataclass(frozen=True)
 class Group:
-    """The runs in a folder's `seed-S` folders, or any other run by itself."""
+    """The runs of one experiment: those in a folder's `seed-S` subfolders, or a single run."""
 
     name: str
     runs: Sequence[Run]
@@ -27,7 +27,7 @@ def seed_folder(home: Path, seed: int) -> Path:
 
 
 def seed_runs(location: str) -> list[str]:
-    """The runs that `--seeds` put in a folder. There are none if it is a run itself."""
+    """List the run folders that `--seeds` put in `location`, or none if it is a run itself."""
     folder = RunFolder(location)
     if is_url(location) or folder.holds_run():
         return []
@@ -37,12 +37,12 @@ def seed_runs(location: str) -> list[str]:
 
 
 def open_groups(locations: Sequence[str]) -> list[Group]:
-    """Each location is a run, or the `--out` of a command with `--seeds`."""
+    """Open runs and group them by experiment. A location is a run or a folder from `--seeds`."""
     return grouped([Run(run) for place in locations for run in seed_runs(place) or [place]])
 
 
 def grouped(runs: Sequence[Run]) -> list[Group]:
-    """In order of first mention, with each run once."""
+    """Group the runs that are seeds of one experiment, keeping order and dropping repeats."""
     homes: dict[str, list[Run]] = {}
     for run in {run.folder.resolve(): run for run in runs}.values():
         parent, _, name = run.full_location.rpartition("/")
@@ -51,7 +51,7 @@ def grouped(runs: Sequence[Run]) -> list[Group]:
 
 
 def short_names(locations: Sequence[str]) -> list[str]:
-    """The shortest ends of the paths that tell them apart."""
+    """Shorten the paths to the fewest last components that still tell them apart."""
     paths = [location.split("/") for location in locations]
     for length in range(1, max(map(len, paths)) + 1):
         names = ["/".join(path[-length:]) for path in paths]

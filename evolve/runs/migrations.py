@@ -1,4 +1,4 @@
-"""Bringing what an earlier release stored up to date, when a run is opened.
+"""Updates the settings and trials that an earlier release stored, when a run is opened.
 
 Nothing on disk is rewritten. A setting that an older run lacks takes its default, unless it is
 filled in here because the run began under another rule.
@@ -19,7 +19,7 @@ _REGISTRY_NAMES = {
     "evolve.strategies.screening.strategy:Screening": "screening",
     "evolve.sweeps.function:FunctionTrainer": "function",
 }
-"""Our own classes, which release 0.1 stored by their import paths."""
+"""Maps the import paths under which release 0.1 stored evolve's classes to their short names."""
 _FIRST_SPLIT: dict[str, Any] = {"duplicates": "ignore"}
 _FIRST_READING: dict[str, Any] = {
     "reader": 1,
@@ -33,7 +33,7 @@ _FIRST_READING: dict[str, Any] = {
 
 
 def migrate_settings(stored: Mapping[str, Any], data: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Give stored settings in today's form. `data` is the record's description of the data set."""
+    """Convert stored settings to the current form. `data` is the record's DataInfo, as JSON."""
     settings = dict(stored)
     for name in settings.keys() & {"strategy", "trainer"}:
         settings[name] = _REGISTRY_NAMES.get(settings[name], settings[name])
@@ -54,7 +54,7 @@ def migrate_settings(stored: Mapping[str, Any], data: Mapping[str, Any] | None) 
 
 
 def migrate_trial(trial: Trial, settings: Settings) -> Trial:
-    """Add the job's spec, which release 0.1 left to its trainers to read from the settings."""
+    """Fill in the trial's `JobSpec` fields, which release 0.1 did not store, from the settings."""
     if proposal := settings.retrain.proposal(trial.id):
         return replace(trial, start=proposal.start, **proposal.spec())
     return replace(trial, keep="state") if settings.strategy == "pbt" else trial

@@ -1,4 +1,4 @@
-"""Making a run folder from a run's mirror, to resume it there."""
+"""Recreates a run's folder from its copy in a bucket, so that it can be resumed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A run, opened for reading."""
+"""The `Run` class, which gives read access to a stored run."""
 
 from __future__ import annotations
 
@@ -31,10 +31,10 @@ from evolve.sweeps import state
 
 
 class Run:
-    """A search as it stood when it was loaded, finished or not."""
+    """A read-only view of a search or sweep, finished or not, as it was when it was loaded."""
 
     def __init__(self, path: str | Path) -> None:
-        """`path` is a run folder, or gs://BUCKET/PREFIX/RUN_ID."""
+        """Open the run at `path`, which is a run folder or gs://BUCKET/PREFIX/RUN_ID."""
         self._prefix = Prefix.parse(str(path)) if is_url(path) else None
         folder = cached_copy(self._prefix) if self._prefix else RunFolder(path)
         folder.check_readable()
@@ -42,24 +42,24 @@ class Run:
         with self._record.reading():
             _check_settings(self._stored_settings())
         self.location: str = str(self._prefix or folder.path)
-        """What names the run in a command: its folder or its URL."""
+        """The run's folder or URL, as it is given to a command."""
         self.full_location: str = str(self._prefix or os.path.abspath(folder.path))
-        """The same, for a command that is run in any folder."""
+        """The run's absolute folder or its URL, which works from any working folder."""
         self.folder: Path = folder.path
-        """For a run in a bucket, a copy of its record in this machine's cache."""
+        """The run's folder. For a run in a bucket, it is a cached copy of the record."""
         self.id: str = self._record.header["id"]
         self.objectives: tuple[Objective, ...] = self._record.objectives
         self.trials: list[Trial] = self._read_trials()
         """Every trial; a trial's id is its index."""
 
     def refresh(self) -> None:
-        """Take in what has been added to the folder since, reading only that."""
+        """Read the trials and results that were added to the folder since it was last read."""
         self.trials = self._read_trials()
         for derived in ("settings", "front", "interrupted"):
             self.__dict__.pop(derived, None)
 
     def _read_trials(self) -> list[Trial]:
-        """Those of the record, with what running ones have reported since their checkpoints."""
+        """Read the recorded trials, adding the latest reports of those that are running."""
         trials, folder = self._record.trials(), RunFolder(self.folder)
         running = {(trial.id, trial.attempt) for trial in trials if trial.state == "running"}
         for live in read_snapshot(folder).get("running", ()) if folder.is_locked() else ():
@@ -95,7 +95,7 @@ class Run:
 
     @cached_property
     def store(self) -> BlobStore:
-        """Where the trials' blobs are: `run.store.get(trial.blobs["weights"])`."""
+        """The store of the trials' blobs, as in `run.store.get(trial.blobs["weights"])`."""
         stored = self._record.fact("settings")
         settings = BucketSettings.model_validate(stored["bucket"])
         if self._prefix:  # which may be a copy of the place that the settings name
@@ -104,7 +104,7 @@ class Run:
 
     @property
     def study(self) -> optuna.Study:
-        """The record itself, for Optuna's plots and analyses. Do not write to it."""
+        """The run's Optuna study, for Optuna's plots and analyses. Do not write to it."""
         return self._record.study
 
     @property
@@ -114,17 +114,17 @@ class Run:
 
     @cached_property
     def front(self) -> list[Trial]:
-        """The complete trials that no other dominates, best in the first objective first."""
+        """The Pareto front: the non-dominated complete trials, sorted by the first objective."""
         return self._ranked(front_of(self.trials, self.objectives))
 
     @property
     def live(self) -> bool:
-        """Whether a controller is running it now."""
+        """Whether a controller is running this search now."""
         return has_heartbeat(self._prefix) if self._prefix else RunFolder(self.folder).is_locked()
 
     @property
     def stopped(self) -> bool:
-        """Whether its last controller left because of `evolve stop`."""
+        """Whether the run was last ended by `evolve stop`."""
         return read_snapshot(RunFolder(self.folder)).get("ending") == STOPPED
 
     @property
@@ -139,7 +139,7 @@ class Run:
 
     @property
     def first_genomes(self) -> list[dict[str, Any]]:
-        """Those that were to be tried before any that the strategy proposed."""
+        """The genomes that the run was to try before any of the strategy's proposals."""
         return list(self._record.header["seeds"])
 
     @cached_property
@@ -152,19 +152,19 @@ class Run:
         return frozenset(running & {t.id for t in self._record.trials() if t.state == "running"})
 
     def state(self, trial: Trial) -> str:
-        """The trial's state as people are told it, which may be `interrupted`."""
+        """Return the trial's state, or `interrupted` if it is unfinished with no controller."""
         return "interrupted" if trial.id in self.interrupted else trial.state
 
     @property
     def best(self) -> Trial | None:
-        """The best by the first objective, or a cheaper one within `tie_margin`; else None."""
+        """The best trial by the first objective, or a cheaper one within `tie_margin`, or None."""
         if not self.front:
             return None
         margin = self._record.fact("settings").get("tie_margin", 0)
         return cheapest_as_good(self.front, self.objectives, self.data, margin)
 
     def trial(self, number: int | None = None) -> Trial:
-        """The trial with this id, or the best. Raises UsageError if there is none."""
+        """Return the trial with this id, or by default the best. Raises UsageError if none."""
         if number is None and self.best is not None:
             return self.best
         if number is None:
@@ -179,14 +179,14 @@ class Run:
         return self.trials[number]
 
     def schedule(self, number: int | None = None) -> list[Trial]:
-        """The trials whose training led to this trial or the best, from the first to itself."""
+        """Return the chain of donors of a trial (by default the best), ending with the trial."""
         lineage = [self.trial(number)]
         while (donor := lineage[-1].donor) is not None:
             lineage.append(self.trials[donor])
         return lineage[::-1]
 
     def checkpoint(self, number: int | None = None) -> Any:
-        """What a swept function last passed to `trial.save`, in this trial or the best."""
+        """Load what a swept function last gave `trial.save`, in this trial or the best."""
         trial = self.trial(number)
         blob = trial.blobs.get("checkpoint")
         if blob is None or not blob.name.endswith(state.SUFFIX):
@@ -197,9 +197,9 @@ class Run:
         return state.unpack(self.store.get(blob))
 
     def leaderboard(self, all: bool = False) -> list[dict[str, Any]]:
-        """What `evolve leaderboard --format json` prints.
+        """Return a row for each trial, as `evolve leaderboard --format json` prints them.
 
-        The complete trials, best in the first objective first; with `all`, every trial by id.
+        It lists the complete trials, best first, or with `all` every trial by id.
         """
         on_front = {trial.id for trial in self.front}
         complete = [trial for trial in self.trials if trial.ranked]
@@ -230,7 +230,7 @@ class Run:
 
 
 def trial_row(trial: Trial, on_front: bool, store: BlobStore) -> dict[str, Any]:
-    """One object of `evolve leaderboard --format json`. Keys may be added, and never removed."""
+    """Build a trial's JSON row for the leaderboard. Keys may be added, but never removed."""
     return {
         "id": trial.id,
         "state": trial.state,

@@ -1,4 +1,4 @@
-"""Read how a run is doing. This imports little and skips the journal, so it answers at once."""
+"""Reads a run's status. It imports little and skips the journal, so that it answers at once."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MOST_METRICS = 4
 
 
 def status(run: str | os.PathLike[str]) -> dict[str, Any]:
-    """What `evolve status --format json` prints: the state, workers and running trials."""
+    """Return a run's state, workers and running trials, as `evolve status --format json` does."""
     location = os.fspath(run)
     folder = RunFolder(location)
     if "://" not in location:
@@ -58,7 +58,7 @@ def _from_the_record(run: Run) -> dict[str, Any]:
 
 
 def _described(folder: RunFolder, snapshot: dict[str, Any], live: bool) -> dict[str, Any]:
-    """Add to a snapshot what only a reader can know: the state and the waiting requests."""
+    """Add the run's current state and its pending requests to a snapshot."""
     requests = Requests(folder).waiting().values()
     if live:
         state = "stopping" if StopRun() in requests else "running"

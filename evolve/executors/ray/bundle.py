@@ -1,4 +1,4 @@
-"""The user's code and a sweep's folder, packed for nodes that share no disk."""
+"""Packs the user's code and a sweep's folder for Ray nodes that share no disk."""
 
 from __future__ import annotations
 
@@ -22,26 +22,26 @@ from evolve.files.sources import INSTALLED, OURS, SKIPPED_IF_HOLDING
 MAX_BYTES = 100_000_000
 _MAX_PACKAGE_DATA_BYTES = 1_000_000
 _BLOCK_BYTES = 4096
-"""The least that a file counts for, so that a folder of countless tiny ones is refused too."""
+"""The smallest size that a file counts as, so that countless tiny files also exceed the limit."""
 _SKIPPED = {".git", ".ipynb_checkpoints", "__pycache__", "wandb", *INSTALLED}
 _FOLDER = "folder"
 
 
 @dataclass(frozen=True)
 class CodeBundle:
-    """What a node needs to import and run what the controller can."""
+    """The user's modules and sweep folder, as a Ray node needs them to run the trials."""
 
     paths: Sequence[str] = ()
-    """The controller's own folders of modules, in the order in which it searches them."""
+    """The controller's folders of user modules, in import order."""
     leading: int = 0
-    """How many of them come before the installed packages."""
+    """How many of `paths` come before the installed packages in import order."""
     folder: str | None = None
     files: dict[str, tuple[bytes, int] | Path] | None = None
     """Each file's content and mode, or a link's target. None if nodes see the originals."""
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def unpack(self, parent: Path) -> tuple[list[str], dict[str, str]]:
-        """Write the files once for all of a node's workers. Gives sys.path and the environment."""
+        """Write the files once per node. Return a worker's sys.path and environment variables."""
         paths, folder = list(self.paths), self.folder
         if self.files is not None:
             home = parent / self.name
@@ -56,7 +56,7 @@ class CodeBundle:
 
 
 def make_bundle(setup: Setup, ship: bool) -> CodeBundle:
-    """The bundle for a run. Unless `ship`, it only says where the originals are."""
+    """Pack the user's code for the nodes. Unless `ship` is true, record only its paths."""
     given = getattr(setup.workload.space, "folder", None)
     folder = None if given is None else os.path.abspath(given)
     paths, leading = _own_paths(setup)
@@ -81,7 +81,7 @@ def make_bundle(setup: Setup, ship: bool) -> CodeBundle:
 
 
 def _own_paths(setup: Setup) -> tuple[list[str], int]:
-    """The entries of sys.path that were not installed, and then the working folder."""
+    """Return the user's import folders, and how many of them precede the installed packages."""
     trainer = setup.trainer
     modules = [
         type(setup.workload.space).__module__,
@@ -112,7 +112,7 @@ def _is_installed(path: Path) -> bool:
 
 
 def _is_code(path: Path) -> bool:
-    """A module, or a small file that a package keeps beside its modules."""
+    """Return whether a file is a module, or a small data file inside a package."""
     return path.suffix in (".py", ".so") or (
         (path.parent / "__init__.py").exists() and path.stat().st_size < _MAX_PACKAGE_DATA_BYTES
     )

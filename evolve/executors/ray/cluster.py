@@ -1,4 +1,4 @@
-"""Starting or joining Ray, and seeing its nodes."""
+"""Starts or joins a Ray cluster, and lists its nodes."""
 
 from __future__ import annotations
 
@@ -29,23 +29,23 @@ _CONNECT_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class Node:
-    """A living node."""
+    """A live node of a Ray cluster, with its resources."""
 
     id: str
     resources: Mapping[str, float]
     draining: bool = False
-    """Whether it has had notice of its end, and takes no new worker."""
+    """Whether the node is about to shut down, and so takes no new worker."""
 
 
 def address_of(settings: ExecutorSettings) -> str | None:
-    """The cluster to join, or None if a Ray of our own is to be started on this machine."""
+    """Return the address of the cluster to join, or None to start Ray on this machine."""
     # `ray job submit` sets the variable.
     joined = "auto" if ray.is_initialized() else None
     return settings.ray_address or os.environ.get("RAY_ADDRESS") or joined
 
 
 def check_address(address: str) -> None:
-    """Refuse at once an address that Ray would try for minutes."""
+    """Raise UsageError for an unusable Ray address, which Ray itself would retry for minutes."""
     if address == "auto" or ray.is_initialized():
         return
     if "://" in address:
@@ -65,7 +65,7 @@ def check_address(address: str) -> None:
 
 @contextmanager
 def connected(address: str | None, **machine: Any) -> Iterator[None]:
-    """Join a cluster, or start one with `machine`'s resources. A user's connection is left be."""
+    """Join a cluster, or start one with `machine`'s resources, unless Ray is connected already."""
     if ray.is_initialized():
         yield
         return
@@ -94,7 +94,7 @@ def connected(address: str | None, **machine: Any) -> Iterator[None]:
 
 
 def living_nodes() -> list[Node]:
-    """The cluster's nodes, as its head knows them now."""
+    """Return the cluster's live nodes."""
     # Ray has no public way to ask this. Its own Train and Serve ask the same.
     draining = ray._private.state.state.get_draining_nodes()
     return [

@@ -1,4 +1,4 @@
-"""What workers ask of a cluster, and how many of them it has room for."""
+"""Works out the Ray resources that workers need, and how many workers a cluster can hold."""
 
 from __future__ import annotations
 
@@ -18,19 +18,19 @@ from evolve.executors.placement import (
 )
 
 CHIPS = "EVOLVE_TPU_CHIPS"
-"""The variable that tells a worker how many chips it has. It finds out which on its node."""
+"""The environment variable that tells a worker how many TPU chips to take on its node."""
 _PRECISION = 10_000
 """Ray counts a resource in this many parts."""
 
 
 @dataclass(frozen=True)
 class Request:
-    """One kind of worker."""
+    """The Ray resources and environment that one kind of worker needs."""
 
     stream: str
     ranks: int
     resources: Mapping[str, float]
-    """For each rank."""
+    """The amount of each Ray resource that one rank needs."""
     sharers: int
     environment: Mapping[str, str]
 
@@ -38,10 +38,10 @@ class Request:
         return f"{self.ranks} × " * (self.ranks > 1) + describe(self.resources)
 
     def room(self, nodes: Iterable[Mapping[str, float]]) -> int:
-        """How many such workers fit on nodes with these resources, if nothing else runs there."""
+        """Count how many such workers fit on otherwise idle nodes with these resources."""
 
         def fit(name: str, held: float) -> int:
-            if name == "GPU" and self.sharers > 1:  # the crumbs of several GPUs do not add up
+            if name == "GPU" and self.sharers > 1:  # a share cannot span two GPUs
                 return int(held) * self.sharers
             return math.floor(held / self.resources[name] + 1e-9)
 
@@ -49,7 +49,7 @@ class Request:
         return room // self.ranks
 
     def plans(self, nodes: Sequence[str], gpus: Sequence[Sequence[str]]) -> list[ProcessPlan]:
-        """A plan for each rank, given the node and the GPUs that Ray found for it."""
+        """Return a process plan for each rank, given the node and GPUs that Ray assigned it."""
         threads, plans = int(self.resources["CPU"]), []
         for rank, node in enumerate(nodes):
             environment = {**self.environment, **thread_environment(threads)}
@@ -62,7 +62,7 @@ class Request:
 
 
 def request_for(settings: ExecutorSettings, stream: str, accelerated: bool) -> Request:
-    """What a worker on this stream needs. Unless `accelerated`, the tpu stream is on the CPU."""
+    """Work out a worker's Ray resources. Unless `accelerated`, the tpu stream uses the CPU."""
     check_parallel(settings, stream)
     ranks, sharers = settings.ranks, 1
     devices = settings.devices_per_trial // ranks
@@ -91,7 +91,7 @@ def request_for(settings: ExecutorSettings, stream: str, accelerated: bool) -> R
 
 
 def share_out(workers: int, room: Mapping[str, int]) -> dict[str, int]:
-    """Deal workers to the streams in turn, first to those that have room left."""
+    """Divide `workers` evenly among the kinds of device, preferring those with room left."""
     shares = dict.fromkeys(room, 0)
     for _ in range(workers):
         shares[min(room, key=lambda s: (shares[s] >= room[s], shares[s]))] += 1
@@ -99,5 +99,5 @@ def share_out(workers: int, room: Mapping[str, int]) -> dict[str, int]:
 
 
 def describe(resources: Mapping[str, float]) -> str:
-    """Resources for people, such as "4 CPU + 1 GPU"."""
+    """Format Ray resources for the user, as in "4 CPU + 1 GPU"."""
     return " + ".join(f"{amount:g} {name}" for name, amount in sorted(resources.items()))

@@ -1,4 +1,4 @@
-"""The Ray executor."""
+"""The executor that runs workers on a Ray cluster."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _STREAMS = ("auto", "cpu", "gpu", "tpu", "gpu,tpu")
 
 
 class RayExecutor(Pool[RemoteWorker]):
-    """Keeps `workers` workers asked for, or without that setting, as many as the nodes can hold."""
+    """Runs trials on Ray, with `workers` workers or by default as many as the nodes can hold."""
 
     @classmethod
     def survey(cls, settings: ExecutorSettings) -> Hardware:
@@ -100,14 +100,14 @@ class RayExecutor(Pool[RemoteWorker]):
 
             @self._resources.callback
             def remove_probe() -> None:
-                with suppress(BlobError, OSError):  # the next sweep of the store gets it
+                with suppress(BlobError, OSError):  # the store's next sweep deletes it
                     store.delete(probe.name)
 
         is_path = dataset is not None and os.path.isabs(dataset) and os.path.exists(dataset)
         return NodeSetup(payload, probe, dataset if is_path else None)
 
     def _review(self) -> None:
-        """Follow the cluster: leave the nodes that are about to end, and use those that joined."""
+        """Move workers off nodes that are shutting down, and add workers for new nodes."""
         self._reviewed = time.monotonic()
         nodes = cluster.living_nodes()
         ending = {node.id for node in nodes if node.draining}
@@ -120,7 +120,7 @@ class RayExecutor(Pool[RemoteWorker]):
         self._report_shortage(room, usable)
 
     def _grow(self, room: dict[str, int]) -> None:
-        # A worker that fits nowhere is asked for all the same: that is what an autoscaler sees.
+        # Request a worker even if it fits nowhere, since that makes an autoscaler add a node.
         left = {stream: max(max(n, 1) - self._asked[stream], 0) for stream, n in room.items()}
         asked, settings = self._asked.total(), self._settings
         wanted = min(settings.workers or asked + sum(left.values()), settings.trials or 1 << 30)
@@ -158,7 +158,7 @@ class RayExecutor(Pool[RemoteWorker]):
 def _on_this_machine(
     settings: ExecutorSettings, hardware: Hardware
 ) -> tuple[ExecutorSettings, dict[str, Any]]:
-    """The settings and the resources with which Ray places workers as the local executor would."""
+    """Return settings and resources that make a local Ray place workers like `LocalExecutor`."""
     if (settings.cpus_per_trial or 0) > usable_cores():
         raise UsageError(
             f"--cpus-per-trial {settings.cpus_per_trial} is more than this machine's "

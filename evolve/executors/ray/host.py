@@ -27,12 +27,12 @@ _MAX_BATCH = 256
 
 @dataclass(frozen=True)
 class Site:
-    """Where Ray put a rank."""
+    """The node and GPUs that Ray assigned to a rank, and evolve's version there."""
 
     node: str
     gpus: list[str]
     meeting: dict[str, str]
-    """The environment with which the others would find it, were it rank 0."""
+    """The environment variables with which other ranks connect to this one if it is rank 0."""
     version: str
 
 
@@ -43,11 +43,11 @@ class Batch:
     messages: list[object] = field(default_factory=list)
     output: dict[str, bytes] = field(default_factory=dict)
     cause: str | None = None
-    """What killed the process. No batch follows one that has a cause."""
+    """Why the process ended, if it has. A batch with a cause is the last."""
 
 
 class Host:
-    """Trials run in a child process, so they get a clean environment and Ray's threads go on.
+    """A Ray actor that runs one rank in a child process, and relays its messages and output.
 
     `receive` blocks on one of the actor's threads, while the other serves `send` and `stop`.
     """
@@ -63,7 +63,7 @@ class Host:
             signal.signal(signal.SIGTERM, self._pass_notice_on)
 
     def locate(self) -> Site:
-        """Returns once Ray has found the actor a node."""
+        """Report the node and GPUs that Ray assigned to this actor, and reserve a port."""
         self._rendezvous = Rendezvous(ray.util.get_node_ip_address())
         gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
         return Site(self._node, gpus, self._rendezvous.environment, __version__)
@@ -71,7 +71,7 @@ class Host:
     def launch(
         self, name: str, plan: ProcessPlan, node_setup: NodeSetup, bundle: CodeBundle
     ) -> Batch:
-        """Start the process."""
+        """Unpack the user's code, and start the worker process."""
         paths, environment = bundle.unpack(Path(tempfile.gettempdir(), f"evolve-{self._node[:16]}"))
         self._logs = Path(tempfile.mkdtemp(prefix="evolve-logs-"))
         self._reader = LogReader(self._logs)
@@ -85,7 +85,7 @@ class Host:
         return Batch()
 
     def send(self, number: int, message: object) -> None:
-        """Pass messages on in the order of their numbers, which Ray's threads may not keep."""
+        """Forward messages to the process in order of `number`, which Ray may not keep."""
         self._early[number] = message
         self._flush()
 
@@ -103,7 +103,7 @@ class Host:
             self._process.send(Notice.LEAVE)
 
     def receive(self) -> Batch:
-        """Wait until the process has said or printed something."""
+        """Wait until the process has sent a message or printed something, and return that."""
         assert self._process is not None
         while True:
             messages: list[object] = []

@@ -1,4 +1,4 @@
-"""What a worker process does first on its node: check what it sees, and take its TPU chips."""
+"""Prepares a worker process on its Ray node: checks access to data, and claims TPU chips."""
 
 from __future__ import annotations
 
@@ -23,18 +23,18 @@ from evolve.executors.ray.demand import CHIPS
 
 @dataclass(frozen=True)
 class NodeSetup:
-    """The setup, with what proves that a node can use it."""
+    """A pickled worker setup, with the blob and data path that a node must be able to read."""
 
     setup: bytes
     probe: Blob | None
-    """A blob that the controller has just stored."""
+    """A blob that the controller has just stored, to test the node's access to the store."""
     dataset: str | None
     """The data's path, unless the data set goes by a name."""
 
     def load(self, logs: Path) -> Setup:
-        """The setup, logging to a folder on this node.
+        """Unpickle the setup, check access to the data and blobs, and direct its logs to `logs`.
 
-        Raises UsageError for what is not here, and RunError for a fault that may pass.
+        Raises UsageError if something is missing here, and RunError for a fault that may pass.
         """
         worker = f"A worker on {socket.gethostname()}"
         try:
@@ -80,7 +80,7 @@ def _complete_environment(setup: Setup) -> None:
 
 
 def chip_environment(size: int, resource: str) -> dict[str, str]:
-    """Confines a process to its `size` of the `resource` that counts chips. Ray does so in part."""
+    """Return environment variables that confine this process to `size` TPU chips of its node."""
     attached = tuple(map(str, range(count_tpu_chips())))
     if not attached:  # torch_xla will say so
         return {}
@@ -97,7 +97,7 @@ def chip_environment(size: int, resource: str) -> dict[str, str]:
 
 
 def _claim(size: int, resource: str) -> tuple[str, ...]:
-    """Neighbouring chips that no other worker has. They are held until this process ends."""
+    """Lock `size` adjacent free TPU chips until this process ends, and return their ids."""
     chips = tpu_chips()
     for start in range(0, len(chips) - size + 1, size):
         with suppress(BlockingIOError), ExitStack() as held:

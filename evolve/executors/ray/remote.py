@@ -1,4 +1,4 @@
-"""The controller's end of a worker on Ray."""
+"""The controller's connection to a worker on Ray."""
 
 from __future__ import annotations
 
@@ -31,15 +31,15 @@ _Actor: Any = ray.remote(Host)
 
 
 def upload(node_setup: NodeSetup, bundle: CodeBundle) -> list[Any]:
-    """The uploads of every worker, stored once, so that Ray sends it once to each node."""
+    """Put the setup and code in Ray's object store, so that each node fetches them only once."""
     return [ray.put(node_setup), ray.put(bundle)]
 
 
 class RemoteWorker(Handle):
-    """One host for each rank, and at most one call waiting on each."""
+    """The controller's handle on a Ray worker, which has one `Host` actor for each rank."""
 
     def __init__(self, name: str, request: Request, uploads: Sequence[Any], logs: Path) -> None:
-        """`uploads` comes from `upload`. The ranks' output is copied to `logs`."""
+        """Create the actors. `uploads` comes from `upload`, and output is copied to `logs`."""
         self._name, self._request, self._uploads, self._logs = name, request, uploads, logs
         self._sites: dict[int, Site] = {}
         self._launched = False
@@ -68,7 +68,7 @@ class RemoteWorker(Handle):
 
     @property
     def nodes(self) -> set[str]:
-        """The ids of its nodes. Empty until all its ranks have one."""
+        """The ids of the worker's nodes. It is empty until every rank has been placed."""
         return {site.node for site in self._sites.values()} if self._launched else set()
 
     def send(self, message: object) -> None:
@@ -102,7 +102,7 @@ class RemoteWorker(Handle):
         return self._cause or "was ended"
 
     def _take(self, rank: int) -> list[object]:
-        """Read a call that has returned, and make the next."""
+        """Return the messages from a rank's finished actor call, and start its next call."""
         try:
             answer: Site | Batch = ray.get(self._calls.pop(rank))
         except RayError as error:
@@ -142,6 +142,6 @@ class RemoteWorker(Handle):
         if isinstance(error, OutOfMemoryError):
             self._cause = self._cause or "was killed by Ray, as its node ran out of memory"
             return Gone()
-        # A trial can kill its own process but not its host, so this is not held against it.
+        # A trial can kill its own process but not its actor, so this does not use up a retry.
         self._cause = self._cause or "was lost with its node"
         return Gone(preempted=self._launched)
