@@ -29,7 +29,7 @@ class Proposal(JobSpec):
     continues: int | None = None
     """The id of a trial to resume, optimiser state included, in place of inheriting weights."""
     notes: Mapping[str, Any] = field(default_factory=dict)
-    """JSON to keep in the record, as `Trial.notes`."""
+    """The strategy's own JSON data about the trial, which the record keeps as `Trial.notes`."""
     start: Start | None = None
     """Initial weights that were copied from another run, used in place of a donor's."""
 

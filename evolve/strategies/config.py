@@ -1,4 +1,4 @@
-"""How strategies select, breed and stop trials."""
+"""Defines the settings that control how strategies select, breed and stop trials."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ class Halving:
     def __init__(
         self, problem: Problem, settings: StoppingSettings, epochs: int | None = None
     ) -> None:
-        """`epochs` is the length of the trainer's schedule, if that is known."""
+        """Set up the rule. `epochs` is the trainer's planned number of epochs, if it is known."""
         self.problem = problem
         self.settings = settings
         self._epochs = epochs

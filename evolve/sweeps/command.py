@@ -53,7 +53,7 @@ class Workspace:
 
     @property
     def scratch(self) -> Path:
-        """The folder for evolve's files, since some trainers refuse a non-empty output folder."""
+        """A sibling folder for evolve's files, since some trainers need an empty output folder."""
         return self.folder.with_name(f".{self.folder.name}")
 
     @property

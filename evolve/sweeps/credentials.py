@@ -48,7 +48,7 @@ def move_secrets(command: Sequence[str] | None, parameters: str) -> tuple[list[s
 
 
 def mark_secret_variables(command: Sequence[str], variables: Mapping[str, str]) -> None:
-    """Have a variable masked if the command uses it as a secret, as in `--token=${envvar:HF}`."""
+    """Mark for masking the variables that the command uses as secrets: `--token=${envvar:HF}`."""
 
     def mark(_: str, text: str) -> str:
         for name, value in variables.items():

@@ -38,7 +38,7 @@ class Exchange:
         self._objectives.write_text(json.dumps([*map(str, objectives)]))
 
     def objectives(self) -> list[Objective]:
-        """Return the run's objectives, in the script."""
+        """Read the run's objectives from the folder. The script calls this."""
         return [*map(Objective.parse, json.loads(self._objectives.read_text()))]
 
     def offer(self, name: str, content: bytes) -> None:
@@ -48,7 +48,7 @@ class Exchange:
             (self._folder / DONOR_STATES).write_text(note_in(content, STATES))
 
     def offered(self, name: str) -> bytes | None:
-        """Return one of the donor's blobs, in the script."""
+        """Read one of the donor's blobs, or return None. The script calls this."""
         path = self._folder / f"{name}.donor"
         return path.read_bytes() if path.exists() else None
 
@@ -82,7 +82,7 @@ class Exchange:
 
 @cache
 def inherit_in_script(folder: str, process: int) -> Callable[[Any, Any], float]:
-    """Return `inherit` for one of a script's processes. A forked one has models of its own."""
+    """Create the `inherit` function for one of a script's processes, which tracks its models."""
     exchange, rank = Exchange(Path(folder)), evolve_channel.rank()
     # A script's start-up imports the modules of `inside` under their bare names.
     seeded = getattr(sys.modules.get("evolve_generators"), "of_script", None)

@@ -76,7 +76,7 @@ class Metrics:
         self.log({n: v for n, v in texts.items() if n in self.objectives or n not in self._swept})
 
     def summarise(self, values: Mapping[str, Any]) -> dict[str, float]:
-        """Set final metrics, and return the numbers among the values."""
+        """Update the trial's final metrics with `values`, and return those that are numbers."""
         self.note_logged_settings(values)
         numbers = {
             name: number

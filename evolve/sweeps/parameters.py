@@ -24,12 +24,12 @@ class Parameter:
     gene: Gene
     place: Place
     inherit: bool | None = None
-    """Whether trials that differ in it may inherit from each other. With None, its name decides."""
+    """Whether trials with different values may inherit weights. None decides by the name."""
 
 
 @dataclass(frozen=True)
 class _Condition:
-    """A `when` as written, on the parameter or group at `path`."""
+    """A `when` condition as the sweep file gives it, on the parameter or group at `path`."""
 
     path: tuple[str, ...]
     written: Any

@@ -1,4 +1,4 @@
-"""`evolve.log` and `evolve.inherit`. This imports little, since users' code calls them."""
+"""Defines `evolve.log` and `evolve.inherit`, with few imports, since users' code calls them."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from evolve.sweeps.numbers import as_number
 
 _MOST_BYTES = 256 << 20
 _MOST_SNAPSHOTS = 200
-"""Past either limit, snapshots are dropped, but never the best or the latest."""
+"""The limits on snapshots. Beyond either some are dropped, but never the best or the latest."""
 _FREE_SECONDS = 1.0
 _SHARE_FOR_SCORES, _SHARE_FOR_OTHERS = 0.2, 0.02
 """The share of a trial's time, after `_FREE_SECONDS`, that may go into copying weights.

@@ -1,4 +1,4 @@
-"""The space of a swept script or function."""
+"""Defines the search space of a swept script or function."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from evolve.sweeps.splits import chooses_split
 
 NAME = "sweep"
 CHECKPOINT = "checkpoint"
-"""The blob that a trial leaves for its children."""
+"""The name of the blob that holds a trial's checkpoint, for the trials that continue it."""
 SECONDS = "seconds"
 """The name of a built-in objective, which is how long the script or function ran."""
 

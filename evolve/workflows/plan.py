@@ -59,7 +59,7 @@ class Plan:
     """The genomes that the space wants tried first, after those of `--start-from`."""
     inherits: bool = False
     target: float | None = None
-    """A value of the first objective that ends the run."""
+    """The value of the first objective at which the run ends."""
     modules: str | None = None
     """A folder from which the trainer imports the user's code."""
     origins: Mapping[str, str] = field(default_factory=dict)

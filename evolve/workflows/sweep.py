@@ -18,7 +18,7 @@ from evolve.workflows.plan import Plan, assemble_plan
 
 
 def plan_sweep(given: Overrides, stored: Settings | None = None) -> Plan:
-    """Plan a sweep. Trials inherit weights only if their code asks, as that confounds values."""
+    """Plan a sweep, whose trials inherit weights only if their code calls `evolve.inherit`."""
     plan = assemble_plan(_without_secrets(given, stored), stored)
     sweep = plan.settings.sweep
     modules = sweep.folder if sweep.function else None

@@ -21,7 +21,7 @@ from evolve.runs.run import Run
 _CORE_SHARE = 0.008
 """The share of one core that is spent on rebuilding the report while a controller runs."""
 _SAVED_SECONDS = 0.15
-"""How much of that share can be saved up, so that one slow update does not delay the next."""
+"""How many seconds of unused CPU time carry over, so that one slow update delays no other."""
 _REFIT_GROWTH = 1.5
 
 

@@ -35,7 +35,7 @@ class Encoding:
         self.genes = problem.genes
         self.levels = [listed_levels(gene) for gene in self.genes]
         self.sizes = np.array([len(levels) for levels in self.levels], dtype=np.int64)
-        """How many levels each gene lists; 0 for one that is coded by quantile."""
+        """The number of listed values of each gene, or 0 for one that is encoded by quantile."""
         self.ordered = np.array([gene.ordered for gene in self.genes], dtype=bool)
         self._conditional = any(gene.when is not None for gene in self.genes)
 

@@ -51,7 +51,7 @@ def depth() -> int:
 
 
 def descend() -> None:
-    """Count this process towards `depth`. Call it once in each new process."""
+    """Add 1 to the process depth in the environment. Call it once in each new process."""
     os.environ[DEPTH] = str(int(os.environ.get(DEPTH, "0")) + 1)
 
 
