@@ -45,11 +45,11 @@ _REMEDIES = {
 
 
 class MissingError(BlobError):
-    """The file, or its bucket, does not exist."""
+    """Raised when a file in a bucket, or the bucket itself, does not exist."""
 
 
 class DeniedError(BlobError):
-    """There are no credentials, or they do not allow this. The message gives the fix."""
+    """Raised when Google credentials are missing or lack access. The message gives the fix."""
 
 
 class _Connection:

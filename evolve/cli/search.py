@@ -58,7 +58,7 @@ def resume(
 
 
 def run_to_the_end(given: Overrides, resume: bool, begin: Begin | None = None) -> None:
-    """Run with progress shown, then print the front and what to type next."""
+    """Run a search with a progress display, then print its front and the commands to try next."""
     from evolve.reporting.retrained import agreement, agreement_line
     from evolve.reporting.table import trial_table
     from evolve.reporting.winner import winner_lines

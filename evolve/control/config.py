@@ -19,7 +19,7 @@ class ControlSettings(RunSettings):
     """When your code or table changes, stop ranking the earlier trials, and run their front again.
     Set it to false if the change leaves scores comparable."""
     trial_timeout: Duration | None = None
-    """A trial that runs for longer is killed and fails."""
+    """A time limit for each trial. A trial that runs for longer is killed and fails."""
     retries: int = Field(2, ge=0)
     """How often a trial is retried after its worker dies. Preemption does not count."""
     give_up_after: int = Field(5, ge=1)

@@ -73,7 +73,7 @@ class Resources:
     """A job's special demands on its worker: exclusive use, or a number of CPU threads."""
 
     alone: bool = False
-    """Whether its worker must run no other trial beside it."""
+    """Whether the job needs its worker to itself, with no other trial running on it."""
     threads: int | None = None
     """The CPU threads to use instead of the worker's share. A job that sets this runs alone."""
 
@@ -91,7 +91,7 @@ class JobSpec:
     checkpoint_epochs: bool = False
     """Whether to save a checkpoint after every epoch, as well as every `checkpoint_every`."""
     split: Literal["valid", "test"] = "valid"
-    """With `test`, the final weights are scored on the test split too."""
+    """The split to score on. With `test`, the final weights are also scored on the test split."""
     resources: Resources = Resources()
     teaches: bool = False
     """Whether to store the model's logits on the training set, for other trials to distil from."""
@@ -201,7 +201,7 @@ class Context(Protocol):
 
     @property
     def placement(self) -> Placement:
-        """This process's stream, threads and rank."""
+        """This process's kind of device, number of CPU threads and rank."""
 
     @property
     def device(self) -> str:

@@ -100,7 +100,7 @@ class Problem:
         return genome
 
     def size(self) -> float:
-        """An upper bound on the number of genomes."""
+        """Return an upper bound on the number of genomes."""
         return (1 if self._fixed else self.space.size()) * count_genomes(self._added)
 
     def genomes(self) -> Iterator[Genome]:

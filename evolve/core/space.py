@@ -96,7 +96,7 @@ class Space:
         return ()
 
     def size(self) -> float:
-        """An upper bound on how many genomes `genomes` yields."""
+        """Return an upper bound on how many genomes `genomes` yields."""
         return count_genomes(self.genes)
 
     def genomes(self) -> Iterator[Genome]:

@@ -22,7 +22,7 @@ class Copy:
 
     source: str
     axes: tuple[tuple[Span, ...], ...]
-    """The spans of each axis. Every combination of them is copied."""
+    """The spans to copy along each axis. Every combination of them is copied."""
 
     @property
     def size(self) -> int:

@@ -72,7 +72,7 @@ class Trial(JobSpec):
 
     imported: Origin | None = None
     request: str | None = None
-    """The id of the user's request that enqueued it."""
+    """The id of the request that enqueued this trial, or None if it was not enqueued."""
     code: str | None = None
     """The version of the user's code that its last attempt ran, if it ran any."""
     outdated: int = 0

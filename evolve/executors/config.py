@@ -36,7 +36,7 @@ class RaySettings(Section):
     ship: bool = True
     """Whether to send your files to the nodes. Turn it off if all see them at the same path."""
     exclude: Names = ()
-    """Names or paths of files not to send, with wildcards: `data,*.pt`."""
+    """Names or paths of files not to send to the nodes, with wildcards: `data,*.pt`."""
 
 
 class ExecutorSettings(RunSettings):

@@ -42,7 +42,7 @@ class Finished(Event):
 
 @dataclass(frozen=True)
 class Lost(Event):
-    """The attempt ended without a result, and may be tried again."""
+    """The event that an attempt ended without a result, so that the trial may be retried."""
 
     cause: str
     preempted: bool = False

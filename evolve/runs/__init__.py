@@ -1,1 +1,1 @@
-"""Stored runs, opened for reading."""
+"""Opens stored runs for reading."""

@@ -50,7 +50,7 @@ class Run:
         self.id: str = self._record.header["id"]
         self.objectives: tuple[Objective, ...] = self._record.objectives
         self.trials: list[Trial] = self._read_trials()
-        """Every trial; a trial's id is its index."""
+        """Every trial of the run, in a list that is indexed by trial id."""
 
     def refresh(self) -> None:
         """Read the trials and results that were added to the folder since it was last read."""
@@ -109,7 +109,7 @@ class Run:
 
     @property
     def seconds(self) -> float:
-        """The running time so far, across resumes."""
+        """The run's running time so far in seconds, across resumes."""
         return self._record.seconds(self.trials)
 
     @cached_property

@@ -50,7 +50,7 @@ class DeepSpeedSettings(Section):
     stage: int = Field(2, ge=1, le=3)
     """The ZeRO stage: 1 shards the optimiser's state, 2 also gradients, and 3 also parameters."""
     offload: bool = False
-    """Keep the optimiser in host memory."""
+    """Keep the optimiser's state in host memory, to save GPU memory."""
     config: Annotated[dict[str, Any] | None, BeforeValidator(_read)] = None
     """The path of your own DeepSpeed JSON config. Its content is stored with the run."""
 

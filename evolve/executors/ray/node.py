@@ -29,7 +29,7 @@ class NodeSetup:
     probe: Blob | None
     """A blob that the controller has just stored, to test the node's access to the store."""
     dataset: str | None
-    """The data's path, unless the data set goes by a name."""
+    """The data set's path, or None if the data set is given by name."""
 
     def load(self, logs: Path) -> Setup:
         """Unpickle the setup, check access to the data and blobs, and direct its logs to `logs`.
