@@ -40,6 +40,22 @@ def small(space, seed):
     return genome | thin | {"width": min(genome["width"], 16)}
 
 
+def only_grew(space, donor, child):
+    """Say whether no stage differs in anything but a greater depth, width, kernel or expansion."""
+    donor, child = space.architecture(donor), space.architecture(child)
+    if donor[:2] != child[:2] or len(donor.stages) != len(child.stages):
+        return False
+    return all(
+        (new.block == old.block or not old.depth)
+        and new.downsample == old.downsample
+        and new.depth >= old.depth
+        and new.width >= old.width
+        and new.kernel >= old.kernel
+        and new.expansion >= old.expansion
+        for old, new in zip(donor.stages, child.stages, strict=True)
+    )
+
+
 def grown(space, genome, seed):
     """The genome with a few genes one step up."""
     rng, child = np.random.default_rng(seed), dict(genome)
@@ -111,7 +127,7 @@ def test_a_child_that_only_grew_gives_its_parents_logits(seed, data):
     space = StagesSpace(Settings(), data)
     genome = small(space, seed)
     larger = grown(space, genome, seed)
-    assert space.keeps_function(genome, larger)
+    assert only_grew(space, genome, larger)
     parent = as_if_trained(space, genome)
     child = child_of(space, parent, genome, larger).double()
     batch = images(data).double()
@@ -182,7 +198,7 @@ def test_a_narrower_child_drops_the_channels_that_do_least(how, seed):
     idle_new_channels(space, genome, wider, parent, how)
     shuffle_channels(space, wider, parent)
     child, batch = child_of(space, parent, wider, genome), images(space.data)
-    assert not space.keeps_function(wider, genome)
+    assert not only_grew(space, wider, genome)
     assert space.coverage(wider, genome) == 1
     torch.testing.assert_close(child.double()(batch.double()), original.double()(batch.double()))
 
@@ -195,7 +211,7 @@ def test_another_resolution_or_downsampling_keeps_every_weight():
     child = child_of(space, parent, genome, other)
     torch.testing.assert_close(child.state_dict(), parent.state_dict(), rtol=0, atol=0)
     assert space.coverage(genome, other) == 1
-    assert not space.keeps_function(genome, other)
+    assert not only_grew(space, genome, other)
 
 
 @settings(max_examples=25)

@@ -7,25 +7,9 @@ from collections.abc import Iterator
 
 from evolve.core.transfer import Copy, Ranking, Span, Transfer
 from evolve_spaces.parts.matching import centred
-from evolve_spaces.stages.genes import Architecture
 from evolve_spaces.stages.layout import Channels, Conv, Layout
 
 _NORM = ("weight", "bias", "running_mean", "running_var")
-
-
-def only_grew(donor: Architecture, child: Architecture) -> bool:
-    """Whether no stage differs in anything but a greater depth, width, kernel or expansion."""
-    if donor[:2] != child[:2] or len(donor.stages) != len(child.stages):
-        return False
-    return all(
-        (new.block == old.block or not old.depth)
-        and new.downsample == old.downsample
-        and new.depth >= old.depth
-        and new.width >= old.width
-        and new.kernel >= old.kernel
-        and new.expansion >= old.expansion
-        for old, new in zip(donor.stages, child.stages, strict=True)
-    )
 
 
 def transfer(donor: Layout, child: Layout) -> Transfer:

@@ -56,10 +56,6 @@ class StagesSpace(NeuralSpace):
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
         return inheritance.transfer(self.layout(donor), self.layout(child))
 
-    def keeps_function(self, donor: Genome, child: Genome) -> bool:
-        """Whether the child only grew, and so starts with the donor's logits."""
-        return inheritance.only_grew(self.architecture(donor), self.architecture(child))
-
     def ladders(self) -> list[list[Genome]]:
         ladders = [[design.genome(self.genes) for design in family] for family in designs.PORTFOLIO]
         return [sorted(ladder, key=lambda g: self.cost(g)["flops"]) for ladder in ladders]
