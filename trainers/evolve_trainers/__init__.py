@@ -1,1 +1,1 @@
-"""The training loop, with its streams, data and inheritance."""
+"""The built-in trainer: its training loop, devices, data readers and weight inheritance."""

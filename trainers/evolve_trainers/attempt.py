@@ -1,4 +1,4 @@
-"""One attempt at one trial, which starts, fits and stores the network of each fold."""
+"""Run one attempt at a trial: build, train and store the network of each fold."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from evolve_trainers.weights.difference import transfer_and_measure
 from evolve_trainers.weights.files import blob_name
 
 _HEAD_SHARE = 0.25
-"""The most of a fold's seconds that fitting its head may take."""
+"""The largest share of a fold's time that may go to fitting its head before training."""
 
 
 class Attempt:
@@ -39,7 +39,7 @@ class Attempt:
     def __init__(
         self, factory: TrainingFactory, job: Job, context: Context, test: Task | None = None
     ) -> None:
-        """With a `test` task, the final weights are scored on it too."""
+        """Load the job's checkpoint, if any. With `test`, the final weights are tested too."""
         self.factory, self.job, self.context, self._test = factory, job, context, test
         self.recipe = factory.recipe(job.genome, job)
         self.details: dict[str, Any] = {}
@@ -49,7 +49,8 @@ class Attempt:
         self._saved = self._fetch(job.checkpoint)
         self.folds: list[Progress] = []
         self._files: dict[str, dict[str, Tensor]] = {}
-        """The finished folds' blobs. Checkpoints hold them, since a lost attempt's are deleted."""
+        """The finished folds' blobs, which checkpoints keep because a lost attempt's are deleted.
+        """
         if self._saved:
             notes = json.loads(self._saved["notes"].numpy().tobytes())
             self.folds = [Progress(**fold) for fold in notes["folds"]]
@@ -125,7 +126,10 @@ class Attempt:
         return training
 
     def _may_mirror(self, training: Training) -> bool:
-        """Test that flips keep the accuracy. Under a deadline, reuse a pretrained model's yes."""
+        """Test whether flipped images keep the accuracy, so that training may use flips.
+
+        Under a deadline, a pretrained model's yes is reused for the worker's later trials.
+        """
         factory = self.factory
         harmless = factory.mirrors or mirroring_is_harmless(
             training, len(factory.space.data.classes)
@@ -134,12 +138,12 @@ class Attempt:
         return harmless
 
     def _has_head(self) -> bool:
-        """Tell whether the donor's head reads the same features, as at another resolution."""
+        """Tell whether the donor's head fits this network, because both have the same depth."""
         start = self.job.start
         return start is not None and start.genome.get("depth") == self.job.genome.get("depth")
 
     def _inherit(self, model: nn.Module, weights: dict[str, Tensor], genome: Genome) -> float:
-        """Start the model from the weights of another genome's, and give the share taken."""
+        """Start `model` from a donor's `weights`, and return the share of parameters inherited."""
         space = self.factory.space
         if (example := space.traced_on()) is None:
             plan = space.transfer(genome, self.job.genome)
@@ -164,7 +168,8 @@ class Attempt:
             self.context.advance((done + training.progress.step / training.steps) / folds)
 
         def after_epoch(metrics: dict[str, float]) -> None:
-            if len(self.folds) == 1:  # the curves are the first fold's, so that rungs compare
+            # Only the first fold reports, so that early stopping compares like with like.
+            if len(self.folds) == 1:
                 self.context.report(metrics)
             if self.job.checkpoint_epochs:
                 checkpoint()
@@ -181,7 +186,7 @@ class Attempt:
             self._files[blob_name("optimizer", fold)] = engine.moments()
         if self.job.teaches:
             model = engine.model
-            if engine.parallel:  # whose model may be in parts
+            if engine.parallel:  # a parallel engine may hold only a part of the model
                 model = self.factory.network(self.job.genome, self.job.seed)
                 model.load_state_dict(weights)
             passes = Passes(self.factory, model, self.recipe, self.context, fold)

@@ -1,4 +1,4 @@
-"""Augmenting whole batches, with no operation whose shape depends on chance."""
+"""Augment whole batches of images, using only operations whose shapes are fixed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 COLUMNS = 6
-"""The length of a drawn line."""
+"""The integers that `Augmentation.draw` gives each image: row, shift, flip and cutout centre."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Augmentation:
     def draw(
         self, rows: NDArray[np.int64], height: int, width: int, rng: np.random.Generator
     ) -> NDArray[np.int64]:
-        """Draw a line for each image: its row, its shift, its mirroring and the cutout's centre."""
+        """Draw each image's augmentation, as a table of its row, shift, flip and cutout centre."""
         shift = (-self.crop, self.crop + 1)
         ranges = [shift, shift, (0, 1 + self.flip), (0, height), (0, width)]
         return np.column_stack([rows, *(rng.integers(*span, len(rows)) for span in ranges)])

@@ -42,7 +42,10 @@ _Loaded = data.Dataset | reading.Texts | tensors.Pairs
 
 
 def is_built_in(space: Space) -> bool:
-    """Tell whether the space's own class, and not only a base class, says that it is `fusable`."""
+    """Tell whether this is exactly `stages`, `micro` or `macro`, and not a user's subclass.
+
+    Those classes set `fusable` themselves.
+    """
     return bool(vars(type(space)).get("fusable"))
 
 
@@ -56,22 +59,25 @@ class TrainingFactory:
         self.settings = cast(Settings, workload.settings)
         parallel = self.settings.parallel
         self.device = open_device(placement, spmd=parallel == "spmd")
-        self.device.precision(self.settings.train.precision)  # refuses one that it lacks
-        if self.settings.measures_latency and placement.rank == 0:  # the others wait for this one
+        # raises if the device lacks that precision
+        self.device.precision(self.settings.train.precision)
+        # the other ranks wait for rank 0
+        if self.settings.measures_latency and placement.rank == 0:
             self.device.cores = Cores(self.settings.model_dump_json())
         self.group = Group(placement, joined=parallel in ("ddp", "deepspeed", "pipeline"))
         self._engine = self._engine_for(parallel, placement)
         self._building = threading.Lock()
-        """Libraries that load models and tokenise change process-wide state while they work."""
+        """A lock for loading models and tokenising, which change process-wide state."""
         self.mirrors = False
-        """Whether mirroring is known to be harmless."""
+        """Whether an earlier trial of this worker found that flipping the images is harmless."""
         self._dataset = workload.dataset
         self.built_in = is_built_in(self.space)
         with ThreadPoolExecutor(1) as background:
             checking = background.submit(self._check_kernels)
             self.task = self._load_task()
             checking.result()
-        torch.optim.SGD([torch.zeros(1)])  # its slow first import belongs to no trial's time
+        # Trigger the optimiser's slow first import now, so that it counts in no trial's time.
+        torch.optim.SGD([torch.zeros(1)])
 
     def _check_kernels(self) -> None:
         """Get the device's kernels ready, if any of this run's trials could use them."""
@@ -93,7 +99,7 @@ class TrainingFactory:
         if importlib.util.find_spec("deepspeed") is None:
             raise missing_extra("deepspeed", "--parallel deepspeed")
         os.environ["DS_ACCELERATOR"] = placement.device
-        if placement.ranks == 1:  # one that a launcher left behind would name another GPU
+        if placement.ranks == 1:  # a LOCAL_RANK left by a launcher would name another GPU
             os.environ["LOCAL_RANK"] = "0"
         from evolve_trainers.parallel.deepspeed import DeepSpeedEngine
 
@@ -150,7 +156,7 @@ class TrainingFactory:
         return self.settings.train.with_genes("train", genome).model_copy(update=changes)
 
     def network(self, genome: Genome, seed: int) -> nn.Module:
-        """Build a network with its first weights, on the host so that every stream has the same."""
+        """Build and initialise a genome's network on the host, so that all devices start alike."""
         with self._building, self.device.host_seeding()(seed):
             model: nn.Module | None = self.space.published(genome)
             if model is None:

@@ -1,4 +1,4 @@
-"""An accelerator, made ready for a user's own training function."""
+"""Prepare a GPU or TPU for trials that call a user's own training function."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _TRIALS_PER_XLA_PROCESS = 20
 
 
 class Accelerator:
-    """Lets a loop that was written for a GPU run on any stream. It has the process to itself."""
+    """Resets the GPU or TPU between a user's trials, and lets a GPU's loop run on XLA."""
 
     def __init__(self, placement: Placement) -> None:
         self._device, self._trials = open_device(placement), 0
@@ -39,11 +39,11 @@ class Accelerator:
             return
         self._xla.debug.metrics.clear_all()
         self._xla.manual_seed(job.seed)  # torch.manual_seed does not reach XLA
-        if self._trials >= _TRIALS_PER_XLA_PROCESS:  # it leaks memory with each architecture
+        if self._trials >= _TRIALS_PER_XLA_PROCESS:  # torch_xla leaks memory with each architecture
             context.recycle()
 
     def facts(self) -> dict[str, Any]:
-        """What the trial's record says about the device."""
+        """Describe the device and any compilations, for the trial's details."""
         if self._xla is None:
             return self._device.facts()
         count, nanoseconds, _ = self._xla.debug.metrics.metric_data("CompileTime") or (0, 0, ())

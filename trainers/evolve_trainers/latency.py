@@ -1,4 +1,4 @@
-"""A trial's latency, in PyTorch or in ONNX Runtime."""
+"""Measure the latency of a trial's network, in PyTorch or in ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from evolve_trainers.factory import TrainingFactory
 
 _PAUSE_SECONDS = (0.2, 0.5, 1.0, 2.0)
 _MOST_SLOWDOWN = 20
-"""A network that is this many times over the limit is not worth waiting for a quiet moment."""
+"""A latency this many times over the limit is not measured again just for a busy machine."""
 _BUSY_PERCENT = 40
 """The load on all cores above which other programs are likely to slow a measurement."""
 
@@ -50,7 +50,7 @@ def latency_of(factory: TrainingFactory, job: Job) -> float:
 
 
 def _confirmed_ms(run: Callable[[], object], limit_ms: float) -> float:
-    """Measure, and repeat a measurement that is over the limit, since it rules a network out.
+    """Measure the latency of `run` in milliseconds, and measure again if it is over the limit.
 
     It is repeated once, and then for as long as it improves or other programs are busy.
     """

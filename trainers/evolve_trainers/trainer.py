@@ -79,12 +79,13 @@ class NetworkTrainer:
         return closing(self.factory.start(model, self.factory.recipe(job.genome, job), job.seed))
 
     def _compile(self, job: Job) -> None:
-        """Put the job's programs into XLA's cache, by steps and a batch that are thrown away."""
+        """Compile the job's XLA programs ahead of time, by running a few throwaway steps."""
         if self.factory.settings.measures_latency:  # another trial may be measuring its own
             return
         with self.factory.device.trial(), self._scratch(job) as training:
             for _ in range(2):  # in the first step's graph, the norms' counters are constants
-                # XLA takes this rate for no other constant.
+                # An odd rate, so that XLA does not merge it with another constant of the same
+                # value.
                 training.step(training.engine.recipe.lr / 7)
             training.evaluate(batches=1)
 

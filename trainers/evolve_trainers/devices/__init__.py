@@ -9,7 +9,7 @@ __all__ = ["Device", "Graph", "open_device"]
 
 
 def open_device(placement: Placement, spmd: bool = False) -> Device:
-    """A worker's device. Open it before any other use of torch in the process."""
+    """Open the CPU, GPU or TPU that `placement` names, before the process uses torch."""
     if placement.stream == "tpu":
         return Spmd(placement) if spmd else Xla(placement)
     return Cuda(placement) if placement.stream == "gpu" else Device(placement)

@@ -1,4 +1,4 @@
-"""A run's workers on one machine stand still while one of them measures a latency."""
+"""Pause a run's other workers on this machine while one of them measures a latency."""
 
 from __future__ import annotations
 
@@ -13,20 +13,20 @@ from pathlib import Path
 
 
 class Cores:
-    """A readers-writer lock between processes, which the system frees if its holder dies.
+    """A lock between processes that lets one worker pause the others to measure a latency.
 
-    Trials hold `busy` together. One that wants it alone first takes `wanted`, which the others
-    look at between batches.
+    It is a readers-writer lock, which the system frees if its holder dies. Trials hold `busy`
+    together. One that wants it alone first takes `wanted`, which the others check between batches.
     """
 
     def __init__(self, run: str | None = None) -> None:
-        """`run` is any text that a run's workers have in common. Without it, nothing waits."""
+        """Name the lock after `run`, a text that the run's workers share. None disables it."""
         self._name = run and f"evolve-{os.getuid()}-{hashlib.sha256(run.encode()).hexdigest()[:16]}"
         self._held = threading.local()
 
     @contextmanager
     def shared(self) -> Iterator[None]:
-        """Around a trial."""
+        """Hold the lock together with other trials, for as long as a trial runs."""
         if self._name is None:
             yield
             return
@@ -39,13 +39,13 @@ class Cores:
                 del self._held.files
 
     def give_way(self) -> None:
-        """Between two batches, wait for any measurement."""
+        """Wait here, between two batches, while another worker measures a latency."""
         if files := getattr(self._held, "files", None):
             self._join(*files)
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """Within `shared`, around a measurement."""
+        """Pause the other workers for the duration of a measurement. Use it inside `shared`."""
         if not hasattr(self._held, "files"):
             yield
             return

@@ -1,4 +1,4 @@
-"""The CPU, and the defaults for other devices."""
+"""The CPU device, which is also the base class of the GPU and TPU devices."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from evolve_trainers.kernels import Kernels
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 Seeding = Callable[[int], AbstractContextManager[None]]
-"""Given a seed, a block within which a model draws from it."""
+"""A function from a seed to a context in which a model's random draws come from that seed."""
 
 
 @cache
@@ -37,14 +37,17 @@ def _bf16_is_quicker() -> bool:
 
 
 class Graph(Protocol):
-    """A function's operators, recorded once with their tensors and scalars."""
+    """A recording of a function's operators, such as a CUDA graph, that can be replayed."""
 
     def replay(self, seed: int) -> None:
-        """Run them again on the same tensors, with no Python in between."""
+        """Run the recorded operators again on the same tensors, with no Python in between."""
 
 
 class Device:
-    """One worker process's device. All that belongs to a trial is kept for each thread."""
+    """The device that a worker trains on: the CPU, unless a subclass overrides it.
+
+    State that belongs to one trial is kept for each thread.
+    """
 
     fused = True
     """Whether one operator can work on many tensors, such as all parameters."""
@@ -57,7 +60,7 @@ class Device:
     kernel_precision: str | None = None
     """The precision in which the device can run evolve's Triton kernels, if there is one."""
     kernels: Kernels | None = None
-    """Those kernels, once `check_kernels` has run."""
+    """The Triton kernels that passed or failed their check, or None before `check_kernels`."""
     capture: Callable[[Callable[[], None]], Graph] | None = None
     """Records a function as a graph, where the device has graphs."""
 
@@ -75,7 +78,7 @@ class Device:
             self.kernels = Kernels.checked(self.torch, DTYPES[self.kernel_precision])
 
     def precision(self, asked: str) -> str:
-        """Turn the setting into `fp32`, `bf16` or `fp16`, deciding what `auto` means."""
+        """Resolve the `train.precision` value `asked` to `fp32`, `bf16` or `fp16`."""
         # On a CPU bf16 speeds up dense convolutions and slows large depthwise ones.
         return "fp32" if asked == "auto" else asked
 
@@ -88,16 +91,16 @@ class Device:
         return self.precision("bf16" if on_cpu and dense and _bf16_is_quicker() else "auto")
 
     def autocast(self, precision: str) -> AbstractContextManager[Any]:
-        # Its cache of cast weights is shared by all threads, and would outlive a capture.
+        # Autocast's cache of cast weights is shared by all threads, and would outlive a capture.
         dtype = DTYPES[precision] if precision != "fp32" else None
         return torch.autocast(self.torch.type, dtype, dtype is not None, cache_enabled=False)
 
     def host_seeding(self) -> Seeding:
-        """Make a generator for what is drawn on the host, such as a network's first weights."""
+        """Return a way to seed random draws on the host, such as a network's initial weights."""
         return Generator(torch.default_generator, self._host_lock).seeded
 
     def seeding(self) -> Seeding:
-        """Make a generator for what is drawn on the device, such as dropout's masks."""
+        """Return a way to seed random draws on the device, such as dropout's masks."""
         return self.host_seeding()
 
     def place(self, model: nn.Module) -> nn.Module:
@@ -130,11 +133,11 @@ class Device:
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        """Give the context in which a thread works on one trial, which `facts` then describes."""
+        """Set up the device for one trial on this thread, and clean up when the trial ends."""
         yield
 
     def end_step(self, results: Iterable[Tensor]) -> None:
-        """Hand the device the step's work, which made or changed these tensors."""
+        """Mark the end of a step that produced `results`, so that a lazy device runs it."""
 
     def wait(self) -> None:
         """Wait until the device has done all of this trial's work."""

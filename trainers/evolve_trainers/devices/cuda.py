@@ -1,4 +1,4 @@
-"""The gpu stream: a CUDA stream for each trial, and its step as a CUDA graph."""
+"""The GPU device, which gives each trial a CUDA stream and captures steps as CUDA graphs."""
 
 from __future__ import annotations
 
@@ -17,13 +17,20 @@ from evolve_trainers.devices.cpu import Device, Graph, Seeding
 from evolve_trainers.devices.generator import Generator
 
 _STEPS_PER_EVENT = 4
-"""The host runs one to two such stretches ahead: enough to hide its work, and few to stop soon."""
+"""The steps between two CUDA events that the host waits on.
+
+The host runs one to two such intervals ahead of the GPU. That hides its work, and still lets a
+trial stop soon.
+"""
 _FORGETTING = 0.9
-"""The share of a trial's expected memory that is still expected after another trial has ended."""
+"""The factor by which the estimate of a trial's GPU memory shrinks whenever a trial ends."""
 
 
 class _Queue(threading.local):
-    """A thread's stream. torch hands out 32 in turn, so one for each trial could be another's."""
+    """Holds the CUDA stream that one thread uses for all of its trials.
+
+    torch reuses 32 streams in turn, so a new stream for each trial could be another trial's.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self.stream = torch.cuda.Stream(device)
@@ -32,7 +39,7 @@ class _Queue(threading.local):
 
 
 class Cuda(Device):
-    """One GPU: this rank's among those that its worker was given."""
+    """The GPU that this process trains on, chosen by its rank among the worker's GPUs."""
 
     plans_shapes = slow_launches = True
 
@@ -52,7 +59,7 @@ class Cuda(Device):
         self.kernel_precision = "bf16" if self.precision("auto") == "bf16" else None
         self._default = torch.cuda.default_generators[index]
         self._lock = threading.RLock()
-        """Held to capture, to swap the default generator, and to give memory back."""
+        """A lock that is held to capture a graph, swap the default generator or free memory."""
         self._queue = _Queue(self.torch)
         self.capture = self._capture
         self._capture_failed = False
@@ -97,7 +104,7 @@ class Cuda(Device):
         return size < free / 4 / self.placement.sharers
 
     def has_room(self, trials: int) -> bool:
-        # Each trial is taken to need the most that recent ones had on average, and one is to spare.
+        # Assume that each trial needs the recent peak for one trial, and leave room for a spare.
         free, _ = torch.cuda.mem_get_info(self.torch)
         used = torch.cuda.memory_reserved(self.torch) - self._idle_bytes
         self._trial_bytes = max(self._trial_bytes, used / max(self._running, 1))
@@ -133,7 +140,7 @@ class Cuda(Device):
 
     def facts(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"device": torch.cuda.get_device_name(self.torch)}
-        if self._alone:  # the count is the whole process's
+        if self._alone:  # torch's peak covers the whole process
             facts["peak_memory_bytes"] = torch.cuda.max_memory_allocated(self.torch)
         return facts
 

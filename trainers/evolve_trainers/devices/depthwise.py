@@ -37,7 +37,7 @@ class DepthwiseConv(nn.Conv2d):
 
     def _rewritable(self, maps: Tensor) -> bool:
         traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-        recorded = traced or torch.compiler.is_compiling()  # which exporting is, too
+        recorded = traced or torch.compiler.is_compiling()  # exporting counts as compiling
         return maps.is_cpu and not recorded
 
     def _plain(self, maps: Tensor) -> Tensor:

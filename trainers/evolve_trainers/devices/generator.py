@@ -1,4 +1,4 @@
-"""A random generator for each trial, though models draw from the one that the process shares."""
+"""Give each trial its own random numbers, although models use the process's one generator."""
 
 from __future__ import annotations
 
@@ -14,21 +14,21 @@ from evolve.errors import RunError
 
 
 class Generator:
-    """Stands in for a device's `default` generator, as models cannot be handed another."""
+    """Gives one trial its own random numbers, by swapping its state into the default generator."""
 
     def __init__(self, default: torch.Generator, lock: threading.RLock | None) -> None:
-        """`lock` guards the default generator. Without one, no other trial uses it."""
+        """Wrap `default`. `lock` guards it, and is None if no other trial shares the process."""
         self._default, self._lock = default, lock
         self._own = torch.Generator(default.device)
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
-        """Within it, this thread draws what `seed` gives, whatever other threads draw."""
+        """Make this thread's random draws follow `seed`, whatever other threads draw."""
         if self._lock is None:
             self._default.manual_seed(seed)
             yield
             return
-        # An operator at a time, so that a trial that hangs holds up no other.
+        # The lock is taken for one operator at a time, so a trial that hangs holds up no other.
         with _Swapping(self._default, self._own.manual_seed(seed), self._lock):
             yield
 
@@ -58,7 +58,11 @@ class _Swapping(TorchDispatchMode):
 
 
 def _draws(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-    """torch also tags attention with no dropout, and its backward pass, which reuses a seed."""
+    """Tell whether this operator call draws random numbers.
+
+    torch's tag is not enough, since it also marks attention without dropout, and attention's
+    backward pass, which reuses a seed.
+    """
     if torch.Tag.nondeterministic_seeded not in func.tags or "backward" in func.name():
         return False
     for place, argument in enumerate(func._schema.arguments):

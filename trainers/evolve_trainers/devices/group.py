@@ -1,4 +1,4 @@
-"""The ranks of one worker."""
+"""Share values among the processes (ranks) that train one trial together."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from evolve.core.job import Placement
 
 
 class Group:
-    """Agreement among ranks, on the host so that it never waits for a device.
+    """Sums and gathers values across a trial's ranks, on the host so that no device is awaited.
 
     A lone process is a group of one, which needs no process group.
     """
 
     def __init__(self, placement: Placement, joined: bool = False) -> None:
-        """With `joined`, opens the process group, once for the process's life."""
+        """Note this process's rank. With `joined`, also open torch's process group, once."""
         self.rank, self.ranks = placement.rank, placement.ranks
         if not joined:
             return
@@ -28,13 +28,13 @@ class Group:
         self._host = distributed.new_group(backend="gloo")
 
     def sum(self, tensor: Tensor) -> Tensor:
-        """The sum of the ranks' host tensors."""
+        """Sum a host tensor across all ranks, in place, and return it."""
         if self.ranks > 1:
             distributed.all_reduce(tensor, group=self._host)
         return tensor
 
     def gather(self, tensor: Tensor) -> Tensor:
-        """The ranks' host tensors, which have one shape, concatenated."""
+        """Concatenate every rank's host tensor. They must all have the same shape."""
         if self.ranks == 1:
             return tensor
         parts = [torch.empty_like(tensor) for _ in range(self.ranks)]
@@ -42,11 +42,11 @@ class Group:
         return torch.cat(parts)
 
     def any(self, *flags: bool) -> list[bool]:
-        """For each flag, whether any rank has it set."""
+        """Return, for each flag, whether any rank has it set."""
         if self.ranks == 1:
             return list(flags)
         return [count > 0 for count in self.sum(torch.tensor(flags, dtype=torch.int32)).tolist()]
 
     def first(self, value: float) -> float:
-        """Rank 0's value."""
+        """Return rank 0's `value` on every rank."""
         return float(self.sum(torch.tensor(0.0 if self.rank else value, dtype=torch.float64)))

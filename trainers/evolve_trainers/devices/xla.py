@@ -1,4 +1,4 @@
-"""The tpu stream: torch_xla, on a TPU chip or with PJRT_DEVICE=CPU on the CPU."""
+"""The TPU device, through torch_xla. With PJRT_DEVICE=CPU it runs on the CPU instead."""
 
 from __future__ import annotations
 
@@ -20,15 +20,18 @@ from evolve.executors.devices import load_libpython
 from evolve_trainers.devices.cpu import Device, Seeding
 
 _COMPILES_PER_PROCESS = 60
-"""Those of some 20 architectures, for each of which torch_xla leaks about 20 MB."""
+"""The compilations after which a worker's process is replaced.
+
+That is about 20 architectures, and torch_xla leaks about 20 MB for each.
+"""
 _POLL_SECONDS = 0.02
 _MAX_DATA_BYTES = 2 << 30
 _QUICK_CPU_COMPILES = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
-"""XLA on the CPU is for trying the path out, and compiles several times faster unoptimised."""
+"""XLA flags that make compiling on the CPU several times faster, by skipping optimisation."""
 
 
 class _FairLock:
-    """Given in the order in which it was asked for, so that trials alternate step by step."""
+    """A first-come, first-served lock, which makes trials take turns step by step."""
 
     def __init__(self) -> None:
         self._line: deque[int] = deque()
@@ -46,7 +49,7 @@ class _FairLock:
 
 
 class _Compiles(threading.local):
-    """Those of a thread's trial."""
+    """Counts the XLA compilations of the trial on this thread, and the seconds that they took."""
 
     def __init__(self) -> None:
         self.count, self.seconds = 0, 0.0
@@ -54,10 +57,10 @@ class _Compiles(threading.local):
 
 
 class Xla(Device):
-    """XLA compiles each distinct graph, so all steps of a trial must trace the same one.
+    """A torch_xla device. It compiles each distinct graph, so a trial's steps must be alike.
 
-    The seed and the counters are the process's, so only one thread may trace at a time.
-    It lets the others go on between its steps, and while it compiles.
+    The seed and the counters belong to the process, so only one thread may trace at a time. It lets
+    the others go on between its steps, and while it compiles.
     """
 
     fused = False
@@ -68,7 +71,8 @@ class Xla(Device):
         # No architecture comes twice, and each cached program holds hundreds of memory maps.
         os.environ.setdefault("XLA_COMPILATION_CACHE_SIZE", str(8 * (placement.trials + 1)))
         if os.environ.get("PJRT_DEVICE", "").upper() == "CPU":
-            # In front, so that the user's own win. A parent that imported torch_xla has set some.
+            # Ours go first, so that the user's flags win. A parent that imported torch_xla has set
+            # some too.
             os.environ["XLA_FLAGS"] = f"{_QUICK_CPU_COMPILES} {os.environ.get('XLA_FLAGS', '')}"
         load_libpython()
         try:
@@ -88,7 +92,7 @@ class Xla(Device):
         self._compiles = _Compiles()
 
     def _configure(self) -> None:
-        """Whatever must come before the first use of a device."""
+        """Let a subclass configure XLA before a device is first used."""
 
     def precision(self, asked: str) -> str:
         if asked == "fp16":
@@ -163,7 +167,7 @@ class Xla(Device):
 
 
 class Spmd(Xla):
-    """All of a trial's chips as one device, over which XLA shards each batch."""
+    """An XLA device that spans all of a trial's TPU chips, and shards each batch across them."""
 
     def _configure(self) -> None:
         from torch_xla.distributed import spmd

@@ -1,1 +1,1 @@
-"""Taking a trained network out of a run, and using it. See docs/reference/export.md."""
+"""Export a trial's trained network, load it again, and predict with it."""

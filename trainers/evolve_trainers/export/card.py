@@ -16,7 +16,7 @@ FORMAT = 1
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
 MAX_BYTES = 64 << 20
-"""The largest size of a card. A text model's is large, since it holds the tokenizer."""
+"""The largest `model.json` that is read. A text model's is large, as it holds the tokenizer."""
 
 
 class ModelCard(BaseModel):

@@ -38,7 +38,10 @@ def check_quantisable(run: Run, format: str) -> None:
 
 
 def quantise(path: Path, card: ModelCard, settings: Settings) -> Comparison:
-    """Replace the file by its int8 form, whose card has its own accuracy and latency."""
+    """Quantise the ONNX file at `path` to int8 in place, and compare it with the original.
+
+    The new file's card records its own accuracy and latency.
+    """
     dataset = data.load(settings)
     if dataset.info.fingerprint != card.data.fingerprint:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""A model as one ONNX file, with its card in the metadata."""
+"""Write and read a model as one ONNX file, with its description in the metadata."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ def need(module: str) -> Any:
 
 
 def write_onnx(model: nn.Module, card: ModelCard, path: Path) -> None:
-    """Write a graph from `inputs` of any batch size to `logits`, or for a user's task `outputs`."""
+    """Export the model to an ONNX file that takes `inputs` of any batch size.
+
+    The output is called `logits`, or for a user's own task `outputs`.
+    """
     if form := card.data.input_form:
         arguments = arguments_for(model, form, made_up_batch(form, card.data.tensor_dtype, 2))
         names = _output_names(run(model, arguments))
@@ -96,21 +99,21 @@ def _program(model: nn.Module, inputs: tuple[Any, ...], **options: Any) -> Any:
 
 
 def traced(model: nn.Module, example: Tensor) -> bytes:
-    """Return a graph to time. Tracing takes a tenth as long as `convert`, for the same work."""
+    """Trace the model into an ONNX graph for timing, ten times as fast as `convert` would."""
     need("onnx")
     file: Any = io.BytesIO()
     options: dict[str, Any] = {"input_names": ["inputs"], "dynamic_axes": {"inputs": {0: "batch"}}}
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(model, (example,), file, dynamo=False, **options)
-    except torch.onnx.errors.UnsupportedOperatorError:  # the tracer knows fewer
+    except torch.onnx.errors.UnsupportedOperatorError:  # the tracer supports fewer operators
         program = _program(model, (example,), input_names=["inputs"])
         return bytes(program.model_proto.SerializeToString())
     return bytes(file.getvalue())
 
 
 class Session:
-    """A graph in ONNX Runtime on the CPU, as a function from inputs to its first output."""
+    """Runs an ONNX graph on the CPU. Calling it with inputs returns the graph's first output."""
 
     def __init__(self, graph: bytes, threads: int = 0) -> None:
         """Load a graph. With 0 threads it uses every core."""

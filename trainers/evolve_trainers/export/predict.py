@@ -25,7 +25,7 @@ _TEXTS_AT_ONCE = 256
 
 
 def predict(model: Path, inputs: Path, out: Path | None, space: str | None = None) -> int:
-    """Write a row for each input, and return how many.
+    """Write the model's prediction for each image or text as CSV, and return their number.
 
     Inputs that cannot be read are named in a UsageError, after all the others have been written.
     """

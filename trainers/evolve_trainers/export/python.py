@@ -1,4 +1,4 @@
-"""A model as a `model.py` that people can read, and run with no evolve."""
+"""Export a model as a readable `model.py` that runs without evolve."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The model of a swept script or function that called `inherit`."""
+"""Export and rebuild the model of a swept script or function that called `inherit`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ from evolve_trainers.weights.examples import as_arguments
 
 
 class SweptCard(BaseModel):
-    """Stands in the place of a ModelCard. Changing it changes the stored format."""
+    """Describes the exported model of a swept script or function, by its config and metrics.
+
+    Changing its fields changes the stored format.
+    """
 
     format: Literal[1] = 1
     evolve: str
@@ -52,7 +55,7 @@ class SweptCard(BaseModel):
 
     @classmethod
     def read(cls, text: str) -> SweptCard | None:
-        """None for any other kind of card."""
+        """Parse `text` as a SweptCard, or return None if it is another kind of card."""
         with suppress(ValidationError):
             return cls.model_validate_json(text)
         return None
@@ -68,7 +71,10 @@ class SweptCard(BaseModel):
 def write_onnx(
     run: Run, card: SweptCard, weights: Mapping[str, Tensor], build: Any, path: Path
 ) -> None:
-    """Its inputs are named as the arguments of `forward`, and take a batch of any size."""
+    """Rebuild a sweep's model from its weights, and export it to an ONNX file.
+
+    Its inputs are named as the arguments of `forward`, and take a batch of any size.
+    """
     sweep = run.settings.sweep
     if sweep.example is None:
         raise UsageError(

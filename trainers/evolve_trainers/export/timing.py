@@ -1,4 +1,4 @@
-"""How long a forward pass takes."""
+"""Measure the latency of a forward pass."""
 
 from __future__ import annotations
 
@@ -12,13 +12,16 @@ from evolve.core.config import LatencySettings
 from evolve_trainers.export import onnx
 
 _WARM_UPS = 2
-"""These may compile."""
+"""The untimed calls before a measurement, which may be slow because they compile."""
 _ROUND = 5
 _SECONDS = 0.25
 
 
 def median_ms(run: Callable[[], object]) -> float:
-    """Of the quietest round of calls, since other programs only ever slow a call down."""
+    """Time `run` in rounds of five calls, and return the lowest median in milliseconds.
+
+    The lowest counts because other programs can only slow a call down.
+    """
 
     def timed() -> float:
         began = time.perf_counter()

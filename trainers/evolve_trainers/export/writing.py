@@ -1,4 +1,4 @@
-"""Exporting a trial."""
+"""Export a trial's model as a folder, as Python source or as an ONNX file."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ def export(
     build: Function | str | None = None,
     int8: bool = False,
 ) -> Comparison | None:
-    """Write a folder or an ONNX file, whole or not at all, and never over anything."""
+    """Export a trial's model to the folder or ONNX file `out`, which must not exist yet.
+
+    It is written whole or not at all. With `int8`, return the figures before and after.
+    """
     if int8:
         check_quantisable(run, format)
     if out.exists() and (format == "onnx" or not out.is_dir() or any(out.iterdir())):

@@ -1,4 +1,4 @@
-"""Freezing a network's leading layers, and not computing them again."""
+"""Freeze a network's first layers, and cache their outputs."""
 
 from evolve_trainers.freezing.cache import OutputCache
 from evolve_trainers.freezing.freezer import Freezer

@@ -1,4 +1,4 @@
-"""The frozen layers' output for every example, computed once."""
+"""Cache the frozen layers' output for every example, so that they run only once."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from evolve_trainers.tasks.task import Batch
 
 
 class _Reached(Exception):
-    """Cuts a forward pass short at the last frozen layer."""
+    """Raised to stop a forward pass once the last frozen layer has run."""
 
 
 def _first(output: Any) -> Any:
@@ -22,7 +22,7 @@ def _first(output: Any) -> Any:
 
 
 class OutputCache:
-    """Stands in for frozen layers, whatever network they are in.
+    """Stores the frozen layers' output for each example, and serves it in place of running them.
 
     The last frozen layer answers with its stored output, and those before it with zeros of the
     right shape. That is exact only if nothing later reads the earlier ones, which is checked.
@@ -34,7 +34,7 @@ class OutputCache:
         self._model, self._size, self._can_hold = model, size, can_hold
         self._layers: Sequence[nn.Module] = ()
         self._samples: list[Any] = []
-        """An output of each frozen layer, for its form."""
+        """A sample output of each frozen layer, which gives the shape and type to imitate."""
         self._stored = torch.empty(0)
         self._refused = False
 
@@ -43,7 +43,10 @@ class OutputCache:
         return bool(self._layers)
 
     def extend(self, layers: Sequence[nn.Module], batches: Iterable[Batch]) -> None:
-        """Cover these layers, if that is exact and fits. `batches` must hold every row."""
+        """Cache the output of the frozen `layers`, unless that is inexact or too large.
+
+        `batches` must hold every row of the data.
+        """
         if self._refused or len(layers) == len(self._layers):
             return
         stored = None
@@ -59,7 +62,7 @@ class OutputCache:
 
     @contextmanager
     def serving(self, rows: Tensor) -> Iterator[None]:
-        """Within it, a forward pass over these rows skips the layers that are covered."""
+        """Make forward passes over these rows use the cache in place of the frozen layers."""
         if not self._layers:
             yield
             return
@@ -67,7 +70,7 @@ class OutputCache:
             yield
 
     def _survey(self, layers: Sequence[nn.Module], batch: Batch) -> list[Any]:
-        """Give each layer's output for two examples, or nothing if a cache is inexact or large."""
+        """Return each layer's output for two examples, or [] if caching is inexact or too large."""
         samples: list[Any] = []
         hooks = [
             layer.register_forward_hook(lambda *call: samples.append(call[2])) for layer in layers

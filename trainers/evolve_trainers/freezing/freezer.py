@@ -1,4 +1,4 @@
-"""Which of a network's layers are frozen."""
+"""Find a network's layers, and freeze the first ones from the start or as training goes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _HEADS = ("head", "classifier", "auxiliary", "pooler")
 
 
 def find_layers(model: nn.Module) -> list[nn.Module]:
-    """The blocks that a network repeats, in order: a ViT's 12, or the 8 of a ResNet-18.
+    """List the blocks that a network repeats, in order: a ViT's 12, or a ResNet-18's 8.
 
     A plain stack of convolutions has no blocks, so each but its last is a layer. So is each
     but the last part of a network that lists nothing, such as a RegNet or an Inception.
@@ -37,7 +37,7 @@ def find_layers(model: nn.Module) -> list[nn.Module]:
 
 
 def _parts(model: nn.Module) -> list[nn.Module]:
-    """The children that have parameters, from within any wrappers."""
+    """List the model's child modules that have parameters, looking inside any lone wrapper."""
     parts = [child for child in model.children() if next(child.parameters(), None) is not None]
     return _parts(parts[0]) if len(parts) == 1 else parts
 
@@ -82,14 +82,14 @@ class Freezer:
             module.training = False
 
     def observe(self) -> None:
-        """Note the gradients of a step, without waiting for them."""
+        """Add each active layer's gradient norm to its running sum, without waiting for it."""
         if self._alpha and self.count < len(self.layers):
             norms = [self.norms.new_zeros(())] * self.count
             norms += [_gradient_norm(layer, self.norms) for layer in self.layers[self.count :]]
             self.norms += torch.stack(norms).nan_to_num(0, 0, 0)  # fp16 skips such steps
 
     def advance(self) -> bool:
-        """After an epoch, freeze what has settled. Returns whether anything had."""
+        """After an epoch, freeze the layers that have settled, and return whether any were."""
         active = self.norms.cpu()[self.count :]
         if not (self._alpha and len(active)):
             return False

@@ -23,7 +23,7 @@ def _augment(
     C: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Write one number of the batch for each lane."""
+    """Fill OUT with shifted, flipped, standardised and cut-out pixels, one value per lane."""
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     ok, h, w, c = at < count, at // (W * C) % H, at // C % W, at % C
     line, drawn = LINES + at // (H * W * C) * columns, ok & (columns > 1)

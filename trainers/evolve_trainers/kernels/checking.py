@@ -20,15 +20,15 @@ from evolve_trainers.augmentation import Augmentation
 from evolve_trainers.kernels import augment, dense, depthwise, norm
 
 _WIDTHS = (16, 24, 72)
-"""A number of channels for each width of tile. The last two leave a tile partly empty."""
+"""The channel counts that are tested, one for each tile width. Two leave a tile part empty."""
 _TOLERANCES = {torch.bfloat16: 2e-2, torch.float32: 1e-4}
 
 Pairs = Iterator[tuple[Tensor, Tensor]]
-"""Results of a kernel, each beside torch's."""
+"""Pairs of a kernel's result and torch's result for the same inputs."""
 
 
 class Checker:
-    """Checks the kernels on one device, with maps of one type."""
+    """Compares each Triton kernel with torch's operators, on one device and in one dtype."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self._device, self._dtype = device, dtype

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from evolve_trainers.kernels.maps import block_width, channels_last, empty_map
 
-# Each of these was the best of eight that were tried on an H100.
+# Block sizes for the kernels. Each was the best of eight that were tried on an H100.
 _NARROW = {"BM": 256, "BK": 16, "num_warps": 4, "num_stages": 3}
 _WIDE = {"BM": 256, "BK": 32, "num_warps": 8, "num_stages": 3}
 _WEIGHTS = {"BM": 128, "BK": 64, "num_warps": 4, "num_stages": 1}
@@ -34,7 +34,10 @@ def _patches(
     S: tl.tensor,
     VEC: tl.constexpr,
 ) -> tl.tensor:
-    """Load the inputs k of the output pixels m. VEC divides CI, and so allows wide loads."""
+    """Load entries `k` of the input patches of output pixels `m`, as in im2col.
+
+    VEC divides CI, which allows wide loads.
+    """
     tap = k // VEC // (CI // VEC)
     dh, dw = tap // K - K // 2, tap % K - K // 2
     h, w = m // WO % HO * S, m % WO * S
@@ -118,7 +121,7 @@ def _weight_gradient(
 
 
 def _sizes(x: Tensor, y: Tensor, side: int, stride: int) -> tuple[int, ...]:
-    """Give the kernels' arguments from M to VEC, for an input `x` and an output like `y`."""
+    """Give the kernels' size arguments (M to VEC), for an input `x` and an output like `y`."""
     inputs, outputs = x.shape[1], y.shape[1]
     vector = 1 if inputs % 8 else 8
     maps = *x.shape[2:], *y.shape[2:]

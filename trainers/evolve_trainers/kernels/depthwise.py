@@ -1,4 +1,4 @@
-"""Depthwise convolutions and 3×3 average pooling, for which no shape has to be planned."""
+"""Triton kernels for depthwise convolutions and 3×3 average pooling, of any shape."""
 
 from typing import Any
 
@@ -117,7 +117,10 @@ class _Depthwise(torch.autograd.Function):
 def _convolve(
     x: Tensor, taps: Tensor, y: Tensor, geometry: tuple[int, int, int], transposed: bool
 ) -> Tensor:
-    """Fill `y` and return it. `geometry` is the kernel's side, the stride and the dilation."""
+    """Launch the depthwise convolution of `x` with `taps`, writing into `y`, and return `y`.
+
+    `geometry` is the kernel's side, the stride and the dilation.
+    """
     channels = y.shape[1]
     pixels = y.numel() // channels
     rows, columns, blocks = tiles(pixels, channels, TILE // 2)

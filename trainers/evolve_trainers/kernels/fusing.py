@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 NAMES = ("norm", "depthwise", "pool", "dense", "augment")
 _MOST_NUMBERS = 1 << 30
-"""The largest batch of maps that a kernel takes, since its offsets have 32 bits."""
+"""The most elements in a tensor that a kernel accepts, since its offsets have 32 bits."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class Kernels:
     dtype: torch.dtype
     working: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     failures: Mapping[str, str] = field(default_factory=dict)
-    """Why each of the other kernels is not used."""
+    """The error message of each kernel that failed its check, by the kernel's name."""
 
     @classmethod
     def checked(cls, device: torch.device, dtype: torch.dtype) -> Kernels:
-        """Compile each kernel and compare it with torch. No kernel's failure is raised."""
+        """Compile each kernel and compare it with torch. Failures are recorded, and not raised."""
         working, failures = {}, {}
         for name in NAMES:
             try:
@@ -56,7 +56,7 @@ class Kernels:
     def augmented(
         self, pixels: Tensor, lines: Tensor, mean: Tensor, std: Tensor, cutout: int
     ) -> Tensor | None:
-        """Make a batch from a data set on the device, or give None if the kernel cannot."""
+        """Gather and augment a batch with the `augment` kernel, or return None if it cannot."""
         suited = pixels.dtype == torch.uint8 and pixels.is_contiguous()
         if "augment" in self.working and suited and len(lines) * pixels.stride(0) < _MOST_NUMBERS:
             images: Tensor = self.working["augment"](pixels, lines, mean, std, cutout)
@@ -148,7 +148,10 @@ def _is_average_pool(module: nn.Module) -> bool:
 
 
 def keeps_size(conv: nn.Conv2d) -> bool:
-    """Tell whether it has an odd square kernel, no bias, and zeros around that keep the size."""
+    """Tell whether `conv` has an odd square kernel, "same" zero padding and no bias.
+
+    Its stride must also be 1 or 2.
+    """
     side, stride, dilation = conv.kernel_size[0], conv.stride[0], conv.dilation[0]
     geometry = conv.kernel_size, conv.stride, conv.dilation, conv.padding
     square = geometry == tuple((n, n) for n in (side, stride, dilation, side // 2 * dilation))
@@ -162,7 +165,7 @@ def is_depthwise(conv: nn.Conv2d) -> bool:
 
 
 def _is_narrow(conv: nn.Conv2d) -> bool:
-    """Tell whether it is a dense convolution at which cuDNN is slow: a stem, or a thin layer."""
+    """Tell whether `conv` is dense with few input channels, a case in which cuDNN is slow."""
     inputs, outputs = conv.in_channels, conv.out_channels
     if conv.groups > 1 or conv.dilation[0] > 1 or conv.kernel_size[0] not in (3, 5) or outputs % 8:
         return False

@@ -1,4 +1,4 @@
-"""How the kernels see a batch of feature maps: as a matrix of pixels by channels, cut in tiles."""
+"""Tile feature maps for the kernels, which see them as matrices of pixels by channels."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 TILE = 4096
-"""The numbers that one program works on at a time."""
+"""The number of elements that one Triton program works on at a time."""
 PROGRAMS = 528
-"""The most programs that add to one sum: four for each of an H100's multiprocessors."""
+"""The most Triton programs that add to one sum: four for each multiprocessor of an H100."""
 
 
 def block_width(channels: int) -> int:

@@ -1,4 +1,4 @@
-"""Max pooling, a batch norm in training, a skip connection and a ReLU, as one operator."""
+"""Fuse max pooling, a training batch norm, a skip connection and a ReLU into one operator."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ import triton.language as tl
 
 @triton.jit
 def _corner(m: tl.tensor, H: tl.tensor, W: tl.tensor) -> tl.tuple:
-    """Give each pooled pixel's first input, and whether that has a lower and a right neighbour."""
+    """Locate the top-left input of each 2×2 pooling window, and say which neighbours it has."""
     HO, WO = (H + 1) // 2, (W + 1) // 2
     h, w = m // WO % HO * 2, m % WO * 2
     return (m // (WO * HO) * H + h) * W + w, h + 1 < H, w + 1 < W

@@ -21,7 +21,7 @@ class DdpEngine(Engine):
     parallel = True
 
     def rewrap(self) -> None:
-        # Shared norms keep the buffers equal, and a broadcast would cost each step its time.
+        # Synchronised batch norms keep the buffers equal, so a broadcast would only slow each step.
         options: dict[str, Any] = {_SYNC_BUFFERS: not self.recipe.sync_norm}
         self._ddp = DistributedDataParallel(self.model, find_unused_parameters=True, **options)
         self._wrapped = self._compiled(self._ddp)

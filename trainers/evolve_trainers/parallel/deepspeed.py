@@ -18,12 +18,13 @@ from evolve_trainers.training.engine import Engine
 from evolve_trainers.training.optimizers import MOMENTS, make_optimizer
 from evolve_trainers.weights.files import on_host
 
-# The optimiser is torch's, so no op is needed, and building one takes minutes and a compiler.
+# The optimiser is torch's, so none of DeepSpeed's compiled ops is needed. Building one takes
+# minutes and a compiler.
 deepspeed.ops.__compatible_ops__ = {}
 
 _FIRST_SCALE = 2.0**16
 _OURS = ("optimizer", "scheduler", "fp16", "bf16", "train_batch_size")
-"""Keys of a user's config that have become settings of the recipe."""
+"""The keys of a user's DeepSpeed config that are dropped, because `train` settings hold them."""
 
 
 class DeepSpeedEngine(Engine):
@@ -44,8 +45,9 @@ class DeepSpeedEngine(Engine):
         self._zero, *_ = deepspeed.initialize(
             model=self.model, optimizer=optimizer, config=self._config()
         )
-        # Its scaler for autocast unscales only after clipping, which leaves no gradient to speak
-        # of. ZeRO's own loss scale is undone first, so that one is used, and adjusted in `update`.
+        # DeepSpeed's scaler for autocast unscales only after clipping, which leaves almost no
+        # gradient. ZeRO's own loss scale is undone before clipping, so that one is used, and
+        # adjusted in `update`.
         self._zero.optimizer.torch_autocast_gradscaler = None
         return optimizer
 
@@ -82,7 +84,7 @@ class DeepSpeedEngine(Engine):
         if self._scaling:
             self._zero.optimizer.custom_loss_scaler = True
             self._zero.optimizer.external_loss_scale = self._scaler.get_scale()
-        self._zero.backward(loss * self.recipe.accumulate)  # which it divides by
+        self._zero.backward(loss * self.recipe.accumulate)  # DeepSpeed divides by this factor
         if not last:
             self._zero.step()  # only counts the pass
 
@@ -105,7 +107,8 @@ class DeepSpeedEngine(Engine):
 
     def set_rate(self, lr: float) -> None:
         super().set_rate(lr)
-        if self._scaling and not lr:  # the step that makes room for moments must not be skipped
+        # The step at a rate of 0, which allocates the optimiser's state, must not be skipped.
+        if self._scaling and not lr:
             self._set_scale(1.0, 0)
 
     def _whole(self, parameter: Tensor, changed: bool = False) -> AbstractContextManager[Any]:
@@ -120,7 +123,7 @@ class DeepSpeedEngine(Engine):
 
     @torch.no_grad()
     def _set(self, parameter: Tensor, value: Tensor) -> None:
-        """Both copies of a parameter: the model's, and the optimiser's share."""
+        """Write `value` to a parameter, both in the model and in the optimiser's sharded copy."""
         value = value.to(self.device.torch)
         with self._whole(parameter, changed=True):
             parameter.copy_(value)

@@ -12,7 +12,7 @@ _PLAIN = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
 class _SumOverRanks(torch.autograd.Function):
-    """An all-reduce with a gradient. torch has deprecated its public one."""
+    """Sums a tensor across ranks, differentiably. torch has deprecated its own function for it."""
 
     @staticmethod
     def forward(context: Any, tensor: Tensor, group: Any) -> Tensor:
@@ -42,7 +42,7 @@ def synchronise(model: nn.Module, device: torch.device) -> None:
 
 
 def share_within(model: nn.Module, group: Any) -> None:
-    """Share the model's batch norms within one process group, in place of any earlier one."""
+    """Make batch norms share their statistics within `group`, replacing any earlier group."""
     for norm in model.modules():
         if isinstance(norm, _PLAIN) and (type(norm) in _PLAIN or hasattr(norm, "act")):
             vars(norm)["forward"] = partial(_forward, norm, group)

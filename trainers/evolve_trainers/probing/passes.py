@@ -1,4 +1,4 @@
-"""Forward passes over chosen rows of the data, with no training."""
+"""Run a network over chosen rows without training, to collect its features or logits."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Passes:
         return rows[shuffled(len(rows))[:MOST_ROWS]]
 
     def teaching(self) -> dict[str, Tensor]:
-        """Compute the logits of the training rows, as the `logits` blob that a pupil reads."""
+        """Compute the training rows' logits, for later trials to distil from."""
         rows = self.training_rows()
         logits = torch.cat([output.float().cpu() for output in self._outputs(rows)])
         return {"rows": torch.from_numpy(rows), "logits": logits[: len(rows)]}
@@ -64,9 +64,10 @@ class Passes:
         seconds: float = math.inf,
         blocks: Mapping[int, nn.Module] = {},
     ) -> tuple[Tensor, Features]:
-        """The rows that were read, and what each head read and each block gave for them.
+        """Run the network over `rows`, and collect each head's input and each block's output.
 
-        It reads the `needed` first rows, and the rest while there is time.
+        It reads the first `needed` rows, and the rest while `seconds` last. It returns the rows
+        that it read, and their features by module.
         """
         found: defaultdict[nn.Module, list[Tensor]] = defaultdict(list)
 

@@ -1,4 +1,4 @@
-"""A trial of no epochs: one pass over the data, and a fitted head for every depth and fold."""
+"""Score a pretrained model without training, by fitting linear heads to its features."""
 
 from __future__ import annotations
 
@@ -19,15 +19,21 @@ from evolve_trainers.tasks.classification import Classification
 from evolve_trainers.weights import files
 
 _PER_CLASS = 10
-"""The training examples that are read however short the time."""
+"""The fewest training examples per class that are read, however little time is left."""
 _ENOUGH = 1000
-"""A probe also reads as many as it validates on, up to this, or its score would mislead."""
+"""A probe reads at least as many training as validation examples, up to this number.
+
+With fewer, its score would mislead.
+"""
 _START_SCALE = 0.5
-"""A head that is sure of itself from the first step would hold the features back."""
+"""The factor that shrinks a fitted head before fine-tuning.
+
+A head that is too confident from the first step would keep the features from learning.
+"""
 
 
 def start_head(passes: Passes, seconds: float) -> None:
-    """Give a network that is about to be fine-tuned its head."""
+    """Initialise a network's head by ridge regression on its features, before fine-tuning."""
     rows, features = passes.features(passes.training_rows(), _PER_CLASS * passes.classes, seconds)
     for layer in passes.model.heads():
         head = fit_head(features[layer], passes.task.labels[rows], passes.classes)
@@ -35,7 +41,10 @@ def start_head(passes: Passes, seconds: float) -> None:
 
 
 def probe(factory: TrainingFactory, job: Job, context: Context) -> Outcome:
-    """It stores the first fold's weights, and each fold's logits to teach with."""
+    """Run a trial of no epochs, which scores a pretrained model by linear heads at each depth.
+
+    It stores the first fold's weights and, if the job is a teacher, each fold's logits.
+    """
     model = factory.network(job.genome, job.seed)
     passes = Passes(factory, model, factory.recipe(job.genome), context)
     if not (layers := passes.model.heads()):
@@ -74,7 +83,7 @@ def probe(factory: TrainingFactory, job: Job, context: Context) -> Outcome:
 
 
 class _Fold:
-    """Heads that have seen none of one fold's validation examples."""
+    """Fits linear heads on one fold's training rows, and scores them on its validation rows."""
 
     def __init__(
         self, task: Classification, rows: Tensor, features: Features, classes: int
@@ -87,7 +96,7 @@ class _Fold:
         }
 
     def logits(self, modules: Sequence[nn.Module], chosen: Tensor) -> Tensor:
-        """Of several heads, as a distilled transformer has, the mean."""
+        """Compute the `chosen` rows' logits, averaged over the heads fitted to `modules`."""
         return torch.stack([self.heads[m](self._features[m][chosen]) for m in modules]).mean(dim=0)
 
     def score(self, modules: Sequence[nn.Module]) -> dict[str, float]:

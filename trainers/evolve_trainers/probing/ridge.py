@@ -1,4 +1,4 @@
-"""A classifier's head in closed form."""
+"""Fit a linear classification head in closed form, by ridge regression."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from torch import Tensor
 from torch.nn import functional
 
 _PENALTIES = 2.0 ** torch.arange(-8, 5)
-"""Of the mean eigenvalue."""
+"""The ridge penalties that are tried, as multiples of the features' mean eigenvalue."""
 _SHARPNESS = (2, 4, 6, 8, 11, 16, 22)
 _JUDGED = 2000
-"""The examples that choose among those."""
+"""The most examples on which the penalty and the logits' scale are chosen."""
 
 
 class Head(NamedTuple):
     weight: Tensor
-    """Classes × features."""
+    """The head's weight matrix, of shape classes × features."""
     bias: Tensor
 
     def __call__(self, features: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ class Head(NamedTuple):
 
 
 def fit_head(features: Tensor, labels: Tensor, classes: int) -> Head:
-    """Ridge regression on one-hot labels, scaled into logits.
+    """Fit a linear head by ridge regression on one-hot labels, scaled to give logits.
 
     The penalty and the scale are those with the least leave-one-out cross-entropy, which one
     eigendecomposition gives for all of them. So no validation example is spent on tuning.
@@ -55,7 +55,7 @@ def fit_head(features: Tensor, labels: Tensor, classes: int) -> Head:
 
 
 def _principal_axes(inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """The eigenvalues and eigenvectors of `inputs.T @ inputs`, by the smaller Gram matrix."""
+    """Compute the eigenvalues and eigenvectors of `inputs.T @ inputs`, without null ones."""
     wide = inputs.shape[1] > len(inputs)
     values, vectors = torch.linalg.eigh(inputs @ inputs.T if wide else inputs.T @ inputs)
     kept = values > 1e-6 * values[-1].clamp(min=1e-12)

@@ -21,13 +21,16 @@ from evolve_trainers.tasks.tensors import packed_output, unpacked_output
 from evolve_trainers.weights.examples import map_tensors, tensors_in
 
 _RUN = 3
-"""The examples that go through a network, on what may be a laptop's CPU."""
+"""The number of examples that the check runs through a network. It is small for a CPU's sake."""
 _SCORED = 29
-"""Their outputs are repeated to this many, a length that hardly any other axis has."""
+"""The rows that the loss and metrics are checked on, made by repeating the network's outputs.
+
+Hardly any other axis has this length, so the batch's axis can be recognised.
+"""
 
 
 def check_task(space: TensorSpace, content: bytes | None) -> None:
-    """Raise a UsageError, with the user's line, for what would fail or mislead every trial."""
+    """Try the user's model, loss and metrics on their data, and raise UsageError for a fault."""
     loss, scorers = space.loss, space.scorers
     if isinstance(loss, nn.Module) and any(p.requires_grad for p in loss.parameters()):
         raise UsageError("The loss has parameters, which would not learn. Put them in the model.")
@@ -95,7 +98,7 @@ def _check_loss(loss: Function, value: Any) -> None:
 
 
 class _Aligned(TorchDispatchMode):
-    """Refuses `output - target` for the shapes [n, 1] and [n], which gives a plausible number."""
+    """Raises an error if an operator broadcasts shapes such as [n, 1] and [n] to [n, n]."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})

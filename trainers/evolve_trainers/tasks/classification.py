@@ -22,7 +22,7 @@ _TEMPERATURE = 2.0
 
 
 class Classification(Draws):
-    """A `Task`, but for its inputs. It lives as long as its worker."""
+    """The base of image and text classification tasks, with their labels, loss and metrics."""
 
     def __init__(
         self, labels: NDArray[np.int64], classes: int, folds: Sequence[Fold], device: Device
@@ -35,7 +35,7 @@ class Classification(Draws):
         self._taught: Tensor | None = None
 
     def taught(self, rows: Tensor, logits: Tensor) -> Self:
-        """The same task, with a teacher's logits for these rows (Hinton et al., 2015).
+        """Copy the task, adding a teacher's logits for `rows` to distil (Hinton et al., 2015).
 
         Its targets are twice as wide, so that whatever mixes labels mixes the teacher's too.
         """
@@ -82,7 +82,7 @@ class Classification(Draws):
         return _tally(output, actual, self._classes)
 
     def score_logits(self, logits: Tensor, rows: Tensor) -> dict[str, float]:
-        """The metrics of logits on the host."""
+        """Compute accuracy, loss and the other metrics from the host's `logits` for `rows`."""
         classes = torch.arange(logits.shape[1])
         actual = (self.labels[rows, None] == classes).float()
         return self.metrics(_tally(logits, actual, classes).double())

@@ -1,4 +1,4 @@
-"""Which rows of a data set go into which batch."""
+"""Choose which rows of a data set go into which training and validation batch."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ PADDING = -1
 
 
 class Draws:
-    """The part of a `Task` that knows only row numbers."""
+    """The base of tasks, which shuffles a fold's row numbers and groups them into batches."""
 
     resident = False
 
@@ -55,7 +55,7 @@ class Draws:
     def _draw(
         self, rows: NDArray[np.int64], recipe: TrainSettings, rng: np.random.Generator
     ) -> NDArray[np.int64]:
-        """Make a line for each of the shuffled rows: the row, and then how to augment it."""
+        """Make a table with a line for each example: its row number, and any augmentation."""
         return rows[:, None]
 
     def valid_draws(self, batch_size: int) -> Sequence[Tensor]:
@@ -63,7 +63,7 @@ class Draws:
 
 
 def plain_draws(rows: NDArray[np.int64], batch_size: int) -> Sequence[Tensor]:
-    """Give the rows, unaugmented, as tables of `batch_size` lines. The last is padded."""
+    """Group row numbers into batches of `batch_size`, without augmentation. Pad the last one."""
     padded = np.pad(rows, (0, -len(rows) % batch_size), constant_values=PADDING)
     return torch.from_numpy(padded).view(-1, batch_size, 1).unbind()
 

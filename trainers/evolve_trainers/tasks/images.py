@@ -21,11 +21,11 @@ from evolve_trainers.tasks.classification import Classification
 from evolve_trainers.tasks.task import Batch
 
 _WHOLE = 1 << 16
-"""A mixup weight of 1, since draws are integers."""
+"""The integer that stands for a mixup weight of 1, since the table of draws holds integers."""
 
 
 class ImageTask(Classification):
-    """Implements `Task`."""
+    """The task of classifying images: it gathers, augments and standardises their batches."""
 
     def __init__(self, dataset: Dataset, device: Device) -> None:
         info, images = dataset.info, dataset.images
@@ -78,7 +78,8 @@ class ImageTask(Classification):
             batch_size=None,
             sampler=[rows.numpy() for rows in wanted],
             num_workers=min(self._device.placement.threads, len(wanted)),
-            generator=torch.Generator(),  # or it would draw from the model's
+            # otherwise the loader would use up the model's random numbers
+            generator=torch.Generator(),
         )
         return zip(draws, loader, strict=True)
 
@@ -102,7 +103,7 @@ class ImageTask(Classification):
 
 
 def _lines(drawn: Tensor) -> Tensor:
-    """Give a line for each image to read: with mixup, the examples' and then their partners'."""
+    """Return the table of draws with mixup's partners appended as lines of their own."""
     return torch.cat(drawn[:, :-1].split(COLUMNS, dim=1)) if drawn.shape[1] > COLUMNS else drawn
 
 

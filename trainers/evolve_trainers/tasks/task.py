@@ -13,13 +13,13 @@ from evolve_trainers.devices.group import Group
 
 
 class Batch(NamedTuple):
-    """Examples on the device."""
+    """A batch of inputs and targets on the device, with their row numbers."""
 
     inputs: Tensor
     targets: Tensor
     """For a classifier, each example's share of each class. A row of zeros is padding."""
     rows: Tensor
-    """Where the examples are in the data set."""
+    """The examples' row numbers in the data set."""
 
 
 class Task(Protocol):
@@ -32,12 +32,12 @@ class Task(Protocol):
     """
 
     size: int
-    """The rows of the data set, for training and validation."""
+    """The number of examples in the data set, training and validation together."""
     resident: bool
     """Whether the data is on the device, so that `fetch` gives each table and nothing else."""
 
     def bound(self, model: nn.Module, fold: int) -> Self:
-        """Give the task for one model on one fold, which shares this task's data."""
+        """Return a copy of the task for one model and one fold, which shares this task's data."""
 
     @property
     def fold(self) -> Fold: ...
@@ -48,13 +48,13 @@ class Task(Protocol):
     def steps_per_epoch(self, recipe: TrainSettings) -> int: ...
 
     def train_draws(self, recipe: TrainSettings, seed: int) -> Tensor:
-        """Draw a table for each update of an epoch, stacked along the first axis."""
+        """Draw an epoch's shuffled rows and augmentations, as one table for each update."""
 
     def valid_draws(self, batch_size: int) -> Sequence[Tensor]:
-        """Give tables of `batch_size` lines, in which each validation example comes once."""
+        """Group the validation rows into tables of `batch_size` lines, one for each batch."""
 
     def fetch(self, draws: Sequence[Tensor], recipe: TrainSettings) -> Iterator[Sequence[Tensor]]:
-        """Give, for each table, what the device lacks to make its batch."""
+        """Yield, for each table of rows, the host tensors that `batch` needs on the device."""
 
     def batch(self, fetched: Sequence[Tensor], recipe: TrainSettings) -> Batch:
         """Make a batch on the device from what `fetch` gave, with no tensor read by the host.
@@ -63,7 +63,7 @@ class Task(Protocol):
         """
 
     def deterministic(self, recipe: TrainSettings) -> bool:
-        """Tell whether a row always gives the same input."""
+        """Tell whether each example's input is the same every epoch, with no augmentation."""
 
     def loss(
         self, output: Tensor | Sequence[Tensor], batch: Batch, recipe: TrainSettings
@@ -76,4 +76,4 @@ class Task(Protocol):
     def score(
         self, tallies: Sequence[Tensor], draws: Sequence[Tensor], group: Group
     ) -> dict[str, float]:
-        """Compute the validation metrics over all ranks, from a tally for each table of draws."""
+        """Compute the validation metrics across all ranks, from each batch's `tally`."""

@@ -22,7 +22,7 @@ from evolve_trainers.weights.examples import map_tensors
 
 
 class TensorTask(Draws):
-    """Implements `Task`.
+    """The task of training on a user's own tensors, with their own loss and metrics.
 
     The metrics see all validation outputs at once, on the host. So one that is no mean over
     examples, such as R² or Dice, is the same for any batch size and number of ranks.

@@ -1,4 +1,4 @@
-"""Text classification, with each model's tokens made once for a worker."""
+"""The text classification task, which tokenises the texts once for each model and worker."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from evolve_trainers.text.reading import Texts
 
 
 class TextTask(Classification):
-    """Implements `Task`, for models that have a `name` and can `encode` texts."""
+    """The task of classifying texts, for models that have a `name` and an `encode` method."""
 
     _tokens: Tensor
 
     def __init__(self, texts: Texts, device: Device, one_length: bool = False) -> None:
-        """With `one_length`, no batch is cut down to its own longest text."""
+        """Hold the texts. With `one_length`, all batches are padded to the same length."""
         super().__init__(texts.labels, len(texts.info.classes), texts.folds, device)
         self._texts, self._one_length = texts.texts, one_length or device.traces
         self._encoded: dict[str, Tensor] = {}

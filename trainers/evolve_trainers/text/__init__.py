@@ -1,1 +1,1 @@
-"""Text classification: reading labelled texts, and the task that trains on them."""
+"""Read labelled texts for text classification."""

@@ -1,4 +1,4 @@
-"""Labelled texts from CSV, TSV or JSON Lines files. Nothing here imports torch."""
+"""Read labelled texts from CSV, TSV or JSON Lines files, without importing torch."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ def _open(settings: Settings, test: bool) -> tuple[Selection | None, list[Text]]
 
 
 def _wording(text: Text) -> str:
-    """Reduce a text to what a copy of it shares, whatever its case, spacing and punctuation."""
+    """Normalise a text's case, spacing and punctuation, so that near copies compare equal."""
     whole = unicodedata.normalize("NFKC", text if isinstance(text, str) else "\0".join(text))
     return " ".join(whole.casefold().translate(_PUNCTUATION).split()) or whole
 

@@ -1,4 +1,4 @@
-"""One operator for all of a model's layers, where a forward pass would launch one for each."""
+"""Do the per-layer bookkeeping of a forward pass in one operator, to launch fewer kernels."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from torch.utils._pytree import tree_leaves
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 _Place = tuple[dict[str, Any], str]
-"""Where a module keeps a tensor."""
+"""A tensor's place in a module: the dict that holds it, and its key."""
 
 
 class Batching:
-    """Counts batch norms' batches, and casts weights to `dtype`, each all at once.
+    """Casts all weights to `dtype` in one operator, and bumps all batch norms' counters in one.
 
     Neither changes a result, and outside `forward` the model is as its author wrote it.
     """
@@ -30,13 +30,14 @@ class Batching:
             norm
             for norm in model.modules()
             if isinstance(norm, _NORMS) and type(norm) in _NORMS
-            if norm.track_running_stats and norm.momentum is not None  # or the count is read
+            # without a momentum, a norm reads its counter
+            if norm.track_running_stats and norm.momentum is not None
         ]
         self._cast: list[_Place] | None = [] if dtype == torch.float32 else None
 
     @contextmanager
     def forward(self) -> Iterator[None]:
-        """Around a forward pass in training."""
+        """Wrap a training forward pass, updating counters and casting weights all at once."""
         counters = [(n._buffers, "num_batches_tracked") for n in self._norms if n.training]
         if counters:
             torch._foreach_add_(_held(counters), 1)
@@ -62,7 +63,7 @@ class Batching:
 
 
 class _Uses(TorchDispatchMode):
-    """For each use of each parameter, whether it was autocast's cast."""
+    """Records, for each use of each parameter, whether that use was a cast to `dtype`."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""A training step that is captured as a graph, if replaying it does what running it does."""
+"""Capture a training step as a CUDA graph, and check that replaying it gives the same result."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ Live = dict[str, list[Tensor]]
 _WARM_UP_STEPS = 2
 _CHECKED_STEPS = 2
 _TOLERANCE = 0.05
-"""The share of a step's change by which a replay may differ. A GPU adds up in a varying order."""
+"""How far a replayed step may differ from an eager one, as a share of the step's change.
+
+Some difference is normal, since a GPU adds up in a varying order.
+"""
 _LOSS_TOLERANCE = 1e-3
 _READING_OPERATORS = re.compile(
     r"_?linalg_(check_errors|svd|eig.*|lstsq|pinv|matrix_exp)|cholesky.*|multinomial|histc|geqrf"
@@ -31,7 +34,7 @@ _READING_OPERATORS = re.compile(
 
 
 class _Unfit(Exception):
-    """Says why a step cannot be replayed."""
+    """Raised when a step cannot be replayed as a graph, with the reason."""
 
 
 class Stepper:
@@ -47,18 +50,18 @@ class Stepper:
     def __init__(
         self, step: Callable[[Inputs], None], engine: Engine, loss: Tensor, counters: list[Tensor]
     ) -> None:
-        """`step` adds to `loss`, and changes nothing else but `counters` and `engine.live()`."""
+        """Wrap `step`, which may change only `loss`, `counters` and `engine.live()`."""
         self._step, self._engine = step, engine
         self._own = {"counters": counters, "loss": [loss]}
         self._device: Device = engine.device
         self._seeded = engine.seeding()
         self._capturing = self._device.capture is not None and engine.recipe.capture != "never"
         self.reason: str | None = None
-        """Why the step is not captured, though the device has graphs."""
+        """The reason why the step could not be captured as a graph, or None."""
         self.replays = 0
         self.graph: Graph | None = None
         self.validation_graph: Graph | None = None
-        """The validator's graph, which must not outlive the step's."""
+        """The captured validation pass, which must be freed together with the step's graph."""
         self._inputs: Inputs = ()
         self._state: dict[str, object] = {}
         self._taken = 0
@@ -137,7 +140,7 @@ class Stepper:
         self.graph.replay(seed)
 
     def _capture(self, inputs: Inputs, seed: int) -> None:
-        """Capture the step if that is still to do, and take it. Fall back on an eager step."""
+        """Take a step by replaying its graph, capturing that first if needed, or else eagerly."""
         assert self._device.capture is not None
         live = self._engine.live() | self._own
         try:
@@ -146,7 +149,8 @@ class Stepper:
                     self.graph = self._device.capture(lambda: self._step(self._inputs))
             if not self._engine.built_in:
                 return _put(live, self._checked(live, inputs, seed))
-        except Exception as error:  # one that is the model's own fault comes again at once
+        # If the model itself is at fault, the eager step below raises the error again.
+        except Exception as error:
             first_line = str(error).strip().partition("\n")[0][:200]
             reason = first_line if isinstance(error, _Unfit) else f"capturing raised {first_line!r}"
         else:

@@ -1,4 +1,4 @@
-"""A model and its optimiser on a device."""
+"""Hold a model and its optimiser on a device, and run their passes and updates."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from evolve_trainers.training.optimizers import fresh_state, make_optimizer
 from evolve_trainers.weights.files import on_host, prefixed, section
 
 Serving = Callable[[Tensor], AbstractContextManager[Any]]
-"""Given a batch's rows, a block within which the cache stands in for frozen layers."""
+"""A function from a batch's rows to a context in which frozen layers' outputs are cached."""
 
 
 class Engine:
@@ -32,13 +32,13 @@ class Engine:
     """
 
     parallel = False
-    """Whether another library hooks into the step, which then stays as the model has it."""
+    """Whether a parallel library hooks into the step, which rules out capturing it as a graph."""
     caches = True
     """Whether frozen layers' outputs may be cached."""
     takes_kernels = True
     """Whether a kernel may use a module's parameters without calling the module."""
     lazy_moments = False
-    """Whether the optimiser has nowhere to put loaded state before its first step."""
+    """Whether the optimiser allocates its state at its first step, and cannot load any before."""
 
     def __init__(
         self,
@@ -49,7 +49,10 @@ class Engine:
         max_weight: float | None = None,
         built_in: bool = False,
     ) -> None:
-        """`built_in` says that the model comes from one of evolve's own spaces of networks."""
+        """Put the model on the device, and build its optimiser.
+
+        `built_in` says that the model comes from `stages`, `micro` or `macro`.
+        """
         self.recipe, self.device, self.group, self.built_in = recipe, device, group, built_in
         self._max_weight = max_weight
         self.precision = device.precision_for(model, recipe.precision)
@@ -96,7 +99,7 @@ class Engine:
         return {"precision": self.precision} | self._kernel_facts
 
     def seeding(self) -> Seeding:
-        """Make a generator for the model's random draws, if it has any.
+        """Return a way to seed the model's random draws, or a no-op if it makes none.
 
         Beside other trials a generator watches every operator, which slows a first step down.
         """
@@ -110,11 +113,11 @@ class Engine:
         return Batch(self.device.shard(inputs), self.device.shard(targets), rows)
 
     def layout(self) -> dict[str, Any] | None:
-        """Describe how the model lies on the ranks, if that can change between epochs."""
+        """Describe a pipeline's stages and replicas, or return None if there is no pipeline."""
         return None
 
     def rewrap(self) -> None:
-        """Set up what forward passes go through. Called again whenever more layers are frozen."""
+        """Wrap the model for compiling or parallel training, again after more layers freeze."""
         self._wrapped = self._compiled(self.model)
 
     def set_rate(self, lr: float) -> None:
@@ -134,7 +137,7 @@ class Engine:
             return self._wrapped(inputs)
 
     def front(self, inputs: Tensor) -> Any:
-        """Run as much of the bare model as this rank can alone, frozen layers included."""
+        """Run this rank's part of the unwrapped model, frozen layers included, on `inputs`."""
         return self.model(inputs)
 
     def infer(self, batch: Batch, serving: Serving) -> Any:
@@ -172,7 +175,7 @@ class Engine:
                 torch._foreach_clamp_max_(learning, self._max_weight)
 
     def discard_update(self) -> None:
-        """Forget an update that an error cut short."""
+        """Clear the gradients and loss scaler's state of an update that an error interrupted."""
         self._optimizer.zero_grad()
         if self._scaler.is_enabled():
             self._scaler._per_optimizer_states.clear()
@@ -198,7 +201,7 @@ class Engine:
 
     @torch.no_grad()
     def load(self, weights: Mapping[str, Tensor], moments: Mapping[str, Tensor]) -> None:
-        """Take up the `weights` and `moments` of an engine, whatever its devices were."""
+        """Load weights and optimiser state that were saved by an engine on any devices."""
         for name, tensor in self._own_weights().items():
             tensor.copy_(weights[name])
         for name, tensor in self._live_moments().items():
@@ -206,7 +209,7 @@ class Engine:
                 tensor.copy_(moments[name])
 
     def state(self) -> dict[str, Tensor]:
-        """Give all that `restore` needs to go on exactly from here."""
+        """Return the weights, optimiser state and freezing state that a checkpoint needs."""
         state = prefixed("model", self.weights()) | prefixed("optimizer", self.moments())
         state["frozen"] = torch.tensor(self.freezer.count)
         state["gradient_norms"] = on_host(self.freezer.norms)
@@ -224,7 +227,7 @@ class Engine:
             self._set_scale(*state["scaler"].tolist())
 
     def close(self) -> None:
-        """Free what would outlive the engine."""
+        """Release any resources that a parallel library holds for this engine."""
 
     @property
     def _scaling(self) -> bool:

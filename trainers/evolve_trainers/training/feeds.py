@@ -1,4 +1,4 @@
-"""How each training step gets its examples and its learning rate."""
+"""Supply each training step with its examples and its learning rate."""
 
 from __future__ import annotations
 
@@ -43,13 +43,13 @@ class HostFeed:
         self._rates = iter(rates)
 
     def take(self) -> Inputs:
-        """Do the host's part of the next step, and give what `read` needs."""
+        """Advance to the next step, set its rate, and return its inputs for `read`."""
         self.left -= 1
         self._engine.set_rate(next(self._rates))
         return list(itertools.islice(self._sent, self._engine.recipe.accumulate))
 
     def read(self, taken: Inputs) -> Inputs:
-        """Do the device's part of the step, which a captured step repeats."""
+        """Return a step's inputs from what `take` gave. It runs inside a captured step."""
         return taken
 
     def live(self) -> list[Tensor]:

@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop, which every device, task and parallel mode uses."""
 
 from __future__ import annotations
 

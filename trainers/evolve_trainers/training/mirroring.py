@@ -1,4 +1,4 @@
-"""Finding out whether mirrored images may be trained on, as for photographs and not for digits."""
+"""Test whether flipping images is a safe augmentation, as for photographs but not digits."""
 
 from __future__ import annotations
 

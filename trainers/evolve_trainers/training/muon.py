@@ -11,13 +11,16 @@ import torch
 from torch import Tensor
 
 MATRIX_SCALE = 0.2
-"""A matrix's rate, as a share of the others'. It makes one `train.lr` suit this and SGD."""
+"""The learning rate of orthogonalised matrices, as a share of the other parameters' rate.
+
+It makes the same `train.lr` suit both Muon and SGD.
+"""
 _POLYNOMIAL = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 3
 _PADDED_SIDES = (128, 256, 512)
-"""Matrices are padded into a batch for each of these bounds on their shorter side."""
+"""The size classes, by shorter side, in which matrices are padded to be batched together."""
 _LONGEST_PADDED = 8192
-"""A larger matrix keeps a GPU busy alone, so padding others to its size would only cost."""
+"""The longest side of a matrix that is batched with others. A larger one fills a GPU alone."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Muon(torch.optim.Optimizer):
     """
 
     _step_supports_amp_scaling = True
-    """Makes fp16's scaler set `found_inf` on the device, instead of reading it on the host."""
+    """Tells torch's fp16 scaler to leave `found_inf` on the device, and not read it on the host."""
 
     def __init__(
         self, groups: list[dict[str, Any]], lr: float, momentum: float, packing: Packing
@@ -72,7 +75,7 @@ class Muon(torch.optim.Optimizer):
                 pack.store(weights, momentum)
 
     def _packs_of(self, number: int) -> list[_Pack]:
-        """Pack the group's parameters that have gradients, anew whenever those are other ones."""
+        """Return a parameter group's flat packs, rebuilt if other parameters now have gradients."""
         group = self.param_groups[number]
         learning = [parameter for parameter in group["params"] if parameter.grad is not None]
         identities = list(map(id, learning))
@@ -176,7 +179,7 @@ class _Matrices:
         scales = [MATRIX_SCALE * max(1, rows / columns) ** 0.5 for rows, columns in shapes]
         self._scales = torch.tensor(scales, dtype=first.dtype).view(-1, 1, 1).to(first.device)
         self._places: Tensor | None = None
-        """Where each number of the vector lies in the padded batch, if the shapes differ."""
+        """Each element's index in the padded batch of matrices, or None if all have one shape."""
         if len(set(shapes)) > 1:
             # Rows and columns of zeros stay zero in the iterations, and change nothing else.
             sides = (-(-max(map(side, shapes)) // 8) * 8 for side in (min, max))

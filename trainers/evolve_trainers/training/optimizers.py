@@ -17,7 +17,7 @@ MOMENTS = {
     "muon": ("momentum_buffer",),
     "adamw": ("exp_avg", "exp_avg_sq"),
 }
-"""What each optimiser keeps for a parameter, in the parameter's shape."""
+"""The names of the state tensors that each optimiser keeps for every parameter."""
 
 # The first steps are eager on purpose, and for a fused optimiser `capturable` costs nothing.
 warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")

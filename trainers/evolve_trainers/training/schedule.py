@@ -1,4 +1,4 @@
-"""The learning rate over a trial."""
+"""Compute the learning rate for each step of a trial."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from evolve.settings.training import TrainSettings
 
 @dataclass(frozen=True)
 class Schedule:
-    """A linear warm-up and then the recipe's decay. It never reaches 0, where XLA recompiles."""
+    """A learning rate schedule: a linear warm-up, and then the recipe's decay.
+
+    The rate never reaches 0, which would make XLA recompile.
+    """
 
     recipe: TrainSettings
     peak: float
@@ -24,7 +27,7 @@ class Schedule:
     def of(
         cls, recipe: TrainSettings, steps: int, start: str | None = None, hold: float = 0.0
     ) -> Schedule:
-        """The schedule for a trial that starts from scratch, or else to `inherit` or `continue`.
+        """Make a trial's schedule. `start` is `inherit`, `continue`, or None for fresh weights.
 
         A child gets its own full schedule, with a warm-up that protects what it inherited.
         """
@@ -36,7 +39,7 @@ class Schedule:
         return cls(recipe, recipe.lr, steps, 0 if start else round(recipe.warmup * steps), hold)
 
     def lr(self, step: float, valid_losses: Sequence[float] = ()) -> float:
-        """The rate for a step counted from 0, after epochs with these validation losses."""
+        """Return the learning rate at `step`. Only `plateau` reads the epochs' `valid_losses`."""
         if step < self.warmup_steps:
             return self.peak * min(step + 1, self.warmup_steps) / self.warmup_steps
         recipe, done = self.recipe, (step - self.warmup_steps) / (self.steps - self.warmup_steps)
@@ -55,7 +58,7 @@ class Schedule:
 
 
 def _plateaus(losses: Sequence[float], patience: int) -> int:
-    """How often `patience` epochs in a row have brought no new best."""
+    """Count how often `patience` epochs in a row have passed without a lower loss."""
     best, waited, count = math.inf, 0, 0
     for loss in losses:
         waited = 0 if loss < best else waited + 1

@@ -40,11 +40,11 @@ class Progress:
     steps: int | None = None
     """The number of steps at which training ends, if a deadline has shortened the schedule."""
     skipped: float = 0.0
-    """How many of the schedule's steps that deadline has passed over so far."""
+    """The number of the schedule's steps that have been skipped so far to meet a deadline."""
     flips: bool = False
     """Whether `train.flip=auto` has found mirroring harmless."""
     layouts: list[dict[str, Any]] = field(default_factory=list)
-    """Under a pipeline, how the model lay on the ranks in each finished epoch."""
+    """The pipeline's stages and replicas in each finished epoch. It is empty without a pipeline."""
 
 
 class Training:
@@ -63,7 +63,7 @@ class Training:
         start: str | None = None,
         budget: Budget | None = None,
     ) -> None:
-        """`start` is `inherit` or `continue` if the weights come from a donor."""
+        """Set up the training. `start` is `inherit` or `continue` if a donor gave the weights."""
         self.engine, self.task, self.progress = engine, task, progress or Progress()
         self.device, self.group = engine.device, engine.group
         self.steps_per_epoch = task.steps_per_epoch(engine.recipe)
@@ -99,7 +99,7 @@ class Training:
         return whole + round(rest / self.steps_per_epoch, 3) if rest else whole
 
     def end_within(self, steps: int) -> None:
-        """Go through what is left of the schedule in at most this many more steps."""
+        """Compress the rest of the learning rate schedule into at most `steps` more steps."""
         progress = self.progress
         left = self.schedule.steps - progress.step - progress.skipped
         progress.steps = progress.step + min(steps, max(int(left), 1))
@@ -130,13 +130,13 @@ class Training:
             skipped = self._skipped_after(step, skipped)
 
     def _skipped_after(self, step: int, skipped: float) -> float:
-        """Spread what is left of the schedule evenly over the steps that are left."""
+        """Return how many schedule steps are skipped after `step`, to end by a deadline."""
         if self.progress.steps is None:
             return skipped
         return skipped + (self.schedule.steps - step - skipped) / (self.steps - step) - 1
 
     def _update(self, taken: Inputs) -> None:
-        """Run the step itself, which depends on tensors alone so that it can be replayed."""
+        """Run an update's passes and optimiser step, on tensors alone so it can be captured."""
         inputs = self._feed.read(taken)
         for number, fetched in enumerate(inputs, start=1):
             batch, last = self.engine.batch(self.task, fetched), number == len(inputs)
@@ -150,7 +150,7 @@ class Training:
         return loss if share == 1 else loss * share
 
     def end_epoch(self) -> dict[str, float]:
-        """After an epoch's last step: evaluate, note the metrics, and freeze what has settled."""
+        """Validate after an epoch, freeze any layers that have settled, and return the metrics."""
         self.stopwatch.stop()
         total = float(self.group.sum(on_host(self._loss_sum))) / self.group.ranks
         self._loss_sum.copy_(torch.zeros(1))
@@ -173,7 +173,7 @@ class Training:
         return self.engine.state() | {"loss_sums": self.group.sum(own)}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        """Take up a saved `state`. Call it before the first step."""
+        """Resume from the tensors that `state` gave. Call it before the first step."""
         self._make_room(any(name.startswith("optimizer.") for name in state))
         self.engine.restore(state)
         sums = state["loss_sums"]
@@ -181,7 +181,7 @@ class Training:
         self._loss_sum.copy_(own.reshape(1))  # XLA would keep the shape of what is copied in
 
     def load(self, weights: Mapping[str, Tensor], moments: Mapping[str, Tensor]) -> None:
-        """Take up another training's weights and optimiser. Call it before the first step."""
+        """Load another training's weights and optimiser state. Call it before the first step."""
         self._make_room(bool(moments))
         self.engine.load(weights, moments)
 
@@ -202,7 +202,10 @@ class Training:
         return facts
 
     def timings(self, building_seconds: float) -> dict[str, float]:
-        """Give the start-up, with the seconds before the first step, and any steady speeds."""
+        """Return the trial's start-up seconds, and its training and validation speeds.
+
+        `building_seconds` is the time that passed before the first step.
+        """
         self.stopwatch.stop()
         watches = {"train": self.stopwatch, "valid": self.validator.stopwatch}
         startup = building_seconds + sum(watch.startup_seconds for watch in watches.values())

@@ -15,7 +15,7 @@ class Stopwatch:
     """
 
     def __init__(self, wait: Callable[[], None]) -> None:
-        """`wait` blocks until the device has done the work that was queued."""
+        """Make a stopped clock. `wait` must block until the device has done its queued work."""
         self._wait = wait
         self._began: float | None = None
         self._seconds, self._examples = 0.0, 0

@@ -7,16 +7,16 @@ from collections.abc import Callable
 from evolve_trainers.training.state import Training
 
 _FORWARD_SHARE = 0.4
-"""The time of validating on an example, as a share of the time of training on it."""
+"""The time to validate on an example, as a share of the time to train on it."""
 
 
 class Timer:
-    """Shortens or lengthens a training now and then, so that it ends when its time does."""
+    """Adjusts a training's number of steps as it runs, so that it ends at its deadline."""
 
     def __init__(
         self, training: Training, seconds_left: Callable[[], float], inferred: int = 0
     ) -> None:
-        """Time is left for the last validation, and for a pass over `inferred` more examples."""
+        """Reserve time for the last validation, and for inference on `inferred` more examples."""
         self._training, self._seconds_left = training, seconds_left
         self._next = 0
         self._first: tuple[int, float] | None = None
@@ -24,7 +24,10 @@ class Timer:
         self._validation_steps = _FORWARD_SHARE * validated / training.engine.recipe.batch_size
 
     def review(self) -> None:
-        """Call this after each step. At intervals it measures the pace, and moves the end."""
+        """Measure the pace now and then, and adjust the number of steps.
+
+        Call it after each step.
+        """
         training, step = self._training, self._training.progress.step
         if step < self._next or step == training.steps or not training.stepper.settled:
             return

@@ -60,7 +60,7 @@ class Validator:
         return task.score(tallies, draws[:batches], self._engine.group)
 
     def _inputs(self, task: Task) -> tuple[list[Tensor], Iterable[Sequence[Tensor]]]:
-        """Give the draws, and what the device needs for each, which a replayed pass keeps there."""
+        """Return the validation batches' row tables, and their inputs on the device."""
         if not (task is self._task and task.resident and self._replays):
             draws = self.draws(task)
             return draws, sent(self._engine, task, draws)
@@ -78,7 +78,7 @@ class Validator:
         return task.tally(self._engine.infer(batch, serving), batch)
 
     def _own_tally(self, fetched: Sequence[Tensor], seed: int) -> Tensor:
-        """Tally a batch of this training's task: eagerly the first time, and then by replaying."""
+        """Compute one validation batch's statistics, by replaying a captured pass if possible."""
         if (graph := self._stepper.validation_graph) is not None:
             for static, tensor in zip(self._static, fetched, strict=True):
                 static.copy_(tensor)

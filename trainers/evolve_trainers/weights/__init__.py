@@ -1,4 +1,4 @@
-"""How weights start, and how they are stored."""
+"""Initialise, inherit and store models' weights."""
 
 from evolve_trainers.weights.inheritance import inherit, initialise
 

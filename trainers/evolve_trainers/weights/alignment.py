@@ -13,7 +13,7 @@ from torch import Tensor
 from evolve_trainers.weights.layout import Channels, Layout
 
 NEW = -1
-"""In place of the donor's index, for an entry that it does not have."""
+"""The index that marks a child's entry for which the donor has no counterpart."""
 
 
 def pair_tensors(child: Layout, donor: Layout) -> dict[str, str]:
@@ -55,7 +55,7 @@ def _pair_layers(child: Layout, donor: Layout) -> dict[str, str]:
 
 
 def _traits(layout: Layout, path: str) -> list[tuple[int, object]]:
-    """List what a layer may have in common with another, each with how much it counts."""
+    """List a layer's traits, such as its path and sizes, each with its weight in a match."""
     layer = layout.layers[path]
     axes = [layout.axes[name] for name in layer.tensors.values()]
     weight = max(axes, key=lambda each: math.prod(axis.size for axis in each))
@@ -73,12 +73,15 @@ def _traits(layout: Layout, path: str) -> list[tuple[int, object]]:
 
 
 class Entries:
-    """Maps a child's axis to a donor's. Coupled axes of the donor's are read in one order."""
+    """Maps the entries along a child tensor's axis to those along the donor tensor's axis.
+
+    `orders` gives the order in which each group of the donor's coupled axes is read.
+    """
 
     def __init__(self, pairs: Mapping[str, str], orders: Mapping[int, Tensor]) -> None:
         self._pairs, self._orders = pairs, orders
         self.narrowed: set[int] = set()
-        """The donor's groups of which the child has been found to have fewer entries."""
+        """The donor's channel groups in which the child has turned out to have fewer channels."""
 
     def __call__(self, child: Channels, donor: Channels) -> Tensor:
         """Return the donor's index for each of the child's entries, or NEW."""
@@ -127,7 +130,7 @@ class Entries:
         return torch.cat(indices)
 
     def _shared_heads(self, ours: list[Channels], theirs: list[Channels]) -> Tensor | None:
-        """Map the heads of a grouped-query attention that has grown. None for any other axis.
+        """Map a child's grouped-query attention heads to the donor's. Other axes give None.
 
         Each query head keeps its keys. Where fewer queries share a key head, that head is copied.
         """
@@ -196,7 +199,7 @@ def _factors_of(axis: Channels) -> list[Channels]:
 
 
 def _padded(factors: list[Channels], other: list[Channels]) -> list[Channels]:
-    """Put back factors of 1, such as a single head, where they best fit the other's factors."""
+    """Insert factors of size 1, such as a single head, so that `factors` lines up with `other`."""
 
     def spread(places: Sequence[int]) -> list[Channels]:
         at = dict(zip(places, factors, strict=True))

@@ -1,4 +1,4 @@
-"""Tensor axes that are known to be the same, or to be made of others."""
+"""Track which tensor axes index the same channels, and which are built from other axes."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ Kind = Literal["plain", "product", "concat"]
 
 
 class Axis:
-    """A member of a set of coupled axes. The set's `root` holds what is known of them all."""
+    """A tensor axis, in a union-find set of axes that index the same channels.
+
+    The set's `root` holds what is known of them all.
+    """
 
     def __init__(self, size: int, kind: Kind = "plain", parts: Sequence[Axis] = ()) -> None:
         self.size, self.kind, self.parts = size, kind, list(parts)
         self.ordered = False
-        """Whether something depends on the order of its entries, which must then be kept."""
+        """Whether the order of the axis's entries matters, so that they may not be sorted."""
         self._parent: Axis | None = None
 
     @property
@@ -26,7 +29,7 @@ class Axis:
         return axis
 
     def leaves(self, kind: Kind, whole: Container[Axis] = ()) -> list[Axis]:
-        """List its factors or pieces, however nested. Parts in `whole` are not divided."""
+        """List the axis's innermost factors or pieces. Parts in `whole` are not divided."""
         root = self.root
         if root.kind != kind:
             return [root]
@@ -36,13 +39,13 @@ class Axis:
         ]
 
     def keep_order(self) -> None:
-        """Forbid sorting its entries by importance when a child has fewer."""
+        """Forbid sorting this axis's entries by importance when a child has fewer of them."""
         self.root.ordered = True
         for part in self.root.parts:
             part.keep_order()
 
     def couple(self, other: Axis) -> None:
-        """Note that the two index the same channels."""
+        """Record that this axis and `other` index the same channels."""
         one, two = self.root, other.root
         if one is two or one.size != two.size:
             return

@@ -34,7 +34,7 @@ _SMALL_EXAMPLE_BYTES = 1 << 18
 _MOST_EXAMPLE_BYTES = 1 << 25
 """An example that cannot be cut to this size is not stored, so the transfer is not measured."""
 _MOST_VALUES = 16_384
-"""A larger output is compared at this many places."""
+"""The most values of an output that are compared. A larger output is sampled at random."""
 
 
 def outputs_of(model: nn.Module, arguments: Arguments) -> dict[str, Tensor]:
@@ -91,7 +91,10 @@ def record_outputs(model: nn.Module, arguments: Arguments) -> str | None:
 
 
 def difference_from_record(model: nn.Module, arguments: Arguments, record: str) -> float | None:
-    """Compare the model with the donor that made the record. None if it cannot take its inputs."""
+    """Measure how far the model's outputs are from a donor's stored ones, on the stored inputs.
+
+    Return None if the model cannot take those inputs.
+    """
     tensors = safetensors.torch.load(base64.b64decode(record))
     stored = files.section(tensors, "inputs")
     places = iter(range(len(stored)))
@@ -102,7 +105,7 @@ def difference_from_record(model: nn.Module, arguments: Arguments, record: str) 
 
 
 def _storable(arguments: Arguments) -> Iterator[Arguments]:
-    """Yield the first rows of a large example, and then the whole in case those do not run."""
+    """Yield versions of an example that are small enough to store: its first rows, then all."""
     batch = next((len(tensor) for tensor in tensors_in(arguments) if tensor.dim()), 1)
     rows = max(batch * _SMALL_EXAMPLE_BYTES // max(_bytes(arguments), 1), 1)
     first_rows = map_tensors(lambda t: t[:rows] if t.shape[:1] == (batch,) else t, arguments)

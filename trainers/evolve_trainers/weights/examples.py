@@ -50,7 +50,7 @@ def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
 
 
 def as_arguments(model: nn.Module, example: Any) -> Arguments:
-    """Choose how to pass the example. Where the signature allows two ways, try them."""
+    """Turn an example into the arguments of `forward`, trying both ways if two are possible."""
     if isinstance(example, Arguments):
         return example
     ways = ways_to_pass(example, model.forward)

@@ -25,7 +25,7 @@ Fetch = Callable[[str], bytes | None]
 
 _FROZEN = "evolve_frozen"
 _LEAST_SHARED_BYTES = 16 << 10
-"""A smaller tensor is not worth a file, and a line in the record of each trial."""
+"""The smallest frozen tensor that is stored as a shared blob. Smaller ones are not worth it."""
 _SAMPLE_SIZE = 256
 
 
@@ -38,7 +38,7 @@ class Weights:
     frozen: Collection[str] = ()
     """The names of the tensors that were not being trained."""
     fault: str | None = None
-    """Why they are of no use to a child, if so."""
+    """The reason why these weights cannot be stored for a child, or None if they can."""
 
     @property
     def size(self) -> int:
@@ -46,7 +46,10 @@ class Weights:
         return sum(t.nbytes for name, t in self.tensors.items() if name not in self.frozen)
 
     def blobs(self, name: str) -> Iterator[tuple[str, bytes]]:
-        """Yield the shared blobs, and then the main one as `name`. A fault raises ValueError."""
+        """Serialise the weights as the shared blobs of frozen tensors, and a main blob `name`.
+
+        Raise ValueError if the weights have a `fault`.
+        """
         if self.fault:
             raise ValueError(self.fault)
         own, shared = dict(self.tensors), dict[str, str]()
@@ -124,7 +127,7 @@ def blob_name(kind: str, fold: int) -> str:
 
 
 def pack(tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> bytes:
-    """Return a safetensors file of contiguous host tensors."""
+    """Serialise contiguous host tensors as a safetensors file, stamped with evolve's format."""
     return safetensors.torch.save(dict(tensors), {"evolve_format": FORMAT, **(metadata or {})})
 
 
@@ -134,7 +137,7 @@ def on_host(tensor: Tensor) -> Tensor:
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Name the tensors as one section of a larger file."""
+    """Put `prefix.` before each tensor's name, so that they form one section of a larger file."""
     return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
 
 

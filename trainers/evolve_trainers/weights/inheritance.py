@@ -28,7 +28,7 @@ def initialise(model: nn.Module, weight_init: str) -> None:
 
 @torch.no_grad()
 def inherit(model: nn.Module, donor: Mapping[str, Tensor], transfer: Transfer) -> None:
-    """Carry out a transfer on a freshly built model on the host."""
+    """Copy a donor's weights into a freshly built model on the host, as `transfer` plans."""
     tensors, donor = model.state_dict(), _ranked(donor, transfer.rankings)
     for name, copy in transfer.copies.items():
         if copy.source in donor:  # retraining may add an auxiliary head

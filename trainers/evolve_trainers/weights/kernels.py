@@ -15,7 +15,7 @@ from evolve_trainers.weights.axes import Axis, unknown
 
 @dataclass
 class Kernel:
-    """One spatial axis of a convolution."""
+    """The size, stride, dilation and padding of a convolution along one spatial axis."""
 
     size: int
     stride: int
@@ -23,7 +23,7 @@ class Kernel:
     transposed: bool
     left: int
     right: int
-    """With `left`, the padding at each end. A transposed convolution's padding crops its output."""
+    """The padding at the axis's end, as `left` is at its start. If transposed, it is a crop."""
     read_at_end: bool = False
     """Whether only the last position of its output is used, as in a forecast."""
 
@@ -35,7 +35,10 @@ class Kernel:
 
     @property
     def origin(self) -> int:
-        """How far into the kernel an output's own position lies. A causal kernel's is its end."""
+        """The offset within the kernel that lines up with the output's position.
+
+        It is the centre of an ordinary kernel, and the end of a causal one.
+        """
         if self.read_at_end and self.stride == 1 and not self.transposed:
             return self.left + self._uncovered
         return self.left + int(self._uncovered / 2)
@@ -70,7 +73,7 @@ class Kernels:
             kernel.read_at_end = True
 
     def convolve(self, args: Sequence[Any], shape: Sequence[int]) -> list[Axis]:
-        """Note the kernels in the arguments of `aten.convolution`. Return its spatial axes."""
+        """Record the kernels of an `aten.convolution` call, and return its spatial axes."""
         x, weight, _, *options, transposed, added = args[:8]
         outputs = [unknown(size) for size in shape[2:]]
         for dim, output in enumerate(outputs):

@@ -1,4 +1,4 @@
-"""What a model's tensors mean, as plain data that can be stored beside its weights."""
+"""Describe a model's layers and the meaning of its tensors' axes, as data that can be stored."""
 
 from __future__ import annotations
 
@@ -11,22 +11,22 @@ from torch.nn.parameter import is_lazy
 
 
 class Channels(BaseModel):
-    """One axis of a tensor."""
+    """Describes one axis of a weight tensor: its size, and the axes that it is built from."""
 
     size: int
     kind: Literal["plain", "product", "concat", "kernel"] = "plain"
     parts: list[Channels] = []
     group: int | None = None
-    """Shared by coupled axes, if their entries may be put in any order."""
+    """An id shared by axes that index the same channels, or None if their order is fixed."""
     writers: list[str] = []
-    """Tensors that produce it, by which a piece of a concatenation is recognised."""
+    """The tensors that produce these channels, which identify a piece of a concatenation."""
     origin: int | None = None
-    """How far into a kernel an output's own position lies. None stands for its centre."""
+    """The offset within a kernel that lines up with the output's position. None is the centre."""
     dilation: int = 1
     counts: Literal["groups", "queries"] | None = None
-    """Set if it counts a convolution's groups, or the query heads that share one key head."""
+    """Whether this axis counts a convolution's groups, or the query heads that share a key head."""
     shared_heads: tuple[int, int] | None = None
-    """On a head's channels: the number of key heads, and of query heads that share each."""
+    """For an attention head's channels, the number of key heads and of query heads for each."""
 
 
 class Groups(BaseModel):
@@ -37,15 +37,15 @@ class Groups(BaseModel):
 
 
 class Layer(BaseModel):
-    """A module that holds tensors itself."""
+    """Describes a module that directly holds parameters or buffers."""
 
     kind: str
     tensors: dict[str, str]
-    """Their names in the model, by their names in the module."""
+    """Maps each tensor's name within the module to its full name in the model."""
     first: bool = False
-    """Whether it reads the model's input."""
+    """Whether the layer reads the model's input."""
     last: bool = False
-    """Whether it gives the model's output."""
+    """Whether the layer produces the model's output."""
     resolution: list[int] = []
     """The spatial size of a convolution's output."""
 
@@ -56,7 +56,7 @@ class Branch(NamedTuple):
     tensors: frozenset[str]
     """The tensors that this branch depends on and the others do not."""
     last: frozenset[str] = frozenset()
-    """Those of its tensors which, if they are all zero, make the branch zero."""
+    """The branch's final tensors which, if all are set to zero, make its output zero."""
 
 
 class Keys(NamedTuple):
@@ -69,7 +69,7 @@ class Keys(NamedTuple):
 
 
 class WeightNorm(NamedTuple):
-    """The name of the tensor that gives a normalised weight its lengths, and its axis."""
+    """Locates a weight norm's magnitudes, by the name of their tensor and its axis."""
 
     length: str
     dim: int
@@ -87,20 +87,20 @@ class Layout(BaseModel):
     """The weights of normalisation layers."""
     head_sizes: dict[str, int] = {}
     untraced: str | None = None
-    """Why nothing is known but names and shapes."""
+    """The error that prevented tracing, so that only names and shapes are known, or None."""
 
-    # A donor has no use for the rest.
+    # Only a child needs the fields below, so they are not stored with a donor's weights.
     unknown_operators: list[str] = Field([], exclude=True)
     junctions: list[list[Branch]] = Field([], exclude=True)
     keys: list[Keys] = Field([], exclude=True)
     normalised: dict[str, list[int]] = Field({}, exclude=True)
     """For each tensor, the axes across which a layer norm takes its moments."""
     layer_scales: list[str] = Field([], exclude=True)
-    """The weights of those layer norms."""
+    """The names of the layer norms' scale tensors."""
     group_normalised: dict[tuple[str, int], int] = Field({}, exclude=True)
     """For a tensor's name and axis, the number of groups into which a group norm divides it."""
     weight_norms: dict[str, WeightNorm] = Field({}, exclude=True)
-    """By the name of the tensor that gives the direction."""
+    """Each weight norm's magnitudes, by the name of its direction tensor."""
 
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:

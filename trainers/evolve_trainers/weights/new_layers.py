@@ -14,14 +14,14 @@ from evolve_trainers.weights.examples import as_arguments, run
 from evolve_trainers.weights.layout import Channels, Layout, tensors_of
 
 _SILENT = 1e-6
-"""Scales the end of a new branch. At exactly 0, a ReLU after it would pass no gradient back."""
+"""The factor on a new branch's last weights. At exactly 0, a ReLU would block its gradient."""
 _PASSING_GATES = {
     "LSTM": ([4.0, -4.0, 0.0, 4.0], 1.1),
     "GRU": ([0.0, -4.0, 0.0], 1.08),
     "RNN_TANH": ([0.0], 1.15),
     "RNN_RELU": ([0.0], 1.0),
 }
-"""For each kind of recurrent layer, its gates' biases and its input's gain when it passes it on.
+"""The gate biases and input gain that make each kind of recurrent layer copy its input.
 
 The biases open or close each gate to within 2%, and leave it a gradient. The gain makes up for that
 and for the flattening of tanh.

@@ -21,7 +21,7 @@ _REDUCTIONS = {"mean", "sum", "amax", "amin", "max", "min", "var", "std", "linal
 
 
 class Findings:
-    """What a forward pass has shown so far.
+    """Collects what tracing learns about a model's weights, by applying a rule to each operator.
 
     Each rule takes an operator's arguments, with a Value for each tensor, and returns a Value.
     """
@@ -36,7 +36,7 @@ class Findings:
         self.shared_heads: dict[Axis, tuple[int, int]] = {}
         self.counts: dict[Axis, Literal["groups", "queries"]] = {}
         self.head_axes: set[Axis] = set()
-        """The channels within one head of an attention's keys."""
+        """The axes that index the channels within one head of an attention's keys."""
         self.first: set[str] = set()
         self.resolutions: dict[str, list[int]] = {}
         self.scales: set[str] = set()
@@ -49,7 +49,7 @@ class Findings:
     def result(
         self, name: str, pointwise: bool, args: Sequence[Any], shape: Sequence[int]
     ) -> Value | None:
-        """Apply the operator's rule, or return None if it has none."""
+        """Work out the axes of the operator `name`'s result, or return None if it has no rule."""
         if name in ("mm", "bmm"):
             return self._product(args[0], args[1], None, shape)
         if name in ("addmm", "baddbmm"):
@@ -87,7 +87,7 @@ class Findings:
         return self._reduction(name, args, shape)
 
     def note_view(self, name: str, args: Sequence[Any], axes: Sequence[Axis]) -> None:
-        """Note what a view with these axes shows of crops, and of heads that share their keys."""
+        """Record any crop, or any sharing of key heads, that a view operator reveals."""
         before = args[0].axes
         if name == "select":
             axis = before[args[1]]
@@ -134,7 +134,7 @@ class Findings:
         return Value(a.axes[:-1])
 
     def attention(self, query: Value, key: Value, value: Value, mask: Value | None = None) -> Value:
-        """The rule for scaled dot-product attention, in which queries may share keys."""
+        """Couple the axes of a scaled dot-product attention, in which queries may share keys."""
         query.axes[-1].couple(key.axes[-1])
         self.head_axes.add(key.axes[-1])
         self._note_keys(key, key.axes[-1].size)
@@ -176,7 +176,7 @@ class Findings:
         return Value(axes, last=self.note_layer(x, weight, bias))
 
     def pad(self, x: Value, amounts: Sequence[int]) -> Value:
-        """The rule for padding. `amounts` has a pair for each axis, beginning with the last."""
+        """Record a padding, and give the result's axes. `amounts` has pairs from the last axis."""
         axes = list(x.axes)
         for back, (left, right) in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
             if left or right:
@@ -194,13 +194,13 @@ class Findings:
         return Value(axes, last=x.last)
 
     def layer_norm(self, x: Value, weight: Value | None, bias: Value | None) -> Value:
-        """The rule for a norm across the last axis."""
+        """Couple the weights of a norm across the last axis to that axis of `x`."""
         broadcast([each.axes for each in (x, weight, bias) if each])
         self.layer_norms.append((x.axes[-1], weight, bias))
         return self._scaled(x, weight, bias)
 
     def channel_norm(self, x: Value, weight: Value | None, bias: Value | None, *more: Any) -> Value:
-        """The rule for a norm whose tensors have an entry for each channel of axis 1."""
+        """Couple the tensors of a batch, group or instance norm to the channels of `x`."""
         for each in (weight, bias, *more):
             if isinstance(each, Value):
                 each.axes[0].couple(x.axes[1])

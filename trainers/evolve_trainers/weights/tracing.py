@@ -39,7 +39,7 @@ from evolve_trainers.weights.values import (
 )
 
 _MOST_WRITERS = 8
-"""A residual stream has hundreds, and its first few are enough to recognise it."""
+"""The most producing tensors that are stored for an axis. A few identify a residual stream."""
 _CONSTANTS = {"zeros", "ones", "full", "empty"}
 _LOOK_UPS = ("index", "embedding", "gather", "repeat")
 _MISFITS = (TypeError, LookupError, AttributeError, ValueError, ArithmeticError)
@@ -47,7 +47,10 @@ _MISFITS = (TypeError, LookupError, AttributeError, ValueError, ArithmeticError)
 
 
 def trace(model: nn.Module, example: Any) -> Layout:
-    """Return the model's layout or, if it fails on the example, its shapes and the reason."""
+    """Run the model on the example to find its layout, which says how its weights' axes relate.
+
+    If the pass fails, the layout has only the tensors' shapes and the error.
+    """
     try:
         tracer, arguments = _Tracer(model), examples.as_arguments(model, example)
         with tracer, _WholeLayers(tracer):
@@ -156,7 +159,10 @@ class _Tracer(TorchDispatchMode):
             self._values[tensor] = replace(x, axes=axes, projection=projection)
 
     def _without_rule(self, name: str, inputs: Sequence[Value], shape: Sequence[int]) -> Value:
-        """Keep the order of an unknown operator's axes, so that its tensors give leading slices."""
+        """Give the result of an operator that has no rule, and fix the order of its inputs' axes.
+
+        A child then inherits the leading slices of its weights.
+        """
         for axis in (axis for each in inputs for axis in each.axes):
             axis.keep_order()
         weights = [each for each in inputs if each.weight in self._parameters]

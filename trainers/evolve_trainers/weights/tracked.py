@@ -28,7 +28,7 @@ _SAMPLE_SIZE = 256
 
 
 class TrackedModel:
-    """A model that was given to `inherit`, with its example."""
+    """Wraps a user's model to count its cost, load a donor's weights into it, and store it."""
 
     def __init__(self, model: Any, example: Any) -> None:
         if not isinstance(model, nn.Module) or not examples.tensors_in(example):
@@ -77,7 +77,7 @@ class TrackedModel:
         return cost | {"params": sum(p.numel() for p in self._parameters())}
 
     def start_from(self, donor: bytes | None, fetch: files.Fetch = lambda _: None) -> Summary:
-        """Change the model in place to start from another's main blob. `fetch` gives the rest."""
+        """Inherit a donor's weights in place, from its main blob and the shared ones by `fetch`."""
         summary = self._summary = self._inherit(donor, fetch)
         self._at_start = _sampled(
             {n: p for n, p in self._model.named_parameters() if not is_lazy(p)}
@@ -114,7 +114,7 @@ class TrackedModel:
         return self._copier.copy(tensors_of(self._model))
 
     def blobs(self, name: str, earlier: files.Weights | None = None) -> Iterator[tuple[str, bytes]]:
-        """Yield the blobs of an earlier copy or of the present weights, with what a child needs.
+        """Serialise an `earlier` copy of the weights, or the present ones, with their layout.
 
         Raises ValueError if the weights are of no use to a child.
         """
@@ -140,7 +140,7 @@ class TrackedModel:
 
     @torch.inference_mode()
     def _exchange(self, present: files.Weights, wanted: files.Weights) -> None:
-        """Put the wanted weights into the model, where they are other than the present ones."""
+        """Load the `wanted` weights into the model, skipping those that equal `present`."""
         for name, tensor in tensors_of(self._model).items():
             old, new = present.tensors.get(name), wanted.tensors.get(name)
             if old is None or new is None or new is old or new.shape != old.shape:

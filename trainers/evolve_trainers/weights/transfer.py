@@ -22,14 +22,14 @@ _SPREAD = 0.05
 
 
 class Inherited(NamedTuple):
-    """The outcome of a transfer."""
+    """Reports how much of a child's weights came from its donor, and how they were matched."""
 
     share: float
     """The share of the child's parameters that came from the donor."""
     untraced: str | None
-    """Why tensors were matched by name and shape alone."""
+    """The reason why tensors were matched only by name and shape, or None if they were traced."""
     unknown_operators: Sequence[str] = ()
-    """Operators without a rule, whose own weights gave their leading slices."""
+    """The operators that the tracer has no rule for, whose weights gave their leading slices."""
     difference: float | None = None
     """How far the child's outputs are from the donor's, if that has been measured."""
 
@@ -160,7 +160,7 @@ def _with_copies(placement: _Placement, name: str, layout: Layout) -> _Placement
 
 
 def _filled(own: Tensor, donor: Tensor, placement: _Placement, name: str, layout: Layout) -> Tensor:
-    """Copy the donor's entries. New outputs stay fresh, and old ones read new inputs with zeros."""
+    """Fill a child's tensor from the donor's. New outputs stay fresh, and new inputs get zeros."""
     copied, reading = placement.take(donor), layout.reading[name]
     grown = {dim: old for dim in range(own.dim()) if not (old := placement.old(dim)).all()}
     for dim in grown.keys() & reading:
@@ -180,7 +180,7 @@ def _filled(own: Tensor, donor: Tensor, placement: _Placement, name: str, layout
 def _keep_scale(
     tensor: Tensor, index: Sequence[Tensor], name: str, layout: Layout, head_size: int | None
 ) -> None:
-    """Make up for what divides by a width: a layer norm's variance, and attention's logits."""
+    """Rescale a widened tensor, so that layer norms and attention logits keep their scale."""
     if name in layout.layer_scales:
         tensor *= math.sqrt(math.prod(float((axis != NEW).float().mean()) for axis in index))
     for keys in {keys.entries[0]: keys for keys in layout.keys if keys.tensor == name}.values():

@@ -28,20 +28,20 @@ class Projection:
 
 @dataclass(frozen=True)
 class Value:
-    """What is known of one tensor in a forward pass."""
+    """What the tracer knows of a tensor in a forward pass: its axes and its weights."""
 
     axes: Sequence[Axis]
     used: frozenset[str] = frozenset()
-    """The names of the model's tensors that it depends on."""
+    """The names of the model's weights that this tensor depends on."""
     last: frozenset[str] = frozenset()
-    """The names of the model's tensors which, if they are all zero, make it zero."""
+    """The names of the model's weights which, if they are all zero, make this tensor zero."""
     weight: str | None = None
-    """The name of the model's tensor that it is, or is a view of."""
+    """The name of the model's weight that this tensor is, or is a view of."""
     projection: Projection | None = None
     moment_of: Axis | None = None
-    """The axis that it is a mean over, as in the first step of a norm written by hand."""
+    """The axis over which this tensor is a mean or variance, as in a hand-written norm."""
     normalised: Axis | None = None
-    """The axis across which it has been scaled by such a mean."""
+    """The axis along which this tensor has been normalised by a hand-written norm."""
 
 
 def broadcast(operands: Sequence[Sequence[Axis]]) -> list[Axis]:
@@ -56,7 +56,7 @@ def broadcast(operands: Sequence[Sequence[Axis]]) -> list[Axis]:
 
 
 def kept_axes(x: Value, shape: Sequence[int]) -> list[Axis]:
-    """Return a result's axes. Counting from the last, each is `x`'s if it has kept its size."""
+    """Give the axes of a result of `shape`, reusing each trailing axis of `x` of equal size."""
     axes = [unknown(size) for size in shape]
     for back, axis in enumerate(reversed(x.axes), 1):
         if back <= len(shape) and axis.size == shape[-back]:

@@ -1,1 +1,1 @@
-"""Consecutive layers on consecutive ranks, after PipeTransformer (He et al., 2021)."""
+"""Pipeline parallelism that shortens as layers freeze (PipeTransformer; He et al., 2021)."""

@@ -13,7 +13,7 @@ from evolve_trainers.parallel.pipeline.segments import Inseparable, Segments, ab
 
 
 def check_models(space: NeuralSpace) -> None:
-    """Try each of the space's models, with random weights."""
+    """Raise UsageError if one of the space's models cannot be cut into pipeline stages."""
     for genome in space.openers():
         model: Any = space.build(genome).eval()
         if space.inputs == "text":
@@ -31,7 +31,10 @@ def check_models(space: NeuralSpace) -> None:
 
 @torch.no_grad()
 def check_chain(model: nn.Module, example: Tensor) -> None:
-    """Run each segment with no weights but its own. The model is of no use afterwards."""
+    """Raise Inseparable unless running each segment with only its own weights gives the output.
+
+    The model cannot be used afterwards.
+    """
     segments, expected = Segments(model, example), model(example)
     weights = [(segments.homes[name], p, p.data) for name, p in model.named_parameters()]
     output = None

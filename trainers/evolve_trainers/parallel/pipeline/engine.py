@@ -24,16 +24,17 @@ from evolve_trainers.training.optimizers import fresh_state, make_optimizer
 from evolve_trainers.weights.files import on_host
 
 _TRIED = (1, 2, 4)
-"""The numbers of micro-batches that are timed, for each stage."""
+"""The numbers of micro-batches per stage that are timed to find the fastest."""
 _REDUCED_TOGETHER = 32
-"""Tensors for each all-reduce: few calls, and no second copy of all the gradients."""
+"""The gradients in each all-reduce, which keeps calls few without copying all gradients."""
 
 
 class PipelineEngine(Engine):
-    """Every rank has the model's modules and buffers, but only its own stage's parameters.
+    """Trains a model as a pipeline, in which each rank holds only its own stage's parameters.
 
-    All stages of a replica are given the same batch. The layout follows from the number of frozen
-    layers alone, so a checkpoint need not hold it.
+    Every rank has all the modules and buffers, and all stages of a replica are given the same
+    batch. The layout follows from the number of frozen layers alone, so a checkpoint need not hold
+    it.
     """
 
     parallel = True
@@ -88,7 +89,10 @@ class PipelineEngine(Engine):
         return model
 
     def _make_optimizer(self) -> torch.optim.Optimizer:
-        """Of all parameters, since it passes over those that get no gradient."""
+        """Build an optimiser over all parameters, with state only for this stage's.
+
+        It skips the others, which get no gradient.
+        """
         self._frozen = self.freezer.count
         optimizer = make_optimizer(self.model, self.recipe, self.device.fused)
         for name, parameter in self._parameters.items():
@@ -117,7 +121,10 @@ class PipelineEngine(Engine):
 
     @torch.no_grad()
     def _move(self, layout: Layout) -> None:
-        """Hand each tensor to its new ranks, one at a time. Frozen layers' moments are dropped."""
+        """Switch to a new layout, by sending each tensor to the ranks that now hold it.
+
+        Frozen layers' optimiser state is dropped.
+        """
         span, state = layout.spans[self.group.rank % layout.stages], self._optimizer.state
         for parameter in self._parameters.values():
             if not parameter.requires_grad:
@@ -144,11 +151,11 @@ class PipelineEngine(Engine):
         self._layout = layout
 
     def _source(self, name: str) -> int:
-        """The rank that has the first replica's tensor."""
+        """Return the rank that holds the tensor `name` in the first replica."""
         return self._layout.stage_of(self._segments.homes[name])
 
     def _fetch(self, name: str, tensor: Tensor) -> Tensor:
-        """On every rank, the value that `tensor` has where `name` is held."""
+        """Broadcast the tensor `name` from the rank that holds it, and return its value."""
         if self.group.rank == (source := self._source(name)):
             value = tensor.detach().contiguous()
         else:
@@ -170,7 +177,10 @@ class PipelineEngine(Engine):
         return self.infer(Batch(inputs, inputs, inputs), lambda _: nullcontext())
 
     def infer(self, batch: Batch, serving: Serving) -> Tensor:
-        """Each stage returns the outputs. That counts every example equally, so no mean changes."""
+        """Pass a batch forward through the pipeline, and return the outputs on every stage.
+
+        Each example is then counted once per stage, which changes no mean.
+        """
         segments, stage = self._segments, self._stage
         if batch.inputs.shape[1:] != self._example.shape[1:]:  # a test split's texts may be longer
             segments = Segments(self.model, batch.inputs[:2])
@@ -214,7 +224,7 @@ class PipelineEngine(Engine):
 
     @property
     def _count(self) -> int | None:
-        """A replica's micro-batches for each pass, unless that is still to be measured."""
+        """The number of micro-batches in a replica's pass, or None if it is still to be timed."""
         stages = self._layout.stages
         if self._options.micro_batches is not None:
             return max(self._options.micro_batches // self.replicas, stages)
@@ -224,7 +234,10 @@ class PipelineEngine(Engine):
         return self._measured.get(stages)
 
     def _measure(self, run: Callable[[int], Tensor], examples: int) -> int:
-        """Time a pass with each number of micro-batches. It leaves no trace in the training."""
+        """Time a pass with each number of micro-batches, and return the fastest number.
+
+        The training's state is left unchanged.
+        """
         stages, device = self._layout.stages, self.device.torch
         fewest = int(self.group.gather(torch.tensor([examples])).min())
         counts = [stages * each for each in _TRIED if 2 * stages * each <= fewest]

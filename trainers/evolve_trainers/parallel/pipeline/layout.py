@@ -1,4 +1,4 @@
-"""Which segments each rank computes, given their costs and how many are frozen."""
+"""Assign a model's segments to pipeline stages, by their costs and how many are frozen."""
 
 from __future__ import annotations
 
@@ -8,17 +8,23 @@ from dataclasses import dataclass
 from functools import cache
 
 _FROZEN_TIME = 1 / 6
-"""A frozen segment has no backward pass, and with the cache no forward pass: between ⅓ and 0."""
+"""A frozen segment's time, as a share of a learning one's.
+
+It has no backward pass and, if it is cached, no forward pass, so the truth lies from 0 to ⅓.
+"""
 _FROZEN_MEMORY = 1 / 4
-"""It has weights, but no gradients and no two moments."""
+"""A frozen segment's memory, as a share of a learning one's. It has no gradients or moments."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Rank `r` is stage `r % stages` of replica `r // stages`."""
+    """An assignment of segments to stages.
+
+    Rank `r` is stage `r % stages` of replica `r // stages`.
+    """
 
     spans: tuple[range, ...]
-    """Each stage's segments. The first has all that are frozen, and each has one that learns."""
+    """Each stage's segments. The first stage has all frozen ones, and each has one that learns."""
     heaviest: float
 
     @property
@@ -30,14 +36,17 @@ class Layout:
 
 
 def lengths(ranks: int) -> list[int]:
-    """The pipeline's possible lengths, as in 8, 4, 2, 1 or 6, 3, 1. Each divides the one before."""
+    """List the possible numbers of stages for `ranks` devices, such as 8, 4, 2, 1 or 6, 3, 1."""
     if ranks == 1:
         return [1]
     return [ranks, *lengths(ranks // next(n for n in range(2, ranks + 1) if ranks % n == 0))]
 
 
 class Planner:
-    """A segment's cost is its share of the operations plus its share of the parameters."""
+    """Chooses where to cut a model into pipeline stages of about equal cost.
+
+    A segment's cost is its share of the FLOPs plus its share of the parameters.
+    """
 
     def __init__(self, flops: Sequence[int], sizes: Sequence[int], ranks: int) -> None:
         self._times = [count / max(sum(flops), 1) for count in flops]
@@ -45,11 +54,11 @@ class Planner:
         self._lengths = lengths(ranks)
 
     def longest(self, frozen: int) -> Layout:
-        """As many stages as there are ranks, while enough segments learn."""
+        """Return the layout with the most stages that each get a segment that is not frozen."""
         return self._layouts(frozen)[0]
 
     def shortest(self, frozen: int, limit: float) -> Layout:
-        """The fewest stages of which none costs more than `limit`."""
+        """Return the layout with the fewest stages of which none costs more than `limit`."""
         layouts = self._layouts(frozen)
         return next((one for one in reversed(layouts) if one.heaviest <= limit), layouts[0])
 
@@ -62,7 +71,10 @@ class Planner:
 
 
 def balanced(costs: Sequence[float], stages: int, frozen: int) -> Layout:
-    """The cuts, all after the first segment that learns, that make the heaviest stage lightest."""
+    """Cut the segments into `stages` so that the costliest stage is as cheap as possible.
+
+    The first `frozen` segments, and the one after them, stay in the first stage.
+    """
     before = [0.0, *itertools.accumulate(costs)]
 
     @cache

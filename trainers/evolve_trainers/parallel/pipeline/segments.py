@@ -1,4 +1,4 @@
-"""A network cut after each of its layers, and any run of the pieces computed alone."""
+"""Split a network into segments after each layer, and run any range of them alone."""
 
 from __future__ import annotations
 
@@ -19,39 +19,39 @@ from evolve_trainers.freezing.freezer import find_layers
 
 
 class Inseparable(Exception):
-    """Why a network is no chain of layers."""
+    """Raised when a network cannot be split into a chain of layers, with the reason."""
 
 
 class _Reached(Exception):
-    """Cuts a forward pass short at a stage's last layer."""
+    """Raised to stop a forward pass once a stage's last layer has run."""
 
 
 class _Output(NamedTuple):
-    """The form of what a module gives for one example."""
+    """The shape and memory layout of a module's output for one example."""
 
     shape: torch.Size
     layout: torch.memory_format
     rest: tuple[None, ...] | None
-    """What follows the tensor, if it comes in a tuple."""
+    """The Nones after the tensor if the module returns a tuple, or None for a bare tensor."""
 
     def holding(self, tensor: Tensor) -> Any:
         return tensor if self.rest is None else (tensor, *self.rest)
 
 
 def absent(like: Tensor, device: torch.device) -> Tensor:
-    """Stands for another rank's tensor. It takes no memory, and spoils whatever reads it."""
+    """Make an all-NaN placeholder, which takes no memory, for a tensor that another rank holds."""
     return torch.full((), math.nan, dtype=like.dtype, device=device).expand(like.shape)
 
 
 class Segments:
-    """Segment `n` ends with layer `n`, and the last is what follows the layers.
+    """Splits a model into segments that can run alone: one for each layer, and one for the head.
 
     The model's own `forward` runs on every stage, so masks and the like are made as its author
     wrote. Earlier modules are skipped, and the layer before the stage gives what was received.
     """
 
     def __init__(self, model: nn.Module, example: Tensor) -> None:
-        """Watches one forward pass, which changes nothing. It holds for inputs of that shape."""
+        """Find the segments from one forward pass. They are valid for inputs of that shape."""
         self._model, self.layers = model, find_layers(model)
         self._outputs: dict[nn.Module, _Output | None] = {}
         self._ended: list[nn.Module] = []
@@ -78,7 +78,7 @@ class Segments:
         self.flops = [end - start for start, end in itertools.pairwise([0, *flops_so_far])]
         self.sizes = [0] * len(self)
         self.homes: dict[str, int] = {}
-        """The segment of each parameter and buffer."""
+        """The index of the segment that each parameter and buffer belongs to, by its name."""
         for name, parameter in model.named_parameters(remove_duplicate=False):
             self.homes[name] = uses.first.get(id(parameter), len(self.layers))
             self.sizes[self.homes[name]] += parameter.numel()
@@ -89,13 +89,13 @@ class Segments:
         return len(self.layers) + 1
 
     def shape(self, segment: int) -> torch.Size:
-        """Of what a segment gives for one example."""
+        """Return the shape of a segment's output for one example."""
         output = self._outputs[(*self.layers, self._model)[segment]]
         assert output is not None
         return output.shape
 
     def run(self, span: range, inputs: Tensor, received: Tensor | None = None) -> Tensor:
-        """What these segments make of the network's inputs, and of the output of those before."""
+        """Run only the segments in `span`. `received` is the output of the segment before them."""
         results: list[Tensor] = []
 
         def stop(module: nn.Module, inputs: Any, output: Any) -> None:
@@ -148,7 +148,7 @@ class _Uses(TorchDispatchMode):
 
 
 def _form(output: Any, examples: int) -> _Output | None:
-    """None, unless it is a single tensor with a row for each example."""
+    """Describe a module's output, or return None unless it is one tensor of a row per example."""
     parts: Sequence[Any] = output if type(output) is tuple and output else [output]
     tensor, *rest = parts
     if not (isinstance(tensor, Tensor) and tensor.is_floating_point()):

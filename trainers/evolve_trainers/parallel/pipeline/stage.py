@@ -1,4 +1,4 @@
-"""One rank's part in passing micro-batches along a pipeline."""
+"""Run one stage of a pipeline, exchanging micro-batches with its neighbours."""
 
 from __future__ import annotations
 
@@ -13,18 +13,18 @@ from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 from evolve_trainers.parallel.pipeline.layout import lengths
 
 Work = Callable[[Tensor | None], Tensor]
-"""A stage's work on one micro-batch, from what the stage before it gave."""
+"""A function that runs a stage on one micro-batch, given the previous stage's output."""
 
 
 class Peers(NamedTuple):
     pipeline: Any
     """The process group of this rank's pipeline."""
     replicas: Any
-    """That of the ranks which have the same stage."""
+    """The process group of the ranks that hold the same stage in each replica."""
 
 
 def open_groups(device: torch.device) -> dict[int, Peers]:
-    """This rank's groups for each length of pipeline, once for the process's life."""
+    """Create this rank's process groups for each possible pipeline length. Call it only once."""
     ranks, groups = list(range(distributed.get_world_size())), {}
     for stages in lengths(len(ranks)):
         pipelines = [ranks[first : first + stages] for first in ranks[::stages]]
@@ -39,12 +39,15 @@ def open_groups(device: torch.device) -> dict[int, Peers]:
 
 class _TorchStage(PipelineStage):
     def _get_init_p2p_neighbors_ops(self) -> list[distributed.P2POp]:
-        """torch's greeting sends an int64 to a float32, which gloo refuses."""
+        """Skip torch's initial handshake, which sends an int64 to a float32 and fails on gloo."""
         return []
 
 
 class _Worker(nn.Module):
-    """Does the next micro-batch's work. Padding is only sent, so no batch norm ever sees it."""
+    """Runs the next queued micro-batch, and pads its output to a fixed number of rows to send.
+
+    The padding is removed on receipt, so no batch norm sees it.
+    """
 
     def __init__(self, rows: int | None) -> None:
         super().__init__()
@@ -62,19 +65,25 @@ class _Worker(nn.Module):
 
 
 class Stage:
-    """Activations travel in fp32. Each micro-batch is given as its size and its work."""
+    """Runs this rank's pipeline stage on micro-batches, and sends activations on in fp32.
+
+    Each micro-batch is given as its size and a function that computes it.
+    """
 
     def __init__(
         self, group: Any, device: torch.device, takes: torch.Size | None, gives: torch.Size
     ) -> None:
-        """`takes` and `gives` are shapes for one example. The first stage takes nothing."""
+        """Set up the stage, with the shapes that it `takes` and `gives` for one example.
+
+        The first stage takes None.
+        """
         self._group, self._device, self._takes, self._gives = group, device, takes, gives
         self._index, self._stages = distributed.get_rank(group), distributed.get_world_size(group)
         self.last = self._index == self._stages - 1
         self._prepared: tuple[tuple[int, int], _Worker, Schedule1F1B] | None = None
 
     def learn(self, micro_batches: Sequence[tuple[int, Work]]) -> Tensor:
-        """Forward and backward. The last stage's work gives losses, and it returns their sum."""
+        """Run the micro-batches forward and backward. Return their total loss on the last stage."""
         form = len(micro_batches), max(size for size, _ in micro_batches)
         if self._prepared is None or self._prepared[0] != form:
             self._prepared = form, *self._schedule(*form)
@@ -87,7 +96,10 @@ class Stage:
         return torch.zeros((), device=self._device) if losses is None else losses.detach().sum()
 
     def infer(self, micro_batches: Sequence[tuple[int, Work]], final: torch.Size) -> Tensor:
-        """Forward only. Every stage returns the last one's outputs, each of the shape `final`."""
+        """Run the micro-batches forward, and return the last stage's outputs on every stage.
+
+        `final` is the shape of one example's output.
+        """
         sizes = [size for size, _ in micro_batches]
         outputs = torch.empty(sum(sizes), *final, device=self._device)
         for (size, work), part in zip(micro_batches, outputs.split(sizes), strict=True):
