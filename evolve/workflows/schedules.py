@@ -15,7 +15,7 @@ from evolve.sweeps.inheritance import COSTS
 _GENTLE = 0.2
 """A trial counts as fine-tuning if its weight change is under this share of the largest."""
 _FINE_TUNING_SHARE = 0.12
-"""The share of a condensed schedule that goes to the winner's settings, if it only fine-tuned."""
+"""The share of a condensed schedule that goes to fine-tuning, if the lineage gained most by it."""
 _SAME_OUTPUTS = 1e-3
 
 
@@ -52,17 +52,20 @@ def _condensed(run: Run, lineage: Sequence[Trial]) -> list[Stage]:
     """Return a short schedule: the winner's network, with its lineage's fastest settings.
 
     Squeezing every ancestor into a few epochs would restart the optimiser and its schedule again
-    and again, and spend most of the training on other networks.
+    and again, and spend most of the training on other networks. Settings that only fine-tuned
+    cannot train from scratch, so they follow the fastest of those that can.
     """
-    winner, objective = lineage[-1], run.objectives[0]
+    winner = lineage[-1]
+    by_slope = sorted(lineage, key=lambda trial: -_learning_slope(run, trial, run.objectives[0]))
     least = _GENTLE * max(trial.details[WEIGHT_CHANGE] for trial in lineage)
-    forceful = [trial for trial in lineage if trial.details[WEIGHT_CHANGE] >= least]
-    fastest = max(forceful, key=lambda trial: _learning_slope(run, trial, objective))
-    genome = _with_settings_of(fastest, winner, run)
-    stages = [Stage(trial=fastest.id, genome=genome, epochs=1 - _FINE_TUNING_SHARE)]
-    if winner not in forceful:
-        stages.append(Stage(trial=winner.id, genome=winner.genome, epochs=_FINE_TUNING_SHARE))
-    return stages
+    forceful = next(trial for trial in by_slope if trial.details[WEIGHT_CHANGE] >= least)
+    shares = [(forceful, 1 - _FINE_TUNING_SHARE)]
+    if by_slope[0] is not forceful:  # as when a loop has no schedule, and a lower rate stood in
+        shares.append((by_slope[0], _FINE_TUNING_SHARE))
+    return [
+        Stage(trial=trial.id, genome=_with_settings_of(trial, winner, run), epochs=share)
+        for trial, share in shares
+    ]
 
 
 def _learning_slope(run: Run, trial: Trial, objective: Objective) -> float:

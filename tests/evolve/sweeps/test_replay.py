@@ -45,14 +45,15 @@ def test_a_winner_with_a_decayed_rate_retrains_and_confirms_to_its_searched_loss
     assert evolve.retrain(retrained, quiet=True).best.metrics["loss"] < 0.01
 
 
-def test_fewer_epochs_train_the_winners_network_with_the_rate_that_learnt_fastest():
+@pytest.mark.parametrize(("last", "rates"), [(0.29, [(20, 17)]), (0.2, [(20, 15), (1, 2)])])
+def test_fewer_epochs_train_the_winners_network_with_the_rates_that_learnt_fastest(last, rates):
     def scripted(config, trial):
         trial.inherit(model := build(config), EXAMPLE)
         for _ in range(trial.epochs or 10):
             age(model, config["lr"])
             trial.report(loss=losses.get((config["width"], config["lr"]), 1))
 
-    losses = {(2, 3): 0.9, (2, 8): 0.8, (2, 20): 0.4, (2, 1): 0.3, (3, 1): 0.2}
+    losses = {(2, 3): 0.9, (2, 8): 0.8, (2, 20): 0.4, (2, 1): 0.3, (3, 1): last}
     parameters = {"width": {"values": [2, 3]}, "lr": {"values": [3, 8, 20, 1]}}
     run = grid(scripted, parameters=parameters, objectives="loss", trials=1, out="run")
     for width, lr in list(losses)[1:]:
@@ -60,10 +61,8 @@ def test_fewer_epochs_train_the_winners_network_with_the_rate_that_learnt_fastes
     run = grid(scripted, parameters=parameters, objectives="loss", trials=5, resume=True)
     assert [trial.id for trial in run.schedule()] == [0, 1, 2, 3, 4]
     (source,) = evolve.retrain(run, function=scripted, epochs=17).settings.retrain.sources
-    assert [(stage.genome, stage.budget) for stage in source.schedule] == [
-        ({"lr": 20, "width": 3}, 15),
-        ({"lr": 1, "width": 3}, 2),
-    ]
+    assert [(stage.genome["lr"], stage.budget) for stage in source.schedule] == rates
+    assert {stage.genome["width"] for stage in source.schedule} == {3}
 
 
 @pytest.mark.parametrize(
