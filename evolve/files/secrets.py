@@ -19,8 +19,8 @@ HIDDEN = "***"
 _SHORTEST = 6
 """A shorter value is a switch or a number, and masking it everywhere would garble other text."""
 _SECRET_NAME = re.compile(
-    r"(key|token|secret|passw(or)?d|passphrase|credentials?|[_.-](pass|pwd|pat)|(\b|_)auth)"
-    r"(_(id|base|\d+))?$|^evolve_secret_",
+    r"(key|token|secret|passw(or)?d|passphrase|credentials?|([_.-]|pg)(pass|pwd|pat)|(\b|_)auth)"
+    r"(_(id|base|read|write|prod|dev|\d+))?$|^evolve_secret_",
     re.IGNORECASE,
 )
 _ORDINARY_NAME = re.compile(
@@ -30,9 +30,17 @@ _ORDINARY_NAME = re.compile(
     re.IGNORECASE,
 )
 """Names from machine learning that only end like a secret's."""
+_DOUBTFUL_NAME = re.compile(
+    r"(?!.*(api|access|secret|private|pass|wandb|licen[cs]e|sign|crypt)).*(key|auth)", re.IGNORECASE
+)
+"""Such a name may be a dictionary's key or a switch, so its value decides."""
+_WORDS = re.compile(r"([A-Z]?[a-z]{1,12}\d{0,3}([_./-]|$))+")
+_SPECIAL_TOKEN_OR_COUNT = re.compile(r"<.*>|\[\w+\]|\d{1,7}")
 _IN_URL = (
-    re.compile(r"://[^:/@\s]*:(?!\d+[/?])([^\s'\"]+)@"),
-    re.compile(r"://([\w.~%+-]{16,})@"),
+    re.compile(r"://[^:/@\s]*:(?!\d+[/?,])([^\s'\"]+)@(?!sha256:)"),
+    # Azure's file systems have a container's name in this place.
+    re.compile(r"://(?<!abfs://)(?<!abfss://)(?<!wasb://)(?<!wasbs://)([\w.~%+-]{16,})@"),
+    re.compile(r"://hooks\.slack\.com/services/([\w/]+)"),
     re.compile(r"[?&][\w-]*(?i:key|token|secret|password|pwd|sig|signature)=([^&#\s'\"]+)"),
 )
 _TOKEN_SHAPES = (
@@ -40,12 +48,23 @@ _TOKEN_SHAPES = (
     re.compile(r"(gh[pousr]_[A-Za-z0-9]{30,})"),
     re.compile(r"(wandb_v\d+_\w{30,})"),
     re.compile(r"(Bearer [\w.~+/=-]{16,})"),
+    re.compile(r"(github_pat_\w{30,})"),
+    re.compile(r"(sk-(?<![\w/-]sk-)(?=[\w-]*[A-Za-z0-9]{20})[\w-]{30,})"),
+    re.compile(r"Authorization['\"]?: ['\"]?(?:Basic|[Tt]oken) ([\w+/=-]{12,})"),
+    re.compile(
+        r"(?i:api[_-]?key|accountkey|password)['\"]? ?[:=] ?['\"]?"
+        r"(?=[\w+/=-]{0,99}\d)([\w+/=-]{12,})"
+    ),
 )
 
 
 def is_secret(name: str, value: str) -> bool:
     """Tell whether a variable, option or parameter with this name and value is a credential."""
     if len(value) < _SHORTEST or not _SECRET_NAME.search(name) or _ORDINARY_NAME.search(name):
+        return False
+    if _DOUBTFUL_NAME.fullmatch(name) and _WORDS.fullmatch(value):
+        return False
+    if name.lower().endswith("token") and _SPECIAL_TOKEN_OR_COUNT.fullmatch(value):
         return False
     return not (re.search(r"[./]", value) and os.path.exists(value))  # a key's file is no secret
 

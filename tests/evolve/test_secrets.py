@@ -145,6 +145,7 @@ def test_a_failed_download_names_its_mirror_without_the_password(monkeypatch):
             "https://host/x?a=1&X-Amz-Signature=***&b=2",
         ),
         (f"Invalid token hf_{'a1' * 17}.", "Invalid token ***."),
+        ("Client(api_key=args.openai_api_key)", "Client(api_key=args.openai_api_key)"),
         ("http://host:8000/data@v1 git@host:x", "http://host:8000/data@v1 git@host:x"),
     ],
 )
@@ -170,3 +171,31 @@ def test_a_log_is_masked_wherever_a_write_or_its_tail_cuts_the_secret(tmp_path_f
         masker.mask(log)
     assert MARK not in end
     assert log.read_bytes() == content.replace(secret, b"*" * len(secret))
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        *("--obs_key=observation", "--reward-key=episode_return", "--key=val/accuracy"),
+        *("--dataset_key=cifar10", "--use_auth=disabled", "--max_token=100000"),
+        *("--new_token=<my-cat>", "docker://ubuntu:22.04@sha256:abc"),
+        "abfss://my-training-container@account.example/x",
+        "runs/task-0123456789abcdef0123456789abcdef",
+    ],
+)
+def test_an_ordinary_argument_is_not_masked(word):
+    assert arguments_without_secrets([word]) == [word]
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        *("--key=X", "X-Api-Key: X", '--config={"api_key": "X"}', "Authorization: Basic X"),
+        *("AccountName=a;AccountKey=X;b=c", "sk-proj-X", "github_pat_X", "PGPASS=X"),
+        *("HF_TOKEN_WRITE=X", "https://hooks.slack.com/services/T0/B0/X"),
+    ],
+)
+def test_a_secret_in_a_header_json_or_connection_string_is_masked(word):
+    head, _, tail = word.rpartition("X")
+    (masked,) = arguments_without_secrets([head + "q7Zp" * 8 + tail])
+    assert "q7Zp" not in masked and "***" in masked
