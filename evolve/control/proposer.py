@@ -6,6 +6,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+from evolve.control.guides import GuideScaler
 from evolve.core.genes import Genome, same_value
 from evolve.core.history import History
 from evolve.core.trial import Trial
@@ -26,10 +27,11 @@ class Proposer:
     ) -> None:
         self.problem, self.ending = strategy.problem, strategy.ending
         self._strategy, self._seeds = strategy, seeds
+        self._guides = GuideScaler(self.problem)
         self._inherits = inherits and strategy.settings.weight_init == "lamarckian"
 
     def next_trial(self, history: History, enqueued: Genome | None = None) -> Trial | None:
-        """A running trial with the next id, or None if there is nothing to try now."""
+        """Make a running trial with the next id, or return None if there is nothing to try now."""
         problem, number = self.problem, len(history)
         problem.observe(history.finished)
         if enqueued is not None:
@@ -38,7 +40,7 @@ class Proposer:
             proposal = self._strategy.adopt(Proposal(self._seeds[place]))
         else:
             proposal = self._strategy.propose(
-                history, proposal_rng(self._strategy.settings.seed, number)
+                self._guides.view(history), proposal_rng(self._strategy.settings.seed, number)
             )
         if proposal is None:
             return None
@@ -73,7 +75,7 @@ class Proposer:
         return _place(trial.id, history) < len(self._seeds)
 
     def needed(self, history: History) -> set[int]:
-        """The trials whose blobs must be kept."""
+        """Return the ids of the trials whose blobs must be kept."""
         needed = {trial.id for trial in (*history.front, *history.outdated_front)}
         for trial in history.pending.values():
             sources = (trial.donor, trial.teacher)
@@ -81,7 +83,7 @@ class Proposer:
         needed.update(self._strategy.teachers(history))
         gives = self._inherits and any(self._gives(history.trials[n]) for n in history.stored)
         if gives or self._strategy.continues:
-            needed.update(self._strategy.donors(history))
+            needed.update(self._strategy.donors(self._guides.view(history)))
         return needed
 
     def _gives(self, trial: Trial) -> bool:
@@ -123,5 +125,5 @@ class Proposer:
 
 
 def _place(number: int, history: History) -> int:
-    """How many trials before this one were neither imported nor enqueued."""
+    """Count the trials before this one that were neither imported nor enqueued."""
     return number - history.imported - sum(other < number for other in history.enqueued.values())

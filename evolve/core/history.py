@@ -36,6 +36,8 @@ class History:
         """The number of worker processes that run the concurrent trials."""
         self.latest: dict[str, int] = {}
         """Maps each genome key to the id of the last trial that completed with it."""
+        self.revision = (0, 0)
+        """Changes when guides' scores are rescaled. A cache of scores must then start again."""
         self._outdated_front: list[Trial] | None = None
         self._front: list[Trial] = []
         self._ranked = 0

@@ -25,10 +25,12 @@ class Nsga2(PopulationStrategy):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self._members: list[Trial] = []
-        self._read = 0
+        self._read, self._revision = 0, (0, 0)
 
     def population(self, history: History) -> Sequence[Trial]:
         """Return the members of the population, best first."""
+        if self._revision != history.revision:
+            self._members, self._read, self._revision = [], 0, history.revision
         for trial in history.complete[self._read :]:
             self._members = self._survivors([*self._members, trial])
         self._read = len(history.complete)

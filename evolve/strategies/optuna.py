@@ -122,7 +122,11 @@ class OptunaStrategy(_SamplerStrategy):
 
     def __init__(self, problem: Problem, sampler: BaseSampler) -> None:
         super().__init__(problem)
-        new_study(storage := InMemoryStorage(), "mirror", problem.objectives)
+        self._revision = (0, 0)
+        self._start_study(sampler)
+
+    def _start_study(self, sampler: BaseSampler) -> None:
+        new_study(storage := InMemoryStorage(), "mirror", self.problem.objectives)
         self.study = optuna.load_study(study_name="mirror", storage=storage, sampler=sampler)
         self._numbers: dict[str, int] = {}
         """Maps the key of each running trial to its number in the Optuna study."""
@@ -140,6 +144,9 @@ class OptunaStrategy(_SamplerStrategy):
         return self._propose_near(genome, history, rng)
 
     def _catch_up(self, history: History) -> None:
+        if self._revision != history.revision:
+            self._revision = history.revision
+            self._start_study(self.study.sampler)
         for trial in [*history.finished[self._told :], *history.pending.values()]:
             if trial.key not in self._numbers:  # resumed, or not suggested by the sampler
                 self._numbers[trial.key] = len(self.study.get_trials(deepcopy=False))

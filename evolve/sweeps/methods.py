@@ -67,6 +67,9 @@ class ByBestValue(Strategy):
         self._shown = History(self.problem.objectives)
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        if self._shown.revision != history.revision:
+            self._shown = History(self.problem.objectives)
+            self._shown.revision = history.revision
         shown = self._shown
         for number in range(len(shown), len(history)):
             shown.trials[number] = history.trials[number]  # in order of id, as after a resume
