@@ -38,6 +38,7 @@ from evolve.workflows.launch import Displays, Planner, launch
 from evolve.workflows.plan import Plan, assemble_plan, with_objects_named
 from evolve.workflows.schedules import schedule_for
 from evolve.workflows.sweep import plan_sweep
+from evolve.workflows.versions import OutdatedRetrainingError
 
 _LONGEST_CONFIRMATION = 4
 """By default, in multiples of a trial's epochs."""
@@ -164,6 +165,13 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
     blobs = dict.fromkeys(blob for t in trials if request.onward for blob in t.blobs.values())
     imports = [(run.store, blob) for blob in blobs]
     try:
+        try:
+            return launch(planner, given, True, displays(), imports)
+        except OutdatedRetrainingError:
+            if "out" in changes.values:
+                raise
+        given.values["out"] = str(_next_version(Path(given.values["out"])))
+        logging.getLogger("evolve").warning("The code has changed, so the retraining starts anew.")
         return launch(planner, given, True, displays(), imports)
     except BlobError as error:
         raise RunError(f"{error}. Retrain from scratch, without --onward.") from None
@@ -210,12 +218,17 @@ def _folder(run: Run, given: Overrides, request: Request) -> Path:
     wanted = _what_is_trained(with_objects_named(given)[0].settings({}))
     name = "retrain" if request.final else "confirm"
     home, name = (Path("runs"), f"{run.id}-{name}") if is_url(run.location) else (run.folder, name)
-    for folder in sorted(home.glob(f"{name}-*")):
+    for folder in sorted(home.glob(f"{name}-*"), reverse=True):  # the latest version comes first
         with suppress(UsageError):  # a folder that holds no readable run is not this retraining's
             if _what_is_trained(Run(folder).settings) == wanted:
                 return folder
     digest = hashlib.sha256(json.dumps(wanted, sort_keys=True).encode()).hexdigest()
     return home / f"{name}-{digest[:6]}"
+
+
+def _next_version(folder: Path) -> Path:
+    """Name the folder for the same retraining with changed code: NAME.002, then NAME.003."""
+    return folder.with_suffix(f".{int(folder.suffix[1:] or 1) + 1:03}")
 
 
 def _what_is_trained(settings: Settings) -> dict[str, Any]:

@@ -8,8 +8,8 @@ import inspect
 import json
 import logging
 import os
-import re
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,6 +18,7 @@ from typing import Any
 
 from evolve.control.ledger import Ledger
 from evolve.core.tensors import TargetFirst, TensorSpace
+from evolve.errors import UsageError
 from evolve.files.secrets import without_secrets
 from evolve.files.sources import is_users, source_files
 from evolve.record.study import Record
@@ -29,6 +30,10 @@ from evolve.workflows.plan import Plan
 _MOST_NAMED = 10
 _REWRITES = 3
 """A file that changes this often, and with most trials, is their output and not their code."""
+
+
+class OutdatedRetrainingError(UsageError):
+    """A retraining cannot go on, since its earlier trials ran other code."""
 
 
 class CodeVersions:
@@ -87,8 +92,15 @@ class CodeVersions:
 
     def _announce(self, change: str) -> None:
         settings = self._plan.settings
-        if not settings.remeasure or settings.retrain.sources:
+        if not settings.remeasure:
             change += " Old and new trials are ranked together."
+        elif settings.retrain.sources and len(self._ledger.history):
+            # Only a retraining that has not begun to work is started again unasked.
+            raise (UsageError if self._started else OutdatedRetrainingError)(
+                f"{printable(change)} A retraining cannot average old and new scores. Run evolve "
+                "retrain again, with no --out or a new one. If the change leaves scores "
+                "comparable, give --set remeasure=false."
+            )
         elif count := self._ledger.outdate():
             change += (
                 f" The {count} trial(s) so far now only guide the search, and their front is "
@@ -111,20 +123,24 @@ class CodeVersions:
                 content = path.read_bytes()
                 # The first release recorded digests of whole files.
                 whole = (digest := _hash(content)) in self._known.values()
-                self._read[path] = stamp, digest if whole else _hash(_without_settings(content))
+                self._read[path] = stamp, digest if whole else _hash(_what_runs(path, content))
         except OSError:
             return "unreadable"
         return self._read[path][1]
 
 
-def _without_settings(source: bytes) -> bytes:
-    """Drop the plain keywords of calls to evolve, since more trials are no change of code."""
-    if not re.search(rb"evolve\.(sweep|search)\(", source):
+def _what_runs(path: Path, source: bytes) -> bytes:
+    """Drop a Python file's comments and layout, and the plain keywords of its calls to evolve."""
+    if path.suffix != ".py":
         return source
     try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
+        with warnings.catch_warnings(action="ignore"):
+            return _without_settings(ast.parse(source))
+    except (SyntaxError, ValueError, RecursionError):
         return source
+
+
+def _without_settings(tree: ast.AST) -> bytes:
     for node in ast.walk(tree):
         match node:
             case ast.Call(ast.Attribute(ast.Name("evolve"), "sweep" | "search")):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import evolve
-from commands import run
+from commands import refused, run
 from sweeping import LOSS, write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -109,7 +109,7 @@ def test_a_variable_that_the_command_reads_counts_as_code(monkeypatch):
 
 
 def test_a_file_that_every_trial_rewrites_does_not_keep_the_sweep_going_for_ever():
-    start("open('lib/model.py', 'a').write('#'); print('loss=1')", 6)
+    start("open('lib/model.py', 'a').write('0;'); print('loss=1')", 6)
     assert evolve.load("run").best
     assert len(versions()) < 10
 
@@ -129,7 +129,7 @@ def test_an_outdated_front_keeps_its_weights_and_hands_them_to_its_new_measureme
     flags = ("--set", "trainer=edited:train", "--executor", "inline", "--strategy", "aging")
     run("search", "--space", "toy:Toy", *flags, "--trials", 4, "--out", "run")
     front = {trial.id for trial in evolve.load("run").front}
-    write("edited.py", "from toy import train  # changed")
+    write("edited.py", "from toy import train; CHANGED = 1")
     run("resume", "run")
     found = evolve.load("run")
     assert {trial.donor for trial in found.trials[4:]} == front
@@ -156,3 +156,20 @@ def test_giving_more_trials_in_the_script_that_starts_a_sweep_is_no_change():
     assert outdated_after(1, "trials=1, out='run'") == [0]
     assert outdated_after(1, "trials=2, out='run', resume=True") == [0, 0]
     assert outdated_after(5, "trials=2, out='run', resume=True") == [1, 1, 0]
+
+
+def test_comments_and_layout_are_no_change():
+    start("print('loss=1')", 1)
+    write("code/train.py", '# A note.\n\nprint( "loss=1" )  # Another.\n')
+    assert "changed" not in run("resume", "run", "--trials", 2).err
+
+
+def test_a_retraining_starts_anew_after_a_change_and_is_not_resumed():
+    start("print('loss=1')", 1)
+    for loss in (1, 20, 300, 300):
+        write("code/train.py", f"print('loss={loss}')")
+        run("retrain", "run")
+    folders = sorted(Path("run").glob("retrain-*"))
+    assert [evolve.load(folder).best.metrics["loss"] for folder in folders] == [1, 20, 300]
+    assert "remeasure=false" in refused("resume", folders[0])
+    run("resume", folders[0], "--set", "remeasure=false")
