@@ -21,6 +21,8 @@ class BlobCollector:
         self._thread = ThreadPoolExecutor(1, "evolve-collector")
         self._when_safe: Callable[[Callable[[], object]], object] = lambda action: action()
         self._closing = self._failing = False
+        self.spared: Collection[str] = ()
+        """The names of blobs that are never deleted, since a copy of the run may need them."""
 
     def wait_for(self, mirror: Mirror) -> None:
         """From now on, delete nothing that the mirrored record still points to."""
@@ -28,7 +30,7 @@ class BlobCollector:
 
     def delete(self, names: Collection[str]) -> None:
         """Delete blobs that the record, as already written, no longer points to."""
-        if names:
+        if names := [name for name in names if name not in self.spared]:
             self._when_safe(lambda: self._thread.submit(self._delete, names))
 
     def sweep(self, referenced: Collection[str]) -> None:

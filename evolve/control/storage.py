@@ -1,4 +1,4 @@
-"""Giving a copy of a run a blob folder of its own, so that it cannot delete the original's."""
+"""Keeping a run and its copies, which share a blob folder, from deleting each other's weights."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import secrets
 from pathlib import Path
 
 from evolve.blobs import BlobStore, FolderStore
+from evolve.core.history import History
 from evolve.core.job import IMPORTED
 from evolve.record.study import Record
 
@@ -22,7 +23,7 @@ def own_store(store: BlobStore, record: Record, folder: Path) -> BlobStore:
     A folder under `--blobs` is not copied with its run. So unless it was made for this very run
     folder, the run's blobs are linked into a new one beside it, which the record then names.
     """
-    if not isinstance(store, FolderStore) or record.fact("settings")["blobs"] is None:
+    if not isinstance(store, FolderStore) or not _is_outside_run(record):
         return store
     identity = folder_identity(folder)
     if (record.fact("store") or {}).get("owner") == identity:
@@ -38,3 +39,21 @@ def own_store(store: BlobStore, record: Record, folder: Path) -> BlobStore:
                 own.write(name, store.read(name))
     record.set_fact("store", {"name": own.root.name, "owner": identity})
     return own
+
+
+def spare_for_copies(store: BlobStore, record: Record, history: History) -> set[str]:
+    """Record and return the blobs of each front with which the run has stopped so far.
+
+    A copy that was made while the run stood still lists them, and the run cannot know of it.
+    """
+    if not isinstance(store, FolderStore) or not _is_outside_run(record):
+        return set()
+    before = set(record.fact("spared") or ())
+    spared = before | {blob.name for trial in history.front for blob in trial.blobs.values()}
+    if spared != before:
+        record.set_fact("spared", sorted(spared))
+    return spared
+
+
+def _is_outside_run(record: Record) -> bool:
+    return record.fact("settings")["blobs"] is not None

@@ -22,7 +22,7 @@ from evolve.control.observer import Observer, Opening, Status
 from evolve.control.proposer import Proposer
 from evolve.control.signals import caught_signals, warn_of_short_notice
 from evolve.control.snapshots import Snapshots
-from evolve.control.storage import folder_identity, own_store
+from evolve.control.storage import folder_identity, own_store, spare_for_copies
 from evolve.core.job import IMPORTED, Blob
 from evolve.core.space import NeuralSpace
 from evolve.core.trial import Trial
@@ -220,6 +220,7 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
         code = CodeVersions(plan, record)
         trials = [_with_exact_genome(migrate_trial(t, settings), plan) for t in record.trials()]
         ledger = Ledger(record, trials, settings, proposer, collector, code.current)
+        collector.spared = spare_for_copies(store, record, ledger.history)
         collector.sweep(ledger.referenced_blobs())
         stack.callback(ledger.note_time)
         run_id, label = record.header["id"], plan.hardware.label

@@ -79,3 +79,13 @@ def test_the_half_written_record_of_a_killed_import_is_removed():
     assert list(Path("second").glob(".*.partial"))
     run(*command)
     assert not list(Path("second").rglob(".*.partial"))
+
+
+def test_a_copy_that_is_never_resumed_keeps_its_weights_while_the_original_goes_on(here):
+    evolve.search(**TOY, strategy="aging", trials=3, blobs=str(here / "shared"), out="original")
+    shutil.copytree("original", "copy")
+    before = weights_of_front("copy")
+    for trials in (40, 42):
+        run("resume", "original", "--trials", trials)
+    assert before.keys() - weights_of_front("original").keys()
+    assert weights_of_front("copy") == before
