@@ -149,6 +149,7 @@ CHANGEABLE = frozenset(
         *("keep_blobs", "remeasure", "trial_timeout", "retries", "give_up_after", "recycle_after"),
         *("sweep.folder", "sweep.function", "sweep.target", "sweep.project", "sweep.entity"),
         *("sweep.argv", "sweep.cwd", "sweep.variables"),
+        *("sweep.imports_may_differ", "sweep.separate_outputs"),
         *("checkpoint_every", "grace", "dataset", "data.mirror", "data.cache_gb"),
         *("confirm", "confirm_epochs", "trials_per_device", "look_ahead", "train.capture"),
         *("train.kernels", "parallel", "devices_per_trial", "pipeline"),

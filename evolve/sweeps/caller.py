@@ -16,6 +16,7 @@ from typing import Any
 
 import psutil
 
+from evolve.errors import UsageError
 from evolve.files import pickling
 from evolve.sweeps import variables
 
@@ -49,6 +50,7 @@ class Caller:
         modules = variables.users_modules()
         code = getattr(getattr(function, "func", function), "__code__", None)
         self._imported_later = [name for name in (code.co_names if code else ()) if name in modules]
+        self._used = variables.names_used(function, modules)
         self._digests: dict[str, str] = {}
         self._values: dict[str, bytes] = {}
         for name, module in modules.items():
@@ -61,7 +63,8 @@ class Caller:
                     elif plain:
                         self._values[key] = pickling.dumps(value)
 
-    def restore(self) -> Callable[..., Any]:
+    def restore(self, may_differ: bool) -> Callable[..., Any]:
+        """Raise UsageError if a variable that the function uses differs here, unless it may."""
         # These come first, since a module may read them while it is imported.
         sys.argv = self._argv
         for name, value in self._environment.items():
@@ -79,10 +82,10 @@ class Caller:
         script = getattr(getattr(function, "func", function), "__globals__", {})
         if script.get("__name__") == "__main__":
             vars(sys.modules["__main__"]).update({n: v for n, v in script.items() if n[:2] != "__"})
-        self._restore_variables()
+        self._restore_variables(may_differ)
         return function
 
-    def _restore_variables(self) -> None:
+    def _restore_variables(self, may_differ: bool) -> None:
         # On another machine a difference may be right: a path, or a count of devices.
         values = self._values if socket.gethostname() == self._host else {}
         lost = []
@@ -91,6 +94,13 @@ class Caller:
                 variables.assign(*variables.owner_of(name), pickle.loads(values[name]))
             else:
                 lost.append(name)
+        used = [name for name in lost if variables.owner_of(name)[1] in self._used]
+        if used and not may_differ:
+            raise UsageError(
+                f"The function uses {_listed(used)}, which has another value in a worker, since a "
+                f"worker imports modules afresh. {_SET_INSIDE} If that has no effect on the "
+                "scores, set sweep.imports_may_differ=true."
+            )
         if lost:
             self.warnings.append(
                 f"A worker imports modules afresh, and the caller's {_listed(lost)} cannot be "

@@ -47,6 +47,10 @@ class SweepSettings(Section):
     """The working folder of the process that swept `function`."""
     variables: dict[str, str] | None = None
     """Hashes of the variables in the function's module, to detect changes on a resume."""
+    imports_may_differ: bool = False
+    """Whether to run a function although a variable that it uses has another value in a worker."""
+    separate_outputs: bool = True
+    """Whether each trial gets its own place under a constant path such as `output_dir`."""
     example: str | None = None
     """The shapes and types of the input that `build`'s networks take, as JSON text."""
     project: str | None = None

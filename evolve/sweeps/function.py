@@ -25,6 +25,7 @@ from evolve.sweeps.inside.evolve_channel import scalars
 from evolve.sweeps.inside.evolve_generators import Generators
 from evolve.sweeps.metrics import Metrics
 from evolve.sweeps.numbers import as_number
+from evolve.sweeps.outputs import OwnOutputs
 from evolve.sweeps.parameters import config_of, varied
 from evolve.sweeps.replay import with_replay
 from evolve.sweeps.reporting import running
@@ -56,7 +57,7 @@ class FunctionTrainer:
 
     def prepare(self, workload: Workload, placement: Placement) -> None:
         sweep: SweepSettings = swept_run(workload.settings).sweep
-        self._parameters = sweep.declared()
+        self._parameters, self._separate_outputs = sweep.declared(), sweep.separate_outputs
         self._secrets: Mapping[str, str] = {}
         if isinstance(workload.space, SweepSpace):
             workload.space.check_secrets()
@@ -89,7 +90,7 @@ class FunctionTrainer:
         token = importing.set(True)
         try:
             if self._caller is not None:
-                function = self._caller.restore()
+                function = self._caller.restore(sweep.imports_may_differ)
                 self._warnings += self._caller.warnings
             else:
                 sys.argv = list(sweep.argv or sys.argv)
@@ -115,6 +116,9 @@ class FunctionTrainer:
 
     def _call_function(self, job: Job, context: Context) -> Outcome:
         config = config_of(self._parameters, job.genome)
+        if self._separate_outputs:
+            own = OwnOutputs(job.trial, lambda: context.folder, Path())
+            config = own.config(config, varied(self._parameters))
         if "${" in str(config):
             config = Workspace.at(context.folder, self._secrets).fill(config)
         metrics = Metrics(context, config, job)

@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import threading
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from evolve.sweeps.folder import words_of
 from evolve.sweeps.inside.evolve_channel import DEPTH, EXCHANGE, RANKS, VARIABLE
 from evolve.sweeps.inside.evolve_generators import OWN_SEED, SEED
 from evolve.sweeps.metrics import Metrics
+from evolve.sweeps.outputs import OwnOutputs
 from evolve.sweeps.parameters import config_of, varied
 from evolve.sweeps.replay import with_replay
 from evolve.sweeps.space import CHECKPOINT, SweepSpace, continued, donor_weights
@@ -80,7 +81,12 @@ class ScriptTrainer:
         workspace = Workspace.at(context.folder, self._space.variables)
         if job.keep == "state" or continued(job):
             _restore(job, context)
-        config = workspace.fill(config_of(self._parameters, job.genome))
+        config, command = config_of(self._parameters, job.genome), list(self._sweep.command or ())
+        if self._sweep.separate_outputs:
+            cwd = self._space.local_folder() or Path()
+            own = OwnOutputs(job.trial, lambda: context.folder, cwd)
+            config, command = own.config(config, varied(self._parameters)), own.command(command)
+        config = workspace.fill(config)
         metrics, usage = Metrics(context, config, job), Usage(config, varied(self._parameters))
         capture = Capture(metrics, usage, workspace.folder.parent)
         shutil.rmtree(workspace.scratch, ignore_errors=True)
@@ -92,7 +98,7 @@ class ScriptTrainer:
             for name in job.start.blobs if job.start else ():
                 if name != CHECKPOINT and (content := donor_weights(job, context, name)):
                     exchange.offer(name, content)
-            code, output = self._run(job, context, workspace, config, capture)
+            code, output = self._run(job, context, workspace, command, config, capture)
             metrics.note_inheritance(exchange.summary())
             for name, content in () if code or context.should_stop else exchange.blobs():
                 context.save_blob(name, content, inheritance.SUFFIX)
@@ -126,14 +132,13 @@ class ScriptTrainer:
         job: Job,
         context: Context,
         workspace: Workspace,
+        template: Sequence[str],
         config: dict[str, Any],
         capture: Capture,
     ) -> tuple[int, str]:
         """Run the script until it ends or is stopped. Return its exit code and last output."""
         sweep, channel = self._sweep, workspace.scratch / "channel.jsonl"
-        command = expand(
-            sweep.command or (), sweep.program, config, workspace, self._space.variables
-        )
+        command = expand(template, sweep.program, config, workspace, self._space.variables)
         workspace.json_file.write_text(json.dumps(config))
         channel.touch()
         supervisor = subprocess.Popen(

@@ -48,8 +48,8 @@ class Usage:
         """Yield warnings of misparsed values and, unless the code reads argv, of unread ones."""
         for name in sorted(self._misparsed & self._swept.keys()):
             yield (
-                f"The code parsed --{name}=False as True, as argparse's type=bool does. Make it a "
-                "store_true option, and pass ${args_no_boolean_flags}."
+                f"evolve set --{name} to False, which argparse's type=bool reads as True. To get "
+                "the same outside evolve, make it a store_true option."
             )
         if self._seen_reading and not reads_argv:
             yield from never_read(self._swept, self._varied, self._used, self._read)

@@ -10,8 +10,9 @@ import itertools
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import PurePath
-from types import ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,36 @@ def variables(name: str, module: ModuleType) -> Iterator[tuple[str, Any]]:
         if type(value) is type and value.__module__ == module.__name__:
             inner = ((k, v) for k, v in vars(value).items() if not k.startswith("_"))
             yield from ((f"{name}:{key}.{k}", v) for k, v in inner)
+
+
+def names_used(function: Any, modules: Mapping[str, ModuleType]) -> set[str]:
+    """List the names in a function's code, and in all of the user's code that it leads to."""
+    names: set[str] = set()
+    seen: dict[int, Any] = {}
+    scopes = [vars(module) for module in (*modules.values(), sys.modules["__main__"])]
+    waiting = [function]
+    while waiting:
+        if id(item := waiting.pop()) in seen:
+            continue
+        seen[id(item)], kind = item, type(item)
+        if kind is CodeType:
+            new = set(item.co_names) - names
+            names |= new
+            waiting += [constant for constant in item.co_consts if type(constant) is CodeType]
+            waiting += [scope[name] for scope in scopes for name in new if name in scope]
+        elif kind is partial:
+            waiting += [item.func, *item.args, *item.keywords.values()]
+        elif kind in (MethodType, staticmethod, classmethod, property):
+            waiting += [getattr(item, part, None) for part in ("__func__", "__self__", "fget")]
+        elif kind is FunctionType:
+            waiting.append(vars(item).get("__wrapped__"))
+            if item is function or item.__module__ in (*modules, "__main__"):
+                waiting.append(item.__code__)
+        elif not issubclass(kind, type):
+            waiting += [kind, inspect.getattr_static(item, "__wrapped__", None)]
+        elif item.__module__ in (*modules, "__main__"):
+            waiting += [*vars(item).values(), *item.__bases__]
+    return names
 
 
 def fingerprint(value: Any) -> tuple[str, bool]:

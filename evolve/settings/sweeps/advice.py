@@ -16,17 +16,13 @@ from evolve.settings.model import GRID
 from evolve.settings.overrides import Overrides
 from evolve.strategies.pbt import Pbt
 from evolve.sweeps.function import FunctionTrainer
+from evolve.sweeps.outputs import is_output, options_in
 from evolve.sweeps.parameters import Parameter, varied
 from evolve.sweeps.place import Place
 from evolve.sweeps.signature import count_arguments
 from evolve.sweeps.space import NAME
 from evolve.sweeps.usage import keys_read, never_read
 
-_OUTPUT = re.compile(
-    r"(?i)(?:.*[._-])?(?:"
-    r"(?:out|outputs?|save|log|logs|logging|results?|checkpoints?|ckpt|work|run|default_root)"
-    r"[._-]?(?:dir|directory|folder)|(?:out|output|save)[._-]?(?:path|file))|-*(?:out|output)"
-)
 _NUMBER_WITH_COMMA = re.compile(
     r"[-+]?(?:\d+,\d+|\d+(?:,000)+|\d+(?:,\d{3})+\.\d+|\d+(?:\.\d{3})+,\d+)(?:[eE][-+]?\d+)?"
 )
@@ -36,24 +32,19 @@ _LARGE_GRID = 10_000
 def warn_of_shared_output(
     parameters: Sequence[Parameter], command: Sequence[str], place: Place
 ) -> None:
-    """Warn of constant arguments named like output paths, which all trials would overwrite."""
+    """Say which constants are taken for output paths, and so will differ for each trial."""
     constants = [
         (parameter.gene.name, parameter.gene.values[0], parameter.place)
         for parameter in parameters
         if isinstance(parameter.gene, Categorical) and len(parameter.gene.values) == 1
     ]
-    for number, item in enumerate(command):
-        name, equals, value = item.partition("=")
-        if not equals and name.startswith("-") and number + 1 < len(command):
-            following = command[number + 1]
-            value = "" if following.startswith(("-", "${args")) else following
-        constants.append((name, value, place / "command" / number))
+    constants += [(name, value, place / "command" / n) for n, name, value in options_in(command)]
     for name, value, here in constants:
-        shared = isinstance(value, str) and value and "${trial_dir}" not in value
-        if shared and _OUTPUT.fullmatch(name):
+        if is_output(name, value):
             here.warn(
-                f"gives every trial the same output path, {value!r:.80}, so they may overwrite "
-                "each other. Write ${trial_dir} for a folder of each trial's own."
+                f"gives every trial the same output path, {value!r:.80}, so each gets a place of "
+                "its own there, unless the path may hold its input. Write ${trial_dir} to use the "
+                "run's folder, or set sweep.separate_outputs=false to share the path."
             )
 
 

@@ -101,7 +101,8 @@ def read_sweep(document: Document, folder: Path, overrides: Overrides) -> Sweep:
         if "trainer" not in chosen.values:
             given.add({"sweep": _script(content, folder, place)})
         command = given.values.get("sweep.command") or ()
-        advice.warn_of_shared_output(parameters, command, place)
+        if chosen.values.get("sweep.separate_outputs") not in (False, "false"):
+            advice.warn_of_shared_output(parameters, command, place)
         advice.warn_of_parameters_as_macros(parameters, command, place)
     else:
         for key in sorted(content.keys() & {"program", "command"}):

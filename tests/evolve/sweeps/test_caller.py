@@ -200,3 +200,33 @@ def test_a_failed_functions_traceback_has_its_file_and_source_line():
     swept = evolve.sweep(train, parameters={"x": {"values": [0, 1]}}, **KEYS)
     assert f'File "{__file__}", line {train.__code__.co_firstlineno + 2}' in swept.trials[1].log
     assert 'return config["x"] / 0  # the faulty line' in swept.trials[1].log
+
+
+@pytest.mark.slow
+def test_a_variable_that_a_helper_uses_and_a_worker_would_lack_is_refused():
+    model = """
+        SOURCE = None
+
+        class Data:
+            def scale(self):
+                return 1 if SOURCE is None else 2
+
+        def train(config):
+            return Data().scale()
+    """
+    script = """
+        import evolve, model, sys, threading
+
+        if __name__ == "__main__":
+            model.SOURCE = threading.Lock()
+            evolve.sweep(
+                model.train, parameters={"x": {"value": 1}}, method="grid", objectives="loss",
+                workers=1, out=sys.argv[1], **{"sweep.imports_may_differ": sys.argv[1] == "allowed"}
+            )
+    """
+    write("model.py", model)
+    command = [sys.executable, write("tune.py", script)]
+    said = subprocess.run([*command, "run"], capture_output=True, text=True, check=False).stderr
+    assert "uses model.SOURCE" in said and "sweep.imports_may_differ=true" in said
+    subprocess.run([*command, "allowed"], check=True)
+    assert evolve.load("allowed").best.metrics["loss"] == 1

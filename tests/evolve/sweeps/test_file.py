@@ -195,7 +195,7 @@ def test_every_way_of_saving_reads_the_same(here, content):
         ("  y: {distribution: log_uniform, min: 1e-4, max: 0.1}", "from 1.0001 to 1.1052"),
         ("  y: {values: [1, 2], probabilities: [1, 3]}", "adds up to 4"),
         ("  output_dir: {value: out}", "${trial_dir}"),
-        ("command: [t, --save-dir, out]", "command.1 gives every trial the same output"),
+        ("command: [t, --save-dir, out]", "command.2 gives every trial the same output"),
         ("command: [t, '${arg}']", "Did you mean 'args'"),
         ("command: [t, '--x=${args}']", "an item of its own"),
         ("command: [t, '${envvar:NOT_SET_ANYWHERE}']", "NOT_SET_ANYWHERE, which is not set"),

@@ -229,7 +229,7 @@ def test_the_cause_of_a_failure_is_its_exception():
     ("option", "code", "said"),
     [
         ("'--flag', action='store_true'", 1, "pass ${args_no_boolean_flags} in `command`"),
-        ("'--flag', type=bool", 0, "parsed --flag=False as True"),
+        ("'--flag', type=bool", 0, "evolve set --flag to False"),
         ("'--mark'", 0, "read flag, so the sweep may have no effect"),
     ],
 )
@@ -324,3 +324,19 @@ def test_under_pbt_a_trials_folder_starts_as_its_parents():
     seen = json.loads(Path(f"run/trials/{swept.best.id}/deep/state.json").read_text())
     assert seen == [row["genome"]["x"] for row in schedule]
     assert "The best trial's schedule" in said
+
+
+@pytest.mark.parametrize(
+    ("macro", "values"), [("args", "[false, true]"), ("args_no_equals", "[0, 1]")]
+)
+def test_an_option_of_type_bool_gets_false_as_false(macro, values):
+    script = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--use-norm", type=bool, dest="norm", default=True)
+        print(f"loss={parser.parse_args().norm:d}")
+    """
+    sweep = f"method: grid\nparameters: {{use-norm: {{values: {values}}}}}\n{LOSS}"
+    sweep += f"command: [python, train.py, '${{{macro}}}']"
+    swept, _ = sweep_script(script, sweep, "--executor", "inline")
+    assert [trial.metrics["loss"] for trial in swept.trials] == [0, 1]
