@@ -1,4 +1,4 @@
-"""Deleting blobs without holding up the search."""
+"""Deletes unneeded blobs in the background, so that the search does not wait for it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _log = logging.getLogger("evolve")
 
 
 class BlobCollector:
-    """Deletes on a thread of its own. A blob that it misses is caught by the next sweep."""
+    """Deletes blobs on a background thread. Any that it misses are deleted by the next `sweep`."""
 
     def __init__(self, store: BlobStore) -> None:
         self._store = store
@@ -25,7 +25,7 @@ class BlobCollector:
         """The names of blobs that are never deleted, since a copy of the run may need them."""
 
     def wait_for(self, mirror: Mirror) -> None:
-        """From now on, delete nothing that the mirrored record still points to."""
+        """Delay all later deletions until the bucket's copy of the record no longer needs them."""
         self._when_safe = mirror.after_upload
 
     def delete(self, names: Collection[str]) -> None:
@@ -34,7 +34,7 @@ class BlobCollector:
             self._when_safe(lambda: self._thread.submit(self._delete, names))
 
     def sweep(self, referenced: Collection[str]) -> None:
-        """Delete all other blobs, such as those of killed attempts. No worker may be running."""
+        """Delete all unreferenced blobs but imported ones. No worker may be running."""
         try:
             own = (name for name in self._store.names() if not name.startswith(IMPORTED))
             self.delete([name for name in own if name not in referenced])
@@ -42,7 +42,7 @@ class BlobCollector:
             _log.warning("Could not list the blobs to delete those not needed: %s", error)
 
     def close(self) -> None:
-        """Wait for the deletions asked for."""
+        """Wait for the pending deletions to finish."""
         self._closing = True
         self._thread.shutdown()
 

@@ -1,4 +1,4 @@
-"""Turning a strategy's proposal into a trial, with its donor chosen."""
+"""Turns a strategy's proposal into a trial, and chooses the donor whose weights it inherits."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from evolve.strategies.variation import distance
 _log = logging.getLogger("evolve")
 
 _CLOSEST = 3
-"""How many of the nearest genomes are compared by coverage, which costs far more than distance."""
+"""How many of the nearest genomes are compared as donors by coverage, which is expensive."""
 
 
 class Proposer:
-    """Proposes the seeds first, and then whatever the strategy does."""
+    """Creates new trials: first from the seed genomes, and then from the strategy's proposals."""
 
     def __init__(
         self, strategy: Strategy, seeds: Sequence[Genome] = (), inherits: bool = True
@@ -107,7 +107,7 @@ class Proposer:
             return (history.trials[proposal.continues], 1.0) if kept else (None, 0.0)
         if not self._inherits or not history.stored:
             return None, 0.0
-        # Only what is needed anyway may give, so that keeping all blobs changes no result.
+        # Donors come only from trials that are kept anyway, so `keep_blobs=all` changes no result.
         kept_anyway = history.stored & self.needed(history)
         available = {number for number in kept_anyway if self._gives(history.trials[number])}
         available = {n for n in available if self._same_split(history.trials[n], proposal.genome)}

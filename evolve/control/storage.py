@@ -13,7 +13,7 @@ from evolve.record.study import Record
 
 
 def folder_identity(folder: Path) -> int:
-    """Return a number that stays when the folder is moved on its disk, and not when copied."""
+    """Return the folder's inode number, which survives a move on its disk but not a copy."""
     return folder.stat().st_ino
 
 

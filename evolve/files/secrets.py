@@ -1,4 +1,4 @@
-"""Masking credentials in the text that evolve stores, shows or sends.
+"""Masks credentials in the text that evolve stores, shows or sends.
 
 A secret is recognised by its place (in a URL, or after an option such as `--token`), by its shape
 (`hf_...`), or by its value, if the environment or the command line gives that under a secret's
@@ -17,7 +17,7 @@ from urllib.parse import quote, unquote
 
 HIDDEN = "***"
 _SHORTEST = 6
-"""A shorter value is a switch or a number, and masking it everywhere would garble other text."""
+"""The shortest value that counts as a secret. Masking shorter ones would garble other text."""
 _SECRET_NAME = re.compile(
     r"(key|token|secret|passw(or)?d|passphrase|credentials?|([_.-]|pg)(pass|pwd|pat)|(\b|_)auth)"
     r"(_(id|base|read|write|prod|dev|\d+))?$|^evolve_secret_",
@@ -29,7 +29,7 @@ _ORDINARY_NAME = re.compile(
     r"|model|task|state|loss|split|prompt|column)[_-]?key)$",
     re.IGNORECASE,
 )
-"""Names from machine learning that only end like a secret's."""
+"""Matches machine learning names that look like secrets but are not, such as `eos_token`."""
 _DOUBTFUL_NAME = re.compile(
     r"(?!.*(api|access|secret|private|pass|wandb|licen[cs]e|sign|crypt)).*(key|auth)", re.IGNORECASE
 )
@@ -104,7 +104,7 @@ def replace_in_arguments(words: Iterable[str], replace: Callable[[str, str], str
 
 
 def without_passwords(text: str) -> str:
-    """Mask the secrets that the text itself gives away: URLs' credentials and known tokens."""
+    """Mask the secrets that are recognisable by form: URLs' credentials and known tokens."""
     return replace_embedded(text, lambda _: HIDDEN)
 
 
@@ -125,7 +125,7 @@ def json_without_secrets(value: Any) -> Any:
 
 
 def bytes_without_secrets(content: bytes) -> bytes:
-    """Mask every secret by as many asterisks, so that a file can be masked in place."""
+    """Replace each secret with asterisks of the same length, to mask a file in place."""
     for secret in map(os.fsencode, _known_secrets()):
         content = content.replace(secret, b"*" * len(secret))
     # Latin-1 maps each byte to one character and back, whatever the real encoding is.
