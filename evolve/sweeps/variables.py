@@ -112,7 +112,7 @@ def _parts(item: Any) -> Any:
 
 
 def _is_record(item: Any) -> bool:
-    """Whether it is an object that keeps settings as its attributes."""
+    """Return whether `item` is a config object: a namespace, dataclass or user's object."""
     kind = type(item)
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     known = kind in (Namespace, SimpleNamespace) or dataclasses.is_dataclass(kind)

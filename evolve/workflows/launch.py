@@ -135,7 +135,7 @@ def launch(
 
 @contextmanager
 def _resumable(folder: RunFolder, url: str | None = None) -> Iterator[None]:
-    """Turn a fault of the disk into an error that says how to go on."""
+    """Turn an OSError in the block into a RunError that says how to resume the run."""
     try:
         yield
     except OSError as error:
@@ -244,7 +244,7 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
 
 
 def _with_exact_genome(trial: Trial, plan: Plan) -> Trial:
-    """Respell a stored value that is off its gene's grid by a rounding error, such as 0.3."""
+    """Snap a stored genome's values to their genes' grids, to undo rounding errors."""
     genome = plan.problem.exact(trial.genome)
     if genome == trial.genome:
         return trial
@@ -252,7 +252,7 @@ def _with_exact_genome(trial: Trial, plan: Plan) -> Trial:
 
 
 class _Fence(Observer):
-    """Stops a controller whose run another has taken over. No other observer may raise."""
+    """Stops the controller, by raising from `check`, if another one has taken over its run."""
 
     def __init__(self, check: Callable[[], None]) -> None:
         self._check = check

@@ -41,7 +41,7 @@ from evolve.workflows.sweep import plan_sweep
 from evolve.workflows.versions import OutdatedRetrainingError
 
 _LONGEST_CONFIRMATION = 4
-"""By default, in multiples of a trial's epochs."""
+"""The default limit on a confirmation's epochs, as a multiple of one trial's epochs."""
 _SEARCH_ONLY = (
     *("trials", "time", "trial_timeout", "start_from", "genome", "sweep", "early_stopping"),
     *("max_flops", "max_params", "max_latency", "confirm", "confirm_epochs", "wandb", "out"),
@@ -51,10 +51,10 @@ _SEARCH_ONLY = (
 
 @dataclass(frozen=True)
 class Request:
-    """Which trials to retrain, and how."""
+    """Says which of a search's trials to retrain, and how."""
 
     trials: Sequence[int] = ()
-    """By default, the front."""
+    """The ids of the trials to retrain. If it is empty, the Pareto front is retrained."""
     seeds: int = 1
     onward: bool = False
     final: bool = True
@@ -68,7 +68,7 @@ def plan_retraining(given: Overrides, stored: Settings | None = None) -> Plan:
 
 
 def _plan_on_same_split(run: Run, given: Overrides, stored: Settings | None) -> Plan:
-    """Plan an onward training, unless it could validate on examples that `run` trained on."""
+    """Plan to train on from `run`'s weights, and refuse if the data or its split has changed."""
     plan = plan_retraining(given, stored)
     if run.data and plan.workload.data and run.data.fingerprint != plan.workload.data.fingerprint:
         raise UsageError(
@@ -94,7 +94,7 @@ def confirm(run: Run, given: Overrides, displays: Displays) -> Run:
     scores = [row["confirmed"] or {} for row in run.leaderboard() if row["pareto"]]
     if all(score and (in_full or score.get("epochs") == epochs) for score in scores):
         return run
-    # What came from Python cannot be had from its name.
+    # Python objects cannot be loaded from their names, so they are passed on.
     names = ("space", "trainer", "dataset", *FUNCTIONS)
     objects = {n: v for n in names if not isinstance(v := given.values.get(n, ""), str)}
     changes = Overrides(objects).add({} if in_full else {"epochs": epochs})
@@ -109,7 +109,7 @@ def confirm(run: Run, given: Overrides, displays: Displays) -> Run:
 
 
 def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) -> Run:
-    """Retrain with the run's settings and these `changes`, or go on with the same retraining."""
+    """Retrain a run's trials with these `changes` to its settings, or resume that retraining."""
     settings = run.settings
     if runs_own_code(settings):
         changes = _for_own_code(changes)
@@ -119,7 +119,7 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
             "Run your own trainer with the best trial's genome."
         )
     if not (trials := [run.trial(number) for number in dict.fromkeys(request.trials)] or run.front):
-        run.trial()  # says that there is none
+        run.trial()  # raises an error that says no trial is complete
     values = {
         name: value
         for name, value in flat(settings.model_dump(mode="json")).items()
@@ -132,7 +132,7 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
     elif request.onward:
         planner = partial(_plan_on_same_split, run)
     if settings.train.flip == "auto" and any(trial.details.get("flip") for trial in trials):
-        values["train.flip"] = True  # from scratch there is no network to ask
+        values["train.flip"] = True  # an untrained network cannot test whether flips hurt
     if "executor" in changes.values:
         del values["ray_address"]
     kind = space_class(settings.space, changes.values.get("space"))
@@ -189,7 +189,7 @@ def _for_own_code(changes: Overrides) -> Overrides:
 
 
 def _source(run: Run, trial: Trial, fixed: set[str], onward: bool, epochs: int | None) -> Source:
-    """Say how to train a trial again: onward, by replaying its lineage, or in one go."""
+    """Describe how to retrain a trial: from its weights, by its lineage, or from scratch."""
     start, own_code = None, runs_own_code(run.settings)
     if onward:
         if "weights" not in trial.blobs:
@@ -214,7 +214,7 @@ def _source(run: Run, trial: Trial, fixed: set[str], onward: bool, epochs: int |
 
 
 def _folder(run: Run, given: Overrides, request: Request) -> Path:
-    """Find the folder of the same retraining, so that it goes on, or else name a new one."""
+    """Return the folder of an identical retraining to resume, or else a new folder's path."""
     wanted = _what_is_trained(with_objects_named(given)[0].settings({}))
     name = "retrain" if request.final else "confirm"
     home, name = (Path("runs"), f"{run.id}-{name}") if is_url(run.location) else (run.folder, name)

@@ -1,4 +1,4 @@
-"""The version of the user's code that each trial runs, and what has changed since the last."""
+"""Tracks which version of the user's code each trial runs, and reports changes to it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from evolve.workflows.plan import Plan
 
 _MOST_NAMED = 10
 _REWRITES = 3
-"""A file that changes this often, and with most trials, is their output and not their code."""
+"""A file that changes this many times, and with most trials, is taken for output, not code."""
 
 
 class OutdatedRetrainingError(UsageError):
@@ -37,7 +37,7 @@ class OutdatedRetrainingError(UsageError):
 
 
 class CodeVersions:
-    """Keeps a digest of each file in the record, and outdates the trials when one changes."""
+    """Records a hash of each of the user's code files, and marks trials outdated if one changes."""
 
     def __init__(self, plan: Plan, record: Record) -> None:
         self._plan, self._record = plan, record
@@ -54,7 +54,7 @@ class CodeVersions:
         self._rewritten: Counter[str] = Counter()
 
     def watch(self, ledger: Ledger) -> None:
-        """Look for changes since the last controller, and tell `ledger` of them from now on."""
+        """Report code changes since the run last ran, and tell `ledger` of any later ones."""
         self._ledger, space = ledger, self._plan.problem.space
         if len(ledger.history):  # the first release passed the outputs first to every function
             self._known = dict.fromkeys(_argument_orders(self._plan), "") | self._known
@@ -77,7 +77,7 @@ class CodeVersions:
 
     def _update(self) -> None:
         """Read the code again, and record it if it differs from the record's."""
-        # A new file is no change: it may be a trial's output, and runs only if an old one says so.
+        # A new file is no change: it may be a trial's output, and runs only if an old file changes.
         self._paths = dict(_files(self._plan))
         now = self._digests()
         changed = self._changed(now)
@@ -161,7 +161,7 @@ def _version(digests: dict[str, str]) -> str | None:
 
 
 def _files(plan: Plan) -> Iterator[tuple[str, Path]]:
-    """Yield each file with its relative name, so that moving the code is no change."""
+    """Yield each of the user's code files, with a relative name that survives a move."""
     sweep = plan.settings.sweep
     if sweep.folder:
         root = Path(sweep.folder)
@@ -206,7 +206,7 @@ def _variables(plan: Plan) -> dict[str, str]:
 
 
 def _argument_orders(plan: Plan) -> dict[str, str]:
-    """Note each loss or metric that gets the targets first, since its values depend on that."""
+    """List each loss or metric that takes the targets first, as a code version to record."""
     space = plan.workload.space
     functions = {"loss": space.loss, **space.scorers} if isinstance(space, TensorSpace) else {}
     swapped = (name for name, function in functions.items() if isinstance(function, TargetFirst))
