@@ -14,7 +14,7 @@ from evolve.reporting.table import Column, render
 
 if TYPE_CHECKING:
     from evolve.runs.run import Run
-    from evolve.strategies.retraining import Source
+    from evolve.strategies.retraining import RetrainSource
 
 
 def summarise(run: Run) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def summarise(run: Run) -> dict[str, Any]:
     return {"run": run.location, "trials": rows, "agreement": agreement(scored)}
 
 
-def schedule_line(source: Source) -> str:
+def schedule_line(source: RetrainSource) -> str:
     """Describe the stages that replay a trial's lineage, each by the values that it changes."""
     parts, before = [], dict[str, Any]()
     for stage in source.schedule:

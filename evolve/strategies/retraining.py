@@ -43,7 +43,7 @@ def rescaled(stages: Sequence[Stage], epochs: int) -> list[Stage]:
     ]
 
 
-class Source(Section):
+class RetrainSource(Section):
     """A trial of the search that is to be trained again."""
 
     trial: int
@@ -62,7 +62,7 @@ class RetrainSettings(Section):
 
     of: str | None = None
     """The id of the search whose trials are retrained."""
-    sources: tuple[Source, ...] = ()
+    sources: tuple[RetrainSource, ...] = ()
     """The trials to retrain. With N seeds, trial `i` retrains source `i // N`."""
     seeds: int = Field(1, ge=1, le=1000)
     """How many times each trial is retrained, each time with another seed."""
@@ -71,7 +71,7 @@ class RetrainSettings(Section):
     epochs: int | None = Field(None, ge=1)
     """The epochs to retrain a swept script or function for, since it has no `train.epochs`."""
 
-    def source_of(self, trial: int) -> Source | None:
+    def source_of(self, trial: int) -> RetrainSource | None:
         """Return the source that a trial retrains. Each source has `seeds` trials in a row."""
         place = trial // self.seeds
         return self.sources[place] if place < len(self.sources) else None

@@ -32,7 +32,7 @@ from evolve.settings.model import CHANGEABLE
 from evolve.settings.network import SEARCHABLE
 from evolve.settings.overrides import Overrides, flat
 from evolve.settings.sweeps.applicable import idle_settings
-from evolve.strategies.retraining import Source
+from evolve.strategies.retraining import RetrainSource
 from evolve.sweeps.space import runs_own_code
 from evolve.workflows.launch import Displays, Planner, launch
 from evolve.workflows.plan import Plan, assemble_plan, with_objects_named
@@ -188,7 +188,9 @@ def _for_own_code(changes: Overrides) -> Overrides:
     return Overrides(values | {"retrain.epochs": epochs}, changes.origins)
 
 
-def _source(run: Run, trial: Trial, fixed: set[str], onward: bool, epochs: int | None) -> Source:
+def _source(
+    run: Run, trial: Trial, fixed: set[str], onward: bool, epochs: int | None
+) -> RetrainSource:
     """Describe how to retrain a trial: from its weights, by its lineage, or from scratch."""
     start, own_code = None, runs_own_code(run.settings)
     if onward:
@@ -203,7 +205,7 @@ def _source(run: Run, trial: Trial, fixed: set[str], onward: bool, epochs: int |
         }
         seed = lineage_seed(trial, run.settings.seed) if own_code else None
         start = Start(trial.id, size | trial.trained_as, blobs, seed=seed)
-    return Source(
+    return RetrainSource(
         trial=trial.id,
         genome={name: value for name, value in trial.genome.items() if name not in fixed},
         metrics=dict(trial.metrics),
