@@ -56,13 +56,16 @@ class Levels:
 
     low: float = 0.0
     high: float = 0.0
-    """Both stay 0 for 8-bit and 16-bit pixels, whose type gives their range."""
+    """The highest value.
+
+    Like `low`, it stays 0 for 8-bit and 16-bit pixels, whose range is known.
+    """
     whole: bool = True
     """Whether the values are whole numbers; for 16-bit pixels, once they are scaled to 0–255."""
     steps: bool = True
     """Whether the values would be whole numbers after multiplying by 255."""
     typed: bool = True
-    """Whether they are 8-bit or 16-bit pixels."""
+    """Whether the pixels are 8-bit or 16-bit integers, so that their type gives their range."""
 
     @property
     def scale(self) -> int:
@@ -91,7 +94,7 @@ class Levels:
         return 1 if values == "raw" else self.scale
 
     def file_scale(self, info: DataInfo, where: str) -> int:
-        """Return the factor for new files, which is that of the training files if they had one.
+        """Return the factor that scales a new file's pixels as the training files were scaled.
 
         One file's values say too little: a dark scan may lie below 1 on a scale of 0–255.
         """
@@ -188,7 +191,7 @@ def visible(
 def converted(
     convert: Callable[[slice], NDArray[Any]], count: int, key: Callable[[], object]
 ) -> NDArray[Any]:
-    """Collect the `count` images that `convert` gives by slices. Many go into the cache."""
+    """Convert `count` images slice by slice, and return them as one array, cached if large."""
     image_bytes = convert(slice(1)).nbytes
     step = max(2**22 // image_bytes, 1)
 

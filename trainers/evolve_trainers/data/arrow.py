@@ -36,7 +36,7 @@ except ImportError:
 
 @dataclass(frozen=True)
 class Cells:
-    """Implements `StoredPictures` for a column of Arrow files, which are mapped and not loaded."""
+    """Reads images from one column of Parquet or Arrow files, which are mapped and not loaded."""
 
     shards: list[Path]
     starts: list[int]
@@ -57,7 +57,7 @@ class Cells:
         return [(tables[s] if s in tables else _map(s)).column(self.column) for s in self.shards]
 
     def open(self) -> None:
-        """Map the shards now, so that a fault of theirs is not taken for one of each picture."""
+        """Map the shards now, so that a damaged shard is not reported as many damaged images."""
         assert self._columns
 
     def __getstate__(self) -> dict[str, Any]:
@@ -83,7 +83,7 @@ class Cells:
 def read_shards(
     name: str, root: Path, splits: dict[Split, list[Path]], options: DataSettings, test: bool
 ) -> Source | None:
-    """Read the test split, or else the others, with the columns of the first training shard."""
+    """Read the test split from Parquet or Arrow shards if `test`, or else the other splits."""
     train = splits["train"]
     split: Split = "test" if test else "valid"
     where, schema = str(train[0]), _schema(train[0])
@@ -195,7 +195,10 @@ def _cells(shard: Path, column: str) -> list[Any]:
 
 
 def _as_arrow(shards: list[Path], column: str) -> BinaryIO:
-    """Parquet can be read only a row group at a time, so its images are copied out once."""
+    """Copy a column of Parquet shards into one cached Arrow file, and open that file.
+
+    Parquet can be read only a row group at a time, while Arrow can be mapped and read by row.
+    """
 
     def batches(shard: Path) -> Iterator[Any]:
         with _reading(shard):

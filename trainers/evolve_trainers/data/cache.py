@@ -23,14 +23,14 @@ from evolve.files.atomic import atomic_path
 from evolve.files.cache import cache_folder, decoded_limit_bytes, mark_used, trim
 
 FORMAT = 1
-"""Raise it when a file's layout changes, or the way in which pictures are decoded."""
+"""The version of the cached files. Raise it when their layout or the decoding changes."""
 WORTH_SHARING_BYTES = 2**20
 
 Write = Callable[[Path], object]
 
 
 class CacheError(UsageError):
-    """The cache cannot be written."""
+    """Raised when the cache's folder cannot be written."""
 
 
 def cached(key: object, suffix: str) -> Path:
@@ -80,7 +80,7 @@ def shared_array(
     """Join the batches, of `count` rows in all, into one cached array, and map it."""
 
     def write(path: Path) -> None:
-        # Not through a map, where a full disk would kill the process.
+        # Write to the file directly, since through a memory map a full disk would kill the process.
         with path.open("wb") as file:
             for batch in batches():
                 if not file.tell():

@@ -1,4 +1,4 @@
-"""The data sets known by name, fetched once for each machine."""
+"""Download and read the standard data sets that can be given by name, such as `cifar10`."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ NAMES = ("digits", *PUBLISHED)
 
 
 def catalogue_name(text: str) -> str | None:
-    """The name that `CIFAR-10`, `FashionMNIST` and the like stand for."""
+    """Return the standard name for a spelling such as `CIFAR-10`, or None if it is unknown."""
 
     def plain(name: str) -> str:
         return name.lower().replace("-", "").replace("_", "").replace(" ", "")
@@ -71,7 +71,7 @@ def catalogue_name(text: str) -> str | None:
 
 
 def fetch(name: str, mirror: str | None, test: bool) -> Path:
-    """The cache folder that holds the files, downloading those that it lacks."""
+    """Download any missing files of a named data set, and return the folder that holds them."""
     published, folder = PUBLISHED[name], cache_folder() / "data" / name
     files = published.train | (published.test if test else {})
     for file, checksum in files.items():
@@ -92,7 +92,7 @@ def fetch(name: str, mirror: str | None, test: bool) -> Path:
 
 
 def digits() -> Source:
-    """scikit-learn's 1,797 handwritten digits, at 8×8 too small to shift."""
+    """Load scikit-learn's 1,797 handwritten digits, which at 8×8 are too small to shift."""
     # Straight from its file, since importing scikit-learn takes every worker over a second.
     package = importlib.util.find_spec("sklearn")
     file = Path(str(package and package.origin)).parent / "datasets" / "data" / "digits.csv.gz"
@@ -107,7 +107,7 @@ def digits() -> Source:
 
 
 def _download(url: str, path: Path, md5: str) -> None:
-    """Make sure that `path` exists. It never holds a partial or a wrong download."""
+    """Download `url` to `path` and check its MD5, never leaving a partial or wrong file there."""
     import pooch
     import requests
 
@@ -124,7 +124,8 @@ def _download(url: str, path: Path, md5: str) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_name(f".{name}.lock")):
             files.fetch(name, downloader=downloaders.get(urlsplit(url).scheme))
-            path.chmod(path.parent.stat().st_mode & 0o666)  # it was made for its owner alone
+            # pooch made the file readable only by its owner
+            path.chmod(path.parent.stat().st_mode & 0o666)
     except requests.exceptions.ChunkedEncodingError:
         cut = f"the connection was cut before the end of the file, {1 + _RETRIES} times"
         raise OSError(cut) from None

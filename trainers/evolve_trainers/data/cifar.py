@@ -23,7 +23,7 @@ _MOST_UNNAMED_CLASSES = 2**16
 
 
 def find_cifar(path: Path) -> Path | None:
-    """The archive or folder of batches that `path` is or holds."""
+    """Find the CIFAR archive or folder of batches at or in `path`, or return None."""
     for place in (path, *sorted(path.glob("cifar-10*"))):
         if place.is_dir():
             if any(re.fullmatch(_SPLITS["train"], p.name) and p.is_file() for p in place.iterdir()):
@@ -34,7 +34,7 @@ def find_cifar(path: Path) -> Path | None:
 
 
 def read_cifar(path: Path, test: bool) -> Source | None:
-    """Read a split from what `find_cifar` found."""
+    """Read CIFAR's test or training split from an archive or a folder of batches."""
     split = "test" if test else "train"
     try:
         files = _contents(path, f"{_SPLITS[split]}|{_NAMES}")

@@ -1,4 +1,4 @@
-"""Telling a table's columns by their usual names."""
+"""Recognise a table's columns of images, labels, folds and splits by their usual names."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A data set, checked, brought to one form and split for a search."""
+"""Load an image data set: check it, bring its images to one size, and split it into folds."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _Log = Callable[[str], object]
 
 @dataclass(frozen=True)
 class Dataset:
-    """A data set that is ready to train on. An array may not yet have the size in `info`."""
+    """An image data set with its folds, ready to train on. Pixel arrays may still need resizing."""
 
     info: DataInfo
     images: Images

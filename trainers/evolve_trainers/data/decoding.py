@@ -1,4 +1,4 @@
-"""Pixels from pictures: decoded once into a shared file, or each time that they are asked for."""
+"""Decode images into pixels, either once into a shared file or each time they are needed."""
 
 from __future__ import annotations
 

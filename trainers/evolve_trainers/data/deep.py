@@ -21,7 +21,7 @@ _JPEG_2000 = re.compile(rb"\0\0\0\x0cjP  .{0,200}?ihdr.{8}\0[\x03\x04][\x08-\x0f
 
 
 def decode_deep(content: bytes) -> NDArray[Any] | None:
-    """Return a file's pixels with their channels last, or None if Pillow reads it whole."""
+    """Decode an image of high bit depth or many bands, or return None if Pillow can read it."""
     if content.startswith(TIFF_STARTS):
         return _tiff(content)
     if header := _DEEP_PPM.match(content):

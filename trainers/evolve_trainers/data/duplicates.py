@@ -21,17 +21,17 @@ from evolve_trainers.data.similar import Groups, Thumbnails, linked, near_copies
 
 @dataclass(frozen=True)
 class Examples:
-    """Some images, texts or tensors, known by the hashes of their content."""
+    """The content hashes of some images, texts or tensors, by which copies are found."""
 
     identities: NDArray[np.uint64]
     name: Callable[[int], str]
-    """Gives what a message calls the example at a position."""
+    """A function from an example's position to its name in messages."""
     thumbnails: Callable[[], Thumbnails] | None = None
-    """Gives each image's thumbnail, where images are to be compared by their looks."""
+    """A function that gives the images' thumbnails, or None if near copies are not looked for."""
 
     @classmethod
     def of(cls, joined: str, name: Callable[[int], str]) -> Examples:
-        """Make examples from their hexadecimal identities, written one after another."""
+        """Make Examples from their hexadecimal hashes, which `joined` holds one after another."""
         return cls(np.frombuffer(bytes.fromhex(joined), np.uint64), name)
 
     def take(self, places: Rows) -> Examples:
@@ -57,7 +57,7 @@ class Selection:
         return replace(self, rows=self.rows[places], examples=self.examples.take(places))
 
     def distinct(self, test: Selection | None) -> Selection:
-        """Keep one copy of each example: the test split's, or else validation's, or the first."""
+        """Drop identical examples, keeping the test split's copy, or validation's, or the first."""
         order, identities = np.arange(len(self.rows)), self.examples.identities
         if self.source.valid is not None:
             order = np.argsort(~self.source.valid[self.rows], kind="stable")
@@ -113,7 +113,7 @@ def copies_among(parts: Sequence[Selection], similar: bool) -> Groups:
 
 
 def with_clips(used: Selection, groups: Groups) -> Groups:
-    """Also join the images that share the folder of one clip, patient or the like."""
+    """Merge the `groups` of images that share a folder of one clip, patient or the like."""
     paths = used.paths()
     return _joined(groups, same_folder(paths, used.class_names())) if paths else groups
 

@@ -43,7 +43,7 @@ _LAYOUT = (
 
 
 def read_folders(root: Path, options: DataSettings, test: bool) -> Source | None:
-    """Read the test split, or else the others, from images at any depth in class folders."""
+    """Read images from class folders: the test split if `test`, or else the other splits."""
     splits = _find_splits(unwrapped(root))
     wanted: tuple[Split, ...] = ("test",) if test else ("train", "valid")
     paths, names, valid = [], [], []
@@ -180,7 +180,7 @@ def _find_splits(root: Path) -> dict[Split, Path]:
 
 
 def _is_held_out(name: str) -> bool:
-    """Whether it names a validation or test split, as `test_set` does and `test_tube` not."""
+    """Tell whether a folder's name means a held-out split, like `test_set` but not `test_tube`."""
     rest = [word.lower() for word in words(name) if not split_called(word)]
     return split_in(name) in ("valid", "test") and set(rest) <= {"set", "split", *_NO_CLASS}
 

@@ -27,7 +27,7 @@ _FASHION = (
 
 
 def find_idx(folder: Path, split: str = "train") -> tuple[Path, Path] | None:
-    """A split's image and label files, gzipped or not, in `folder` or torchvision's `raw`."""
+    """Find a split's IDX files of images and labels in `folder`, or return None."""
     patterns = ("*ubyte*", "raw/*ubyte*", "*ubyte/*ubyte")  # the last is how Kaggle unpacks them
     files = [path for one in patterns for path in sorted(folder.glob(one)) if path.is_file()]
     found = []
@@ -38,7 +38,10 @@ def find_idx(folder: Path, split: str = "train") -> tuple[Path, Path] | None:
 
 
 def read_idx(name: str, folder: Path, test: bool) -> Source | None:
-    """Grey images, with classes named by their numbers unless they are Fashion-MNIST's."""
+    """Read the test or training split of an MNIST-style data set from its IDX files.
+
+    Classes are named by their numbers, except those of Fashion-MNIST.
+    """
     train, files = find_idx(folder), find_idx(folder, "test" if test else "train")
     if train is None or files is None:
         return None
@@ -55,7 +58,7 @@ def read_idx(name: str, folder: Path, test: bool) -> Source | None:
 
 
 def _array(path: Path, dimensions: int) -> NDArray[np.uint8]:
-    """Reads no further than the header says, and takes no more memory than there is content."""
+    """Read one IDX file, gzipped or not, into an array, and check it against its header."""
     try:
         with path.open("rb") as raw:
             # By content, since browsers unpack files and keep their names.

@@ -20,9 +20,9 @@ class Images:
     """Labelled images, all of one size and one range of values."""
 
     pixels: NDArray[Any] | LazyPixels
-    """Count × height × width × channels; uint8, or float32 where bytes would lose detail."""
+    """The pixels, as count × height × width × channels: uint8, or float32 to keep more detail."""
     labels: NDArray[np.int64]
-    """Indices into the class names."""
+    """Each image's class, as an index into the class names."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -38,23 +38,24 @@ class Source:
 
     name: str
     images: NDArray[Any] | Pictures
-    """An array has its channels last, and the values that its file has."""
+    """The images: an array of unscaled pixels with the channels last, or a reader of pictures."""
     labels: NDArray[np.int64]
     classes: tuple[str, ...]
     valid: NDArray[np.bool_] | None = None
-    """Which images the files set apart for validation."""
+    """A mask of the images that the data itself assigns to validation, or None if it has none."""
     folds: NDArray[np.int64] | None = None
     """The fold that the files give each image, from 0. Fold -1 never validates."""
     groups: NDArray[np.int64] | None = None
-    """Images with the same number are never on both sides of a cut."""
+    """Each image's group number, if the data gives groups. A split never divides a group."""
     summary: Summary | None = None
-    """It is set if all the pictures have been checked already."""
+    """The images' summary if they have all been checked already, or else None."""
     crop: bool = True
     """Whether random shifts suit the images."""
     flip: bool = False
     """Whether a mirrored image keeps its class. Only a known data set can say so."""
     benchmark: bool = False
-    """Whether it is CIFAR or the like, whose near copies stay, to keep scores comparable."""
+    """Whether this is a standard benchmark, whose near copies are kept to keep scores comparable.
+    """
 
     def check_validation_classes(self) -> None:
         """Refuse a validation split with a class that the training split lacks."""

@@ -1,4 +1,4 @@
-"""Images without labels, prepared as a model's training data was."""
+"""Read unlabelled images for prediction, prepared as the model's training data was."""
 
 from __future__ import annotations
 

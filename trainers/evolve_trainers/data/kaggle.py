@@ -78,7 +78,7 @@ def read_listed(
 def read_sheets(
     path: Path, root: Path, name: str, options: DataSettings, test: bool
 ) -> Source | None:
-    """Read a table of training images under `root`, with the other splits' that are named alike."""
+    """Read a split's images and labels from a CSV, and from sibling CSVs such as `val.csv`."""
     sheet = Sheet.open(path, "train", options)
     label_columns = _label_columns(sheet, options)
     if not sheet.split_columns:

@@ -24,7 +24,7 @@ _NO_VALUE = re.compile(r"nan|null|#n/a|#name\?|#[a-z/0]+!", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class SplitTable:
-    """A table, each row's split, and the columns that give it."""
+    """A table together with the split of each row, and the columns that give those splits."""
 
     table: Table
     splits: Sequence[Split | None]
@@ -51,7 +51,7 @@ class SplitTable:
         raise self.table.fault(row, f"{column} is empty. Fill it in, or remove the row.")
 
     def rows(self, label_columns: list[str], test: bool) -> list[int]:
-        """Return the test rows if they are labelled, or else the training and validation rows."""
+        """Return the labelled test rows if `test`, or else the training and validation rows."""
         rows = [row for row, split in enumerate(self.splits) if (split == "test") == test]
         cells = (column[row] for column in map(self.table.column, label_columns) for row in rows)
         unlabelled = test and all(is_missing(cell) or whole_number(cell) == "-1" for cell in cells)
@@ -77,7 +77,7 @@ def check_categories(
 
 
 class Entry(NamedTuple):
-    """One row of a table."""
+    """One row of a table: its example, label, split, fold and group."""
 
     example: Any
     label: Any
@@ -93,7 +93,10 @@ def entries_of(
     header: Iterable[str],
     cells: Callable[[str], Sequence[str]],
 ) -> list[Entry]:
-    """Make an entry of each row. `cells` gives a fold or group column's cells for them."""
+    """Combine each row's example, label and split with its fold and group into an Entry.
+
+    `cells` gives the rows' values in a fold or group column.
+    """
     folds, groups = (
         cells(names[0]) if names and "test" not in splits else repeat(None)
         for names in (columns.matching(header, usual) for usual in (columns.FOLD, columns.GROUP))
@@ -104,7 +107,10 @@ def entries_of(
 def source_of(
     name: str, images: Any, entries: list[Entry], where: str, class_names: list[str] | None = None
 ) -> Source:
-    """Number the labels, and any folds and groups. A negative fold never validates."""
+    """Build a Source from a table's entries, by numbering their labels, folds and groups.
+
+    A negative fold never validates.
+    """
     _, written, splits, folds, groups = zip(*entries, strict=True)
     (labels,), classes = as_labels([written], class_names, where)
     valid = np.array(splits) == "valid" if "valid" in splits else None

@@ -17,7 +17,7 @@ from evolve.settings.data import DataSettings
 _ZERO_DECIMALS = re.compile(r"(-?\d+)[.,]0{1,2}")
 _EXPONENT = re.compile(r"\d(\.\d+)?E\+\d\d", re.IGNORECASE)
 _TAG_SEPARATORS = (r"[|;]|['\"], ?['\"]", r"[,+/&]", r"\s+")
-"""The first hardly ever occurs within the name of one class, and the others often do."""
+"""Patterns that may separate several tags in one label. Only the first is rare in class names."""
 
 
 def as_labels(

@@ -1,4 +1,4 @@
-"""Splits that lists of file names give to class folders, as Food-101's `meta/test.txt` does."""
+"""Read splits from lists of file names beside class folders, like Food-101's `meta/test.txt`."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _TEXT = (".txt", ".csv", ".tsv", ".lst")
 _OTHER_FORMATS = (".json", ".jsonl", ".mat", ".npy", ".pkl", ".xlsx")
 _SCORED = ("valid", "test")
 _COMMON_SHARE = 0.02
-"""In fewer file names, a word such as `test` is taken for chance."""
+"""The share of file names that must have a word such as `test` for it to suggest a split."""
 _Steps = tuple[str, ...]
 
 
@@ -76,7 +76,7 @@ class _Images:
         return "", []
 
     def named(self, file: Path, split: Split, lines: Iterable[tuple[int, Sequence[str]]]) -> _List:
-        """Find the images that some numbered lines name, one each at most."""
+        """Resolve the numbered lines of a split's list to images, and note lines that name none."""
         rows, missed = set(), []
         for number, cells in lines:
             cell, found = self.fitting(cells)

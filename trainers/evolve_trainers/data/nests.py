@@ -20,7 +20,7 @@ _TARGET_KEYS = ("labels", "label", "target", "targets", "y")
 def as_pair(item: Any) -> tuple[Any, Any] | None:
     """Split a data set's item into its input and target, or return None if it has no such parts.
 
-    The last of several parts is the target, as is the one entry of a mapping that is named so.
+    The target is the last part of a tuple, or a mapping's entry with a name such as `label`.
     """
     if isinstance(item, Mapping):
         keys = [key for key in _TARGET_KEYS if key in item]
@@ -46,7 +46,7 @@ def as_tensors(value: Any) -> Any:
 
 
 def _is_part(part: Any, whole: Sequence[Any]) -> bool:
-    """Whether an element is an input of its own. A list's arrays or scalars make one tensor."""
+    """Tell whether an element of `whole` is a separate input, and not a part of one tensor."""
     if isinstance(whole, tuple):
         return isinstance(part, Tensor | np.ndarray | Mapping)
     return isinstance(part, Mapping) or (isinstance(part, Tensor) and part.dim() > 0)
@@ -82,9 +82,10 @@ def _shown(example: Any) -> str:
 
 
 def pack(batches: Sequence[Any]) -> tuple[list[Tensor], str]:
-    """Pack batches of one form, in the narrowest type that holds them exactly, and give the form.
+    """Pack each batch's tensors into one tensor, and return those with the text to unpack them.
 
-    Batches that are single tensors stay as they are, and their form is empty.
+    They get the narrowest type that holds all values exactly. Batches that are single tensors stay
+    as they are, and their text is empty.
     """
     if isinstance(batches[0], Tensor):
         return list(batches), ""

@@ -40,14 +40,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class _Bundle:
-    """What is pickled: a training data set, perhaps one for validation, and how to read them."""
+    """A user's training and validation data sets, with how to read them, to pickle for workers."""
 
     title: str
     parts: tuple[Any, ...]
     names: list[Any] | None
     options: DataSettings
     test: Any = None
-    """What `_facts` gave for the test split, whose images must be kept out of training."""
+    """The test split's labels and image summary, used to keep its copies out of training."""
 
     def item(self, row: int, seed: int = 0) -> tuple[Content, Any]:
         first = len(self.parts[0])
@@ -67,7 +67,7 @@ class _Bundle:
 
 @dataclass(frozen=True)
 class Items:
-    """Implements `Pictures`."""
+    """Reads images one at a time from a pickled data set that was given from Python."""
 
     title: str
     pickled: bytes | None
@@ -94,7 +94,7 @@ class Items:
 
 
 def adopt(dataset: Any, options: DataSettings) -> tuple[str, bytes]:
-    """Read and check a data set. Returns its name for the settings, and `Workload.dataset`."""
+    """Check and cache a user's image data set. Return its name and its pickle for workers."""
     parts = _parts(dataset)
     title, names = type(parts[0]).__name__, _class_names(parts[0], options)
     bundle = _Bundle(title, tuple(map(indexable, parts)), names, options)
@@ -117,12 +117,12 @@ def _test_facts(dataset: Any, bundle: _Bundle) -> Any:
 
 
 def read_object(name: str, pickled: bytes | None) -> Source:
-    """Open the data set that `adopt` gave this name."""
+    """Open a Python data set by the name that `adopt` gave it, from the cache or its pickle."""
     return _source(Items(name.split(":")[1], pickled), _cached_facts(name, pickled))
 
 
 def read_test_summary(name: str, pickled: bytes | None) -> Source | None:
-    """Return the labels and the summary of such a data set's test split, without its pixels."""
+    """Return the labels and image summary of a Python data set's test split, without pixels."""
     facts = _cached_facts(name, pickled).get("test")
     return _source(Items("test split", None), facts) if facts else None
 
@@ -213,7 +213,7 @@ def _class_names(dataset: Any, options: DataSettings) -> list[Any] | None:
 
 
 def _varies(bundle: _Bundle, seed: int) -> bool:
-    """Whether the first images come out differently when they are read again, with this seed."""
+    """Tell whether the first images change when read with another `seed`, as if augmented."""
     rows = range(min(len(bundle.parts[0]), _PROBED_ROWS))
     return any(not np.array_equal(bundle.item(r)[0], bundle.item(r, seed)[0]) for r in rows)
 

@@ -66,7 +66,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def unpickle(content: bytes) -> dict[str, Any]:
-    """A pickled dictionary, with its keys as text. Raises ValueError for anything else."""
+    """Safely load a pickled dict of arrays and plain data. Raise ValueError for anything else."""
     try:
         # The unpickler sets aside memory for any length or index that it is given.
         with suppress(UnicodeDecodeError):  # Python 2's text protocol is beyond pickletools

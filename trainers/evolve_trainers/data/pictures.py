@@ -45,7 +45,7 @@ class Pictures(Protocol):
 
 
 class StoredPictures(Pictures, Protocol):
-    """Pictures in files."""
+    """Pictures that are stored in files, so that a change to them can be noticed cheaply."""
 
     def stamp(self, rows: Iterable[int]) -> str:
         """Return a text that changes whenever one of these pictures does, without reading them."""
@@ -53,7 +53,7 @@ class StoredPictures(Pictures, Protocol):
 
 @dataclass(frozen=True)
 class Files:
-    """Implements `StoredPictures`."""
+    """Reads images one at a time from a list of file paths."""
 
     paths: Sequence[str]
     thread_safe: ClassVar[bool] = True
@@ -81,7 +81,7 @@ def stamp_files(paths: Iterable[str]) -> str:
 
 
 def as_content(image: Any, folder: Path, reader: int = 2) -> Content:
-    """Convert a tensor, array, Pillow image, path, file's bytes or Hugging Face image cell."""
+    """Convert a tensor, array, Pillow image, path or Hugging Face cell to bytes or pixels."""
     if isinstance(image, Mapping):
         image = image.get("bytes") or image.get("path")
     if image is None:
@@ -152,7 +152,7 @@ class Form:
     channels: int
     values: Values
     scale: int
-    """What multiplies pixels whose type does not give their range."""
+    """The factor that brings pixels to 0–255, if their type does not give their range."""
     resize: Resize = field(repr=False)
     reader: int = field(repr=False)
 
@@ -163,7 +163,7 @@ class Form:
         return cls(*size, info.values, scale, info.resize, info.reader)
 
     def key(self, digest: str, *more: str) -> tuple[object, ...]:
-        """Name the cached pixels of some pictures in this form, as older runs named theirs."""
+        """Make the cache key for the pictures `digest` in this form. Older runs keep their keys."""
         newer = () if (self.resize, self.reader) == ("crop", 1) else (self.resize, self.reader)
         return digest, self, *more, *newer
 
@@ -176,7 +176,7 @@ class Form:
         return decode(content, 2 * max(self.height, self.width), self.reader)[0]
 
     def fit(self, pixels: NDArray[Any]) -> NDArray[Any]:
-        """Bring one decoded picture to this form."""
+        """Resize and rescale one decoded picture to this form's size, channels and range."""
         height, width, _ = pixels.shape
         pixels = pixels[visible(height, width, self.height, self.width, self.resize)]
         if self.values == "raw" and self.reader > 1:  # 16-bit files share the others' scale

@@ -97,7 +97,7 @@ def _hub_files(name: str, revision: str | None) -> list[str]:
 
 
 def _by_split(names: Iterable[str], where: str) -> dict[Split, list[str]]:
-    """Sort files by split. If none is named for training, those that name no split train."""
+    """Sort file names by the split that they mention. By default, unmarked files are training."""
     found: dict[Split | None, list[str]] = {}
     for name in names:
         split = next(filter(None, map(split_in, reversed(PurePath(name).parts))), None)

@@ -23,7 +23,7 @@ _Parts = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Sheet(SplitTable):
-    """A table, and the column of it that names images."""
+    """A table that lists image files, with the column that names them and a way to find them."""
 
     column: str
     locator: Locator

@@ -17,21 +17,21 @@ SIDE = 16
 """The side of a thumbnail. In a smaller image, only identical copies are found."""
 
 Thumbnails = NDArray[np.uint8]
-"""Count × SIDE × SIDE."""
+"""An array of grey thumbnails, of shape count × SIDE × SIDE."""
 Groups = NDArray[np.int64]
 """A number for each example, which the members of a group share."""
 
 _NEIGHBOURS = 12
 _DISTANCES = (0.0005, 0.001, 0.002, 0.004, 0.008, 0.015, 0.025, 0.04, 0.06)
-"""One minus the correlation of two thumbnails. Copies are looked for at each of these."""
+"""The thresholds at which copies are looked for, as one minus two thumbnails' correlation."""
 _VIEW_PENALTY = 0.003
-"""Added to the distance of a shifted, zoomed or rotated view, which has many chances to fit."""
+"""A penalty on the distance of a shifted, zoomed or rotated view, which may fit by chance."""
 _GAP = 3
-"""Copies are this many times closer to each other than to the images around them."""
+"""How many times closer copies must be to each other than to the images around them."""
 _LARGEST_SHARE = 2 / 3
-"""Where more of a class looks alike, that is how the class looks, and they are no copies."""
+"""The largest share of a class that one group of copies may be. More is how the class looks."""
 _SEARCHED_EXACTLY = 10_000
-"""In a larger class the search is approximate, since an exact one takes quadratic time."""
+"""The largest class in which neighbours are found exactly, which takes quadratic time."""
 _BATCH = 512
 
 

@@ -35,7 +35,10 @@ from evolve_trainers.data.tree import holds_images, is_sheet, unwrapped
 def read_source(
     dataset: str, options: DataSettings, test: bool = False, pickled: bytes | None = None
 ) -> Source | None:
-    """Read a data set's test split, or else its other splits. None means no test split."""
+    """Read a data set's test split if `test`, or else its training and validation splits.
+
+    Return None if the test split is asked for and there is none.
+    """
     source = _read(dataset, options, test and not options.split_by_name, pickled)
     if options.split_by_name is False or (test and not options.split_by_name):
         return source

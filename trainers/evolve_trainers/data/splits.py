@@ -14,7 +14,7 @@ from evolve_trainers.data import columns
 from evolve_trainers.data.tree import Split, split_called, split_in, words
 
 Fault = Callable[[int, str], UsageError]
-"""Makes the error for a row."""
+"""A function that makes a UsageError from a row's number and a message."""
 
 YES_NO = {"0": False, "1": True, "false": False, "true": True}
 _FLAG = re.compile(r"(is|in)?(train|val|test)(?:ing|id|idation)?(?:image|img|set)?")
@@ -30,7 +30,7 @@ _ABBREVIATIONS: dict[str, Split] = {
 
 
 def is_flag(name: str) -> bool:
-    """Whether a column has a name such as `is_valid`."""
+    """Tell whether a column's name is a yes/no flag for a split, such as `is_valid`."""
     return bool((flag := _FLAG.fullmatch(columns.plain(name))) and flag[1])
 
 

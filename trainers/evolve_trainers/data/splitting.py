@@ -37,7 +37,7 @@ class Splitting:
         return tuple(np.bincount(labels, minlength=len(source.classes)).tolist())
 
     def tell(self) -> None:
-        """Log the notes."""
+        """Warn the user about the copies that were found, if there were any."""
         if self.notes:
             _log.warning("%s\nThe setting data.duplicates changes this.", "\n".join(self.notes))
 

@@ -1,4 +1,4 @@
-"""A first look at every picture: can it be read, how large is it, and what does it hold?"""
+"""Check that every picture can be read, and summarise the pictures' sizes, values and hashes."""
 
 from __future__ import annotations
 
@@ -45,13 +45,13 @@ class Summary:
     """A hash of the stored content, so it depends neither on where that lies nor on the decoder."""
     height: int
     width: int
-    """For pictures of many sizes, both are the median of the short sides."""
+    """The images' width. If their sizes vary, this and `height` are the median short side."""
     channels: int
     levels: Levels
     faults: list[tuple[int, str]]
     """The position of each unreadable picture among the checked rows, with the reason."""
     identities: str = ""
-    """Each readable picture's `identity`, joined. Copies have the same, whatever their format."""
+    """Each readable picture's pixel hash, joined. Copies have the same, whatever their format."""
     thumbnails: str = ""
     """Each readable picture's thumbnail, joined and in base64. An array's summary has none."""
     long_side: int = 0
@@ -104,7 +104,7 @@ class Summary:
 
 
 def summarize_picture(content: Content, reader: int) -> PictureSummary:
-    """Decode a picture to its end, as cheaply as its format allows."""
+    """Decode a picture, and return its hashes, size, range of values and thumbnail."""
     pixels, size = decode(content, _DRAFT_SIDE, reader)
     stored = content if isinstance(content, bytes) else repr(size).encode() + content.tobytes()
     is_grey = pixels.shape[2] == 3 and all(
@@ -118,7 +118,7 @@ def summarize_picture(content: Content, reader: int) -> PictureSummary:
 
 
 def identity(content: bytes) -> str:
-    """Return a hash so short that a large data set can keep one for each example."""
+    """Hash an example's content to 16 hex digits, short enough to keep for every example."""
     return hashlib.sha256(content).hexdigest()[:16]
 
 

@@ -56,7 +56,7 @@ class Pairs:
 
 
 def adopt(dataset: Any, options: DataSettings) -> tuple[str, bytes]:
-    """Read and check a data set. Returns its name for the settings, and `Workload.dataset`."""
+    """Check and cache a user's tensor data set. Return its name and its bytes for workers."""
     content = safetensors.torch.save(_read(dataset))
     name = f"{PREFIX}tensors:{hashlib.sha256(content).hexdigest()[:16]}"
     read_cached(cached(name, ".safetensors"), lambda path: path.write_bytes(content))

@@ -1,4 +1,4 @@
-"""Finding files among the litter of archives and notebooks, and telling splits by their names."""
+"""List a data set's files, skipping hidden and system ones, and recognise splits by name."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _OTHER_SUFFIXES = (
     *(".py", ".ipynb", ".mat", ".pkl", ".xlsx", ".parquet", ".arrow", ".db", ".ini", ".pdf"),
 )
 _BESIDE_IMAGES = (".dng", ".cr2", ".nef", ".arw", ".ovr", ".thm")
-"""Cameras' raw files and previews, which begin as TIFF or JPEG files do."""
+"""Suffixes of cameras' raw files and previews, which are skipped though they look like images."""
 _LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
 _SPLITS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -18,9 +18,9 @@ _LEAST_OVERLAP = 2
 
 
 def window_reach(inputs: NDArray[Any]) -> int:
-    """Count the later examples that overlap each one, if they are sliding windows; else give 0.
+    """Count how many later examples overlap each one, or return 0 if they are not windows.
 
-    They are taken for windows if most begin with the end of the one before, along some axis.
+    Examples count as sliding windows if most begin with the end of the one before, along some axis.
     """
     rows = np.unique(np.linspace(0, len(inputs) - 2, _COMPARED).astype(int))
     earlier, later = inputs[rows], inputs[rows + 1]
@@ -45,10 +45,10 @@ def _mostly_shared(ends: NDArray[Any], starts: NDArray[Any]) -> bool:
 
 
 def folds_in_order(rows: Rows, reach: int, options: DataSettings) -> tuple[Fold, ...]:
-    """Validate on runs of consecutive windows, the last run first, and train on none they overlap.
+    """Make folds that validate on consecutive windows, and do not train on overlapping ones.
 
-    `rows` are the windows' places in the series. One more window is left out on each side, since a
-    forecaster's target lies beyond its input.
+    The first fold has the last windows. `rows` are the windows' places in the series. One more
+    window is left out on each side, since a forecaster's target lies beyond its input.
     """
     places = np.arange(len(rows))
     runs = np.array_split(places, options.folds)[::-1]
