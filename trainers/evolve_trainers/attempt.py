@@ -49,8 +49,7 @@ class Attempt:
         self._saved = self._fetch(job.checkpoint)
         self.folds: list[Progress] = []
         self._files: dict[str, dict[str, Tensor]] = {}
-        """The finished folds' blobs, which checkpoints keep because a lost attempt's are deleted.
-        """
+        """The finished folds' blobs. Checkpoints hold them, so that a retry has them too."""
         if self._saved:
             notes = json.loads(self._saved["notes"].numpy().tobytes())
             self.folds = [Progress(**fold) for fold in notes["folds"]]

@@ -122,5 +122,7 @@ _INVERTED = (
     NAMED["mobilenet"]._replace(width=32),
 )
 PORTFOLIO = (_PLAIN, _RESIDUAL, _MIXED, _INVERTED)
-"""The families that a search to a deadline starts from, the quickest learners first. The mixed
-networks were the best of 240 that evolved on CIFAR-10."""
+"""The families of designs that a search to a deadline tries first, the quickest learners first.
+
+The mixed networks were the best of 240 that evolved on CIFAR-10.
+"""

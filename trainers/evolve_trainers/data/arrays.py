@@ -56,7 +56,7 @@ class Levels:
 
     low: float = 0.0
     high: float = 0.0
-    """The highest value.
+    """The highest pixel value.
 
     Like `low`, it stays 0 for 8-bit and 16-bit pixels, whose range is known.
     """

@@ -54,8 +54,7 @@ class Source:
     flip: bool = False
     """Whether a mirrored image keeps its class. Only a known data set can say so."""
     benchmark: bool = False
-    """Whether this is a standard benchmark, whose near copies are kept to keep scores comparable.
-    """
+    """Whether this is a standard benchmark, whose near copies stay so that scores compare."""
 
     def check_validation_classes(self) -> None:
         """Refuse a validation split with a class that the training split lacks."""
