@@ -55,7 +55,9 @@ class WorkerProcesses(Piped):
         """Start the processes. Each calls `load_setup`, and uses any `paths` as sys.path."""
         self.connections = []
         self._rendezvous = Rendezvous() if len(plans) > 1 else None
-        shared = os.environ | (self._rendezvous.environment if self._rendezvous else {})
+        # A split that is drawn from a set of ids must come out alike in every worker.
+        shared = {"PYTHONHASHSEED": "0", **os.environ}
+        shared |= self._rendezvous.environment if self._rendezvous else {}
         self._processes: list[subprocess.Popen[bytes]] = []
         search = json.dumps([os.path.abspath(path) for path in paths or sys.path])
         for plan in plans:

@@ -213,6 +213,13 @@ def test_a_scripts_processes_draw_unlike_each_other():
     assert run.best.metrics["kinds"] == 3
 
 
+def test_workers_order_a_set_alike(monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    local = {"executor": "local", "stream": "cpu", "workers": 1, "trials": 1}
+    runs = [grid(lambda _: hash("patient") % 10**9, out=out, **local) for out in "ab"]
+    assert runs[0].best.metrics == runs[1].best.metrics
+
+
 MODULE = """
     import torch, looping
 
