@@ -13,6 +13,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -129,6 +130,7 @@ class CodeVersions:
         return self._read[path][1]
 
 
+@lru_cache(maxsize=4096)  # parsing is slow, and one process may launch many runs
 def _what_runs(path: Path, source: bytes) -> bytes:
     """Drop a Python file's comments and layout, and the plain keywords of its calls to evolve."""
     if path.suffix != ".py":
