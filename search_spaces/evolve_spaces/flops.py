@@ -69,7 +69,7 @@ class Count:
         return {} if self.unknown else {"flops": self.flops // self._batch_size(inputs)}
 
     def _batch_size(self, inputs: Sequence[Sequence[int]]) -> int:
-        """Take the first input's length, unless the layers show that its first axis is time."""
+        """Find the batch size from the inputs' shapes, allowing for inputs that have time first."""
         length, *others = next((shape for shape in inputs if shape), [1])
         if all(batch != length for _, batch in self.sequences):
             for steps, batch in sorted(self.sequences):

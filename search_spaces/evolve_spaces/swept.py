@@ -70,7 +70,7 @@ class Surveyor:
 
 
 class _OnExample(nn.Module):
-    """Runs a model on a described example. Its own input only says which device to use."""
+    """Wraps a model so that each call runs it on a made-up input shaped like the example."""
 
     way = 0
 
@@ -87,6 +87,6 @@ class _OnExample(nn.Module):
 
 
 class _OnWholeExample(_OnExample):
-    """Passes the example as one argument, to a model that could also take it spread."""
+    """Like `_OnExample`, but passes the example as one argument, without unpacking it."""
 
     way = -1

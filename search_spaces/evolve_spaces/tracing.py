@@ -101,7 +101,7 @@ class Tracer:
 
 
 class _Recorder(TorchFunctionMode):
-    """Lists the calls made. If it `skips`, it answers those that it has seen before from memory."""
+    """Records torch calls. With `skips`, it answers calls that it has seen before from a cache."""
 
     def __init__(self, effects: dict[Hashable, _Effect], skips: bool) -> None:
         super().__init__()
@@ -203,7 +203,10 @@ def _made(shapes: Any) -> Any:
 
 
 def _described(value: Any, tensors: list[Tensor], depth: int = _DEEPEST) -> Hashable:
-    """Describe a value without addresses. Its tensors become shapes, and are added to `tensors`."""
+    """Make a hashable description of a value, without memory addresses.
+
+    Its tensors are described by shape, and appended to `tensors`.
+    """
     kind = type(value)
     if kind in _PLAIN:
         # Python treats 1, 1.0 and True as equal

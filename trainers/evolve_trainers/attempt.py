@@ -85,7 +85,7 @@ class Attempt:
                     self.context.save_blob(blob, content, files.SUFFIX)
 
     def _start(self, fold: int) -> Training:
-        """Set up the fold's training, as the checkpoint left it or from the donor's same fold."""
+        """Set up a fold's training, from the checkpoint if there is one, or else from the donor."""
         genome, start, seed = self.job.genome, self.job.start, mix(self.job.seed, -1 - (fold << 20))
         model, donor = self.factory.network(genome, seed), None
         if self.factory.space.inputs == "tensors":

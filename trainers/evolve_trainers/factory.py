@@ -184,7 +184,7 @@ class TrainingFactory:
         budget: Budget | None = None,
         teacher: Mapping[str, Tensor] | None = None,
     ) -> Training:
-        """Set up the model's training. `mode` is `inherit` or `continue` if it had a donor."""
+        """Set up a model's training on one fold. `mode` is `inherit` or `continue` with a donor."""
         task = self.bound(self.task, model, fold)
         if teacher is not None and isinstance(task, Classification):
             task = task.taught(teacher["rows"], teacher["logits"])

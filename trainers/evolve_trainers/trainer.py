@@ -20,7 +20,7 @@ from evolve_trainers.training.state import Training
 
 _TIMED_STEPS = 4
 _STEPS_TO_SETTLE = 4
-"""The number of first steps that may compile, or capture and check."""
+"""The number of first steps that may be slow, because they compile or capture a graph."""
 
 
 class NetworkTrainer:

@@ -38,7 +38,7 @@ class Phase(nn.Module):
 
 
 class Network(nn.Module):
-    """A chain of phases, each with twice the channels of the last, on maps of half the size."""
+    """A macro image classifier: phases that each double the channels and halve the map's size."""
 
     def __init__(self, phases: list[Wiring], width: int, colours: int, classes: int) -> None:
         super().__init__()

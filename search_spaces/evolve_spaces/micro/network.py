@@ -126,7 +126,7 @@ class AuxiliaryHead(nn.Module):
 
 
 class Network(nn.Module):
-    """A stack of cells. Those a third and two thirds of the way up halve the map's size.
+    """A micro image classifier: a stack of cells, of which two halve the map's size.
 
     It gives logits and, while it trains with an auxiliary head, that head's logits too.
     """

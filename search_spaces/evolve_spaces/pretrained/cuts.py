@@ -18,7 +18,7 @@ from evolve_spaces.pretrained.network import pooled
 
 
 def block_names(model: Any) -> list[str]:
-    """List the model's blocks in order, from timm's groups for layer-wise learning rates."""
+    """List the names of a timm model's blocks in order, as its `group_matcher` groups them."""
     if not hasattr(model, "group_matcher") or not hasattr(model, "forward_features"):
         return []
     groups = group_modules(model, model.group_matcher(coarse=False))

@@ -58,7 +58,10 @@ class Preprocessing(nn.Module):
 
 
 def pooled(output: Any, model: nn.Module) -> Tensor:
-    """Reduce a block's output to a vector per image: its mean, after the first token if any."""
+    """Pool a block's output into one feature vector per image.
+
+    A feature map gives its mean. A transformer gives its first token and its mean token.
+    """
     maps: Tensor = output[0] if isinstance(output, tuple) else output
     if maps.dim() == 3:
         tokens = functional.layer_norm(maps, [int(maps.shape[-1])])
@@ -67,7 +70,7 @@ def pooled(output: Any, model: nn.Module) -> Tensor:
 
 
 def cut(model: Any, block: str, resolution: int, classes: int) -> nn.Linear:
-    """Remove all that follows a block of a timm model, and give a head for what is left."""
+    """Cut a timm model off after `block`, in place, and return a new linear head for it."""
     parent = model
     for part in block.split("."):
         names = [name for name, _ in parent.named_children()]
@@ -119,7 +122,7 @@ class Network(nn.Module):
         return pooled(output, self.backbone)
 
     def get_classifier(self) -> Any:
-        """Give the head, which may be trained at a learning rate of its own."""
+        """Return the classification head, which may be trained at a learning rate of its own."""
         head = self.head or self.backbone.get_classifier()
         return nn.ModuleList(head) if isinstance(head, tuple) else head
 

@@ -21,7 +21,7 @@ class Conv(NamedTuple):
     """Describes a convolution with optional 2×2 max pooling, a batch norm and an optional ReLU."""
 
     name: str
-    """The module's path. No two kinds of block share one, so it also says what the layer does."""
+    """The module's path in the network, whose last part names the layer's role in its block."""
     inputs: Channels
     outputs: Channels
     size: Pair

@@ -43,7 +43,9 @@ class Block(nn.Module):
         self.halves = any(layer.halves for layer in branch.values())
 
     def residual_form(self, x: Tensor) -> tuple[list[ConvNorm], Tensor | None, bool]:
-        """Give the layers to run on `x`, what to add to their output, and whether to rectify."""
+        """Describe this block for fused kernels: its layers, its skip tensor and whether it has a
+        ReLU.
+        """
         skip = None
         if self.shortcut is not None:
             skip = self.shortcut(functional.avg_pool2d(x, 2, ceil_mode=True) if self.halves else x)

@@ -52,7 +52,7 @@ def _channels_first(shape: tuple[int, ...], where: str) -> bool:
 
 @dataclass(frozen=True)
 class Levels:
-    """The range and precision of some pixels' values."""
+    """The range and precision of some images' pixel values, from which their scale is chosen."""
 
     low: float = 0.0
     high: float = 0.0

@@ -168,7 +168,7 @@ def _check_classes(source: Source) -> None:
 def _select(
     source: Source, rows: Rows, options: DataSettings, what: str, log: _Log
 ) -> tuple[Selection, Summary]:
-    """Return those of the rows that can be read, and a summary of their images."""
+    """Check the images in `rows`, and return the readable ones with a summary of them."""
     if isinstance(images := source.images, np.ndarray):
         found = source.summary or Summary.of_array(images, source.name)
         return Selection(source, rows, _examples(source, rows, found, what)), found

@@ -34,7 +34,10 @@ class Images:
 
 @dataclass(frozen=True)
 class Source:
-    """A data set's training and validation images, or else its test images, before any check."""
+    """A data set's images and labels as they were read, before checking, resizing or splitting.
+
+    It holds either the training and validation images, or the test images.
+    """
 
     name: str
     images: NDArray[Any] | Pictures

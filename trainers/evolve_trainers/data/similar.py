@@ -29,7 +29,7 @@ _VIEW_PENALTY = 0.003
 _GAP = 3
 """How many times closer copies must be to each other than to the images around them."""
 _LARGEST_SHARE = 2 / 3
-"""The largest share of a class that one group of copies may be. More is how the class looks."""
+"""The largest share of a class that may count as copies. A larger group is merely alike."""
 _SEARCHED_EXACTLY = 10_000
 """The largest class in which neighbours are found exactly, which takes quadratic time."""
 _BATCH = 512

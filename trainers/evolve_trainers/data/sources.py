@@ -113,7 +113,7 @@ def _benchmark(source: Source | None) -> Source | None:
 
 
 def unpacked(files: Iterable[Path], test: bool, read: Callable[[], Source | None]) -> Source | None:
-    """Call `read` once on each machine for these files, and map its result from the cache.
+    """Return the array data set that `read` decodes from `files`, cached once for each machine.
 
     The pixels are kept as a `.npy`, followed by the other fields as JSON.
     """

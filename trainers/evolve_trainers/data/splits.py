@@ -37,7 +37,7 @@ def is_flag(name: str) -> bool:
 def split_columns(
     header: Iterable[str], cells: Callable[[str], Sequence[str]], label: str | None
 ) -> list[str]:
-    """List the columns that give splits, as their names or their cells show."""
+    """Find the columns of a table that say whether a row is for training, validation or test."""
     names = [name for name in header if name]
     labels = columns.matching(names, [label] if label else columns.LABEL + columns.OTHER_LABEL)
     held = {name: set(cells(name)) for name in names if name not in labels}
@@ -92,7 +92,7 @@ def splits_by_columns(
 
 
 def _read(name: str, cells: Sequence[str], fault: Fault) -> list[tuple[Split, bool]]:
-    """Return the split that each cell gives, and whether it says so outright."""
+    """Parse a split column into each row's split, and whether the cell names it explicitly."""
     meanings: dict[str, tuple[Split, bool]] = {}
     flag = _FLAG.fullmatch(columns.plain(name))
     if flag and not flag[1] and not _is_yes_no(set(cells)):  # `train_set` may name splits too

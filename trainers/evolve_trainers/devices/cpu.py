@@ -50,9 +50,9 @@ class Device:
     """
 
     fused = True
-    """Whether one operator can work on many tensors, such as all parameters."""
+    """Whether the device has fused operators that update many tensors at once."""
     traces = False
-    """Whether each new shape or sequence of operations costs a compilation."""
+    """Whether the device compiles each new shape or sequence of operations, as XLA does."""
     plans_shapes = False
     """Whether a library takes noticeable time to plan for each new shape of batch."""
     slow_launches = False
@@ -62,7 +62,8 @@ class Device:
     kernels: Kernels | None = None
     """The Triton kernels that passed or failed their check, or None before `check_kernels`."""
     capture: Callable[[Callable[[], None]], Graph] | None = None
-    """Records a function as a graph, where the device has graphs."""
+    """The function that records a callable as a replayable graph, or None if there are no graphs.
+    """
 
     def __init__(self, placement: Placement) -> None:
         self.placement = placement
@@ -126,7 +127,7 @@ class Device:
         return size < psutil.virtual_memory().available / 4 / self.placement.sharers
 
     def has_room(self, trials: int) -> bool:
-        """Tell whether memory allows one more trial beside this many, going by those so far."""
+        """Tell whether there is memory for one more trial beside `trials` running ones."""
         memory = psutil.Process().memory_info()
         each = (memory.rss - getattr(memory, "shared", 0)) / trials
         return 2 * each < psutil.virtual_memory().available / self.placement.sharers

@@ -1,4 +1,4 @@
-"""Loads an exported folder as a torch module."""
+"""Load an exported model's folder as a torch module."""
 
 from __future__ import annotations
 

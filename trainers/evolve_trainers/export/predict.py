@@ -1,4 +1,4 @@
-"""Running an exported model over files."""
+"""Run an exported model on images or texts, and write its predictions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Bringing a batch of images to a model's input shape."""
+"""Resize a batch of images to a model's input shape."""
 
 import torch
 from torch import Tensor, nn

@@ -64,7 +64,7 @@ class Freezer:
         self.freeze(round(recipe.frozen * len(self.layers)))
 
     def freeze(self, count: int) -> None:
-        """Freeze the first `count` layers, and what the network declares before them."""
+        """Freeze the first `count` layers, and every module that comes before them."""
         if count <= self.count:
             return
         self.count, last = count, self.layers[count - 1]

@@ -41,9 +41,10 @@ def _augment(
 
 
 def augment(pixels: Tensor, lines: Tensor, mean: Tensor, std: Tensor, cutout: int) -> Tensor:
-    """Compute `Augmentation.apply` for the rows of `pixels` that `lines` name.
+    """Gather and augment a batch of images in one kernel, as `Augmentation.apply` would.
 
-    `pixels` holds the whole data set as contiguous bytes, with the channels last.
+    `lines` has each image's row number and augmentation. `pixels` holds the whole data set as
+    contiguous bytes, with the channels last.
     """
     shape = pixels.shape[1:]
     images = torch.empty(len(lines), *shape, device=pixels.device)

@@ -140,7 +140,7 @@ def _normalised(
 
 
 def _norm(x: Tensor, module: nn.Module, pool: bool, skip: Tensor | None, relu: bool) -> Tensor:
-    """Compute with torch's operators what the `norm` kernel does."""
+    """Compute the result of the fused `norm` kernel with torch's operators, as a reference."""
     y: Tensor = module(functional.max_pool2d(x, 2, ceil_mode=True) if pool else x)
     y = y if skip is None else y + skip
     return y.relu() if relu else y

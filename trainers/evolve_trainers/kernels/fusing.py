@@ -104,10 +104,10 @@ class Kernels:
     def _run(
         self, layers: Iterable[nn.Module], x: Tensor, skip: Tensor | None = None, relu: bool = False
     ) -> Tensor:
-        """Run the layers in order, then add `skip`, and then rectify if asked.
+        """Run the layers in order with fused kernels, then add `skip`, and apply a ReLU if asked.
 
-        Each batch norm takes along the pooling before it and the ReLU after it. One that comes
-        last takes along the sum and its ReLU.
+        Each batch norm is fused with the pooling before it and the ReLU after it. One that comes
+        last is fused with the sum and its ReLU.
         """
         rest = list(layers)
         while rest:

@@ -61,7 +61,7 @@ class _Norm(torch.autograd.Function):
 
 
 def norm(x: Tensor, module: nn.BatchNorm2d, pool: bool, skip: Tensor | None, relu: bool) -> Tensor:
-    """Max-pool 2×2 if asked, apply the batch norm as in training, add `skip`, and rectify if asked.
+    """Apply a training batch norm, fused with optional 2×2 max pooling, `skip` and ReLU.
 
     The variance comes from sums of squares, so a channel's mean must not be far above its
     deviation. Each forward pass allows one backward pass.

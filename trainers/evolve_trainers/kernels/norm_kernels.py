@@ -82,7 +82,7 @@ def _normalise(
     BM: tl.constexpr,
     BC: tl.constexpr,
 ) -> None:
-    """Normalise, add the skip connection, rectify, and update the running statistics."""
+    """Apply the batch norm, skip connection and ReLU, and update the running statistics."""
     C = C8 * 8
     c = tl.program_id(1) * BC + tl.arange(0, BC)
     mean, var = _moments(SUMS, c, C, M)
@@ -114,7 +114,7 @@ def _passed(
     add: tl.tensor,
     relu: tl.tensor,
 ) -> tl.tuple:
-    """Give the gradient below the ReLU, and the standardised input.
+    """Load the gradient that passes back through the ReLU, and the standardised input.
 
     Without a skip connection the ReLU's mask is recomputed, so that the output is not read.
     """

@@ -1,4 +1,4 @@
-"""What classifying images and classifying text have in common: the loss and the metrics."""
+"""The loss and the metrics that image and text classification share."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ class Batch(NamedTuple):
 
     inputs: Tensor
     targets: Tensor
-    """For a classifier, each example's share of each class. A row of zeros is padding."""
+    """The targets. A classifier's are class probabilities, with a row of zeros for padding."""
     rows: Tensor
     """The examples' row numbers in the data set."""
 
@@ -34,7 +34,7 @@ class Task(Protocol):
     size: int
     """The number of examples in the data set, training and validation together."""
     resident: bool
-    """Whether the data is on the device, so that `fetch` gives each table and nothing else."""
+    """Whether the whole data set is on the device, so that no example has to be copied there."""
 
     def bound(self, model: nn.Module, fold: int) -> Self:
         """Return a copy of the task for one model and one fold, which shares this task's data."""
@@ -57,7 +57,7 @@ class Task(Protocol):
         """Yield, for each table of rows, the host tensors that `batch` needs on the device."""
 
     def batch(self, fetched: Sequence[Tensor], recipe: TrainSettings) -> Batch:
-        """Make a batch on the device from what `fetch` gave, with no tensor read by the host.
+        """Make a batch on the device from the tensors that `fetch` gave, without using the host.
 
         A table with a single column gives those rows, unaugmented.
         """
@@ -71,7 +71,7 @@ class Task(Protocol):
         """Compute the batch's mean loss."""
 
     def tally(self, output: Tensor, batch: Batch) -> Tensor:
-        """Reduce one validation batch's output to what the metrics need, on the device."""
+        """Reduce one validation batch's output to the statistics that the metrics need."""
 
     def score(
         self, tallies: Sequence[Tensor], draws: Sequence[Tensor], group: Group

@@ -37,7 +37,7 @@ class TensorTask(Draws):
             self._held = pairs.inputs.to(device.torch), pairs.targets.to(device.torch)
         self._target_form = space.data.target_form
         self._output_form: Any = None
-        """An output of the model on the meta device, which tells how to unpack the tallies."""
+        """A sample output on the meta device, which shows how to unpack the validation outputs."""
         self._loss = loss = space.loss
         self._scorers = {"loss": loss, **space.scorers}
         if isinstance(loss, nn.Module):  # it may hold class weights
@@ -84,7 +84,10 @@ def as_floats(output: Any) -> Any:
 
 
 def packed_output(output: Any, rows: int) -> Tensor:
-    """Turn an output into one tensor. A scalar, such as a penalty, is repeated in every row."""
+    """Pack a model's tuple or mapping of outputs into one tensor with a row for each example.
+
+    A scalar, such as a penalty, is repeated in every row.
+    """
     if isinstance(output, Tensor):
         return output
     by_row = map_tensors(lambda part: part if part.dim() else part.expand(rows), output)

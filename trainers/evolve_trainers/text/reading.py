@@ -104,7 +104,7 @@ def load_test(settings: Settings, info: DataInfo) -> Texts | None:
 
 
 def _open(settings: Settings, test: bool) -> tuple[Selection | None, list[Text]]:
-    """Return the rows to use and all the texts, of the test split or else of the other splits."""
+    """Read the test texts if `test`, or else the others. Return the rows to use and the texts."""
     path = _path(settings)
     if not (entries := list(_entries(path, settings.data, test))):
         return None, []

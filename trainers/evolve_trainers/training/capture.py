@@ -75,7 +75,7 @@ class Stepper:
         return self._taken >= _WARM_UP_STEPS + _CHECKED_STEPS * checks
 
     def review(self) -> None:
-        """Between epochs, capture anew if the model's Python state has changed, as by freezing."""
+        """Drop the captured graph if the model's Python state has changed, as by freezing."""
         if self.graph is not None and _changed(self._state, self._python_state()):
             self.start_over()
 
@@ -104,7 +104,7 @@ class Stepper:
             self.replays += 1
 
     def _python_state(self) -> dict[str, object]:
-        """Collect what a captured step depends on, beside the values of tensors."""
+        """Collect the model's Python attributes, which must not change while a step is replayed."""
         if self._engine.built_in:
             return {"frozen": self._engine.freezer.count}
         return {
@@ -124,7 +124,10 @@ class Stepper:
             self._step(inputs)
 
     def _watched(self, inputs: Inputs, seed: int) -> None:
-        """Take an eager step and look for obstacles, since a failed capture spoils the process."""
+        """Take an eager step, and give up capturing if it does something that a graph cannot.
+
+        This is checked first, since a failed capture leaks memory in the process.
+        """
         with self._seeded(seed), _HostUse(self._device.torch) as use:
             self._step(inputs)
         if use.first is not None:

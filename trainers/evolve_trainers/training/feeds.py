@@ -12,11 +12,11 @@ from evolve_trainers.tasks.task import Task
 from evolve_trainers.training.engine import Engine
 
 Inputs = Sequence[Sequence[Tensor]]
-"""For each pass of a step, the tensors on the device from which the task makes its batch."""
+"""The device tensors from which a step's batches are made, one list for each pass."""
 
 
 def sent(engine: Engine, task: Task, draws: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
-    """Fetch what the task needs for each table of draws, and copy it to the device."""
+    """Copy each batch's row numbers, and any examples that the device lacks, to the device."""
     for fetched in task.fetch(draws, engine.recipe):
         engine.device.cores.give_way()
         yield [engine.device.send(tensor) for tensor in fetched]
@@ -31,7 +31,7 @@ class HostFeed:
         """The number of steps that have been loaded and not yet taken."""
 
     def load(self, draws: Tensor) -> None:
-        """Queue a step for each table in `draws`, in place of any that are left."""
+        """Queue the steps to come, given each step's row numbers and augmentations in `draws`."""
         engine = self._engine
         # A pass spans the ranks, so that shared norms see what one device would have seen.
         whole = (part for drawn in draws for part in drawn.tensor_split(engine.recipe.accumulate))
@@ -53,15 +53,16 @@ class HostFeed:
         return taken
 
     def live(self) -> list[Tensor]:
-        """List the tensors that `read` changes."""
+        """List the tensors that `read` changes, so that a trial step can be undone."""
         return []
 
 
 class DeviceFeed(HostFeed):
-    """Keeps an epoch's draws and rates on the device, with a counter that each step advances.
+    """Feeds training steps from the device, which holds an epoch's batches and learning rates.
 
-    A captured step then needs nothing from the host. The task's data must be on the device, and
-    the engine must be one replica that keeps its rates as a tensor.
+    A counter on the device advances with each step, so a captured step needs nothing from the host.
+    The task's data must be on the device, and the engine must be one replica that keeps its rates
+    as a tensor.
     """
 
     def __init__(self, engine: Engine, task: Task) -> None:

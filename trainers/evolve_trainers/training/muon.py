@@ -25,7 +25,7 @@ _LONGEST_PADDED = 8192
 
 @dataclass(frozen=True)
 class Packing:
-    """How Muon lays out its work for a device. Only `dtype` changes the results beyond rounding."""
+    """Options for how Muon batches its matrices. Only `dtype` changes results beyond rounding."""
 
     dtype: torch.dtype = torch.float32
     """The type in which matrices are orthogonalised."""

@@ -1,4 +1,4 @@
-"""Building the optimiser that the recipe names."""
+"""Build the optimiser that the `train` settings name."""
 
 from __future__ import annotations
 

@@ -168,7 +168,7 @@ class Training:
         return epochs[-1]
 
     def state(self) -> dict[str, Tensor]:
-        """Give the tensors that `restore` needs, beside `progress`, to go on exactly from here."""
+        """Return the tensors of a checkpoint. With `progress`, they let training resume exactly."""
         own = self._loss_sum.cpu() * (torch.arange(self.group.ranks) == self.group.rank)
         return self.engine.state() | {"loss_sums": self.group.sum(own)}
 
@@ -242,7 +242,7 @@ class Training:
             norm.momentum = momentum
 
     def _make_room(self, for_moments: bool) -> None:
-        """Take a step at a rate of 0, if the optimiser cannot load its state before one."""
+        """Take a step at a rate of 0, if the optimiser needs one before its state can be loaded."""
         if for_moments and self.engine.lazy_moments:
             self._begin_epoch(feed := HostFeed(self.engine, self.task))
             feed.set_rates([0.0])

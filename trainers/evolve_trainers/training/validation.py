@@ -1,4 +1,4 @@
-"""Scoring a network on validation examples."""
+"""Score a network on its validation examples."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from evolve_trainers.training.stopwatch import Stopwatch
 
 
 class Validator:
-    """Scores the engine's model, by replaying a captured pass wherever training is replayed too."""
+    """Computes a model's validation metrics, with a captured graph if training uses one."""
 
     def __init__(
         self, engine: Engine, task: Task, stepper: Stepper, serving: Serving, seed: int
@@ -43,7 +43,7 @@ class Validator:
 
     @torch.no_grad()
     def score(self, other: Task | None = None, batches: int | None = None) -> dict[str, float]:
-        """Compute the metrics on this training's task or an `other`, or on its first batches."""
+        """Compute the validation metrics, optionally on an `other` task or a few `batches`."""
         task, device, tallies = other or self._task, self._engine.device, []
         stopwatch = self.stopwatch if other is None else Stopwatch(device.wait)
         draws, inputs = self._inputs(task)

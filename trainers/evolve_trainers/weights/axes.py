@@ -87,7 +87,7 @@ def unknown(size: int) -> Axis:
 
 
 def reshaped(axes: Sequence[Axis], shape: Sequence[int]) -> list[Axis]:
-    """Return the axes of a view. An axis that is split, as into heads, becomes a product."""
+    """Work out the axes of a tensor after a reshape. An axis that is split becomes a product."""
     left, result = [axis for axis in reversed(axes) if axis.size > 1], list[Axis]()
     for place, size in enumerate(shape):
         taken = []
@@ -110,7 +110,7 @@ def reshaped(axes: Sequence[Axis], shape: Sequence[int]) -> list[Axis]:
 
 
 def sliced(axis: Axis, start: int, stop: int) -> Axis:
-    """Return a range of an axis. The axis becomes a concatenation of that range and the rest."""
+    """Return the axis of a slice, and record that `axis` is that slice joined with the rest."""
     root = axis.root
     if stop - start == axis.size or stop <= start:
         return axis if stop > start else Axis(0)

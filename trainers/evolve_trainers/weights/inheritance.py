@@ -16,7 +16,10 @@ NEW_BRANCH_SCALE = 0.2
 
 
 def initialise(model: nn.Module, weight_init: str) -> None:
-    """Draw fresh weights. With nothing to inherit, `lamarckian` acts as `kaiming`."""
+    """Initialise a model's weights by Xavier's rule if `weight_init` says so.
+
+    Otherwise they keep torch's Kaiming initialisation.
+    """
     if weight_init != "xavier":
         return  # torch's own start for these layers is Kaiming's uniform rule
     for module in model.modules():

@@ -29,7 +29,7 @@ class Kernel:
 
     @property
     def _uncovered(self) -> int:
-        """How much of the kernel's reach the padding does not make up for."""
+        """The pixels by which the output is shorter than the input, for lack of padding."""
         reach = (self.size - 1) * self.dilation - (self.stride - 1) * self.transposed
         return reach - self.left - self.right
 
@@ -44,7 +44,10 @@ class Kernel:
         return self.left + int(self._uncovered / 2)
 
     def crop(self, left: int, right: int) -> None:
-        """Count a crop of the output as padding, if it only removes what the kernel added."""
+        """Adjust the padding for a later crop of the output, as causal convolutions have.
+
+        A crop counts only if it removes no more than the kernel added.
+        """
         step = 1 if self.transposed else -self.stride
         if left + right <= self._uncovered / step:
             self.left, self.right = self.left + left * step, self.right + right * step
@@ -65,7 +68,7 @@ class Kernels:
         self._padding[after] = earlier[0] + left, earlier[1] + right
 
     def note_range(self, axis: Axis, start: int, stop: int) -> None:
-        """Note that only a range of an axis is used."""
+        """Record a slice of a spatial axis, as a crop of the convolutions that produced it."""
         upstream = self._upstream.get(axis, [])
         if upstream and stop - start > 1:
             upstream[-1].crop(start, axis.size - stop)

@@ -30,7 +30,7 @@ class Channels(BaseModel):
 
 
 class Groups(BaseModel):
-    """A grouped convolution, whose weight's axis 1 covers one group of `channels`."""
+    """Describes a grouped convolution: its number of groups, and the channels that they divide."""
 
     count: int
     channels: Channels
@@ -76,7 +76,7 @@ class WeightNorm(NamedTuple):
 
 
 class Layout(BaseModel):
-    """A model's layers, and the meaning of each axis of each of its tensors."""
+    """Describes a model's layers, and how the axes of its tensors relate, for inheritance."""
 
     layers: dict[str, Layer]
     axes: dict[str, list[Channels]]
@@ -128,7 +128,7 @@ def layers_of(model: nn.Module) -> dict[str, Layer]:
 
 
 def by_shapes(tensors: dict[str, Tensor], why: str) -> Layout:
-    """Guess a layout from torch's conventions: outputs, then inputs, then a kernel."""
+    """Guess an untraced model's layout from torch's order of axes: outputs, inputs, kernel."""
     axes = {
         name: [Channels(size=n, kind="kernel" if i > 1 else "plain") for i, n in enumerate(t.shape)]
         for name, t in tensors.items()

@@ -105,7 +105,10 @@ class Findings:
             self.reading[weight.weight].add(self.owners[axis][1])
 
     def note_layer(self, x: Value, weight: Value, bias: Value | None) -> frozenset[str]:
-        """Note a layer that reads `x`, and return the tensors that can make its output zero."""
+        """Record whether a layer reads the model's input, and return its tensors' names.
+
+        Setting those tensors to zero makes the layer's output zero.
+        """
         if not x.used:
             self.first |= weight.last
         return weight.last | (bias.last if bias else frozenset())

@@ -177,7 +177,7 @@ class _Tracer(TorchDispatchMode):
         return Value([unknown(size) for size in shape])
 
     def layout(self, output: Any) -> Layout:
-        """Turn the findings into plain data. `output` is what the model returned."""
+        """Build the model's Layout from the trace, given the `output` that the model returned."""
         found, last = self._found, set[str]()
         for tensor in tensors_in(output):
             last |= self._value(tensor).last

@@ -19,7 +19,7 @@ VIEWS = RESHAPES | COPIES | _SPLITS | _MOVES
 
 @dataclass(frozen=True)
 class Projection:
-    """Says which of a linear layer's outputs each element of a tensor is."""
+    """Tracks which output unit of a linear layer each element of a tensor came from."""
 
     tensors: dict[str, int]
     """The layer's weight and bias, each with its axis of outputs."""

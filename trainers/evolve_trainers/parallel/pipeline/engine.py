@@ -1,4 +1,4 @@
-"""A pipeline that gets shorter as layers freeze, and whose freed ranks become replicas."""
+"""Train with a pipeline that shortens as layers freeze, and turns freed ranks into replicas."""
 
 from __future__ import annotations
 
