@@ -25,10 +25,10 @@ from evolve.sweeps.caller import importing
 from evolve.sweeps.example import describe
 from evolve.sweeps.signature import count_arguments
 from evolve.workflows import rerun as rerunning
-from evolve.workflows import retrain as retraining
-from evolve.workflows.launch import Displays
-from evolve.workflows.start import start
-from evolve.workflows.sweep import runnable
+from evolve.workflows.dispatch import start
+from evolve.workflows.planning.sweep import runnable
+from evolve.workflows.retraining import retrain as retraining
+from evolve.workflows.running.launch import Displays
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
 

@@ -41,7 +41,7 @@ def retrain(
     check_format(format, "table", "json")
     from evolve.reporting.retrained import summarise
     from evolve.runs.run import Run
-    from evolve.workflows import retrain as retraining
+    from evolve.workflows.retraining import retrain as retraining
 
     request = retraining.Request(trial or (), seeds, onward)
     with shown_progress() as displays:

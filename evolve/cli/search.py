@@ -20,7 +20,7 @@ from evolve.errors import ChangedError, UsageError
 if TYPE_CHECKING:
     from evolve.runs.run import Run
     from evolve.settings.overrides import Overrides
-    from evolve.workflows.beginning import Begin
+    from evolve.workflows.first_trials.gathering import Begin
 
 _SWITCHES = ("--resume", "--confirm")
 
@@ -52,7 +52,7 @@ def resume(
 ) -> None:
     """Continue a run that was stopped, or extend one that finished."""
     given = flags.gather(settings)
-    from evolve.workflows.launch import folder_to_resume
+    from evolve.workflows.running.launch import folder_to_resume
 
     run_to_the_end(given.add({"out": folder_to_resume(run, out)}), resume=True)
 
@@ -62,8 +62,8 @@ def run_to_the_end(given: Overrides, resume: bool, begin: Begin | None = None) -
     from evolve.reporting.retrained import agreement, agreement_line
     from evolve.reporting.table import trial_table
     from evolve.reporting.winner import winner_lines
-    from evolve.workflows import beginning
-    from evolve.workflows.start import start
+    from evolve.workflows.dispatch import start
+    from evolve.workflows.first_trials import gathering as beginning
 
     with shown_progress() as displays, _offering_from(given):
         run = start(given, resume, displays, begin or beginning.begin)
@@ -131,7 +131,7 @@ def _offering_from(given: Overrides) -> Iterator[None]:
 
 def _only_lacks_time(run: Run) -> bool:
     """Return whether a run with no complete trial ran out of time, and not into `max_latency`."""
-    from evolve.workflows.incomplete import over_latency_limit
+    from evolve.workflows.running.incomplete import over_latency_limit
 
     # A strategy starts nothing in the last moments, so such a run ends just before its deadline.
     time = run.settings.time
@@ -162,10 +162,10 @@ def _dry_run(given: Overrides, resume: bool) -> None:
     from evolve.presets.listing import annotated_yaml
     from evolve.reporting.terminal import headline
     from evolve.reporting.text import duration
-    from evolve.workflows.beginning import begin
-    from evolve.workflows.launch import plan_for
-    from evolve.workflows.rehearsal import rehearse
-    from evolve.workflows.start import make_plan
+    from evolve.workflows.dispatch import make_plan
+    from evolve.workflows.dry_run.time_estimate import rehearse
+    from evolve.workflows.first_trials.gathering import begin
+    from evolve.workflows.running.launch import plan_for
 
     plan, _ = plan_for(make_plan, given, resume)
     begin(plan, given)

@@ -48,7 +48,7 @@ def sweep(
     overrides = flags.gather(settings)
     from evolve.files.yaml import read_yaml
     from evolve.settings.sweeps.file import read_sweep
-    from evolve.workflows.sweep import runnable
+    from evolve.workflows.planning.sweep import runnable
 
     read = read_sweep(read_yaml(file), file.parent, overrides)
     for warning in read.warnings:
@@ -65,8 +65,8 @@ def sweep(
 def _dry_run(given: Overrides) -> None:
     from evolve.sweeps.command import variables_in
     from evolve.sweeps.space import SweepSpace
-    from evolve.workflows.preview import preview
-    from evolve.workflows.start import make_plan
+    from evolve.workflows.dispatch import make_plan
+    from evolve.workflows.dry_run.sweep_preview import preview
 
     # The machine that will run the sweep may have devices and a cluster that this one lacks.
     plan = make_plan(given.add({"stream": "cpu", "executor": "inline", "ray_address": None}))

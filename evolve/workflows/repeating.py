@@ -16,11 +16,11 @@ from evolve.runs.failures import python_objects
 from evolve.runs.groups import seed_folder
 from evolve.runs.run import Run
 from evolve.settings.overrides import Overrides, flat
-from evolve.workflows.beginning import Beginning
-from evolve.workflows.launch import Displays, fresh_folder
-from evolve.workflows.plan import Plan
-from evolve.workflows.provenance import provenance
-from evolve.workflows.start import make_plan, start
+from evolve.workflows.dispatch import make_plan, start
+from evolve.workflows.first_trials.gathering import Beginning
+from evolve.workflows.planning.plan import Plan
+from evolve.workflows.running.launch import Displays, fresh_folder
+from evolve.workflows.running.provenance import provenance
 
 
 def start_seeds(given: Overrides, resume: bool, count: int, displays: Displays) -> list[Run]:

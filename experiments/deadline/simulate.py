@@ -28,7 +28,7 @@ from evolve.record.folder import RunFolder
 from evolve.record.requests import Requests
 from evolve.settings.components import strategy_class
 from evolve.settings.overrides import Overrides
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
 from evolve_spaces.stages import StagesSpace
 
 CIFAR = DataInfo(train_size=45_000, valid_size=5_000)

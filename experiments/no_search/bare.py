@@ -5,7 +5,7 @@ from contextlib import closing
 from evolve.core import Budget
 from evolve.core.job import Placement
 from evolve.settings.overrides import Overrides
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
 from evolve_trainers.factory import TrainingFactory
 
 

@@ -15,8 +15,8 @@ from evolve.control.observer import Observer, Status
 from evolve.core import Context, Job, Ordered, Space, Trial
 from evolve.reporting.terminal import PlainLines
 from evolve.settings.overrides import Overrides
-from evolve.workflows.launch import launch
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
+from evolve.workflows.running.launch import launch
 
 
 class Instant(Space):

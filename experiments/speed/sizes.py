@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from evolve.settings.overrides import Overrides
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from commands import refused, run
 from evolve.core import DataInfo
 from evolve.core.problem import Problem
 from evolve.settings.overrides import Overrides
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
 from evolve_spaces.module import count_cost
 from evolve_spaces.pretrained.images import PretrainedSpace
 from evolve_trainers.weights import inherit

@@ -17,7 +17,7 @@ from cluster import ray_cluster
 from commands import refused
 from evolve.core import Start
 from evolve.settings.overrides import Overrides
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
 from evolve_trainers.parallel.pipeline.check import check_chain
 from evolve_trainers.parallel.pipeline.layout import Planner, balanced, lengths
 from evolve_trainers.trainer import NetworkTrainer

@@ -16,7 +16,7 @@ from evolve.core import Categorical
 from evolve.core.job import Placement
 from evolve.errors import RunError
 from evolve.settings.overrides import Overrides
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
 from evolve_trainers.devices.generator import Generator
 from evolve_trainers.trainer import NetworkTrainer
 from training import TINY, TINY_FLAGS, Dense, Rig, weights_of

@@ -16,7 +16,7 @@ from evolve.executors import Setup
 from evolve.executors.context import JobContext
 from evolve.executors.events import Checkpointed, Reported
 from evolve.settings.overrides import Overrides
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
 from evolve_spaces.module import ModuleSpace
 from evolve_trainers.trainer import NetworkTrainer
 

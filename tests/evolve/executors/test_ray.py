@@ -25,7 +25,7 @@ from evolve.executors.events import Checkpointed, Finished, Lost, Reported
 from evolve.executors.messages import Answer
 from evolve.executors.ray.executor import RayExecutor
 from evolve.settings.overrides import Overrides
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
 from executor_contract import TWO_RANKS, Driver, ProcessContract
 from steered import steer
 

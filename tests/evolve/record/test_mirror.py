@@ -17,8 +17,8 @@ from evolve.blobs.gcs import Prefix
 from evolve.control.observer import Observer
 from evolve.record.heartbeat import Heartbeat
 from evolve.settings.overrides import Overrides
-from evolve.workflows.launch import launch
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
+from evolve.workflows.running.launch import launch
 
 # ruff: noqa: F811
 SETTINGS = {

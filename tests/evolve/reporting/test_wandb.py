@@ -27,8 +27,8 @@ from evolve.reporting.wandb.publisher import Publisher
 from evolve.reporting.wandb.sender import describe
 from evolve.reporting.wandb.summary import leaderboard_columns
 from evolve.settings.overrides import Overrides
-from evolve.workflows.launch import launch
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
+from evolve.workflows.running.launch import launch
 from wandb_files import offline_runs
 
 KEY = "k3y-" + "z" * 40

@@ -11,7 +11,7 @@ from evolve.presets import CHOICES, PRESETS
 from evolve.presets.resolve import resolve
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides, flat, known_keys
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
 
 TIMED = {"dataset": "digits", "time": "2m"}
 PHOTOS = {"space": "pretrained", "dataset": "digits"}

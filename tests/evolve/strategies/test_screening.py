@@ -20,7 +20,7 @@ from evolve.core.trial import Origin
 from evolve.settings.overrides import Overrides
 from evolve.strategies import Proposal
 from evolve.strategies.deadline.pretrained import Screening
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
 from training import digits_folder, timm_folder
 
 pytestmark = pytest.mark.slow

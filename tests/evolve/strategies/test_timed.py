@@ -19,7 +19,7 @@ from evolve.settings.overrides import Overrides
 from evolve.strategies import Strategy
 from evolve.strategies.deadline.scratch import Timed
 from evolve.strategies.deadline.timing import time_left
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
 from evolve_spaces.stages import StagesSpace
 from training import TINY
 

@@ -15,8 +15,8 @@ from evolve.errors import UsageError
 from evolve.files.yaml import parse_yaml
 from evolve.settings.overrides import Overrides, known_keys
 from evolve.settings.sweeps.file import read_sweep
-from evolve.workflows.preview import preview
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
+from evolve.workflows.dry_run.sweep_preview import preview
 from sweeping import printed_values
 
 pytestmark = pytest.mark.usefixtures("here")

@@ -6,7 +6,7 @@ import pytest
 import evolve
 from commands import run
 from evolve.settings.overrides import Overrides
-from evolve.workflows.start import make_plan
+from evolve.workflows.dispatch import make_plan
 from training import STAGES, timm_folder
 
 pytestmark = pytest.mark.slow

@@ -34,11 +34,11 @@ from evolve.settings.overrides import Overrides, flat
 from evolve.settings.sweeps.applicable import idle_settings
 from evolve.strategies.retraining import RetrainSource
 from evolve.sweeps.space import runs_own_code
-from evolve.workflows.launch import Displays, Planner, launch
-from evolve.workflows.plan import Plan, assemble_plan, with_objects_named
-from evolve.workflows.schedules import schedule_for
-from evolve.workflows.sweep import plan_sweep
-from evolve.workflows.versions import OutdatedRetrainingError
+from evolve.workflows.planning.plan import Plan, assemble_plan, with_objects_named
+from evolve.workflows.planning.sweep import plan_sweep
+from evolve.workflows.retraining.schedules import schedule_for
+from evolve.workflows.running.code_versions import OutdatedRetrainingError
+from evolve.workflows.running.launch import Displays, Planner, launch
 
 _LONGEST_CONFIRMATION = 4
 """The default limit on a confirmation's epochs, as a multiple of one trial's epochs."""

@@ -13,7 +13,7 @@ from evolve.core.job import Job
 from evolve.errors import RunError
 from evolve.executors.events import Finished
 from evolve.strategies.base import proposal_rng
-from evolve.workflows.plan import Plan
+from evolve.workflows.planning.plan import Plan
 
 _GENOMES = 3
 

@@ -13,7 +13,7 @@ from evolve.errors import UsageError
 from evolve.runs.run import Run
 from evolve.settings import Settings
 from evolve.strategies.base import proposal_rng
-from evolve.workflows.plan import Plan
+from evolve.workflows.planning.plan import Plan
 
 _log = logging.getLogger("evolve")
 

@@ -26,7 +26,7 @@ from evolve.record.study import Record
 from evolve.reporting.text import printable
 from evolve.sweeps.folder import files_named
 from evolve.sweeps.space import SweepSpace
-from evolve.workflows.plan import Plan
+from evolve.workflows.planning.plan import Plan
 
 _MOST_NAMED = 10
 _REWRITES = 3

@@ -15,9 +15,9 @@ from evolve.errors import UsageError
 from evolve.reporting.text import printable
 from evolve.settings import Settings
 from evolve.settings.network import SEARCHABLE
-from evolve.workflows.plan import Plan
-from evolve.workflows.seeds import nearest_value
-from evolve.workflows.studies import INFEASIBLE
+from evolve.workflows.first_trials.genomes import nearest_value
+from evolve.workflows.first_trials.optuna_studies import INFEASIBLE
+from evolve.workflows.planning.plan import Plan
 
 _SIZES = tuple(f"network.{name}" for name in SEARCHABLE)
 

@@ -16,7 +16,7 @@ import psutil
 from evolve.files.secrets import arguments_without_secrets
 from evolve.record.study import Record
 from evolve.version import __version__
-from evolve.workflows.plan import Plan
+from evolve.workflows.planning.plan import Plan
 
 
 def provenance(plan: Plan) -> dict[str, Any]:

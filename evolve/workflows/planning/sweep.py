@@ -14,7 +14,7 @@ from evolve.sweeps.credentials import move_secrets
 from evolve.sweeps.methods import as_method
 from evolve.sweeps.script import check_runnable
 from evolve.sweeps.space import NAME, SweepSpace, runs_own_code
-from evolve.workflows.plan import Plan, assemble_plan
+from evolve.workflows.planning.plan import Plan, assemble_plan
 
 
 def plan_sweep(given: Overrides, stored: Settings | None = None) -> Plan:

@@ -15,11 +15,11 @@ from evolve.errors import UsageError
 from evolve.files.secrets import without_passwords
 from evolve.runs.run import Run
 from evolve.settings.overrides import Overrides
-from evolve.workflows.carrying import is_run
-from evolve.workflows.importing import ImportSource, imported_trials
-from evolve.workflows.plan import Plan
-from evolve.workflows.seeds import seed_genomes
-from evolve.workflows.studies import read_study
+from evolve.workflows.first_trials.genomes import seed_genomes
+from evolve.workflows.first_trials.imported import ImportSource, imported_trials
+from evolve.workflows.first_trials.optuna_studies import read_study
+from evolve.workflows.planning.carried_settings import is_run
+from evolve.workflows.planning.plan import Plan
 
 
 @dataclass(frozen=True)

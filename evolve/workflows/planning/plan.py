@@ -31,7 +31,7 @@ from evolve.strategies import Strategy
 from evolve.strategies.halving import Halving
 from evolve.strategies.hyperband import Hyperband
 from evolve.strategies.stopping import Stopper
-from evolve.workflows.checks import (
+from evolve.workflows.planning.checks import (
     check_bands,
     check_choices,
     check_functions,

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
-from evolve.workflows.plan import Plan, assemble_plan
+from evolve.workflows.planning.plan import Plan, assemble_plan
 
 
 def plan_search(given: Overrides, stored: Settings | None = None) -> Plan:

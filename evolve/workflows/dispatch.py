@@ -5,13 +5,13 @@ from __future__ import annotations
 from evolve.runs.run import Run
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
-from evolve.workflows.beginning import Begin, begin
-from evolve.workflows.carrying import with_carried_settings
-from evolve.workflows.launch import Displays, launch
-from evolve.workflows.plan import Plan
-from evolve.workflows.retrain import confirm, plan_retraining
-from evolve.workflows.search import plan_search
-from evolve.workflows.sweep import plan_sweep
+from evolve.workflows.first_trials.gathering import Begin, begin
+from evolve.workflows.planning.carried_settings import with_carried_settings
+from evolve.workflows.planning.plan import Plan
+from evolve.workflows.planning.search import plan_search
+from evolve.workflows.planning.sweep import plan_sweep
+from evolve.workflows.retraining.retrain import confirm, plan_retraining
+from evolve.workflows.running.launch import Displays, launch
 
 
 def make_plan(given: Overrides, stored: Settings | None = None) -> Plan:

@@ -43,12 +43,12 @@ from evolve.runs.run import Run
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
 from evolve.version import __version__
-from evolve.workflows.beginning import Begin, Beginning, begin
-from evolve.workflows.checks import check_same_space
-from evolve.workflows.incomplete import explain_incomplete
-from evolve.workflows.plan import Plan
-from evolve.workflows.provenance import note_provenance
-from evolve.workflows.versions import CodeVersions
+from evolve.workflows.first_trials.gathering import Begin, Beginning, begin
+from evolve.workflows.planning.checks import check_same_space
+from evolve.workflows.planning.plan import Plan
+from evolve.workflows.running.code_versions import CodeVersions
+from evolve.workflows.running.incomplete import explain_incomplete
+from evolve.workflows.running.provenance import note_provenance
 
 _log = logging.getLogger("evolve")
 

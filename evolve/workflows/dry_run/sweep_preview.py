@@ -13,8 +13,8 @@ from evolve.settings.overrides import Overrides
 from evolve.sweeps.command import Workspace, expand
 from evolve.sweeps.parameters import config_of
 from evolve.sweeps.space import SweepSpace
-from evolve.workflows.beginning import begin
-from evolve.workflows.plan import Plan
+from evolve.workflows.first_trials.gathering import begin
+from evolve.workflows.planning.plan import Plan
 
 
 def preview(plan: Plan, trials: int, given: Overrides | None = None) -> Iterator[dict[str, Any]]:

@@ -1,0 +1,1 @@
+"""What `--dry-run` shows, without creating a run."""

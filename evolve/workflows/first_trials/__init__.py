@@ -1,0 +1,1 @@
+"""What a new run starts with: the genomes to try first, and the trials of `--from`."""

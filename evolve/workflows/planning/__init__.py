@@ -1,0 +1,1 @@
+"""Turning what the user gave into a checked plan, before anything is written."""

@@ -1,0 +1,1 @@
+"""Training a run's best trials again, for `evolve retrain` and `--confirm`."""

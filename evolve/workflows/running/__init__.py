@@ -1,0 +1,1 @@
+"""Creating or reopening a run's folder, and running its controller to the end."""
