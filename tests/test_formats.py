@@ -11,6 +11,8 @@ import evolve
 from commands import run
 from evolve.runs.migrations import migrate_settings
 from evolve.settings import Settings
+from evolve.settings.overrides import Overrides
+from evolve.workflows.planning.carried_settings import with_carried_settings
 from replay import write_table
 
 FORMATS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
@@ -70,6 +72,12 @@ def test_a_search_to_a_deadline_goes_on_from_its_weights(deadline):
     assert {(trial.state, trial.details.get("blob_errors")) for trial in added} == {
         ("complete", None)
     }
+
+
+@pytest.mark.parametrize(("given", "rule"), [({}, "ignore"), ({"dataset": "other"}, None)])
+def test_a_run_from_an_old_one_keeps_its_data_rules_only_for_the_same_data(given, rule):
+    carried = with_carried_settings(Overrides().add({"from": DEADLINES / "timed"} | given)).carried
+    assert (carried.get("data.duplicates"), carried["data.limit"]) == (rule, 200)
 
 
 def test_a_retraining_that_the_last_release_began_is_found_again(here):

@@ -32,6 +32,15 @@ _FIRST_READING: dict[str, Any] = {
 """The `data` settings that read and split a data set as release 0.1 did."""
 
 
+def old_data_rules(settings: Settings) -> set[str]:
+    """Name the settings that hold a run to the way in which release 0.1 read and split its data."""
+    rules = _FIRST_SPLIT | _FIRST_READING
+    is_old = settings.data.reader == _FIRST_READING["reader"]
+    return {
+        f"data.{name}" for name in rules if is_old and getattr(settings.data, name) == rules[name]
+    }
+
+
 def migrate_settings(stored: Mapping[str, Any], data: Mapping[str, Any] | None) -> dict[str, Any]:
     """Convert stored settings to the current form. `data` is the record's DataInfo, as JSON."""
     settings = dict(stored)

@@ -146,7 +146,12 @@ def test_volumes_and_a_lazy_model_that_views_its_maps(here):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "where", [{"parallel": "ddp", "devices_per_trial": 2}, {"stream": "tpu"}], ids=["ddp", "xla"]
+    "where",
+    [
+        {"parallel": "ddp", "devices_per_trial": 2},
+        pytest.param({"stream": "tpu"}, marks=pytest.mark.xla),
+    ],
+    ids=["ddp", "xla"],
 )
 def test_two_ranks_and_xla_give_the_cpus_result(here, monkeypatch, where):
     monkeypatch.setenv("PJRT_DEVICE", "CPU")

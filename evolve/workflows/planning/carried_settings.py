@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from evolve.plugins import STRATEGIES
+from evolve.runs.migrations import old_data_rules
 from evolve.runs.run import Run
 from evolve.settings.components import strategy_class
 from evolve.settings.overrides import Overrides, flat
@@ -31,6 +32,8 @@ def with_carried_settings(given: Overrides) -> Overrides:
     left = {*_NOT_CARRIED, *(f"genes.{name}" for name in values)}
     if values.keys() & {"trials", "time"}:
         left |= {"trials", "time"}
+    if values.get("dataset", old.dataset) != old.dataset:  # other data has no split to keep
+        left |= old_data_rules(old)
     if "executor" in values:
         left.add("ray_address")
     if values.get("strategy", old.strategy) != old.strategy:
