@@ -12,6 +12,7 @@ from evolve.files.safetensors import metadata_of, with_metadata
 from evolve.plugins import TRACKED_MODEL, load_reference
 from evolve.sweeps.inside.evolve_generators import Generators
 from evolve.sweeps.snapshots import Snapshots, Weights
+from evolve.sweeps.unreported import UnreportedScores
 
 WEIGHTS = "weights"
 """The blob name of a trial's first model. Further models are `weights-1` and so on."""
@@ -53,7 +54,9 @@ class Models:
         self._fetch, self._generators = fetch, generators
         self._models: dict[str, Any] = {}
         supplied = (*COSTS, TRAINABLE, "seconds")
-        self._snapshots = Snapshots([o for o in objectives if o.name not in supplied], self._copy)
+        self._objectives = [o for o in objectives if o.name not in supplied]
+        self._snapshots = Snapshots(self._objectives, self._copy)
+        self._unreported: UnreportedScores | None = None
         self._recounted = False
         self.summary: Summary | None = None
 
@@ -64,6 +67,8 @@ class Models:
         summary: Summary = tracked.start_from(self._fetch(name), self._fetch)
         summary.cost[TRAINABLE] = tracked.trainable_params()
         self._models[name], self.summary = tracked, self.summary or summary
+        if self._objectives and self._unreported is None:
+            self._unreported = UnreportedScores(self._objectives[0], self._models)
         self._generators.after_inherit()
         return summary.share
 
@@ -72,6 +77,13 @@ class Models:
         if self.summary is not None:
             self._recount()
             self._snapshots.hear(metrics)
+            if self._snapshots.is_reported:
+                self.close()
+
+    def close(self) -> None:
+        """Stop watching the code's optimisers."""
+        if self._unreported is not None:
+            self._unreported.close()
 
     def blobs(self) -> Blobs:
         """Yield the weights that earned the trial's score, or else the weights as they are now."""
@@ -83,7 +95,12 @@ class Models:
                 "The score is that of an earlier report, whose weights were too costly to keep, so "
                 "the last ones are stored. Report less often, or load those weights at the end."
             )
-        earned, given = self._snapshots.earned() or {}, set()
+        if self._generators.seeds.replaced:
+            self.summary.warnings.append(
+                "A seed differed from the donor's, so the donor's was used, to keep its split. "
+                "Seed with trial.seed, or mark a parameter that sets the seed `inherit: false`."
+            )
+        earned, given = self._earned() or {}, set()
         for name, model in self._models.items():
             try:
                 for blob, content in model.blobs(name, earned.get(name)):
@@ -92,6 +109,11 @@ class Models:
                         yield blob, content
             except ValueError as fault:
                 self.summary.warnings.append(f"A model's weights were not stored: {fault}.")
+
+    def _earned(self) -> Mapping[str, Weights] | None:
+        score = self._snapshots.unreported_score()
+        found = self._unreported.earned(score) if self._unreported and score is not None else None
+        return found or self._snapshots.earned()
 
     def _copy(self) -> dict[str, Weights]:
         return {name: model.copy() for name, model in self._models.items()}

@@ -19,7 +19,8 @@ _FREE_SECONDS = 1.0
 _SHARE_FOR_SCORES, _SHARE_FOR_OTHERS = 0.2, 0.02
 """The share of a trial's time, after `_FREE_SECONDS`, that may go into copying weights.
 
-The first is for reports of the objective, and the second is for other reports. !
+The first is for reports of the objective, and the second is for other reports. A new best score
+is copied whatever that costs.
 """
 
 
@@ -38,6 +39,8 @@ class Weights(Protocol):
 class _Snapshot:
     metrics: Mapping[str, float]
     weights: Mapping[str, Weights]
+    scores: int
+    """How many values of the first objective had been reported, including this one."""
 
 
 class Snapshots:
@@ -54,6 +57,7 @@ class Snapshots:
         self._latest: dict[str, float] = {}
         self._scores: list[float] = []
         """Every reported value of the first objective."""
+        self._lowest_loss = math.inf
         self._began, self._spent = time.monotonic(), 0.0
 
     def hear(self, values: Mapping[str, Any]) -> None:
@@ -63,13 +67,16 @@ class Snapshots:
             return
         self._latest |= numbers
         is_score = self._name() in numbers
+        is_best = False
         if is_score:
             self._scores.append(numbers[self._name()])
+            if is_best := (loss := self._objectives[0].loss(self._scores[-1])) < self._lowest_loss:
+                self._lowest_loss = loss
         elif self._scores:
             return
         share, now = _SHARE_FOR_SCORES if is_score else _SHARE_FOR_OTHERS, time.monotonic()
-        if self._spent <= _FREE_SECONDS + share * (now - self._began):
-            self._kept.append(_Snapshot(numbers, self._copy()))
+        if is_best or self._spent <= _FREE_SECONDS + share * (now - self._began):
+            self._kept.append(_Snapshot(numbers, self._copy(), len(self._scores)))
             self._spent += time.monotonic() - now
             self._drop_excess()
 
@@ -85,9 +92,22 @@ class Snapshots:
     def lost_the_score(self) -> bool:
         """Return whether the score came from an earlier report whose weights were not kept."""
         score = self._score()
-        if score is None or not any(_equal(value, score) for value in self._scores[:-1]):
+        if score is None or not any(same_score(value, score) for value in self._scores[:-1]):
             return False
-        return not any(self._has(kept.metrics, score) for kept in self._kept[:-1])
+        earlier = (kept for kept in self._kept if kept.scores < len(self._scores))
+        return not any(self._has(kept.metrics, score) for kept in earlier)
+
+    @property
+    def is_reported(self) -> bool:
+        """Whether the code reports its score as it trains, and not only once at its end."""
+        return len(self._scores) > 1
+
+    def unreported_score(self) -> float | None:
+        """Return the trial's score if the code gave it only once, and no earlier report had it."""
+        if self.is_reported or (score := self._score()) is None:
+            return None
+        earlier = (kept for kept in self._kept if not kept.scores)
+        return None if any(self._has(kept.metrics, score) for kept in earlier) else score
 
     def _name(self) -> str:
         """Return the metric behind the first objective: `acc` for W&B's summary `acc.max`."""
@@ -103,9 +123,9 @@ class Snapshots:
 
     def _has(self, metrics: Mapping[str, float], score: float) -> bool:
         others = (o.name for o in self._objectives[1:] if o.name in metrics)
-        if not all(_equal(metrics[name], self._latest[name]) for name in others):
+        if not all(same_score(metrics[name], self._latest[name]) for name in others):
             return False
-        return any(_equal(v, score) for n, v in metrics.items() if self._may_be_score(n, v))
+        return any(same_score(v, score) for n, v in metrics.items() if self._may_be_score(n, v))
 
     def _may_be_score(self, name: str, value: float) -> bool:
         """Return whether a reported metric may be the score, as `val_acc` may be `best_acc`."""
@@ -133,6 +153,6 @@ class Snapshots:
         kept.remove(min(kept[:-1], key=lambda snapshot: (snapshot is best, snapshot in extremes)))
 
 
-def _equal(first: float, second: float) -> bool:
-    """Whether two numbers are the same, but for a conversion to or from float32."""
+def same_score(first: float, second: float) -> bool:
+    """Return whether two numbers are the same, but for a conversion to or from float32."""
     return math.isclose(first, second, rel_tol=1e-7)

@@ -96,9 +96,9 @@ class SweepTrial:
 
     @contextmanager
     def _seeded(self) -> Iterator[None]:
-        with closing(self._generators):
+        with closing(self._generators), closing(self._models):
             self._generators.seed()
-            self._generators.watch_torch()
+            self._generators.watch()
             yield
 
     def _finish(self) -> None:

@@ -1,7 +1,7 @@
 """Makes every trial of a lineage draw the same split from the global random generators.
 
 A child that drew another split than its donor would validate on rows that its weights have been
-trained on. Three things prevent that:
+trained on. Four things prevent that:
 
 1. Python's, NumPy's and torch's generators start from the lineage's seed.
 2. Building a model uses up random numbers, and more for a larger one. So the first trial of a
@@ -9,6 +9,7 @@ trained on. Three things prevent that:
    them there: when `inherit` returns, and before torch draws a permutation or a random mask.
 3. A descendant would then also draw its ancestors' batches. So after an optimiser's step it moves
    torch's generator on to a seed of its own.
+4. Any other seed that the code uses is replaced by the first trial's. See `evolve_seeds`.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import os
 import random
 import sys
 import threading
+import zlib
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -26,9 +28,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING or __package__:
     from evolve.sweeps.inside.evolve_channel import rank
     from evolve.sweeps.inside.evolve_imports import when_imported
+    from evolve.sweeps.inside.evolve_seeds import Seeds
 else:
     from evolve_channel import rank
     from evolve_imports import when_imported
+    from evolve_seeds import Seeds
 
 SEED = "EVOLVE_SEED"
 """The variable that gives a script its lineage's seed."""
@@ -63,6 +67,7 @@ class Generators:
         self._draws: Counter[int] = Counter()
         self._follows_donor = self._descends
         self._undo = ExitStack()
+        self.seeds = Seeds(lambda: self._states_at("seeds"), self._undo)
 
     def seed(self) -> None:
         """Seed each library's generator, now or when the library is imported."""
@@ -70,11 +75,13 @@ class Generators:
         self._undo.callback(when_imported("numpy.random", self._seed_numpy))
         self._undo.callback(when_imported("torch", lambda torch: torch.manual_seed(self._seed)))
 
-    def watch_torch(self) -> None:
-        """Start to record or restore torch's state before each draw that may be a split."""
+    def watch(self) -> None:
+        """Start to record or restore seeds, and torch's state before draws that may be a split."""
         if _one_watcher.acquire(blocking=False):
             self._undo.callback(_one_watcher.release)
-            self._undo.callback(when_imported("torch", self._watch))
+            self.seeds.watch_python()
+            self._undo.callback(when_imported("numpy.random", self.seeds.watch_numpy))
+            self._undo.callback(when_imported("torch", self._watch_torch))
 
     def close(self) -> None:
         """Undo every change to the libraries, except to their generators' states."""
@@ -85,8 +92,12 @@ class Generators:
         self._models += 1
         self._align("inherit", [name for name in _LIBRARIES if name in sys.modules])
 
+    def _states_at(self, place: str) -> dict[str, Any]:
+        states: dict[str, Any] = self.states.setdefault(f"{rank()} {self._models} {place}", {})
+        return states
+
     def _align(self, place: str, libraries: list[str]) -> None:
-        states = self.states.setdefault(f"{rank()} {self._models} {place}", {})
+        states = self._states_at(place)
         for name in libraries:
             get_state, set_state = _LIBRARIES[name]
             if name in states:
@@ -103,8 +114,8 @@ class Generators:
         source.randbits = lambda bits: (seeded if os.getpid() == process else entropy)(bits)
         self._undo.callback(setattr, source, "randbits", entropy)
 
-    def _watch(self, torch: Any) -> None:
-        """Override torch's `randperm` and `rand` kernels, to see every call however imported."""
+    def _watch_torch(self, torch: Any) -> None:
+        """Override the kernels that splits are drawn with, to see every call however imported."""
         aten, library = torch.ops.aten, torch.library.Library("aten", "IMPL")
 
         def randperm(count: int, *, generator: Any = None, **options: Any) -> Any:
@@ -117,7 +128,24 @@ class Generators:
                 self._before_draw(torch, f"rand {size[0]}", generator)
             return aten.uniform_(aten.empty(size, **options), generator=generator)
 
-        for kernel in (randperm, rand):
+        def randint(*arguments: Any, generator: Any = None, **options: Any) -> Any:
+            *_, low, high, size = 0, *arguments
+            if len(size) == 1:
+                self._before_draw(torch, f"randint {size[0]}", generator)
+            empty = aten.empty(size, **options | {"dtype": options.get("dtype") or torch.long})
+            return empty.random_(low, high, generator=generator)
+
+        def multinomial(weights: Any, *arguments: Any, generator: Any = None) -> Any:
+            if type(weights) is torch.Tensor and weights.dim() == 1:  # not a compiler's fake
+                self._before_draw(torch, f"multinomial {len(weights)}", generator)
+            with torch._C._AutoDispatchBelowAutograd():
+                return aten.multinomial(weights, *arguments, generator=generator)
+
+        # Replacing a kernel that is written for the CPU would make torch warn.
+        library.impl("multinomial", multinomial, "AutogradCPU")
+        library.impl("randint.low", randint, "CPU")
+        library.impl("randint.low_generator", randint, "CPU")
+        for kernel in (randperm, rand, randint):
             library.impl(kernel.__name__, kernel, "CPU")
             library.impl(f"{kernel.__name__}.generator", kernel, "CPU")
         self._undo.callback(library._destroy)
@@ -127,13 +155,18 @@ class Generators:
             self._undo.callback(hook.remove)
 
     def _before_draw(self, torch: Any, place: str, generator: Any) -> None:
-        # The dispatcher wraps a generator anew, so only its state tells which one it is.
-        is_global = generator is None or torch.equal(generator.get_state(), torch.get_rng_state())
+        # The dispatcher wraps a generator anew, so only its address tells which one it is.
+        if generator is not None and generator._cdata != torch.default_generator._cdata:
+            if (
+                seed := self.seeds.of_lineage(generator.initial_seed())
+            ) != generator.initial_seed():
+                generator.manual_seed(seed)
+            return
         is_new = (key := f"{self._models} {place}") not in self._drawn
         has_room = self._draws[self._models] < _DRAWS_PER_MODEL
         is_recorded = f"{rank()} {key}" in self.states
         in_loader = torch.utils.data.get_worker_info() is not None
-        if is_global and is_new and (has_room or is_recorded) and not in_loader:
+        if is_new and (has_room or is_recorded) and not in_loader:
             self._drawn.add(key)
             self._draws[self._models] += 1
             self._align(place, ["torch"])
@@ -142,7 +175,7 @@ class Generators:
         if self._follows_donor:
             self._follows_donor = False
             path = f"{self._own_seed} {rank()} {self._models} {len(self._drawn)}"
-            torch.manual_seed(random.Random(path).getrandbits(32))
+            torch.manual_seed(zlib.crc32(path.encode()))
 
 
 def _torch_state(torch: Any) -> list[str]:

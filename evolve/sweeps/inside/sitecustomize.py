@@ -42,7 +42,7 @@ def _seed_generators(exchange: Path) -> None:
         seed, int(own_seed) if own_seed else None, states.read_text() if states.exists() else None
     )
     generators.seed()
-    when_imported("evolve", lambda _: generators.watch_torch())
+    when_imported("evolve", lambda _: generators.watch())
 
 
 def _run_the_hidden_one() -> None:

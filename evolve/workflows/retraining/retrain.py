@@ -36,7 +36,7 @@ from evolve.strategies.retraining import RetrainSource
 from evolve.sweeps.space import runs_own_code
 from evolve.workflows.planning.plan import Plan, assemble_plan, with_objects_named
 from evolve.workflows.planning.sweep import plan_sweep
-from evolve.workflows.retraining.schedules import schedule_for
+from evolve.workflows.retraining.schedules import RATE, schedule_for, settings_from_scratch
 from evolve.workflows.running.code_versions import OutdatedRetrainingError
 from evolve.workflows.running.launch import Displays, Planner, launch
 
@@ -205,9 +205,21 @@ def _source(
         }
         seed = lineage_seed(trial, run.settings.seed) if own_code else None
         start = Start(trial.id, size | trial.trained_as, blobs, seed=seed)
+    genome = dict(trial.genome)
+    if not (own_code or onward or RATE in fixed):
+        ancestor, taken = settings_from_scratch(run, trial)
+        if changed := {n: v for n, v in taken.items() if n not in fixed and v != genome[n]}:
+            genome |= changed
+            logging.getLogger("evolve").warning(
+                "Trial %d started from trained weights, so it is retrained with the settings of "
+                "its ancestor, trial %d: %s.",
+                trial.id,
+                ancestor.id,
+                ", ".join(f"{name}={value}" for name, value in changed.items()),
+            )
     return RetrainSource(
         trial=trial.id,
-        genome={name: value for name, value in trial.genome.items() if name not in fixed},
+        genome={name: value for name, value in genome.items() if name not in fixed},
         metrics=dict(trial.metrics),
         lineage_epochs=trial.lineage_epochs,
         start=start,

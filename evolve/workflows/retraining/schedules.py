@@ -1,4 +1,4 @@
-"""Turns a swept trial's lineage into the schedule that a retraining replays."""
+"""Turns a trial's lineage into the schedule or the settings that a retraining uses."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _GENTLE = 0.2
 _FINE_TUNING_SHARE = 0.12
 """The share of a condensed schedule that goes to fine-tuning, if the lineage gained most by it."""
 _SAME_OUTPUTS = 1e-3
+RATE = "train.lr"
 
 
 def schedule_for(run: Run, trial: Trial, epochs: int | None) -> tuple[Stage, ...]:
@@ -36,6 +37,23 @@ def schedule_for(run: Run, trial: Trial, epochs: int | None) -> tuple[Stage, ...
     if epochs < trial.lineage_epochs and measured and not stages[-1].continues:
         stages = _condensed(run, lineage)
     return tuple(rescaled(stages, epochs))
+
+
+def settings_from_scratch(run: Run, trial: Trial) -> tuple[Trial, Genome]:
+    """Return the ancestor whose searched training settings suit a fresh network, and those.
+
+    This is for the built-in trainer, whose own schedule lowers the rate, so that one stage does.
+    The ancestor is the one that learnt fastest, among those whose rate was not for fine-tuning.
+    """
+    if RATE not in trial.genome:
+        return trial, {}
+    lineage = [member for member in run.schedule(trial.id) if RATE in member.genome]
+    least = _GENTLE * max(member.genome[RATE] for member in lineage)
+    forceful = [member for member in lineage if member.genome[RATE] >= least]
+    objective = next((o for o in run.objectives if o.name not in COSTS), run.objectives[0])
+    ancestor = max(forceful, key=lambda member: _learning_slope(run, member, objective))
+    names = (name for name in trial.genome if name.startswith("train.") and name != "train.epochs")
+    return ancestor, {name: ancestor.genome[name] for name in names if name in ancestor.genome}
 
 
 def _stage_of(trial: Trial) -> Stage:

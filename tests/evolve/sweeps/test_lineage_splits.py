@@ -3,6 +3,7 @@
 import os
 import random
 import sys
+import time
 from functools import partial
 
 import numpy as np
@@ -33,6 +34,17 @@ SPLITS = {
     "python": lambda _: random.sample(ROWS, 10),
     "default_rng": lambda _: np.random.default_rng().permutation(40)[:10],
     "own generator": lambda trial: np.random.default_rng(trial.seed).permutation(40)[:10],
+    "randint": lambda _: torch.randint(5, (40,)),
+    "multinomial": lambda _: torch.ones(40).multinomial(10),
+    "unseeded Random": lambda _: random.Random().sample(ROWS, 10),
+    "Random by id": lambda trial: random.Random(trial.id).sample(ROWS, 10),
+    "python by clock": lambda _: random.seed(time.time()) or random.sample(ROWS, 10),
+    "numpy by id": lambda trial: np.random.seed(trial.id) or np.random.permutation(40),
+    "default_rng by clock": lambda _: np.random.default_rng(time.time_ns()).permutation(40),
+    "sklearn by id": lambda trial: train_test_split(ROWS, random_state=trial.id)[1],
+    "generator by id": lambda trial: torch.randperm(
+        40, generator=torch.Generator().manual_seed(trial.id)
+    ),
 }
 
 
@@ -78,6 +90,9 @@ def test_a_first_trial_draws_what_the_code_would_draw_alone():
     def draws(config, trial=None):
         torch.manual_seed(7)
         model, before = build(config), [torch.randperm(9), torch.rand(9, dtype=torch.float64)]
+        before += [torch.randint(9, (9,)), torch.randint(3, 9, (2, 3), dtype=torch.uint8)]
+        before += [torch.ones(9).multinomial(4), torch.ones(2, 9).multinomial(12, True)]
+        before += [np.random.RandomState(seed=1).rand(), random.Random(1).random()]
         evolve.inherit(model, EXAMPLE)
         seen.append([*before, torch.rand(2, 3), torch.randperm(5, dtype=torch.int32)])
         return 1
@@ -86,6 +101,33 @@ def test_a_first_trial_draws_what_the_code_would_draw_alone():
     draws({"width": 2})
     grid(draws, trials=1)
     torch.testing.assert_close(*seen, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("split", "warns"), [("sklearn by id", True), ("unseeded Random", False)])
+def test_a_child_says_when_a_seed_that_its_code_chose_was_replaced(split, warns):
+    def train(config, trial):
+        SPLITS[split](trial)
+        trial.inherit(model := build(config), EXAMPLE)
+        return age(model)
+
+    before = np.random.RandomState, np.random.seed, random.Random.seed, random.seed
+    assert ["warnings" in trial.details for trial in grid(train).trials] == [False, warns, warns]
+    assert before == (np.random.RandomState, np.random.seed, random.Random.seed, random.seed)
+
+
+def test_a_data_set_that_seeds_each_example_keeps_those_seeds():
+    class Synthetic:
+        def __getitem__(self, row):
+            return np.random.default_rng(row).random()
+
+    def train(config, trial):
+        trial.inherit(model := build(config), EXAMPLE)
+        seen.append(Synthetic()[trial.id])
+        return age(model)
+
+    seen = []
+    grid(train)
+    assert seen == [Synthetic()[row] for row in range(3)]
 
 
 def test_random_labels_stay_at_chance():
@@ -183,6 +225,7 @@ SCRIPT = """
     import numpy as np, torch, evolve, looping
 
     early = [random.random(), np.random.rand(), np.random.default_rng().random(), hash("id")]
+    early += [random.Random().random(), np.random.RandomState(int(sys.argv[1][-1])).rand()]
     model = looping.build({"width": int(sys.argv[1][-1])})
     between = torch.utils.data.random_split(range(40), [10, 30])[0].indices
     evolve.inherit(model, looping.EXAMPLE)

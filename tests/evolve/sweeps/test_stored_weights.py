@@ -64,6 +64,65 @@ def test_a_large_model_keeps_its_best_weights(monkeypatch):
     assert stored_epoch(sweep(train, parameters=WIDTHS, trials=1, objectives="acc")) == 2
 
 
+def test_the_best_weights_are_copied_however_long_that_takes(monkeypatch):
+    monkeypatch.setattr(snapshots, "_FREE_SECONDS", -1e9)
+    train = partial(train_for_five_epochs, *HABITS["returns the best"][:2])
+    run = sweep(train, parameters=WIDTHS, trials=1, objectives="acc")
+    assert (stored_epoch(run), run.best.details.get("warnings")) == (2, None)
+
+
+def normalised(config):
+    return nn.Sequential(nn.Linear(3, config["width"]), nn.BatchNorm1d(config["width"]))
+
+
+@torch.no_grad()
+def distance(model):
+    return (model.eval()(EXAMPLE).mean() - 1).abs().item()
+
+
+def epochs(model):
+    """Train so that the outputs' mean rises past 1, and yield the distance after each epoch."""
+    optimiser = torch.optim.SGD(model[1].parameters(), 0.5)
+    for _ in range(9):
+        optimiser.zero_grad()
+        (-model.train()(torch.randn(64, 3) / 10 + 1).mean()).backward()
+        optimiser.step()
+        yield distance(model)
+
+
+def keep_the_best(model):
+    best = float("inf")
+    for value in epochs(model):
+        best = min(best, value)
+    return best
+
+
+def keep_a_list(model):
+    val_losses = []
+    for value in epochs(model):
+        val_losses += [value]
+    return min(val_losses)
+
+
+def keep_the_last(model):
+    for val_loss in epochs(model):
+        assert val_loss > 0
+    return val_loss
+
+
+@pytest.mark.parametrize("fit", [keep_the_best, keep_a_list, keep_the_last])
+def test_the_export_has_the_score_of_code_that_reports_nothing(fit):
+    def train(config, trial):
+        trial.inherit(model := normalised(config), EXAMPLE)
+        score = fit(model)
+        assert (score < distance(model)) == (fit is not keep_the_last)
+        return score
+
+    run = sweep(train, parameters=WIDTHS, trials=1, objectives="loss")
+    evolve.export(run, "model")
+    assert distance(evolve.load_model("model", build=normalised)) == run.best.metrics["loss"]
+
+
 def test_a_trial_says_when_its_scores_weights_were_too_large_to_keep(monkeypatch):
     monkeypatch.setattr(snapshots, "_MOST_BYTES", 1)
     train = partial(train_for_five_epochs, *HABITS["picks by loss"][:2])

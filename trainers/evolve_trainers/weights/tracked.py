@@ -56,6 +56,13 @@ class TrackedModel:
         self._copier = files.Copier()
         self._summary: Summary | None = None
         self._at_start: dict[str, Tensor] = {}
+        self._changes_at_step: int | None = None
+        self._norms = {
+            name: module
+            for name, module in model.named_modules()
+            if getattr(module, "track_running_stats", False)
+        }
+        self._statistics_at_step: dict[str, Tensor] = {}
 
     def _parameters(self) -> list[Tensor]:
         """List the model's parameters, without those of lazy layers that have never run."""
@@ -112,6 +119,36 @@ class TrackedModel:
     def copy(self) -> files.Weights:
         """Copy the model's weights as they are now to the host."""
         return self._copier.copy(tensors_of(self._model))
+
+    @torch.no_grad()
+    def note_step(self) -> None:
+        """Remember the norms' statistics after an optimiser's step, before a batch moves them."""
+        self._changes_at_step = self._changes()
+        statistics = {
+            name: buffer
+            for prefix, norm in self._norms.items()
+            for name, buffer in norm.named_buffers(prefix, recurse=False)
+            if not is_lazy(buffer)
+        }
+        if statistics:  # one fused operation copies them all
+            copies = torch._foreach_mul(list(statistics.values()), 1)
+            self._statistics_at_step = dict(zip(statistics, copies, strict=True))
+
+    def copy_at_step(self) -> files.Weights:
+        """Copy the weights to the host, with the norms' statistics as `note_step` found them."""
+        tensors = tensors_of(self._model)
+        return self._copier.copy(
+            {n: self._statistics_at_step.get(n, t) for n, t in tensors.items()}
+        )
+
+    def changed_since_step(self) -> bool:
+        """Return whether code has written to the weights since `note_step`, as by loading some."""
+        return self._changes_at_step != self._changes()
+
+    def _changes(self) -> int:
+        """Return torch's count of the writes to the first parameter, which stands for them all."""
+        first = next(self._model.parameters(), None)
+        return 0 if first is None or is_lazy(first) or first.is_inference() else first._version
 
     def blobs(self, name: str, earlier: files.Weights | None = None) -> Iterator[tuple[str, bytes]]:
         """Serialise an `earlier` copy of the weights, or the present ones, with their layout.
