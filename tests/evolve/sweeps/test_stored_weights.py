@@ -166,8 +166,13 @@ SCRIPT = """
     [
         ("", "print('epoch', f'acc={acc}')", "print('best: acc=0.75')"),
         ("import wandb; wandb.init()", "wandb.log({'acc': acc})", "wandb.summary['acc'] = 0.75"),
+        (
+            "import torch; best, sgd = 0, torch.optim.SGD([torch.ones(1, requires_grad=True)])",
+            "best = max(best, acc); sgd.step()",
+            "evolve.log(acc=best)",
+        ),
     ],
-    ids=["prints", "uses wandb"],
+    ids=["prints", "uses wandb", "logs only its best"],
 )
 def test_a_script_stores_the_weights_that_earned_its_score(start, report, end, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.path.dirname(build.__code__.co_filename), os.pathsep)
