@@ -16,6 +16,7 @@ class Breeder:
 
     def __init__(self, encoding: Encoding) -> None:
         self._sizes, self._ordered = encoding.sizes, encoding.ordered
+        self._may_stall = encoding.may_stall
         names = [gene.name for gene in encoding.genes]
         blocks = [name.rpartition(".")[0] if name.count(".") > 1 else name for name in names]
         self._blocks = np.unique(blocks, return_inverse=True)[1]
@@ -30,12 +31,15 @@ class Breeder:
         free = ~np.isnan(codes) & (self._sizes != 1)
         turns = np.where(free, rng.random(codes.shape), 2).argsort(axis=1).argsort(axis=1)
         chosen = free & (turns <= rng.poisson(mean - 1, (len(codes), 1)))
-        moved = np.where(self._sizes > 0, self._hop(codes, rng), _drift(codes, 0.1, 0.5, rng))
+        hopped, drifted = self._hop(codes, rng), _drift(codes, 0.1, 0.5, rng)
+        # Clipping alone would pile children up on the bounds, so these steps are reflected there.
+        drifted = np.where(self._may_stall, 1 - np.abs(1 - np.abs(drifted)), drifted)
+        moved = np.where(self._sizes > 0, hopped, _inside(drifted))
         return np.where(chosen, moved, codes)
 
     def nudge(self, codes: Array, rng: np.random.Generator) -> Array:
         """Return copies of the rows with every continuous gene moved by a small random step."""
-        return np.where(self._sizes == 0, _drift(codes, 0.002, 0.15, rng), codes)
+        return np.where(self._sizes == 0, _inside(_drift(codes, 0.002, 0.15, rng)), codes)
 
     def _hop(self, codes: Array, rng: np.random.Generator) -> Array:
         """Move each discrete gene to another level, usually a neighbour if it is ordered."""
@@ -49,4 +53,8 @@ class Breeder:
 def _drift(codes: Array, least: float, most: float, rng: np.random.Generator) -> Array:
     """Add normal noise to quantiles, with a log-uniform scale from `least` to `most` per row."""
     size = least * (most / least) ** rng.random((len(codes), 1))
-    return np.clip(codes + size * rng.standard_normal(codes.shape), _EDGE, 1 - _EDGE)
+    return np.asarray(codes + size * rng.standard_normal(codes.shape))
+
+
+def _inside(quantiles: Array) -> Array:
+    return np.clip(quantiles, _EDGE, 1 - _EDGE)

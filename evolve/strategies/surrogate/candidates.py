@@ -27,6 +27,9 @@ _COUNTED_FIRST, _COUNTED_LATER = 16, 4
 _TRIES = 4
 """How many children are checked for each one kept, since some are invalid or over the limits."""
 _RIDGE = 0.01
+_MARGIN, _AT_BOUND = 0.25, 0.5
+"""A gain counts half for each gene that may stall and is at a bound, and in full from a quarter of
+its range inwards. Tuned with experiments/search_quality/stalls.py."""
 
 
 class Candidates:
@@ -113,12 +116,24 @@ class Candidates:
             self._region = OpenRegion(self._front, reference_point(points, self._cost_axes))
         gain = self._region.expected_gain([forecast.shortfalls[axis] for axis in self._axes])
         gain *= forecast.success / np.sqrt(1 + self._crowd(medians))
+        gain *= self._inwardness(codes)
         if self._bonus:
             gain *= self._bonus.factors(codes, parents)
         gain /= np.sqrt(effort)  # dividing by all of it would always pick the cheapest
         # If no gain is expected, as with known costs alone, prefer the one nearest to the front.
         miss = (medians[:, None] - self._front).min(axis=2).max(axis=1)
         return np.where(gain > 0, gain, np.where(np.isinf(effort), -np.inf, -np.abs(miss)))
+
+    def _inwardness(self, codes: Array) -> Array:
+        """Give the factor by which each candidate's gain is discounted for being near bounds.
+
+        A Gaussian process is least sure at the bounds, so its expected gain drives genes there.
+        Under noise, one that matters may then be taken for idle, and never leave.
+        """
+        sizes, genes = self._encoding.sizes, self._encoding.may_stall
+        places = np.nan_to_num(codes / np.maximum(sizes - 1, 1), nan=0.5)[:, genes]
+        depth = np.minimum(np.minimum(places, 1 - places) / _MARGIN, 1)
+        return np.asarray((_AT_BOUND + (1 - _AT_BOUND) * depth).prod(axis=1))
 
     def _crowd(self, losses: Array) -> Array:
         """Estimate how many trials have been run at about each candidate's cost.

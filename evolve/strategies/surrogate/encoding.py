@@ -14,6 +14,7 @@ from evolve.core.problem import Problem
 
 _MOST_STEPS = 32
 _MOST_CATEGORIES = 256
+_FINE_LEVELS = 10
 
 
 def listed_levels(gene: Gene) -> list[Any]:
@@ -37,6 +38,10 @@ class Encoding:
         self.sizes = np.array([len(levels) for levels in self.levels], dtype=np.int64)
         """The number of listed values of each gene, or 0 for one that is encoded by quantile."""
         self.ordered = np.array([gene.ordered for gene in self.genes], dtype=bool)
+        fine = self.ordered & ((self.sizes == 0) | (self.sizes >= _FINE_LEVELS))
+        self.may_stall = fine & (len(problem.objectives) == 1)
+        """Whether each gene is finely graded and could get stuck, as at a bound. With several
+        objectives none does, because the search keeps moving along the front."""
         self._conditional = any(gene.when is not None for gene in self.genes)
 
     def encode(self, genomes: Sequence[Genome]) -> Array:

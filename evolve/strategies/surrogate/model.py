@@ -17,13 +17,15 @@ from evolve.strategies.surrogate.encoding import Encoding
 from evolve.strategies.surrogate.evidence import Evidence, Reader, Scales
 from evolve.strategies.surrogate.features import Features
 from evolve.strategies.surrogate.hypervolume import Shortfall, certain
-from evolve.strategies.surrogate.process import Inputs, Kernel, Process, fit_kernel
+from evolve.strategies.surrogate.process import DOUBT, Inputs, Kernel, Process, fit_kernel
 from evolve.strategies.surrogate.warp import Warp, tame
 from evolve.strategies.trust import kept_epochs
 
 _MOST_FITTED = 200
 _MOST_REMEMBERED = 500
 _GROWTH = 1.15
+_STALLING_DOUBT = 0.6
+"""The share of relevance that is spread evenly where a gene that is taken for idle would stall."""
 _SCORE_POWER = 0.4
 """The exponent that makes gains in a score concave, so those near the best are worth more."""
 _FAILURE = -1
@@ -173,5 +175,6 @@ class Learner:
             evidence = self._reader.read(scales, trials, (), _MOST_FITTED)
             losses = _targets(evidence, axis)
             inputs = Viewpoint(self._features, evidence, aged).trained[: len(losses)]
-            self._kernels[axis] = (basis, fit_kernel(inputs, losses))
+            doubt = _STALLING_DOUBT if self._encoding.may_stall.any() else DOUBT
+            self._kernels[axis] = (basis, fit_kernel(inputs, losses, doubt))
         return self._kernels[axis][1]

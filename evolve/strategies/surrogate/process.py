@@ -25,7 +25,7 @@ _MEANS = np.log([0.7, 0.3, 0.01, 1.0, 3.0])
 _WIDTHS = np.array([1.0, 1.5, 2.5, 1.0, 1.0])
 _FACTOR_WIDTH = 1.2
 _EVALUATIONS = 30
-_DOUBT = 0.3
+DOUBT = 0.3
 """The share of relevance that is spread evenly, so that no gene is ever ignored for good."""
 
 
@@ -93,7 +93,7 @@ def _matern(first: Array, second: Array) -> tuple[Array, Array]:
     return near + r * r * decay / 3, near * (-5 / 6)
 
 
-def fit_kernel(inputs: Inputs, losses: Array) -> Kernel:
+def fit_kernel(inputs: Inputs, losses: Array, doubt: float = DOUBT) -> Kernel:
     """Fit the kernel's hyperparameters to the losses by maximum a posteriori estimation."""
     factors = int(inputs.place_factors[-1]) + 1
     means = np.concatenate([_MEANS, np.zeros(factors)])
@@ -111,7 +111,7 @@ def fit_kernel(inputs: Inputs, losses: Array) -> Kernel:
     start = np.zeros(len(means))
     best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     kernel = Kernel.from_logs(means + widths * best.x)
-    evened = (1 - _DOUBT) * kernel.relevance + _DOUBT * kernel.relevance.mean()
+    evened = (1 - doubt) * kernel.relevance + doubt * kernel.relevance.mean()
     return replace(kernel, relevance=evened)
 
 

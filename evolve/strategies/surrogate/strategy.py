@@ -24,6 +24,9 @@ _STRANGERS = 30
 _ROUNDS = 2
 _REFINED = 120
 _TURN = 4
+_ESCAPE_TURN, _REDRAWN, _FEWEST_TO_STALL = 3, 0.4, 6
+"""In a stalled search, every third trial redraws this share of the best trial's finely graded
+genes, if there are six or more. Tuned with experiments/search_quality/stalls.py."""
 
 
 class Surrogate(Strategy):
@@ -62,6 +65,8 @@ class Surrogate(Strategy):
             opener = self._opening.genome(history, rng)
             yield from [] if opener is None else [Proposal(opener)]
             return
+        if escape := self._escape(history, rng):
+            yield escape
         # The cores belong to the workers, and sums split over threads would round differently.
         with self._threads.limit(limits=1, user_api="blas"):
             model = self._learner.model(history)
@@ -80,6 +85,23 @@ class Surrogate(Strategy):
         with self._threads.limit(limits=1, user_api="blas"):
             model = self._learner.model(history)
         return [model.evidence.trials[row].id for row in self._population(model)]
+
+    def _escape(self, history: History, rng: np.random.Generator) -> Proposal | None:
+        """While the best trial stays the same, vary it now and then without asking the model.
+
+        A model that has wrongly taken a gene for idle never varies it enough to learn better.
+        """
+        flags = zip(self.problem.genes, self._encoding.may_stall, strict=True)
+        names = [gene.name for gene, may_stall in flags if may_stall]
+        due = len(history) > self._opening.size + _ESCAPE_TURN and not len(history) % _ESCAPE_TURN
+        if not (due and len(names) >= _FEWEST_TO_STALL and history.front):
+            return None
+        if len(history) - (best := history.front[-1]).id <= _ESCAPE_TURN:
+            return None
+        redrawn = {name for name in names if rng.random() < _REDRAWN}
+        genome = self.problem.fill({n: v for n, v in best.genome.items() if n not in redrawn}, rng)
+        new = self.problem.admits(genome) and self.problem.key(genome) not in history.keys
+        return Proposal(genome, (best.id,)) if new else None
 
     def _overdue(self, history: History, cost_axes: Sequence[int]) -> bool:
         """Return whether the next trial should aim at the best score alone, whatever it costs.

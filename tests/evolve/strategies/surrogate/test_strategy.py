@@ -1,8 +1,10 @@
 """What the surrogate does beyond the contract of all strategies."""
 
+import importlib
 import math
 import statistics
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import moocore
 import numpy as np
@@ -269,3 +271,11 @@ def test_what_an_instance_has_seen_before_changes_no_proposal(length):
     fresh = Surrogate(problem)
     assert used.donors(history) == fresh.donors(history)
     assert used.propose(history, proposal_rng(0, 1)) == fresh.propose(history, proposal_rng(0, 1))
+
+
+@pytest.mark.slow
+def test_no_noisy_sweep_with_idle_genes_ends_worse_than_random_search(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[4] / "experiments/search_quality")
+    stalls = importlib.import_module("stalls")
+    random = statistics.median(stalls.true_value(stalls.sweep("random", s, 60)) for s in range(40))
+    assert max(stalls.true_value(stalls.sweep("surrogate", s, 60)) for s in range(10)) < random
