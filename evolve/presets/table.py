@@ -51,6 +51,7 @@ _TIMED = {
     "strategy": "timed",
     "train.epochs": 8,
     **SHORT_RECIPE,
+    "data.valid_share": "auto",
     "deadline.adapts": ["batch_size", "lr", "crop", "cutout", "distill"],
 }
 # Cell networks are slow for their size, so smaller batches give them enough steps.

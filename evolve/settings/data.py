@@ -9,6 +9,10 @@ from pydantic import AfterValidator, Field
 from evolve.core.section import Section
 from evolve.files.text import GUESS
 
+_ENOUGH_EXAMPLES = 5000
+"""These measure an accuracy of 90% with a standard error of 0.4 points."""
+_ENOUGH_OF_A_CLASS, _LARGEST_SHARE = 10, 0.2
+
 
 def _text_encoding(name: str) -> str:
     try:
@@ -21,8 +25,10 @@ def _text_encoding(name: str) -> str:
 class DataSettings(Section):
     """The `data` section, which controls how a data set is read, resized and split."""
 
-    valid_share: float = Field(0.2, gt=0, lt=1)
-    """The share of each class that is used for validation, if the data has no validation split."""
+    valid_share: Annotated[float, Field(gt=0, lt=1)] | Literal["auto"] = 0.2
+    """The share of each class that is used for validation, if the data has no validation split.
+    `auto`, as in the `timed` presets, takes a fifth but at most 5,000 examples, or 10 a class if
+    that is more."""
     folds: int = Field(1, ge=1, le=100)
     """The number of cross-validation folds over which each trial is scored."""
     min_valid: int = Field(0, ge=0)
@@ -76,3 +82,9 @@ class DataSettings(Section):
     reader: Literal[1, 2] = 2
     """The version of the rules for reading files, so that a stored run keeps the same data. Version
     1 skips images without a suffix and lists that it cannot use, and decodes only with Pillow."""
+
+    def share_of(self, examples: int, classes: int = 1) -> float:
+        """Give the share of a data set that validates, with `auto` decided."""
+        if self.valid_share != "auto":
+            return self.valid_share
+        return min(_LARGEST_SHARE, max(_ENOUGH_EXAMPLES, _ENOUGH_OF_A_CLASS * classes) / examples)

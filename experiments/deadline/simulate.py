@@ -28,8 +28,12 @@ from evolve.record.folder import RunFolder
 from evolve.record.requests import Requests
 from evolve.settings.components import strategy_class
 from evolve.settings.overrides import Overrides
-from evolve.workflows.dispatch import make_plan
 from evolve_spaces.stages import StagesSpace
+
+try:
+    from evolve.workflows.dispatch import make_plan
+except ModuleNotFoundError:  # the first release, which is the baseline
+    from evolve.workflows.start import make_plan
 
 CIFAR = DataInfo(train_size=45_000, valid_size=5_000)
 TWO_THREADS = 1.55

@@ -100,3 +100,9 @@ def test_a_finished_search_that_is_extended_plans_for_the_time_that_is_added(sim
     before = sim.best_accuracy(*short)
     extended = sim.best_accuracy(*sim.search(machine, 600, after=short))
     assert extended > max(before + 4, sim.best_accuracy(*sim.search(machine, 600)) - 1.5)
+
+
+def test_the_last_of_a_limited_number_of_trials_are_finals(sim):
+    history, executor = sim.search(sim.MACHINES["two cores"], 96, trials=5)
+    assert [trial.id for trial in finals(history)] == [3, 4]
+    assert executor.now > 90

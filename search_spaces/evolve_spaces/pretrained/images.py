@@ -13,6 +13,7 @@ import torch
 from evolve.core import DataInfo, Genome, Ordered, When
 from evolve.core.config import ProblemSettings
 from evolve.core.source import Call, Source
+from evolve.core.variants import Variant
 from evolve.errors import UsageError
 from evolve.presets.table import PROBING_RATES
 from evolve.settings import Settings
@@ -165,6 +166,15 @@ class PretrainedSpace(PublishedSpace):
     def completed(self, genome: Genome) -> Genome:
         whole = self._depths.get(genome.get("model", ""))
         return genome if whole is None or "depth" in genome else genome | {"depth": whole}
+
+    def variant_of(self, genome: Genome) -> Variant:
+        return Variant(genome["model"], genome["resolution"], genome.get("depth"))
+
+    def as_variant(self, genome: Genome, variant: Variant) -> Genome:
+        changed = genome | variant._asdict()
+        if variant.depth is None:
+            del changed["depth"]
+        return self.completed(changed)
 
     def valid(self, genome: Genome) -> bool:
         return self._place(genome) in self._costs

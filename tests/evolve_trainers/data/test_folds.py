@@ -102,3 +102,11 @@ def test_a_validation_split_that_the_data_brings_is_never_added_to():
     given = source(np.arange(20) % 2, valid=np.arange(20) < 4)
     (fold,) = make_folds(given, np.arange(20), DataSettings(min_valid=300))
     assert fold.valid.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("classes", "each", "validated"), [(10, 500, 1000), (10, 5000, 5000), (1000, 100, 10_000)]
+)
+def test_an_automatic_share_validates_on_enough_examples_and_no_more(classes, each, validated):
+    (fold,) = folds(labelled([each] * classes), share="auto")
+    assert len(fold.valid) == validated

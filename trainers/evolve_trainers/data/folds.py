@@ -45,7 +45,8 @@ def make_folds(
     `copies` has a number for each row. If evolve chooses the folds, rows with the same number stay
     on one side.
     """
-    count, share, labels = options.folds, options.valid_share, source.labels[rows]
+    count, labels = options.folds, source.labels[rows]
+    share = options.share_of(len(labels), len(np.unique(labels)))
     repeats = min(math.ceil(options.min_valid / (share * len(rows))), int(1 / share)) or 1
     wanted = [*[share] * repeats, 1 - share * repeats] if count == 1 else [1 / count] * count
     shares = np.array([one for one in wanted if one > 1e-9])

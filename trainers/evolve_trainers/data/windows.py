@@ -53,7 +53,7 @@ def folds_in_order(rows: Rows, reach: int, options: DataSettings) -> tuple[Fold,
     places = np.arange(len(rows))
     runs = np.array_split(places, options.folds)[::-1]
     if options.folds == 1:
-        runs = [places[-max(round(options.valid_share * len(rows)), 1) :]]
+        runs = [places[-max(round(options.share_of(len(rows)) * len(rows)), 1) :]]
     folds = tuple(
         Fold(places[(rows < rows[run[0]] - reach - 1) | (rows > rows[run[-1]] + reach + 1)], run)
         for run in runs

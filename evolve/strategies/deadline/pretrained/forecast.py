@@ -1,4 +1,4 @@
-"""What the trials so far say of every network: its error, its price and its speed."""
+"""Forecasting each pretrained network's error and speed from the trials so far."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ from evolve.core.objectives import Array
 from evolve.core.problem import Problem
 from evolve.core.trend import Prior, Trend
 from evolve.core.trial import Trial
+from evolve.core.variants import HasVariants, Variant, uncut
 
+# These were tuned on the photos that docs/benchmarks/photos.md describes, on two cores.
 _ERROR = Prior(slope=-0.45, families=0.5, noise=0.08)
 _SPEED = Prior(slope=0.75, families=0.5, noise=0.15)
 _TRAINING_PASSES = 4.5
-"""A training step and its share of validation, in forward passes."""
+"""The time of a training step and its share of validation, in forward passes."""
 _SETUP_SECONDS = 2.0
 _ENOUGH_PIXELS = 128
 """Enlarging an image past this side is expected to gain nothing."""
@@ -32,10 +34,12 @@ probe's, and half of that in `_HALF_EPOCHS`."""
 
 
 def is_probe(trial: Trial) -> bool:
+    """Tell whether a trial fits only a head."""
     return trial.budget is not None and not trial.budget.epochs
 
 
 def is_scored(trial: Trial) -> bool:
+    """Tell whether a trial's score holds in this run, even if it is over a limit."""
     return "valid_acc" in trial.metrics and (trial.ranked or trial.over_limit) and not trial.guide
 
 
@@ -43,32 +47,34 @@ def error_of(trial: Trial, metric: str) -> float:
     return 1 - trial.metrics[metric] / 100
 
 
-def _running_least(genomes: Sequence[Genome], odds: Array) -> Array:
-    """Halfway to the best of its own cuts, whose features a fine-tuned network can pass on."""
+def _running_least(variants: Sequence[Variant], odds: Array) -> Array:
+    """Move each network's odds halfway to those of its best cut, which fine-tuning can recover."""
     least: dict[tuple[str, int], float] = {}
     found = odds.copy()
-    for row in sorted(range(len(genomes)), key=lambda row: genomes[row].get("depth", 0)):
-        place = genomes[row]["model"], genomes[row]["resolution"]
+    for row in sorted(range(len(variants)), key=lambda row: variants[row].depth or 0):
+        place = variants[row].model, variants[row].resolution
         least[place] = min(least.get(place, math.inf), odds[row])
         found[row] = (odds[row] + least[place]) / 2
     return found
 
 
 class Forecast:
-    """Arrays with an entry for each of the `genomes`. It needs one probe."""
+    """Holds forecasts as arrays with an entry for each of the `genomes`. It needs one probe."""
 
     def __init__(
         self,
         problem: Problem,
+        space: HasVariants,
         data: DataInfo,
         genomes: Sequence[Genome],
         history: History,
         probes: Sequence[Trial],
     ) -> None:
-        self._data = data
+        self._data, self._space = data, space
+        self._resolutions = sorted({space.variant_of(genome).resolution for genome in genomes})
         error = partial(error_of, metric=problem.objectives[0].name)
-        wholes = [self._whole(problem, genome) for genome in genomes]
-        seen = [t for t in probes if t.genome == self._whole(problem, t.genome)] or probes
+        wholes = [uncut(space, genome) for genome in genomes]
+        seen = [t for t in probes if t.genome == uncut(space, t.genome)] or probes
         odds = [(self._as_sharp(problem, t.genome), self._odds(error(t))) for t in seen]
         trend = Trend(problem.genes, problem.flops, _ERROR, odds)
         mean, self.doubt = trend.predict(wholes)
@@ -76,7 +82,7 @@ class Forecast:
         """False where a lower resolution would show as much."""
         self.odds = mean + [self._cut_odds(genome, seen) for genome in genomes]
         """The log odds of a probe's error, whose standard deviation is `doubt`."""
-        self._start = expit(_running_least(genomes, self.odds))
+        self._start = expit(_running_least([space.variant_of(g) for g in genomes], self.odds))
         self.least_error = min(map(error, probes))
         paces = [
             (t.genome, math.log(max(t.details["pass_seconds"], 1e-3) / t.details["examples"]))
@@ -100,29 +106,25 @@ class Forecast:
         """By how much finalists of about its size have missed their `tuned_error`."""
 
     def epochs_in(self, seconds: float) -> Array:
+        """Predict each network's epochs of fine-tuning in a trial of this length."""
         return np.asarray(np.maximum(seconds - self._setup_seconds, 0) / self._epoch_seconds)
 
     def tuned_error(self, epochs: Array) -> Array:
-        """After this much training in all."""
+        """Predict each network's validation error after this much fine-tuning in all."""
         gap = np.maximum(self._start - _FLOOR * self.least_error, 0)
         return np.asarray(self._start - _REACH * gap * epochs / (epochs + _HALF_EPOCHS))
 
     def _nearby(self, values: Sequence[float]) -> Array:
-        """A mean of the finalists' values that favours those of like FLOPs, shrunk towards 0."""
+        """Average the finalists' values, favouring those of similar FLOPs, and shrink to 0."""
         weights = np.exp(-((self._sizes[:, None] - self._sizes[self._rows]) ** 2) / 8)
         return np.asarray(weights @ np.array(values) / (weights.sum(axis=1) + 0.3))
 
-    @staticmethod
-    def _whole(problem: Problem, genome: Genome) -> Genome:
-        return problem.space.completed({n: v for n, v in genome.items() if n != "depth"})
-
     def _as_sharp(self, problem: Problem, genome: Genome) -> Genome:
-        """The same network at the least resolution that shows as much."""
+        """Give the same network at the lowest resolution that shows as much of the images."""
         enough = max(_ENOUGH_PIXELS, min(self._data.height, self._data.width))
-        sides = next(gene for gene in problem.genes if gene.name == "resolution").levels
-        lower = (
-            genome | {"resolution": s} for s in sides or () if enough <= s < genome["resolution"]
-        )
+        variant = self._space.variant_of(genome)
+        sides = (side for side in self._resolutions if enough <= side < variant.resolution)
+        lower = (self._space.as_variant(genome, variant._replace(resolution=s)) for s in sides)
         return next(filter(problem.space.valid, lower), genome)
 
     def _odds(self, error: float) -> float:
@@ -130,12 +132,13 @@ class Forecast:
         return float(logit(min(max(error, least), 1 - least)))
 
     def _cut_odds(self, genome: Genome, probes: Sequence[Trial]) -> float:
-        """What its depth cost in the same model's probe at the nearest resolution."""
-        depth, resolution = str(genome.get("depth")), genome["resolution"]
+        """Give what a network's cut cost in its model's probe at the nearest resolution."""
+        variant = self._space.variant_of(genome)
+        depth, probed = str(variant.depth), ((self._space.variant_of(t.genome), t) for t in probes)
         known = [
-            (math.log(resolution / t.genome["resolution"]), t)
-            for t in probes
-            if t.genome["model"] == genome["model"] and depth in t.details["probes"]
+            (math.log(variant.resolution / other.resolution), trial)
+            for other, trial in probed
+            if other.model == variant.model and depth in trial.details["probes"]
         ]
         if not known:
             return 0.0

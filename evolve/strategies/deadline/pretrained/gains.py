@@ -1,4 +1,4 @@
-"""How much a network would add to the front."""
+"""Measuring how much a network would add to the front."""
 
 from __future__ import annotations
 
@@ -7,17 +7,17 @@ import numpy as np
 from evolve.core.objectives import Array
 
 _BEYOND = 1.0
-"""How far in log price the front counts past its dearest network, if there is no limit."""
+"""How far in log cost the front counts past its largest network, if there is no limit."""
 _TOP_WEIGHT = 10.0
 """Under a limit the best network is what was asked for, so its lead counts for this much more."""
 
 
-def gains(prices: Array, errors: Array, front: Array, worst: float, limit: float | None) -> Array:
-    """For each candidate, the area in log price and log error that it wins from the `front`.
+def gains(costs: Array, errors: Array, front: Array, worst: float, limit: float | None) -> Array:
+    """Give the area in log cost and log error that each candidate wins from the `front`.
 
-    That has a row of price and error for each point. Errors above `worst` are worth nothing.
+    The front has a row of cost and error for each point. Errors above `worst` are worth nothing.
     """
-    logs, known = np.log(prices), np.log(np.maximum(front[:, 0], 1e-12))
+    logs, known = np.log(costs), np.log(np.maximum(front[:, 0], 1e-12))
     top = np.log(limit) if limit else max(logs.max(), known.max(initial=-np.inf)) + _BEYOND
     order = np.argsort(known)
     starts = np.concatenate([[-np.inf], known[order]])

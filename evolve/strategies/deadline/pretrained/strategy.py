@@ -1,4 +1,4 @@
-"""The strategy: linear probes rank the networks, and the rest of the time fine-tunes the best."""
+"""Ranking pretrained networks by linear probes, and fine-tuning the best in the remaining time."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from evolve.core.job import Budget
 from evolve.core.objectives import ACCURACIES, Array
 from evolve.core.problem import Problem
 from evolve.core.trial import Trial
+from evolve.core.variants import HasVariants, uncut
 from evolve.errors import UsageError
 from evolve.strategies.base import Proposal
 from evolve.strategies.deadline.pretrained.forecast import Forecast, error_of, is_probe, is_scored
@@ -24,22 +25,25 @@ from evolve.strategies.deadline.pretrained.gains import gains
 from evolve.strategies.deadline.scheduler import Mask, Scheduler
 from evolve.strategies.deadline.timing import Time
 
+# These were tuned on the photos that docs/benchmarks/photos.md describes, on two cores.
 _SCREENING_SHARE = 0.3
-_TEACHER_SHARE = 0.3
-_PROBE_SHARE = 0.1
-"""Of the time: for all probes, for the one that seeks a teacher, and for a model's first."""
-_FIRST_RESOLUTION = 64
+"""The share of the time in which probes come before fine-tuning, and the most for a teacher's."""
+_PROBE_SHARE, _FIRST_RESOLUTION = 0.1, 64
+"""A model's first probe gets this share of the time, at about this resolution."""
 _FINALISTS = 6
+"""The number of turns into which the time for fine-tuning is divided."""
 _FEWEST_EPOCHS, _MOST_EPOCHS = 1.5, 30
+"""A network is fine-tuned only if it would get the first, and never for more than the second."""
 _LEAST_WORTH = 0.01
+"""A probe must promise this gain to the front, divided by the root of its seconds."""
 _NEW_DOUBT, _CONTINUED_DOUBT = 0.2, 0.03
-"""The standard deviation of a finalist's log error."""
+"""The standard deviation of a finalist's log error, if it is new and if it only trains on."""
 _DEVIATIONS = (-1.4, -0.5, 0.0, 0.5, 1.4)
-"""Equally likely outcomes, over which its gain is averaged."""
+"""Equally likely outcomes in standard deviations, over which a finalist's gain is averaged."""
 _TEACHERS_LEAD = 0.85
 """A teacher with more than this share of its pupil's expected error would hold it back."""
 _INHERITED = 0.5
-"""What another resolution's or depth's epochs are worth."""
+"""What an epoch is worth if it was trained at another resolution or depth."""
 _NEAR = 2
 """Weights that were tuned at a resolution further off than this are worse than the published."""
 
@@ -66,8 +70,10 @@ class Screening(Scheduler):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         space, settings = self.space, self.settings
-        if not space.can_be_probed:
+        if not (space.can_be_probed and isinstance(space, HasVariants)):
             raise UsageError(self.requirement)
+        self._variants: HasVariants = space
+        self._variant = space.variant_of
         if problem.settings.genome is not None or settings.parallel is not None:
             raise UsageError(
                 "The strategy screening chooses among networks, each on one device. Remove genome "
@@ -87,19 +93,18 @@ class Screening(Scheduler):
             for design in ladder
         ]
         self._keys = [problem.key(genome) for genome in self._genomes]
-        self._models = np.array([genome["model"] for genome in self._genomes])
+        self._models = np.array([self._variant(genome).model for genome in self._genomes])
         self._flops = np.array(list(map(problem.flops, self._genomes)))
-        uncut = ({n: v for n, v in genome.items() if n != "depth"} for genome in self._genomes)
-        self._whole = np.array(
-            [space.completed(u) == g for u, g in zip(uncut, self._genomes, strict=True)]
-        )
+        self._whole = np.array([uncut(space, genome) == genome for genome in self._genomes])
 
     def next_trial(self, history: History, time: Time, rng: np.random.Generator) -> Proposal | None:
         span, left = time
         probes = [t for t in history.finished if is_probe(t) and is_scored(t)]
         proposal = self._first_probe(history, span) if left > span / 2 or not probes else None
         if proposal is None and probes:
-            forecast = Forecast(self.problem, self._data, self._genomes, history, probes)
+            forecast = Forecast(
+                self.problem, self._variants, self._data, self._genomes, history, probes
+            )
             proposal = self._teacher_probe(history, forecast, span) if left > span / 2 else None
             proposal = proposal or self._for_the_front(history, forecast, span, left)
         return proposal
@@ -130,7 +135,7 @@ class Screening(Scheduler):
         return np.array([key not in tried for key in self._keys])
 
     def _counted(self, history: History) -> list[Trial]:
-        """All but guides, and those that an earlier deadline or run cut off."""
+        """List the trials, less guides and those that an earlier deadline or run cut off."""
         return [
             trial
             for trial in history.trials.values()
@@ -141,9 +146,13 @@ class Screening(Scheduler):
         return trial.state == "pruned" and trial.notes.get("deadline") != self.deadline
 
     def _first_probe(self, history: History, span: float) -> Proposal | None:
-        """Each model at a low resolution: the cheapest, the likeliest teacher, then the rest."""
-        met = {trial.genome["model"] for trial in self._counted(history) if is_probe(trial)}
-        distances = np.abs(np.log([g["resolution"] / _FIRST_RESOLUTION for g in self._genomes]))
+        """Probe each model at a low resolution: the cheapest, the largest, and then the rest."""
+        met = {
+            self._variant(trial.genome).model for trial in self._counted(history) if is_probe(trial)
+        }
+        distances = np.abs(
+            np.log([self._variant(g).resolution / _FIRST_RESOLUTION for g in self._genomes])
+        )
         rows = [
             int(np.where(self._whole & (self._models == model), distances, np.inf).argmin())
             for model in dict.fromkeys(self._models.tolist())
@@ -155,16 +164,18 @@ class Screening(Scheduler):
         )
 
     def _teacher_probe(self, history: History, forecast: Forecast, span: float) -> Proposal | None:
-        """Once the largest model is known, the most accurate that there is time for."""
+        """Once the largest model is known, probe the most accurate network that fits the time."""
         trials = self._counted(history)
         own = [t for t in trials if self.is_current(t)]
-        met = {t.genome["model"] for t in trials if is_probe(t) and t.state != "running"}
+        met = {
+            self._variant(t.genome).model for t in trials if is_probe(t) and t.state != "running"
+        }
         if (
             any(t.notes.get("teacher") for t in own)
             or self._models[self._flops.argmax()] not in met
         ):
             return None
-        seconds = _TEACHER_SHARE * span
+        seconds = _SCREENING_SHARE * span
         open_ = self._whole & self._untried(history) & self._working(history) & forecast.sharp
         open_ &= (forecast.pass_seconds <= seconds) & (
             self._distils | self.within_limits(self._genomes)
@@ -175,7 +186,7 @@ class Screening(Scheduler):
     def _for_the_front(
         self, history: History, forecast: Forecast, span: float, left: float
     ) -> Proposal | None:
-        """A probe or a finalist, whichever adds more for its time. Early on, probes come first."""
+        """Choose a probe or a finalist, whichever adds more for its time, but probes first."""
         early = span - left < _SCREENING_SHARE * span
         turn = (1 - _SCREENING_SHARE) * span / math.ceil(_FINALISTS / history.workers)
         worth, probe = self._probe(history, forecast, min(turn, left - 2), early)
@@ -188,7 +199,7 @@ class Screening(Scheduler):
     def _probe(
         self, history: History, forecast: Forecast, seconds: float, hopeful: bool
     ) -> tuple[float, Proposal | None]:
-        """The best that fits in the seconds, with its gain for the root of its time."""
+        """Give the best probe that fits the seconds, after its gain over the root of its time."""
         open_ = (
             self._untried(history)
             & self.within_limits(self._genomes)
@@ -206,7 +217,7 @@ class Screening(Scheduler):
     def _finalist(
         self, history: History, forecast: Forecast, seconds: float
     ) -> tuple[float, Proposal | None]:
-        """The same for one to fine-tune for the seconds."""
+        """Give the best network to fine-tune for the seconds, after its gain over their root."""
         epochs = np.minimum(forecast.epochs_in(seconds), _MOST_EPOCHS)
         donors = self._donors_of(history)
         behind = np.array([self._worth_of(donor, row) for row, donor in enumerate(donors)])
@@ -238,7 +249,7 @@ class Screening(Scheduler):
         )
 
     def _donors_of(self, history: History) -> list[Trial | None]:
-        """For each network, the best fine-tuned trial of itself, or else of one like it."""
+        """Find each network's best fine-tuned trial, or else that of a similar network."""
         tuned = (t for t in history.complete if t.epochs and t.id in history.stored)
         kept = sorted(tuned, key=self._error) if self.settings.weight_init == "lamarckian" else []
         by_key = {trial.key: trial for trial in reversed(kept)}
@@ -248,7 +259,8 @@ class Screening(Scheduler):
         ]
 
     def _suits(self, donor: Trial, genome: Genome) -> bool:
-        near = 1 / _NEAR <= donor.genome["resolution"] / genome["resolution"] <= _NEAR
+        ratio = self._variant(donor.genome).resolution / self._variant(genome).resolution
+        near = 1 / _NEAR <= ratio <= _NEAR
         return near and self.problem.space.coverage(donor.trained_as, genome) > 0
 
     def _worth_of(self, donor: Trial | None, row: int) -> float:
@@ -258,19 +270,19 @@ class Screening(Scheduler):
         return donor.lineage_epochs if same else _INHERITED * min(donor.lineage_epochs, 6)
 
     def _is_probed(self, history: History) -> Mask:
-        probed = {
-            (t.genome["model"], t.genome["resolution"]) for t in history.finished if is_scored(t)
-        }
-        return np.array([(g["model"], g["resolution"]) in probed for g in self._genomes])
+        probed = {self._variant(t.genome)[:2] for t in history.finished if is_scored(t)}
+        return np.array([self._variant(g)[:2] in probed for g in self._genomes])
 
     def _working(self, history: History) -> Mask:
-        """Those of a model that has been probed, which have not failed themselves."""
-        models = [trial.genome["model"] for trial in history.finished if is_scored(trial)]
+        """Tell which networks belong to a model that has been probed, and have not failed."""
+        models = [
+            self._variant(trial.genome).model for trial in history.finished if is_scored(trial)
+        ]
         failed = {trial.key for trial in self._counted(history) if trial.state == "failed"}
         return np.asarray(np.isin(self._models, models) & [k not in failed for k in self._keys])
 
     def _gains(self, history: History, errors: Array) -> Array:
-        """Over the front, and over what the running finalists promise."""
+        """Give each network's gain over the front and over what the running trials promise."""
         points = [(t.genome, self._error(t)) for t in history.front]
         running = history.pending.values()
         points += [

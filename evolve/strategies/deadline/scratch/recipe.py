@@ -19,8 +19,9 @@ _HOLD = 0.5
 _FEWEST_STEPS = 1000
 """On CIFAR-10, a larger batch cost accuracy once it left a training fewer steps than this."""
 _SMALLEST_BATCH = 64
-_LARGEST_BATCH = {"cpu": 128, "gpu": 512, "tpu": 512}
-"""On an H100, batches of 512 train 1.4 to 2.9 times as fast as those of 128, and as well."""
+_LARGEST_BATCH = {"gpu": 512, "tpu": 512}
+"""On an H100, batches of 512 train 1.4 to 2.9 times as fast as those of 128, and as well.
+On a CPU the run's own batch size is the largest."""
 _MOST_PIXELS = 512 * 64 * 64
 """In a batch, so that large images do not fill the device's memory."""
 _RATE_POWER = 0.3

@@ -137,7 +137,7 @@ class Timed(Scheduler):
             extra = self._extra_finalist(history, survey) if device_is_free else None
             return extra or self._child(history, survey, survey.left, crowding, rng)
         first = finalists[0]
-        if survey.tried[first.row] and not survey.started:
+        if survey.tried[first.row] and survey.may_try and not survey.started:
             needs = survey.candidates.enough_seconds[[finalist.row for finalist in finalists]]
             need = max(needs[0] * survey.left / first.seconds, needs.sum() / history.devices)
             if proposal := self._explore(history, survey, finalists, need, crowding, rng):

@@ -96,7 +96,10 @@ class Survey:
 
     @property
     def may_try(self) -> bool:
-        """Whether the time allows the start-up of one more new network."""
+        """Whether one more probe is allowed by its start-up, and by a limit on the trials."""
+        trials_left = (self._scheduler.settings.trials or math.inf) - self._history.spent
+        if trials_left <= self._history.devices:
+            return False
         spent = sum(startup_seconds(t) / t.details.get("trials_at_once", 1) for t in self._own)
         allowed = _STARTING_SHARE * self._history.devices * self._scheduler.deadline
         return bool(spent + self.speed.startup <= allowed)
@@ -141,7 +144,7 @@ class Survey:
         flops = np.array([problem.flops(genome) for genome in networks.genomes])
         ended = [t.key for t in history.finished if t.state != "complete" and not t.guide]
         in_finals = [trial.key for trial in history.pending.values() if is_final(trial)]
-        open_ = self.tried | (self.may_try & (flops <= _LEAP * largest))
+        open_ = self.tried | self.running | (self.may_try & (flops <= _LEAP * largest))
         open_ &= ~np.isin(networks.keys, [*ended, *in_finals])
         return np.asarray(open_ & self._scheduler.within_limits(networks.genomes))
 

@@ -1,0 +1,32 @@
+"""How a space of pretrained models describes its networks to a strategy."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from evolve.core.genes import Genome
+
+
+class Variant(NamedTuple):
+    """One way to use a pretrained model."""
+
+    model: str
+    resolution: int
+    depth: int | None
+    """The number of blocks that are kept, or None for all of them."""
+
+
+@runtime_checkable
+class HasVariants(Protocol):
+    """A space whose models can be run at other resolutions, and cut short."""
+
+    def variant_of(self, genome: Genome) -> Variant:
+        """Say which model a genome uses, and how."""
+
+    def as_variant(self, genome: Genome, variant: Variant) -> Genome:
+        """Give the genome that is this variant, and otherwise like the given one."""
+
+
+def uncut(space: HasVariants, genome: Genome) -> Genome:
+    """Give the genome of the same model and resolution with all its blocks."""
+    return space.as_variant(genome, space.variant_of(genome)._replace(depth=None))
