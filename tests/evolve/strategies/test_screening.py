@@ -152,11 +152,14 @@ def test_a_network_too_slow_for_one_turn_gets_a_longer_one(space):
     [
         ({}, ("screening", True, "flops")),
         ({"max_latency": "5ms"}, ("screening", True, "latency_ms")),
-        ({"train.lr": 0.001}, ("screening", False, "flops")),
+        ({"train.lr": 0.001}, ("screening", True, "flops")),
         ({"objectives": "balanced_acc,params"}, ("screening", True, "params")),
-        ({"objectives": "valid_loss,params"}, ("surrogate", False, "params")),
+        (
+            {"objectives": "valid_loss,params", "strategy": "surrogate"},
+            ("surrogate", False, "params"),
+        ),
         ({"epochs": 3}, ("surrogate", False, "flops")),
-        ({"pretrained.weights": "random"}, ("surrogate", False, "flops")),
+        ({"pretrained.weights": "random", "strategy": "surrogate"}, ("surrogate", False, "flops")),
     ],
 )
 def test_it_is_the_default_for_a_deadline_and_what_is_given_keeps_its_meaning(given, expected):
@@ -209,7 +212,8 @@ def test_a_real_search_is_exported_retrained_and_taken_over(here):
         alone(images), evolve.load_model("safetensors")(images), atol=1e-3, rtol=0
     )
 
-    run("retrain", "r", "--trial", 0, "--epochs", 1, "--set", "data.folds=2", "--out", "again")
+    folds = ("--set", "data.folds=2", "--set", "data.min_valid=0")
+    run("retrain", "r", "--trial", 0, "--epochs", 1, *folds, "--out", "again")
     (again,) = evolve.load("again").trials
     assert (again.state, again.epochs, again.genome) == ("complete", 1, done.trials[0].genome)
     run("search", "--from", "r", "--time", "1h", "--trials", 1, "--out", "more")

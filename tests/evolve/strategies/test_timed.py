@@ -269,3 +269,14 @@ def test_a_real_search_throws_no_trial_away(here):
     other = ("--strategy", "random", "--trials", 1, "--epochs", 1)
     run("search", "--from", "r", *other, "--out", "more")
     assert (found.settings.train.distill, evolve.load("more").settings.train.distill) == (0.4, 0)
+
+
+def test_a_history_without_todays_notes_goes_on_with_its_own_recipe():
+    old = History(proposer(60).problem.objectives)
+    for trial in simulate(60).finished:
+        notes = {name: trial.notes[name] for name in ("deadline", "until") if name in trial.notes}
+        old.put(replace(trial, notes=notes))
+    before, old.seconds = best(old), 60
+    simulate(200, history=old)
+    assert best(old).metrics["valid_acc"] > before.metrics["valid_acc"]
+    assert not any(trial.recipe for trial in old.finished)
