@@ -221,7 +221,7 @@ class PretrainedSpace(PublishedSpace):
 
 
 def _preprocessing(card: Card, data: DataInfo, resolution: int) -> dict[str, Any]:
-    """Work out the arguments of the `Preprocessing` from the data's statistics to the model's."""
+    """Compute the `Preprocessing` arguments that adapt the data's images to a published model."""
     scale, shift = torch.ones(3, device="cpu"), torch.zeros(3, device="cpu")
     if data.mean and data.values != "raw":  # raw values have no known range to map from
         statistics = (data.mean, data.std, card.mean, card.std)

@@ -100,7 +100,7 @@ def _stratified_order(labels: NDArray[np.int64]) -> Rows:
 
 
 def _cut(labels: NDArray[np.int64], share: float) -> NDArray[np.int64]:
-    """Put a share of each class, but never all of it, in part 0 and the rest in part -1."""
+    """Hold out a share of each class: return 0 for a validation row, and -1 for a training row."""
     parts = np.full(len(labels), -1)
     for rows in _by_class(labels):
         size = min(max(round(share * len(rows)), 1), len(rows) - 1)
@@ -136,7 +136,7 @@ def _deal_groups(
 def _deal_copies(
     labels: NDArray[np.int64], groups: NDArray[np.int64], shares: NDArray[np.float64]
 ) -> NDArray[np.int64]:
-    """Divide the groups of copies among the parts, and fill those up with the other examples."""
+    """Assign each row to a split part, so that each group of copies stays in one part."""
     sizes = np.bincount(groups)[groups]
     copied = np.flatnonzero(sizes > 1)
     members = [copied[places] for places in _by_class(groups[copied])]
