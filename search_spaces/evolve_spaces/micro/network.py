@@ -5,10 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 Blocks = list[tuple[tuple[str, int], tuple[str, int]]]
-"""A cell's blocks, each of which sums two (op, input) branches.
-
-Inputs 0 and 1 are the cell's own inputs, and j + 2 is the output of block j.
-"""
+"""Each block sums two (op, input) branches. Inputs 0 and 1 are the cell's; j + 2 is block j."""
 
 
 class FactorisedReduction(nn.Module):

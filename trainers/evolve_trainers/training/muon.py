@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,8 @@ _PADDED_SIDES = (128, 256, 512)
 """The size classes, by shorter side, in which matrices are padded to be batched together."""
 _LONGEST_PADDED = 8192
 """The longest side of a matrix that is batched with others. A larger one fills a GPU alone."""
+_LARGEST_IN_FP32 = 64
+"""A CPU multiplies matrices with up to this many rows faster in fp32 than in bf16."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,8 @@ class Muon(torch.optim.Optimizer):
                 previous = momentum if found_inf is None else momentum.clone()
                 torch.add(gradient, momentum, alpha=beta, out=momentum)
                 update = gradient.add_(momentum, alpha=beta)
-                if pack.matrices is not None:
-                    update = pack.matrices.orthogonalised(update)
+                if group["orthogonal"]:
+                    update = pack.orthogonalised(update)
                 if decay := group["weight_decay"]:
                     # Under momentum, SGD's weight decay acts this much more strongly than given.
                     update.add_(weights, alpha=decay / (1 - beta))
@@ -80,23 +82,13 @@ class Muon(torch.optim.Optimizer):
         learning = [parameter for parameter in group["params"] if parameter.grad is not None]
         identities = list(map(id, learning))
         if number not in self._packs or self._packs[number][0] != identities:
-            alike: defaultdict[Hashable, list[Tensor]] = defaultdict(list)
+            by_type: defaultdict[torch.dtype, dict[Hashable, list[Tensor]]] = defaultdict(dict)
             # Odd sizes go last, so that the other parameters stay aligned for the kernels.
             for parameter in sorted(learning, key=lambda parameter: parameter.numel() % 8 > 0):
                 batch = self._batch_of(parameter) if group["orthogonal"] else None
-                alike[parameter.dtype, batch].append(parameter)
-            self._packs[number] = (
-                identities,
-                [
-                    _Pack(
-                        members,
-                        [self.state[p] for p in members],
-                        group["orthogonal"],
-                        self._packing,
-                    )
-                    for members in alike.values()
-                ],
-            )
+                by_type[parameter.dtype].setdefault(batch, []).append(parameter)
+            packs = [_Pack(batches, self.state, self._packing) for batches in by_type.values()]
+            self._packs[number] = identities, packs
         return self._packs[number][1]
 
     def _batch_of(self, matrix: Tensor) -> Hashable:
@@ -111,13 +103,15 @@ class _Pack:
 
     def __init__(
         self,
-        parameters: Sequence[Tensor],
-        states: Sequence[dict[str, Tensor]],
-        orthogonal: bool,
+        batches: Mapping[Hashable, list[Tensor]],
+        optimizer_state: Mapping[Tensor, dict[str, Tensor]],
         packing: Packing,
     ) -> None:
-        self.parameters = parameters
-        self.matrices = _Matrices(parameters, packing.dtype) if orthogonal else None
+        """The matrices of a batch are orthogonalised together, unless its key is None."""
+        self.parameters = parameters = [p for batch in batches.values() for p in batch]
+        states = [optimizer_state[parameter] for parameter in parameters]
+        self._sizes = [sum(map(Tensor.numel, batch)) for batch in batches.values()]
+        self._matrices = [_Matrices(b, packing) for key, b in batches.items() if key]
         # Each tensor is flattened in the order of its memory, but with its rows kept whole.
         self._orders = [
             (0, *sorted(range(1, p.ndim), key=lambda axis, p=p: -p.stride(axis)))[: p.ndim]  # type: ignore[misc]
@@ -149,6 +143,11 @@ class _Pack:
         pairs = zip(tensors, self._orders, strict=True)
         return torch.cat([tensor.permute(order).reshape(-1) for tensor, order in pairs])
 
+    def orthogonalised(self, vector: Tensor) -> Tensor:
+        """Orthogonalise every matrix in a flat vector of updates."""
+        parts = zip(self._matrices, vector.split(self._sizes), strict=True)
+        return torch.cat([matrices.orthogonalised(part) for matrices, part in parts])
+
     def vectors(self) -> tuple[Tensor, Tensor]:
         """Give the flat weights and the flat momentum. Call `store` after changing them."""
         return self._vectors or (self.joined(self.parameters), self.joined(self._momenta))
@@ -173,9 +172,11 @@ class _Pack:
 class _Matrices:
     """Orthogonalises the matrices in a flat vector as one batch, by Newton-Schulz iterations."""
 
-    def __init__(self, parameters: Sequence[Tensor], dtype: torch.dtype) -> None:
+    def __init__(self, parameters: Sequence[Tensor], packing: Packing) -> None:
         shapes, first = list(map(_matrix_shape, parameters)), parameters[0]
-        self._dtype, self._shape = dtype, (len(shapes), *shapes[0])
+        small = not packing.padded and min(shapes[0]) <= _LARGEST_IN_FP32
+        self._dtype = torch.float32 if small else packing.dtype
+        self._shape = len(shapes), *shapes[0]
         scales = [MATRIX_SCALE * max(1, rows / columns) ** 0.5 for rows, columns in shapes]
         self._scales = torch.tensor(scales, dtype=first.dtype).view(-1, 1, 1).to(first.device)
         self._places: Tensor | None = None
