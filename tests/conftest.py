@@ -95,6 +95,14 @@ def pytest_runtest_logreport(report):
         print(f"\nFAILED {report.nodeid}\n{report.longreprtext}", file=sys.__stdout__, flush=True)
 
 
+@pytest.fixture(autouse=True)
+def torchs_own_gru():
+    """Importing torch_xla, as transformers does, replaces `nn.GRU` by one that needs XLA."""
+    if "torch_xla" in sys.modules:
+        nn = sys.modules["torch.nn"]
+        nn.GRU = nn.modules.rnn.GRU
+
+
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     """An empty working folder."""

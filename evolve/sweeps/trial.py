@@ -26,6 +26,8 @@ class SweepTrial:
         self.id: int = job.trial
         self.seed: int = job.lineage_seed
         """A seed that a lineage's trials share, so that a split drawn with it stays the same."""
+        self.own_seed: int = job.seed
+        """A seed that differs from the donor's, for drawing batches or noise but never a split."""
         self.device: str = context.device
         """The device to train on, to pass to `.to(...)`: `cpu`, `cuda` or `xla`."""
         self.epochs: float | None = job.budget.epochs if job.budget else None

@@ -65,7 +65,7 @@ class Digits:
 
 
 def train(config, trial, *, task, steps):
-    rng = np.random.default_rng(trial.seed)
+    rng = np.random.default_rng(trial.own_seed)
     weights = trial.load()
     weights = task.start() if weights is None else weights
     for _ in range(steps):

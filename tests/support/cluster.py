@@ -22,11 +22,13 @@ class Node:
         self.folder = folder
         (folder / "tmp").mkdir(parents=True)
         own = {"NODE": folder.name, "EVOLVE_CACHE": folder / "cache", "TMPDIR": folder / "tmp"}
+        # Ray lets a node declare GPUs that do not exist, but not more than it is allowed to see.
+        seen = {n: v for n, v in os.environ.items() if not n.endswith(("_DEVICES", "_CHIPS"))}
         with (folder / "node.log").open("w") as log:
             self.process = subprocess.Popen(
                 [sys.executable, __file__, head, json.dumps(resources)],
                 cwd=folder,
-                env=os.environ | own | {"RAY_TMPDIR": "/tmp"},  # sockets need a short path
+                env=seen | own | {"RAY_TMPDIR": "/tmp"},  # sockets need a short path
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -67,7 +67,7 @@ class Generators:
         self._draws: Counter[int] = Counter()
         self._follows_donor = self._descends
         self._undo = ExitStack()
-        self.seeds = Seeds(lambda: self._states_at("seeds"), self._undo)
+        self.seeds = Seeds(lambda: self._states_at("seeds"), self._undo, own_seed)
 
     def seed(self) -> None:
         """Seed each library's generator, now or when the library is imported."""

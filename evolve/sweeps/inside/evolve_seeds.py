@@ -46,12 +46,15 @@ class Seeds:
     """Records the seeds that swept code uses, and replaces those that differ from its donor's.
 
     `recorded` returns the seeds by place, which start as the donor's. Hooks are undone by `undo`.
+    `own_seed` is the one seed that is meant to differ from the donor's.
     """
 
-    def __init__(self, recorded: Callable[[], dict[str, Any]], undo: ExitStack) -> None:
+    def __init__(
+        self, recorded: Callable[[], dict[str, Any]], undo: ExitStack, own_seed: int | None
+    ) -> None:
         self.replaced = False
         """Whether a seed that the code chose itself was replaced."""
-        self._recorded, self._undo = recorded, undo
+        self._recorded, self._undo, self._own_seed = recorded, undo, own_seed
         self._calls: Counter[tuple[int, int]] = Counter()
         self._owner: tuple[int, int] | None = None
 
@@ -100,7 +103,7 @@ class Seeds:
         """Return the seed that the lineage first used at this place in the code."""
         plain = seed.item() if getattr(seed, "shape", None) == () else seed
         is_ours = self._owner == (os.getpid(), threading.get_ident())
-        if not (is_ours and isinstance(plain, int | float | str)):
+        if not (is_ours and isinstance(plain, int | float | str)) or plain == self._own_seed:
             return seed
         lines = [(frame.f_code.co_name, frame.f_lineno) for frame in calling_frames()]
         if not lines or any(name in _LOADING for name, _ in lines):

@@ -113,7 +113,7 @@ def check_choices(strategy: Strategy, settings: Settings) -> None:
             f"The strategy {settings.strategy} chooses no teachers. Remove train.distill."
         )
     if settings.data.min_valid and settings.data.folds > 1:
-        raise UsageError("data.min_valid and data.folds both set the folds. Remove one.")
+        raise UsageError("data.min_valid and data.folds both set the folds. Set data.min_valid=0.")
     if any(_values(settings, "fit_head")):
         if not (isinstance(problem.space, NeuralSpace) and problem.space.can_be_probed):
             raise UsageError("train.fit_head is for --space pretrained. Remove it.")

@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import sys
+import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -31,6 +32,8 @@ from evolve.workflows.planning.plan import Plan
 _MOST_NAMED = 10
 _REWRITES = 3
 """A file that changes this many times, and with most trials, is taken for output, not code."""
+_PARSING = threading.Lock()
+"""Python 3.11's parser fails if two threads use it at once."""
 
 
 class OutdatedRetrainingError(UsageError):
@@ -136,7 +139,7 @@ def _what_runs(path: Path, source: bytes) -> bytes:
     if path.suffix != ".py":
         return source
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _PARSING, warnings.catch_warnings(action="ignore"):
             return _without_settings(ast.parse(source))
     except (SyntaxError, ValueError, RecursionError):
         return source

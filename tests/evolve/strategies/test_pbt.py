@@ -92,7 +92,7 @@ def test_beats_random_search_at_equal_steps_where_the_schedule_matters():
 
     def best(strategy, trials, seed):
         def train(config, trial):
-            rng, saved = np.random.default_rng(trial.seed), trial.load()
+            rng, saved = np.random.default_rng(trial.own_seed), trial.load()
             weights = np.ones(50) if saved is None else saved
             for noise in np.sqrt(curvature) * rng.standard_normal((8000 // trials, 50)):
                 weights = weights - config["lr"] * (curvature * weights + noise)

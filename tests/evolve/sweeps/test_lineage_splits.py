@@ -296,3 +296,15 @@ def test_no_weights_cross_an_edit_of_the_code_which_may_have_changed_the_split(m
     write("edited_between_runs.py", MODULE.replace(":9", ":99"))
     run = grid(train, trials=3, out="run", resume=True)
     assert [trial.metrics["rounds"] for trial in run.trials[:3]] == [1, 2, 1]
+
+
+def test_a_trials_own_seed_is_never_replaced_by_its_donors():
+    def train(config, trial):
+        trial.save((trial.load() or 0) + 1)
+        return {"loss": config["lr"], "draw": np.random.default_rng(trial.own_seed).random()}
+
+    keys = {"strategy": "pbt", "trials": 6, "evolution.population": 2, "executor": "inline"}
+    parameters = {"lr": {"min": 0.1, "max": 1.0}}
+    trials = evolve.sweep(train, parameters=parameters, objectives="loss:min", **keys).trials
+    assert any(trial.donor is not None for trial in trials)
+    assert len({trial.metrics["draw"] for trial in trials}) == 6
