@@ -36,6 +36,7 @@ nav:
       - reference/spaces.md
       - reference/strategies.md
       - reference/inheritance.md
+      - reference/lineages.md
       - reference/sweep-files.md
       - reference/data.md
       - reference/training.md
@@ -48,6 +49,7 @@ nav:
       - reference/architecture.md
   - Benchmarks:
       - benchmarks/no-search.md
+      - benchmarks/deadline.md
       - benchmarks/photos.md
       - benchmarks/time-to-front.md
       - benchmarks/search-quality.md
