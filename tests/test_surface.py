@@ -8,6 +8,8 @@ import pytest
 from surface import surface
 
 RELEASES = sorted(Path(__file__).parent.glob("fixtures/surface-*.json"))
+WITHDRAWN = ("setting sweep.bands", "setting sweep.eta")
+"""Each must have its upgrade step in the changelog."""
 
 
 def breaks(old, new):
@@ -46,5 +48,10 @@ def test_all_that_a_releases_manual_showed_is_still_offered():
     assert RELEASES
     for release in RELEASES:
         then = json.loads(release.read_text())
+        for name in then.keys() & set(WITHDRAWN):
+            assert (
+                f"`{name.split()[1]}`" in (Path(__file__).parents[1] / "CHANGELOG.md").read_text()
+            )
+            del then[name]
         assert sorted(then.keys() - now.keys()) == []
         assert {name: now[name] for name in then if breaks(then[name], now[name])} == {}
