@@ -79,7 +79,7 @@ class Forecast:
         trend = Trend(problem.genes, problem.flops, _ERROR, odds)
         mean, self.doubt = trend.predict(wholes)
         self.sharp = np.array([self._as_sharp(problem, whole) == whole for whole in wholes])
-        """False where a lower resolution would show as much."""
+        """Whether each network's resolution shows more of the images than a lower one would."""
         self.odds = mean + [self._cut_odds(genome, seen) for genome in genomes]
         """The log odds of a probe's error, whose standard deviation is `doubt`."""
         self._start = expit(_running_least([space.variant_of(g) for g in genomes], self.odds))
@@ -103,7 +103,7 @@ class Forecast:
         ]
         self._epoch_seconds *= np.exp(self._nearby(lags))
         self.shortfall = self._nearby([error(t) - t.notes["promise"] for t in tuned])
-        """By how much finalists of about its size have missed their `tuned_error`."""
+        """For each network, how far finalists of a similar size exceeded their forecast error."""
 
     def epochs_in(self, seconds: float) -> Array:
         """Predict each network's epochs of fine-tuning in a trial of this length."""

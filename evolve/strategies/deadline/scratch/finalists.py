@@ -15,9 +15,10 @@ from evolve.strategies.deadline.scratch.forecast import Candidates
 from evolve.strategies.deadline.timing import SHORTEST_SECONDS, slowdown
 
 LEADERS_SHARE = 0.55
-"""Of a lone device's time, for the most accurate network. Tuned in simulation, as is the next."""
+"""The share of a lone device's time that the most accurate network gets. Tuned in simulation."""
 _FOLLOWERS_SHARE = 0.3
-"""Each cheaper finalist takes this share of the time that those before it leave."""
+"""Each cheaper finalist takes this share of the time that those before it leave, as tuned in
+simulation."""
 _SPACING, _WIDEST_GAP = 1.8, 4.5
 """Each finalist costs this many times less than the one before, so that the front has no gaps."""
 _LEAST_GAIN = 0.01

@@ -52,7 +52,7 @@ class Curves:
     def __init__(
         self, problem: Problem, data: DataInfo, score: Objective, trials: Sequence[Trial]
     ) -> None:
-        """Of several `trials` of one network, give the one that has trained most."""
+        """Fit the floors to `trials`, which should hold at most one trial for each network."""
         self._data = data
         errors = np.array([error_of(trial, score) for trial in trials])
         excess = self.log_excess(np.array([examples_behind(trial, data) for trial in trials]))
