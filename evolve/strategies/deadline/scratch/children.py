@@ -9,8 +9,8 @@ import numpy as np
 from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.trial import Trial
+from evolve.strategies.deadline.planner import LEADERS_SHARE, Point, gains
 from evolve.strategies.deadline.scheduler import Mask, Scheduler
-from evolve.strategies.deadline.scratch.finalists import LEADERS_SHARE, Point, gains
 from evolve.strategies.deadline.scratch.forecast import Candidates
 from evolve.strategies.deadline.scratch.survey import Survey
 from evolve.strategies.variation import mutate

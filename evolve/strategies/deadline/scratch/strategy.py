@@ -17,13 +17,14 @@ from evolve.core.problem import Problem
 from evolve.core.trial import Trial
 from evolve.errors import UsageError
 from evolve.strategies.base import Proposal
+from evolve.strategies.deadline.finalists import is_final
+from evolve.strategies.deadline.planner import Finalist
 from evolve.strategies.deadline.scheduler import COSTS, Scheduler
 from evolve.strategies.deadline.scratch import recipe
 from evolve.strategies.deadline.scratch.children import JUDGING_EPOCHS, breed, can_be_judged
-from evolve.strategies.deadline.scratch.finalists import Finalist, gains
 from evolve.strategies.deadline.scratch.forecast import ENOUGH_EPOCHS, error_of
 from evolve.strategies.deadline.scratch.portfolio import portfolio
-from evolve.strategies.deadline.scratch.survey import Survey, best_of_each, contenders, is_final
+from evolve.strategies.deadline.scratch.survey import Survey, best_of_each, contenders
 from evolve.strategies.deadline.timing import Time, slowdown
 
 _FIRST_FLOPS = {"cpu": 3e6, "gpu": 40e6, "tpu": 40e6}
@@ -131,23 +132,21 @@ class Timed(Scheduler):
         self, history: History, survey: Survey, rng: np.random.Generator
     ) -> Proposal | None:
         """Follow the plan: start its first finalist, or else probe one that is still untried."""
-        finalists, device_is_free = survey.finalists(), len(history.pending) < history.devices
-        crowding = slowdown(self._probes_at_once(history))
+        finalists, crowding = survey.plan(), slowdown(self._probes_at_once(history))
         if not finalists:
-            extra = self._extra_finalist(history, survey) if device_is_free else None
-            return extra or self._child(history, survey, survey.left, crowding, rng)
+            extra = survey.finalists.extra(survey.open & survey.tried & ~survey.running)
+            final = self._final(history, survey, extra) if extra else None
+            return final or self._child(history, survey, survey.left, crowding, rng)
         first = finalists[0]
-        if survey.tried[first.row] and survey.may_try and not survey.started:
+        if survey.tried[first.row] and survey.may_try and not survey.finalists.started:
             needs = survey.candidates.enough_seconds[[finalist.row for finalist in finalists]]
             need = max(needs[0] * survey.left / first.seconds, needs.sum() / history.devices)
             if proposal := self._explore(history, survey, finalists, need, crowding, rng):
                 return proposal
         if survey.running[first.row]:
-            finalists = survey.finalists(trust_running=False)
+            finalists = survey.plan(trust_running=False)
         elif survey.tried[first.row]:
-            return (
-                self._final(history, survey, finalists) if device_is_free or first.shares else None
-            )
+            return self._final(history, survey, finalists)
         for row, seconds, _ in finalists:
             if not (survey.tried[row] or survey.running[row]):
                 networks = survey.candidates
@@ -192,31 +191,25 @@ class Timed(Scheduler):
     def _long_probe(self, genome: Genome, parent: Trial | None, seconds: float) -> Proposal:
         return recipe.training(self, genome, parent, JUDGING_EPOCHS, JUDGING_EPOCHS, seconds)
 
-    def _extra_finalist(self, history: History, survey: Survey) -> Proposal | None:
-        """Give a device that the plan leaves idle to the network that adds most to the front."""
-        worth = gains(survey.costs, survey.candidates.log_errors(survey.left), survey.reached)
-        worth[~(survey.open & survey.tried) | survey.running] = -math.inf
-        if worth.max() <= 0:
+    def _final(
+        self, history: History, survey: Survey, finalists: Sequence[Finalist]
+    ) -> Proposal | None:
+        """Make the trial of the first of these finalists, unless it must wait for a device."""
+        if not survey.finalists.can_start(finalists[0]):
             return None
-        return self._final(history, survey, [Finalist(int(worth.argmax()), survey.left)])
-
-    def _final(self, history: History, survey: Survey, finalists: Sequence[Finalist]) -> Proposal:
-        """Make the trial of the first of these finalists."""
         (row, seconds, shares), networks = finalists[0], survey.candidates
         genome, donor = networks.genomes[row], networks.donors[row]
         seconds = min(seconds, _LEEWAY * float(networks.enough_seconds[row]))
         epochs = float(networks.epochs_in(seconds)[row])
-        error = math.exp(networks.log_errors(seconds)[row])
         most = math.ceil(_LEEWAY * epochs)
         if shares:  # one that has had enough leaves the device to the others
             most, seconds = min(most, ENOUGH_EPOCHS), survey.left
         teacher = self._teacher(history, error_of(donor, self._score) if donor else math.inf)
         taught = any(t.teaches for t in history.trials.values() if self.is_current(t))
         pupils = [self._distils(networks.genomes[finalist.row]) for finalist in finalists]
+        training = recipe.training(self, genome, donor, epochs, most, seconds)
         return replace(
-            recipe.training(self, genome, donor, epochs, most, seconds),
-            notes={"until": round(history.seconds + seconds, 3), "expected_error": round(error, 6)},
-            resources=Resources(alone=not shares),
+            survey.finalists.trial(finalists[0], training),
             teacher=teacher if pupils[0] else None,
             teaches=not taught and any(pupils[1:]) and seconds < survey.left,
         )

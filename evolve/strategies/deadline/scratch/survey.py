@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.objectives import Objective, best_first
 from evolve.core.trial import Trial
+from evolve.strategies.deadline.finalists import Finalists, is_final
+from evolve.strategies.deadline.planner import Finalist
 from evolve.strategies.deadline.scheduler import Mask, Scheduler
-from evolve.strategies.deadline.scratch.finalists import Finalist, Planner, Point
 from evolve.strategies.deadline.scratch.forecast import Candidates, Curves, error_of
 from evolve.strategies.deadline.timing import Speed, device_seconds, startup_seconds
 
@@ -23,17 +25,8 @@ _PROBING_SHARE = 0.07
 Tuned in simulation."""
 _STARTING_SHARE = 0.25
 """No network is tried once start-ups, such as XLA's compilations, would pass this share."""
-_SIDE_BY_SIDE = 7
-"""The number of followers on a lone accelerator that has room. Seven span two decades of cost."""
-_DEVICES_PER_LEADER = 4
-"""Short probes tell large networks apart poorly, so a cluster trains several for accuracy alone."""
 _REMEMBERED = 40
 """The number of recent networks that inform the forecast, beside those that are candidates."""
-
-
-def is_final(trial: Trial) -> bool:
-    """Tell whether a trial is a finalist's, which notes `until` when it is expected to run."""
-    return "until" in trial.notes and not trial.imported
 
 
 def best_of_each(history: History, score: Objective) -> dict[str, Trial]:
@@ -86,13 +79,9 @@ class Survey:
         self.running = np.isin(keys, [trial.key for trial in history.pending.values()])
         self.open = self._open(largest=max(problem.flops(t.genome) for t in (*own, *kept)))
         """Whether each candidate may have a trial, now or once its probe has ended."""
-
-        finals = (t for t in history.trials.values() if is_final(t) and not t.guide)
-        self._finals = [trial for trial in finals if trial.state in ("running", "complete")]
-        self.reached = [self._point(trial, score) for trial in self._finals]
-        pairs = zip(self._finals, self.reached, strict=True)
-        self.started = [point.cost for trial, point in pairs if scheduler.is_current(trial)]
-        """The costs of the finalists that have started for this deadline."""
+        error = partial(error_of, score=score)
+        log_errors = self.candidates.log_errors
+        self.finalists = Finalists(scheduler, history, left, self.costs, log_errors, error)
 
     @property
     def may_try(self) -> bool:
@@ -113,31 +102,17 @@ class Survey:
         data = self._scheduler.space.data
         return Candidates(genomes, keys, stored, self._curves, self.speed, data)
 
-    def finalists(self, trust_running: bool = True) -> list[Finalist]:
+    def plan(self, trust_running: bool = True) -> list[Finalist]:
         """Plan the finalists that are yet to start, some of which may need a probe first.
 
         Without `trust_running`, networks that are being probed lose the benefit of the doubt.
         """
-        history, scheduler, left = self._history, self._scheduler, self.left
+        history, left = self._history, self.left
         probing = sum(device_seconds(trial) for trial in self._own if not is_final(trial))
         hopeful = probing < _PROBING_SHARE * (probing + history.devices * left)
         doubted = ~self.tried & (trust_running | ~self.running)
         bias = (-1 if hopeful else 1) * doubted * self.candidates.doubts
-        ends = (
-            t.notes["until"] for t in self._finals if t.state == "running" and t.resources.alone
-        )
-        taken = sum(min(max(end - history.seconds, 0), left) for end in ends)
-        shared = history.devices == 1 and scheduler.settings.stream != "cpu"
-        planner = Planner(
-            self.candidates,
-            self.costs if scheduler.cost_name else None,
-            left,
-            history.devices * left - taken,
-            max(history.devices // (_DEVICES_PER_LEADER if scheduler.cost_name else 1), 1),
-            _SIDE_BY_SIDE if shared and history.workers >= _SIDE_BY_SIDE else 1,
-            self.reached,
-        )
-        return planner.plan(np.where(self.open, bias, math.inf), self.started)
+        return self.finalists.plan(np.where(self.open, bias, math.inf))
 
     def _open(self, largest: float) -> Mask:
         history, problem, networks = self._history, self._scheduler.problem, self.candidates
@@ -147,8 +122,3 @@ class Survey:
         open_ = self.tried | self.running | (self.may_try & (flops <= _LEAP * largest))
         open_ &= ~np.isin(networks.keys, [*ended, *in_finals])
         return np.asarray(open_ & self._scheduler.within_limits(networks.genomes))
-
-    def _point(self, final: Trial, score: Objective) -> Point:
-        expected = final.notes.get("expected_error", 1.0)
-        error = error_of(final, score) if final.state == "complete" else expected
-        return Point(float(self._scheduler.costs([final.genome])[0]), math.log(error))

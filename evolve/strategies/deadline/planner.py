@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,8 +11,10 @@ import numpy as np
 
 from evolve.core.objectives import Array
 from evolve.strategies.deadline.scheduler import Mask
-from evolve.strategies.deadline.scratch.forecast import Candidates
 from evolve.strategies.deadline.timing import SHORTEST_SECONDS, slowdown
+
+LogErrors = Callable[[float], Array]
+"""Forecasts each candidate's log error after a trial of so many seconds, or gives infinity."""
 
 LEADERS_SHARE = 0.55
 """The share of a lone device's time that the most accurate network gets. Tuned in simulation."""
@@ -53,7 +55,7 @@ def gains(costs: Array, log_errors: Array, points: Sequence[Point]) -> Array:
 class Planner:
     """Gives the most promising network a device. Ever cheaper ones share the remaining time."""
 
-    candidates: Candidates
+    log_errors: LogErrors
     costs: Array | None
     """None if no objective is a cost, and so there are only leaders."""
     left: float
@@ -78,7 +80,7 @@ class Planner:
         while (leads := len(taken) < self.leaders) or self._has_room(len(taken) - self.leaders):
             allowed = open_ if leads else _following(costs, open_, min(taken))
             seconds = self._leaders_seconds() if leads else self._followers_seconds(free_seconds)
-            errors = np.where(allowed, self.candidates.log_errors(seconds) + bias, math.inf)
+            errors = np.where(allowed, self.log_errors(seconds) + bias, math.inf)
             if seconds < SHORTEST_SECONDS or not np.isfinite(errors).any():
                 break
             row, shares = int(errors.argmin()), not leads and self.side_by_side > 1
