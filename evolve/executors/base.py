@@ -26,6 +26,8 @@ class Hardware:
     """The ids of this machine's GPUs or TPU chips that may be used."""
     accelerated: bool = False
     """Whether the devices are real GPUs or TPUs."""
+    cores_per_worker: int = 1
+    """The fewest cores that a CPU worker gets, unless the settings divide the cores."""
 
 
 @dataclass(frozen=True)

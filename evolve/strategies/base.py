@@ -50,6 +50,8 @@ class Strategy(ABC):
     """Whether a search first tries the genomes that the space recommends (its `openers`)."""
     takes_imports: ClassVar[bool] = True
     """Whether the strategy can continue from trials imported from another run with `--from`."""
+    trains_few: ClassVar[bool] = False
+    """Whether most of the time goes to a few long trials, which then want several cores each."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Default settings for this strategy, by dotted name. The user's settings override them."""
     unused: ClassVar[frozenset[str]] = frozenset()

@@ -12,6 +12,9 @@ from evolve.executors.events import Finished, Started
 
 KEPT = 0.6
 """What a donor's training is worth to the next trial, as a share of its examples."""
+_SERIAL = 0.16
+"""The share of a network's arithmetic that more threads do not speed up, in Amdahl's law. It makes
+a ResNet-8 1.55 times as fast on two cores, as was measured. More cores were not measured."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,13 @@ class Machine:
     first_startup: float = 0.0
     """What a worker's first trial takes on top."""
     slowness: float = 1.0
+    threads: int = 1
 
     def seconds_per_example(self, network, batch_size):
         if self.stream == "cpu":
             fixed = 0.5 + 64 / batch_size
-            seconds = 68e-6 * (fixed + network.flops / 1.5e6) * (1 + 2.2 * network.depthwise)
+            arithmetic = network.flops / 1.5e6 * (_SERIAL + (1 - _SERIAL) / self.threads)
+            seconds = 68e-6 * (fixed + arithmetic) * (1 + 2.2 * network.depthwise)
         else:
             seconds = network.step_ms / 1000 * (0.35 / batch_size + 0.65 / 512)
         return self.slowness * seconds
@@ -50,6 +55,8 @@ MACHINES = {
     "H100": Machine("gpu", 1, 8, 18, 0.3, 0.1, 1.5),
     "8 H100s": Machine("gpu", 8, 8, 18, 0.3, 0.1, 1.5),
     "TPU": Machine("tpu", 1, 1, 15, 30),
+    "16 cores": Machine("cpu", 4, 1, 4, 0.15, threads=4),
+    "16 cores, a worker each": Machine("cpu", 16, 1, 4, 0.15),
     "H100, release": Machine("gpu", 1, 1, 8, 1.7, 12, 3, slowness=2.2),
     "H100, release, no benchmark": Machine("gpu", 1, 1, 8, 0.2, 6.5, 0.5, slowness=2.2),
 }

@@ -36,8 +36,6 @@ except ModuleNotFoundError:  # the first release, which is the baseline
     from evolve.workflows.start import make_plan
 
 CIFAR = DataInfo(train_size=45_000, valid_size=5_000)
-TWO_THREADS = 1.55
-"""How much faster a ResNet-8 trained on two cores than on one."""
 
 
 class Unrecorded:
@@ -87,15 +85,15 @@ def best_accuracy(history, executor, most_flops=float("inf")):
     return executor.truth[best.id] if best else 10.0
 
 
-def oracle(machine, seconds, data=CIFAR, cores=2):
+def oracle(machine, seconds, data=CIFAR, cores=None):
     """Give the best accuracy of one network that has all the time, in its best recipe.
 
     The oracle knows the curve of every measured network and every design. It never validates, and
-    on the CPU it trains on one or both `cores`.
+    on the CPU it trains on this many `cores`, by default all.
     """
     designs = itertools.chain(*StagesSpace(_settings(()), data).ladders())
     genomes = [*designs, *(known["genome"] for known in table().values())]
-    faster = TWO_THREADS if machine.stream == "cpu" and cores == 2 else 1
+    machine = replace(machine, threads=cores or machine.devices * machine.threads)
     scores = []
     for network, batch_size, cutout in itertools.product(
         map(network_of, genomes), (64, 128, 256, 512, 1024), (0, 8)
@@ -103,7 +101,7 @@ def oracle(machine, seconds, data=CIFAR, cores=2):
         left = (
             seconds - machine.worker_startup - machine.first_startup - machine.startup_of(network)
         )
-        examples = faster * max(left, 0) / machine.seconds_per_example(network, batch_size)
+        examples = max(left, 0) / machine.seconds_per_example(network, batch_size)
         scores.append(accuracy(network, examples, batch_size, cutout, data.train_size))
     return max(scores)
 

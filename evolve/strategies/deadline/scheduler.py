@@ -43,6 +43,7 @@ class Scheduler(Strategy):
 
     settings: SchedulerSettings
     distils = True
+    trains_few = True
     unused: ClassVar = frozenset({"train.epochs"})
     requirement: ClassVar[str]
     """The message for a run that has no deadline, or a space that the subclass cannot search."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -13,6 +14,7 @@ from evolve.core.space import NeuralSpace, Space
 from evolve.core.tensors import FUNCTIONS, TensorSpace, name_of
 from evolve.errors import UsageError, unknown
 from evolve.executors import Executor, Hardware, Setup
+from evolve.executors.devices import usable_cores
 from evolve.plugins import (
     CHECK_PIPELINE,
     CHECK_TASK,
@@ -160,6 +162,8 @@ def _build(
         strategy = _strategy(objects.get("strategy") or settings.strategy, problem)
     check_choices(strategy, settings)
     check_limits(strategy)
+    if strategy.trains_few:  # more cores must speed up the best network, and not only add others
+        hardware = replace(hardware, cores_per_worker=math.isqrt(usable_cores()))
     stopping = settings.early_stopping
     stopper: Stopper | None = None
     if stopping.enabled and stopping.bands:

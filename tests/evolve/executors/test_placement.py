@@ -6,6 +6,8 @@ from evolve.errors import UsageError
 from evolve.executors import Hardware
 from evolve.executors.placement import plan_processes, rank_environment
 from evolve.settings import Settings
+from evolve.settings.overrides import Overrides
+from evolve.workflows.dispatch import make_plan
 
 
 def machine(stream, count):
@@ -62,3 +64,21 @@ def test_under_spmd_one_process_has_all_of_a_trials_chips():
 def test_what_the_devices_cannot_do_is_refused(stream, settings, fix):
     with pytest.raises(UsageError, match=fix):
         plans(machine(stream, 4), **settings)
+
+
+@pytest.mark.parametrize(
+    ("cores", "given", "threads"),
+    [
+        (2, {}, [1, 1]),
+        (6, {}, [2, 2, 2]),
+        (16, {}, [4] * 4),
+        (16, {"workers": 8}, [2] * 8),
+        (16, {"cpus_per_trial": 8}, [8, 8]),
+        (16, {"train.epochs": 3}, [1] * 16),
+    ],
+)
+def test_a_search_to_a_deadline_gives_few_workers_several_cores(monkeypatch, cores, given, threads):
+    monkeypatch.setattr("joblib.cpu_count", lambda: cores)
+    plan = make_plan(Overrides().add({"dataset": "digits", "time": 60, "stream": "cpu"} | given))
+    workers = plan_processes(plan.settings, plan.hardware).values()
+    assert [worker[0].placement.threads for worker in workers] == threads
