@@ -38,6 +38,7 @@ nav:
       - reference/inheritance.md
       - reference/lineages.md
       - reference/sweep-files.md
+      - reference/optuna.md
       - reference/data.md
       - reference/training.md
       - reference/devices.md
@@ -53,6 +54,7 @@ nav:
       - benchmarks/photos.md
       - benchmarks/time-to-front.md
       - benchmarks/search-quality.md
+      - benchmarks/optuna.md
       - benchmarks/inheritance.md
       - benchmarks/stopping.md
       - benchmarks/speed.md

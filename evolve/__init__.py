@@ -9,7 +9,7 @@ from evolve.plugins import LOAD_MODEL, load_reference
 from evolve.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from evolve.api import export, load, rerun, retrain, search, sweep
+    from evolve.api import export, load, optimize, rerun, retrain, search, sweep
     from evolve.runs.status import status
     from evolve.sweeps.reporting import inherit, log
     from evolve.workflows.steering import enqueue, stop
@@ -24,6 +24,7 @@ __all__ = [
     "load",
     "load_model",
     "log",
+    "optimize",
     "rerun",
     "retrain",
     "search",
@@ -40,6 +41,7 @@ _LAZY = {
     "load": "evolve.api:load",
     "load_model": LOAD_MODEL,
     "log": "evolve.sweeps.reporting:log",
+    "optimize": "evolve.api:optimize",
     "rerun": "evolve.api:rerun",
     "retrain": "evolve.api:retrain",
     "search": "evolve.api:search",

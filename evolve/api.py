@@ -20,9 +20,11 @@ from evolve.reporting.text import printable
 from evolve.runs.run import Run
 from evolve.settings.overrides import Overrides
 from evolve.settings.sweeps.file import KEYS, read_sweep, unwrapped
+from evolve.settings.sweeps.objective import Direction, sweep_keywords
 from evolve.sweeps import function as functions
 from evolve.sweeps.caller import importing
 from evolve.sweeps.example import describe
+from evolve.sweeps.objective.checks import check_objective
 from evolve.sweeps.signature import count_arguments
 from evolve.workflows import rerun as rerunning
 from evolve.workflows.dispatch import start
@@ -111,6 +113,30 @@ def sweep(
     for warning in read.warnings:
         logging.getLogger("evolve").warning("%s", printable(warning))
     return start(runnable(read, resume), resume, _displays(quiet))
+
+
+def optimize(
+    objective: Callable[..., Any],
+    *,
+    direction: Direction | None = None,
+    directions: Sequence[Direction] | None = None,
+    resume: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Search for the best params of an Optuna objective, and return the run.
+
+    `objective(trial)` is the function that `study.optimize` takes, unchanged. `direction` is
+    `minimize` (the default) or `maximize`, and `directions` lists up to four. The values are the
+    metrics `value`, or `value0`, `value1` and so on, unless `objectives="loss:min"` names them in
+    place of a direction. A trial's `genome` holds the params that it asked for.
+
+    The other keywords and the errors are those of `evolve.sweep`: `trials=100`, `workers=4`,
+    `out="runs/a"`. `trial.should_prune` follows the `early_stopping` settings, which are on here.
+    """
+    check_objective(objective)
+    keywords = sweep_keywords(direction, directions, settings)
+    return sweep(objective, {"parameters": {}}, resume=resume, quiet=quiet, **keywords)
 
 
 def rerun(

@@ -19,7 +19,7 @@ from evolve.core.job import Result
 from evolve.core.trial import Trial
 from evolve.errors import RunError
 from evolve.executors import Executor
-from evolve.executors.events import Checkpointed, Event, Finished, Lost, Reported, Started
+from evolve.executors.events import Asked, Checkpointed, Event, Finished, Lost, Reported, Started
 from evolve.files.secrets import without_secrets
 from evolve.record.requests import Requests
 from evolve.record.snapshot import STOPPED
@@ -216,6 +216,8 @@ class Controller:
         match event:
             case Started(worker=worker):
                 self._ledger.started(trial, worker)
+            case Asked():
+                self._ledger.asked(trial, event.name, event.value, event.distribution)
             case Reported(metrics=metrics):
                 self._ledger.reported(trial, metrics)
                 if self._stopper is not None:

@@ -12,6 +12,7 @@ from evolve.control.collector import BlobCollector
 from evolve.control.config import ControlSettings
 from evolve.control.proposer import Proposer
 from evolve.control.shared import SharedBlobs
+from evolve.core.asking import as_asked, with_answer
 from evolve.core.clock import WorkClock
 from evolve.core.genes import Genome
 from evolve.core.history import History
@@ -143,6 +144,10 @@ class Ledger:
         """Return the seconds that a trial has run since its last checkpoint or its start."""
         return self._clock() - self._since[trial.id] if trial.id in self._since else 0.0
 
+    def asked(self, trial: Trial, name: str, value: object, distribution: str) -> None:
+        """Add a gene to a running trial. A retry gets the same value, so the record can wait."""
+        self.history.put(with_answer(trial, name, value, distribution))
+
     def reported(self, trial: Trial, metrics: Mapping[str, float]) -> None:
         extend_curves(trial, metrics)
 
@@ -240,6 +245,9 @@ def judge(trial: Trial, result: Result, problem: Problem) -> Trial:
     given = {**last, **outcome.metrics, **trial.metrics}
     metrics = {name: v for name, v in given.items() if v is not None and math.isfinite(v)}
     details, blobs = outcome.details, result.blobs if state == "complete" else {}
+    if not problem.space.declares_genes:
+        trial, details = as_asked(trial, details)
+        trial = replace(trial, key=problem.key(trial.genome))
     if result.state == "complete" and (broken := problem.broken_limit(metrics)):
         state, error, details = "pruned", broken, {**details, "over_limit": True}
     missing = next((o.name for o in problem.objectives if o.name not in metrics), None)

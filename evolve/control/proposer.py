@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evolve.control.guides import GuideScaler
-from evolve.core.genes import Genome, same_value
+from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.trial import Trial
 from evolve.strategies.base import Proposal, Strategy, proposal_rng
@@ -93,8 +93,7 @@ class Proposer:
         """Whether the child would validate on the donor's data. Changed code may split anew."""
         if donor.outdated and self.problem.space.code_draws_split:
             return False
-        names, theirs = self.problem.space.split_genes(), donor.trained_as
-        return all(same_value(theirs.get(name), child.get(name)) for name in names)
+        return self.problem.space.same_split(donor.trained_as, child)
 
     def _can_teach(self, number: int, history: History) -> bool:
         return number in history.stored and "logits" in history.trials[number].blobs

@@ -144,6 +144,8 @@ class Outcome:
     """JSON facts for the record, such as the device and the compile time."""
     declined: str | None = None
     """The reason why the trainer skipped this genome. The trial is then recorded as pruned."""
+    ran_to_end: bool = False
+    """Whether all the training was done. If so, having been told to stop does not prune it."""
 
 
 @dataclass(frozen=True)
@@ -225,6 +227,9 @@ class Context(Protocol):
 
     def report(self, metrics: Mapping[str, float]) -> bool:
         """Add a point to the trial's curves, and return `should_stop`."""
+
+    def note_gene(self, name: str, value: Any, distribution: str) -> None:
+        """Record a gene that an Optuna objective has asked for, and its distribution as JSON."""
 
     def advance(self, share: float) -> None:
         """Report the share of the job that is done, so that the worker can plan its next job."""

@@ -92,7 +92,7 @@ class Problem:
 
     def fill(self, partial: Mapping[str, object], rng: Generator) -> Genome:
         """Complete a partial genome with random values for the active genes that it lacks."""
-        genome: Genome = {}
+        genome: Genome = {} if self.space.declares_genes else dict(partial)
         for gene in self.genes:
             if gene.when is None or gene.active(genome):
                 known = gene.name in partial
@@ -125,7 +125,7 @@ class Problem:
     def checked(self, genome: Genome) -> Genome:
         """Validate and normalise a genome. Raises UsageError for a missing or wrong value."""
         genes = {gene.name: gene for gene in self.genes}
-        for name, value in genome.items():
+        for name, value in genome.items() if self.space.declares_genes else ():
             if name not in genes:
                 raise unknown("gene", name, genes)
             if not genes[name].allows(value):

@@ -22,8 +22,10 @@ from optuna.storages import BaseStorage
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
+from evolve.core.asking import read_distribution
 from evolve.core.genes import Categorical, Gene, Genome, Numeric
 from evolve.core.objectives import Objective
+from evolve.core.trial import Trial
 
 STATES = {
     "running": TrialState.RUNNING,
@@ -97,6 +99,17 @@ def project(
     axes = {gene.name: axis_of(gene) for gene in genes if gene.name in genome}
     params = {name: axis.to_param(genome[name]) for name, axis in axes.items()}
     return params, {name: axis.distribution for name, axis in axes.items()}
+
+
+def project_asked(trial: Trial) -> tuple[dict[str, Any], dict[str, BaseDistribution]]:
+    """Return the Optuna params and distributions of the genes that a trial asked for."""
+    params, distributions = {}, {}
+    for name, text in (trial.distributions or {}).items():
+        params[name], distributions[name] = trial.genome[name], read_distribution(text)
+        if isinstance(asked := distributions[name], CategoricalDistribution):
+            axis = _choice_axis(Categorical(name, asked.choices))
+            params[name], distributions[name] = axis.to_param(params[name]), axis.distribution
+    return params, distributions
 
 
 def new_study(storage: BaseStorage, name: str, objectives: Sequence[Objective]) -> int:

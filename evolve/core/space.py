@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from evolve.core.config import ProblemSettings
 from evolve.core.data import DataInfo
-from evolve.core.genes import Gene, Genome, assemble, count_genomes, every_genome
+from evolve.core.genes import Gene, Genome, assemble, count_genomes, every_genome, same_value
 from evolve.core.graph import Graph
 from evolve.core.source import Source
 from evolve.core.transfer import Transfer
@@ -25,6 +25,8 @@ class Space:
     """
 
     genes: Sequence[Gene] = ()
+    declares_genes: ClassVar[bool] = True
+    """Whether `genes` lists them all. If not, each trial asks for its own while it runs."""
     objectives: Sequence[str] = ("valid_acc", "flops")
     """The objectives to optimise when the settings name none."""
     metrics: Sequence[str] | None = None
@@ -82,6 +84,10 @@ class Space:
     def split_genes(self) -> Collection[str]:
         """Name the genes that choose a trial's validation data. A child keeps its donor's."""
         return ()
+
+    def same_split(self, donor: Genome, child: Genome) -> bool:
+        """Return whether the two genomes agree on every gene that chooses the validation data."""
+        return all(same_value(donor.get(name), child.get(name)) for name in self.split_genes())
 
     def hands_on(self, blobs: Collection[str]) -> bool:
         """Return whether other trials can inherit from a trial that saved blobs of these names."""

@@ -79,6 +79,8 @@ class Trial(JobSpec):
     """The number, from 1, of the code or table change that invalidated its score, or 0."""
     start: Start | None = None
     """Starting weights that come from another run, instead of from a donor in this one."""
+    distributions: Mapping[str, str] | None = None
+    """For an Optuna objective, the distribution from which it asked for each gene, as JSON."""
 
     @property
     def lineage_epochs(self) -> float:

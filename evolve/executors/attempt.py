@@ -30,7 +30,8 @@ def run_attempt(
     try:
         with output, _threads(context.job.resources.threads):
             outcome = _train(trainer, context)
-        return Result("pruned" if context.should_stop else "complete", outcome)
+        stopped = context.should_stop and not outcome.ran_to_end
+        return Result("pruned" if stopped else "complete", outcome)
     except Preempted:
         return None
     except (Exception, SystemExit) as error:

@@ -21,7 +21,7 @@ from evolve.core.clock import WorkClock
 from evolve.core.job import SHARED, Blob, BlobError, Job, Placement, Preempted, Workload
 from evolve.executors.base import Setup
 from evolve.executors.config import ExecutorSettings
-from evolve.executors.events import Checkpointed, Reported
+from evolve.executors.events import Asked, Checkpointed, Reported
 from evolve.executors.messages import Notice
 from evolve.executors.pacing import NOTICEABLE_SECONDS, Pace
 
@@ -115,6 +115,10 @@ class JobContext:
             if self.job.stoppable and not self.should_stop:
                 self._verdicts.get()
         return self.should_stop
+
+    def note_gene(self, name: str, value: Any, distribution: str) -> None:
+        if self.placement.rank == 0:
+            self._send(Asked(self.job.trial, self.job.attempt, name, value, distribution))
 
     def advance(self, share: float) -> None:
         self.pace.advance(share)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from evolve.core.job import Blob, Result
 
@@ -24,6 +25,15 @@ class Started(Event):
 @dataclass(frozen=True)
 class Reported(Event):
     metrics: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Asked(Event):
+    """The event that a trial has asked for a gene, in a space that declares none."""
+
+    name: str
+    value: Any
+    distribution: str
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import math
 import secrets
 import threading
 import zlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,22 +19,19 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from evolve.core.history import History
-from evolve.core.problem import Problem
 from evolve.core.trial import Trial
 from evolve.errors import UsageError
-from evolve.integrations.optuna_space import (
-    Cost,
-    Params,
-    StudySpace,
-    distributions_in,
-    gene_for,
-    to_param,
-)
 from evolve.settings import Settings
 from evolve.strategies.base import proposal_rng
+from evolve.strategies.inferred.space import Cost, Params, StudySpace, gene_for, spanning, to_param
+from evolve.strategies.inferred.view import StudyView
 from evolve.strategies.surrogate import Surrogate
 
 __all__ = ["SurrogateSampler"]
+
+_RECENT = 10
+"""How many of a param's latest ranges are searched. That covers a range that depends on another
+param, and soon follows one that the user narrows."""
 
 
 class SurrogateSampler(BaseSampler):
@@ -65,8 +63,11 @@ class SurrogateSampler(BaseSampler):
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
-        complete = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-        return distributions_in(complete)
+        seen = defaultdict(list)
+        for complete in study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
+            for name, distribution in complete.distributions.items():
+                seen[name].append(distribution)
+        return {name: spanning(found[-_RECENT:]) for name, found in seen.items()}
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
@@ -129,19 +130,13 @@ class _Search:
     """Holds a strategy and the finished trials that it has seen, until the space changes."""
 
     def __init__(self, space: StudySpace) -> None:
-        self.space = space
-        self.problem = Problem(space)
-        self.strategy = Surrogate(self.problem)
-        self._finished: list[Trial] = []
+        self._view = StudyView(space)
+        self.strategy = Surrogate(self._view.problem)
         self._read: set[tuple[int, object]] = set()
 
     def fits(self, space: StudySpace, trials: Sequence[FrozenTrial]) -> bool:
         """Return whether `space` and `trials` are still the same study, with the same genes."""
-        return (
-            space.genes == self.space.genes
-            and space.distributions == self.space.distributions
-            and self._read <= set(map(_identity, trials))
-        )
+        return self._view.shows(space) and self._read <= set(map(_identity, trials))
 
     def history(self, trials: Sequence[FrozenTrial], suggested: Mapping[int, Params]) -> History:
         """Convert Optuna's trials to a `History`, appending those that have newly finished."""
@@ -149,31 +144,21 @@ class _Search:
         for frozen in trials:
             if frozen.state == TrialState.RUNNING:
                 params = {**suggested.get(frozen.number, {}), **frozen.params}
-                if trial := self._running(frozen.number, params):
-                    running.append(trial)
+                running.append(Trial(frozen.number, params, key=""))
             elif frozen.state.is_finished() and _identity(frozen) not in self._read:
                 self._read.add(_identity(frozen))
-                self.space.note_ranges(frozen)
-                if trial := self._running(frozen.number, frozen.params):
-                    self._finished.append(self._ended(trial, frozen))
-        return History(self.problem.objectives, [*self._finished, *running])
+                self._view.add(self._ended(frozen), frozen.distributions)
+        return self._view.history(running)
 
-    def _running(self, number: int, params: Params) -> Trial | None:
-        if not (values := self.space.values(params)):
-            return None
-        # What a trial never asked for cannot have mattered, so its outcome holds for any value.
-        genome = self.problem.fill(values, np.random.default_rng(number))
-        return Trial(number, genome, self.problem.key(genome), metrics=self.space.cost(genome))
-
-    def _ended(self, trial: Trial, frozen: FrozenTrial) -> Trial:
-        trial = replace(trial, order=len(self._finished))
+    def _ended(self, frozen: FrozenTrial) -> Trial:
+        trial = Trial(frozen.number, frozen.params, key="", state="pruned")
         if (
             frozen.state != TrialState.COMPLETE
             or not all(map(math.isfinite, frozen.values))
             or any(violation > 0 for violation in frozen.constraints.values())
         ):
-            return replace(trial, state="pruned")  # with no score, the surrogate ranks it last
-        names = [objective.name for objective in self.problem.objectives]
+            return trial  # with no score, the surrogate ranks it last
+        names = [objective.name for objective in self._view.problem.objectives]
         return replace(
             trial, state="complete", metrics=dict(zip(names, frozen.values, strict=True))
         )

@@ -57,7 +57,8 @@ def progress(trial: Trial) -> dict[str, Any]:
 def result(trial: Trial, frees: Collection[int]) -> dict[str, Any]:
     """Return a trial's `result` attribute. `frees` lists the trials whose blobs can now go."""
     blobs = {name: asdict(blob) for name, blob in trial.blobs.items()}
-    stored = {name: getattr(trial, name) for name in _RESULT}
+    asked = () if trial.distributions is None else ("genome", "key", "distributions")
+    stored = {name: getattr(trial, name) for name in (*_RESULT, *asked)}
     return stored | {"blobs": blobs, "frees": sorted(frees)}
 
 

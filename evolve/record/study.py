@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.distributions import BaseDistribution, check_distribution_compatibility
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
@@ -19,7 +20,7 @@ from pydantic import ValidationError
 
 from evolve.core.genes import Gene
 from evolve.core.objectives import Objective
-from evolve.core.projection import STATES, new_study, project
+from evolve.core.projection import STATES, new_study, project, project_asked
 from evolve.core.trial import Trial
 from evolve.errors import RunError
 from evolve.files.atomic import atomic_path
@@ -62,6 +63,24 @@ class _Backend(JournalFileBackend):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path), lock_obj=_NoLock(path))
         self.line: int | None = None
+        self._held: list[dict[str, Any]] | None = None
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        if self._held is None:
+            super().append_logs(logs)
+        else:
+            self._held += logs
+
+    @contextmanager
+    def in_one_write(self) -> Iterator[None]:
+        """Hold back the block's lines, and write them at its end with one wait for the disk."""
+        self._held = held = list[dict[str, Any]]()
+        try:
+            yield
+        finally:
+            self._held = None
+        if held:
+            self.append_logs(held)
 
     def read_logs(self, log_number_from: int) -> Generator[dict[str, Any], None, None]:
         self.line = number = log_number_from + 1
@@ -78,6 +97,7 @@ class Record:
         """Open the journal at `path` for reading, which is safe while a controller writes."""
         self._path = path
         self._backend = _Backend(path)
+        self._first_asked: dict[str, BaseDistribution] = {}
         with self.reading(), _without_collections():
             self._storage = JournalStorage(self._backend)
             self.study = optuna.load_study(
@@ -190,8 +210,25 @@ class Record:
         self._close(trial)
 
     def _close(self, trial: Trial) -> None:
-        values = _values(trial, self.objectives)
-        self._storage.set_trial_state_values(self._key(trial), STATES[trial.state], values)
+        key, values = self._key(trial), _values(trial, self.objectives)
+        params, distributions = project_asked(trial)
+        with self._backend.in_one_write():
+            for name, distribution in distributions.items():
+                if self._takes(name, distribution):
+                    position = distribution.to_internal_repr(params[name])
+                    self._storage.set_trial_param(key, name, position, distribution)
+        self._storage.set_trial_state_values(key, STATES[trial.state], values)
+
+    def _takes(self, name: str, distribution: BaseDistribution) -> bool:
+        """Tell whether Optuna accepts a param, which it does not once its choices have changed."""
+        if name not in self._first_asked:
+            stored = (t.distributions for t in self.study.get_trials(deepcopy=False))
+            self._first_asked[name] = next((d[name] for d in stored if name in d), distribution)
+        try:
+            check_distribution_compatibility(self._first_asked[name], distribution)
+        except ValueError:
+            return False
+        return True
 
     def _key(self, trial: Trial) -> int:
         return self._storage.get_trial_id_from_study_id_trial_number(self._id, trial.id)
@@ -200,7 +237,8 @@ class Record:
 def _frozen(
     trial: Trial, genes: Sequence[Gene], objectives: Sequence[Objective]
 ) -> optuna.trial.FrozenTrial:
-    params, distributions = project(genes, trial.genome)
+    asked = trial.distributions is not None
+    params, distributions = project_asked(trial) if asked else project(genes, trial.genome)
     result = {} if trial.state == "running" else {"result": attributes.result(trial, ())}
     # Optuna's own tools must not rank a guide either.
     state = "pruned" if trial.guide and trial.state == "complete" else trial.state

@@ -13,6 +13,8 @@ from evolve.plugins import ADOPT, ADOPT_TENSORS, DATA, SPACES, STRATEGIES, load_
 from evolve.settings import Settings
 from evolve.settings.overrides import flat
 from evolve.strategies import Strategy
+from evolve.sweeps.config import ASKED
+from evolve.sweeps.objective.space import ObjectiveSpace
 from evolve.sweeps.space import SweepSpace
 
 
@@ -36,7 +38,8 @@ def make_space(
     if kind.unused:
         _check_unused(kind, settings)
     if kind is SweepSpace:
-        return SweepSpace(settings, functions.get("build"))
+        is_objective = settings.sweep.parameters == ASKED
+        return (ObjectiveSpace if is_objective else SweepSpace)(settings, functions.get("build"))
     if not issubclass(kind, NeuralSpace):
         return kind(settings)
     data = data or load_reference(DATA[kind.inputs])(settings, pickled)

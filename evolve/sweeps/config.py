@@ -11,6 +11,9 @@ from evolve.strategies.retraining import WithRetraining
 from evolve.sweeps.parameters import Parameter, read_parameters
 from evolve.sweeps.place import Place
 
+ASKED = "{}"
+"""The `parameters` of a sweep whose function is an Optuna objective, and asks for its own."""
+
 
 class SweptRun(WithRetraining, Protocol):
     """The run's settings that a sweep reads. `Settings`, which has them, is in a higher layer."""
@@ -62,6 +65,6 @@ class SweepSettings(Section):
 
     def declared(self, grid: bool = False) -> list[Parameter]:
         """Parse the sweep's parameters. With `grid`, read them as a grid search does."""
-        return (
-            read_parameters(json.loads(self.parameters), Place(), grid) if self.parameters else []
-        )
+        if not self.parameters or self.parameters == ASKED:
+            return []
+        return read_parameters(json.loads(self.parameters), Place(), grid)

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,12 @@ from evolve.sweeps import inheritance
 from evolve.sweeps.caller import Caller, importing, lost_on_import, recorded_variables
 from evolve.sweeps.capture import Capture
 from evolve.sweeps.command import Workspace
-from evolve.sweeps.config import SweepSettings, swept_run
+from evolve.sweeps.config import ASKED, SweepSettings, swept_run
 from evolve.sweeps.inside.evolve_channel import scalars
 from evolve.sweeps.inside.evolve_generators import Generators
 from evolve.sweeps.metrics import Metrics
 from evolve.sweeps.numbers import as_number
+from evolve.sweeps.objective.attempt import run_objective
 from evolve.sweeps.outputs import OwnOutputs
 from evolve.sweeps.parameters import config_of, varied
 from evolve.sweeps.replay import with_replay
@@ -35,7 +37,10 @@ from evolve.sweeps.splits import data_digests
 from evolve.sweeps.trial import SweepTrial
 from evolve.sweeps.usage import Usage
 
-CALL_AGAIN = "To continue, call evolve.sweep again as before, with out=RUN and resume=True."
+CALL_AGAIN = (
+    "To continue, call evolve.sweep or evolve.optimize again as before, with out=RUN and "
+    "resume=True."
+)
 
 _generators_in_use = threading.Lock()
 """Makes trials that inherit take turns, since inline workers share the random generators."""
@@ -78,7 +83,8 @@ class FunctionTrainer:
         self._data = data_digests(self._call)
         code = getattr(getattr(self._call, "func", self._call), "__code__", None)
         self._inherits = code is not None and "inherit" in code.co_names
-        self._arguments = count_arguments(self._call)
+        self._is_objective = sweep.parameters == ASKED
+        self._arguments = 2 if self._is_objective else count_arguments(self._call)
         self._for_wandb = self._arguments < 2 and suits_wandb(self._call)
 
     def _load(self, sweep: SweepSettings) -> Callable[..., Any]:
@@ -111,10 +117,11 @@ class FunctionTrainer:
 
     def train(self, job: Job, context: Context) -> Outcome:
         donated = job.start is not None and inheritance.WEIGHTS in job.start.blobs
+        run = partial(run_objective, self._run) if self._is_objective else self._run
         with _generators_in_use if self._inherits or donated else nullcontext():
-            return with_replay(self._call_function, job, context)
+            return with_replay(partial(run, self._call), job, context)
 
-    def _call_function(self, job: Job, context: Context) -> Outcome:
+    def _run(self, function: Callable[..., Any], job: Job, context: Context) -> Outcome:
         config = config_of(self._parameters, job.genome)
         if self._separate_outputs:
             own = OwnOutputs(job.trial, lambda: context.folder, Path())
@@ -136,7 +143,7 @@ class FunctionTrainer:
             surroundings = as_agent(job, context, config, capture)
         try:
             with running(trial), surroundings, _keeping_streams(), trial._seeded():
-                returned = self._call(*(config, trial)[: self._arguments])
+                returned = function(*(config, trial)[: self._arguments])
         except Exception as error:
             for warning in self._warnings:  # they may be the cause
                 error.add_note(warning)

@@ -11,6 +11,7 @@ from evolve.core.history import History
 from evolve.core.trial import Trial
 from evolve.strategies.base import Proposal, Strategy
 from evolve.strategies.random import Random
+from evolve.strategies.retraining import Retraining
 from evolve.sweeps.inheritance import TRANSFER
 
 METHODS = {"grid": "grid", "random": "random", "bayes": "surrogate"}
@@ -21,6 +22,10 @@ def as_method(strategy: Strategy) -> Strategy:
     from evolve.strategies.surrogate import Surrogate
 
     problem = strategy.problem
+    if not problem.space.declares_genes and not isinstance(strategy, Retraining):
+        from evolve.sweeps.objective.strategy import OverAskedParams
+
+        return OverAskedParams(strategy)
     if type(strategy) is Random:
         return Independent(problem)
     if type(strategy) is Surrogate:

@@ -47,6 +47,7 @@ def with_replay(train: Callable[[Job, Context], Outcome], job: Job, context: Con
         warnings = [*dict.fromkeys([*progress.warnings, *outcome.details.get("warnings", ())])]
         if is_last or context.should_stop:
             details = {**outcome.details, **({"warnings": warnings} if warnings else {})}
+            outcome = replace(outcome, ran_to_end=outcome.ran_to_end and is_last)
             return replace(outcome, epochs=epochs, inherited=0.0, details=details)
         shutil.rmtree(inner.folder, ignore_errors=True)
         progress = _Progress(progress.stage + 1, inner.saved, epochs, warnings)

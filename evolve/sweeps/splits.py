@@ -36,7 +36,12 @@ def chooses_split(parameter: Parameter) -> bool:
     """
     if parameter.inherit is not None:
         return not parameter.inherit
-    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", parameter.gene.name)
+    return is_named_like_split(parameter.gene.name)
+
+
+def is_named_like_split(name: str) -> bool:
+    """Return whether a parameter's name is like that of a seed, a fold or a split."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     return bool(_SPLIT_NAME.search(" ".join(words).lower()))
 
 

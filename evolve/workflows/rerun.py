@@ -13,13 +13,14 @@ from typing import Any, BinaryIO
 from evolve.blobs import BlobStore
 from evolve.control.ledger import extend_curves, job_for, judge
 from evolve.control.scratch import run_jobs, scratch_setup
+from evolve.core.asking import with_answer
 from evolve.core.job import Blob, BlobError, Job, Result, Workload
 from evolve.core.problem import Problem
 from evolve.core.space import NeuralSpace
 from evolve.core.trial import Trial
 from evolve.errors import UsageError, unknown
 from evolve.executors import Executor
-from evolve.executors.events import Event, Finished, Reported, Started
+from evolve.executors.events import Asked, Event, Finished, Reported, Started
 from evolve.executors.logs import trial_log
 from evolve.files.secrets import bytes_without_secrets
 from evolve.plugins import EXECUTORS, resolve
@@ -67,6 +68,7 @@ def rerun(run: Run, number: int, changes: Overrides, **objects: Any) -> Trial:
         job = _with_donor(replace(job, attempt=0, checkpoint=None), run.store, setup.store)
         job = _with_teacher(job, run.store, setup.store)
         trial = replace(before, metrics=problem.cost(before.genome), curves={}, attempt=0, losses=0)
+        trial = replace(trial, distributions=None, details={})
         with trial_log(setup.logs, number).open("w+b") as log, executor(setup, hardware) as workers:
             trial, result = _follow(trial, run_jobs(workers, [job]), log, settings.trial_timeout)
     return replace(judge(trial, result, problem), blobs={})
@@ -149,6 +151,8 @@ def _follow(
             match event:
                 case Started(worker=worker):
                     began, trial = time.monotonic(), replace(trial, worker=worker)
+                case Asked():
+                    trial = with_answer(trial, event.name, event.value, event.distribution)
                 case Reported(metrics=metrics):
                     extend_curves(trial, metrics)
                 case Finished():

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evolve.blobs import is_url
+from evolve.core.asking import as_json
 from evolve.core.genes import Genome
 from evolve.core.problem import Problem
 from evolve.errors import UsageError, unknown
@@ -47,12 +48,7 @@ def enqueue(
     if opened.settings.retrain.sources:
         raise UsageError(f"{folder.path} is a retraining, which takes no other trials.")
     problem = Problem(make_space(opened.settings, opened.data))
-    genes = {gene.name: gene for gene in problem.genes}
-    for name in values.keys() - genes.keys():
-        raise unknown("gene", name, genes)
-    for name, value in values.items():
-        if not genes[name].allows(value) and genes[name].allows(str(value)):
-            values[name] = str(value)  # a choice that is text, though it reads as a number
+    values = _declared(values, problem) if problem.space.declares_genes else _asked(values, opened)
     rng = proposal_rng(opened.settings.seed, len(opened.trials) + len(requests.waiting()))
     rest = opened.best.genome if opened.best else problem.sample(rng)
     genome = problem.checked(problem.fill(rest | values, rng))
@@ -68,6 +64,25 @@ def enqueue(
             "The run has used up its time. Resume it with a --time above %.0fs.", opened.seconds
         )
     return genome
+
+
+def _declared(values: Genome, problem: Problem) -> Genome:
+    """Refuse unknown names, and turn a value into text if its gene has it only as text."""
+    genes = {gene.name: gene for gene in problem.genes}
+    for name in values.keys() - genes.keys():
+        raise unknown("gene", name, genes)
+    for name, value in values.items():
+        if not genes[name].allows(value) and genes[name].allows(str(value)):
+            values[name] = str(value)  # a choice that is text, though it reads as a number
+    return values
+
+
+def _asked(values: Genome, run: Run) -> Genome:
+    """Refuse names that an Optuna objective has not asked for, once a trial is complete."""
+    names = dict.fromkeys(name for trial in run.trials for name in trial.genome)
+    for name in values.keys() - names.keys() if run.best else ():
+        raise unknown("gene", name, names)
+    return {name: as_json(value) for name, value in values.items()}
 
 
 def _folder(run: str | os.PathLike[str]) -> RunFolder:

@@ -19,6 +19,7 @@ from evolve.settings.overrides import Overrides
 from evolve.settings.sweeps import advice, applicable
 from evolve.sweeps import space
 from evolve.sweeps.command import DEFAULT, read_command
+from evolve.sweeps.config import ASKED
 from evolve.sweeps.folder import runs_from_here
 from evolve.sweeps.methods import METHODS
 from evolve.sweeps.parameters import read_parameters
@@ -76,7 +77,9 @@ def read_sweep(document: Document, folder: Path, overrides: Overrides) -> Sweep:
     chosen = Overrides(chosen.values | overrides.values, chosen.origins | overrides.origins)
 
     strategy = chosen.values.get("strategy") or _method(content, place)
-    parameters = read_parameters(content["parameters"], place / "parameters", strategy in GRID)
+    parameters = []
+    if overrides.values.get("sweep.parameters") != ASKED:
+        parameters = read_parameters(content["parameters"], place / "parameters", strategy in GRID)
     given = Overrides().add(
         {
             "space": space.NAME,

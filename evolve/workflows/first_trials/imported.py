@@ -71,6 +71,7 @@ def imported_trials(source: ImportSource, plan: Plan) -> list[Trial]:
             donor=None if trial.donor is None else ids.get(trial.donor),
             teacher=None if trial.teacher is None else ids.get(trial.teacher),
             notes=trial.notes if noted else {},
+            distributions=None if plan.problem.space.declares_genes else trial.distributions,
             blobs={} if foreign else trial.blobs,
             imported=Origin(
                 source.name,
@@ -107,10 +108,10 @@ def _translate(trial: Trial, source: ImportSource, plan: Plan) -> tuple[Genome, 
     problem = plan.problem
     if trial.state == "running":
         raise _Unfit("they have not finished")
-    if trial.genome and not any(gene.name in trial.genome for gene in problem.genes):
+    genome: Genome = {} if problem.space.declares_genes else dict(trial.genome)
+    if trial.genome and not (genome or any(gene.name in trial.genome for gene in problem.genes)):
         raise _Unfit("they have none of its genes")
     had = _fixed(source.settings) | problem.space.completed(trial.genome)
-    genome: Genome = {}
     inexact = "they were guides already" if trial.guide else None
     for gene in problem.genes:
         if not gene.active(genome):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Sequence
 
 import optuna
@@ -12,6 +13,7 @@ from optuna.storages.journal import JournalFileBackend
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial
 
+from evolve.core.asking import CONSTRAINTS, as_json, distribution_text
 from evolve.core.objectives import Objective
 from evolve.core.trial import State, Trial
 from evolve.errors import UsageError, unknown
@@ -60,7 +62,9 @@ def _open(place: str) -> BaseStorage:
 def _metric_names(study: optuna.Study, objectives: Sequence[Objective]) -> list[str]:
     """Name the study's values. Unnamed ones are taken for the run's first objectives, in order."""
     rises = [direction == StudyDirection.MAXIMIZE for direction in study.directions]
-    if study.metric_names:
+    # `evolve.optimize` numbers its values, so it takes the study's in order, whatever their names.
+    is_numbered = all(re.fullmatch(r"value\d?", objective.name) for objective in objectives)
+    if study.metric_names and (objectives[0].name in study.metric_names or not is_numbered):
         for name, up in zip(study.metric_names, rises, strict=True):
             if Objective(name, not up) in objectives:
                 raise UsageError(
@@ -87,7 +91,14 @@ def _trial(frozen: FrozenTrial, names: Sequence[str]) -> Trial:
     return Trial(
         id=frozen.number,
         order=frozen.number,
-        genome=frozen.params,
+        genome={name: as_json(value) for name, value in frozen.params.items()},
+        # An enqueued value may lie outside its distribution, which the record would refuse.
+        distributions={
+            name: distribution_text(distribution)
+            for name, distribution in frozen.distributions.items()
+            if distribution._contains(distribution.to_internal_repr(frozen.params[name]))
+        },
+        details={CONSTRAINTS: as_json(frozen.constraints)} if frozen.constraints else {},
         key="",
         state=state,
         metrics={n: v for n, v in given.items() if type(v) in (int, float) and math.isfinite(v)},

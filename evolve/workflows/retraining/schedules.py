@@ -124,4 +124,5 @@ def _with_settings_of(ancestor: Trial, winner: Trial, run: Run) -> Genome:
     def value_of(gene: Gene) -> object:
         return known.get(gene.name, gene.from_unit(0.5))
 
-    return assemble(run.settings.declared_genes(), value_of)
+    genes = run.settings.declared_genes()
+    return assemble(genes, value_of) if genes else known  # an Optuna objective declares none

@@ -148,7 +148,7 @@ def _what_runs(path: Path, source: bytes) -> bytes:
 def _without_settings(tree: ast.AST) -> bytes:
     for node in ast.walk(tree):
         match node:
-            case ast.Call(ast.Attribute(ast.Name("evolve"), "sweep" | "search")):
+            case ast.Call(ast.Attribute(ast.Name("evolve"), "sweep" | "search" | "optimize")):
                 node.keywords = [keyword for keyword in node.keywords if _holds_code(keyword)]
     return ast.unparse(tree).encode(errors="backslashreplace")
 

@@ -275,6 +275,21 @@ def test_a_live_sweep_is_steered(cluster, here):
     steer("--ray-address", cluster.address, "--stream", "cpu")
 
 
+def test_an_optuna_objective_asks_and_is_pruned_on_another_node(cluster, bucket, here):
+    def objective(trial):
+        trial.suggest_float("x", 0, 1)
+        for step in range(3):
+            trial.report(trial.number, step)
+            if trial.should_prune():
+                break
+        return trial.number
+
+    where = {"ray_address": cluster.address, "blobs": bucket.url, "stream": "cpu", "workers": 1}
+    run = evolve.optimize(objective, trials=3, look_ahead="never", quiet=True, **where)
+    assert [trial.state for trial in run.trials] == ["complete", "complete", "pruned"]
+    assert len({trial.genome["x"] for trial in run.trials}) == 3
+
+
 def test_a_swept_function_inherits_through_the_bucket(cluster, bucket, here):
     def train(config, trial):
         import torch

@@ -14,8 +14,8 @@ from optuna.trial import TrialState
 from evolve.core import When
 from evolve.errors import UsageError
 from evolve.integrations.optuna import SurrogateSampler
-from evolve.integrations.optuna_space import StudySpace
 from evolve.settings import Settings
+from evolve.strategies.inferred.space import StudySpace
 
 
 def run(objective, trials, sampler=None, directions=("minimize",), **options):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections import defaultdict
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,43 +14,34 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
-from optuna.trial import FrozenTrial
 
-from evolve.core.genes import Categorical, Gene, Genome, Numeric, When
+from evolve.core.config import ProblemSettings
+from evolve.core.genes import Categorical, Gene, Genome, Numeric, Ordered, When
 from evolve.core.space import Space
-from evolve.settings import Settings
 
 Params = Mapping[str, Any]
 Cost = Callable[[dict[str, Any]], float]
 
 _MOST_BRANCHES = 32
-_RECENT = 10
 
 
-def distributions_in(trials: Sequence[FrozenTrial]) -> dict[str, BaseDistribution]:
-    """Return a distribution for each param of the trials, spanning its 10 most recent ranges.
-
-    That covers a range that depends on another param, and soon follows one that the user narrows.
-    """
-    seen = defaultdict(list)
-    for trial in trials:
-        for name, distribution in trial.distributions.items():
-            seen[name].append(distribution)
-    return {name: _spanning(found[-_RECENT:]) for name, found in seen.items()}
-
-
-def _spanning(distributions: Sequence[Any]) -> BaseDistribution:
+def spanning(distributions: Sequence[Any]) -> BaseDistribution:
+    """Return the last distribution, widened to the ranges of the others of its kind."""
     span: BaseDistribution = copy.copy(distributions[-1])
     if isinstance(span, FloatDistribution | IntDistribution):
-        span.low = min(distribution.low for distribution in distributions)
-        span.high = max(distribution.high for distribution in distributions)
+        alike = [d for d in distributions if type(d) is type(span) and d.log == span.log]
+        span.low = min(distribution.low for distribution in alike)
+        span.high = max(distribution.high for distribution in alike)
     return span
 
 
 def gene_for(name: str, distribution: BaseDistribution) -> Gene:
     """Create the gene for an Optuna param. Steps become integers, and choices their `repr`."""
     if isinstance(distribution, CategoricalDistribution):
-        return Categorical(name, [repr(choice) for choice in distribution.choices])
+        choices: Sequence[Any] = distribution.choices
+        if all(type(choice) in (int, float) and math.isfinite(choice) for choice in choices):
+            return Ordered(name, [repr(choice) for choice in sorted(dict.fromkeys(choices))])
+        return Categorical(name, [repr(choice) for choice in choices])
     assert isinstance(distribution, FloatDistribution | IntDistribution)
     low, high = distribution.low, distribution.high
     if distribution.single():
@@ -94,7 +85,7 @@ class StudySpace(Space):
 
     def __init__(
         self,
-        settings: Settings,
+        settings: ProblemSettings,
         distributions: Mapping[str, BaseDistribution],
         complete: Sequence[Params],
         cost: Cost | None,
@@ -104,6 +95,8 @@ class StudySpace(Space):
         self._cost = cost
         self._ranges: dict[tuple[str, tuple[str, ...]], dict[str, BaseDistribution]] = {}
         """Maps a param and the params before it to its range for each set of their values."""
+        if all(params.keys() >= distributions.keys() for params in complete):
+            complete = ()  # no param is conditional, so there is nothing to learn from them
         seen = [values for params in complete if (values := self.values(params)) is not None]
         genes: list[Gene] = []
         # A param is asked for at least as often as those that depend on it.
@@ -112,14 +105,13 @@ class StudySpace(Space):
             genes.append(replace(gene_for(name, distributions[name]), when=when))
         self.genes = genes
 
-    def note_ranges(self, trial: FrozenTrial) -> None:
+    def note_ranges(self, params: Params, distributions: Mapping[str, BaseDistribution]) -> None:
         """Remember the ranges that a trial asked for, which may depend on its earlier params."""
-        names = tuple(trial.distributions)
-        for place, (name, distribution) in enumerate(trial.distributions.items()):
-            if (
-                key := (name, names[:place])
-            ) in self._ranges or distribution != self.distributions.get(name):
-                self._ranges.setdefault(key, {})[_text(trial.params, names[:place])] = distribution
+        names = tuple(distributions)
+        for place, (name, distribution) in enumerate(distributions.items()):
+            key = name, names[:place]
+            if key in self._ranges or distribution != self.distributions.get(name):
+                self._ranges.setdefault(key, {})[_text(params, names[:place])] = distribution
 
     def valid(self, genome: Genome) -> bool:
         """Tell whether each param is in the range that the params before it are known to give.
