@@ -25,6 +25,7 @@ nav:
       - guides/photos.md
       - guides/own-model.md
       - guides/sweeps.md
+      - guides/coming-from.md
       - guides/cluster.md
       - guides/steering.md
       - guides/writing-up.md

@@ -29,6 +29,10 @@ CLASSES = {
         "evolve.integrations.optuna.SurrogateSampler",
         "evolve.integrations.tune.EvolveSearch",
     ),
+    "In Lightning and Hugging Face": (
+        "evolve.integrations.lightning.EvolveCallback",
+        "evolve.integrations.transformers.EvolveCallback",
+    ),
     "For your own space": tuple(
         f"evolve.core.{name}" for name in ("Space", "Categorical", "Ordered", "Numeric", "When")
     ),

@@ -21,6 +21,7 @@ from evolve.runs.run import Run
 from evolve.settings.overrides import Overrides
 from evolve.settings.sweeps.file import KEYS, read_sweep, unwrapped
 from evolve.settings.sweeps.objective import Direction, sweep_keywords
+from evolve.settings.sweeps.tune import from_tune
 from evolve.sweeps import function as functions
 from evolve.sweeps.caller import importing
 from evolve.sweeps.example import describe
@@ -74,7 +75,8 @@ def sweep(
     """Run a sweep to its end, as `evolve sweep` does, and return it.
 
     `function(config)` or `function(config, trial)` is called for each trial. It reports through
-    `trial` or `evolve.log`, or returns its metrics. One written for `wandb.agent` runs as it is.
+    `trial` or `evolve.log`, or returns its metrics. One written for `wandb.agent` runs as it is,
+    and so does a Ray Tune trainable, with its `param_space` as `parameters` and its `stop`.
     Without a function, the sweep's `program` is run, or the built-in trainer if there is a `space`.
 
     `config` is a W&B sweep file, or the same as a mapping. Keywords override it. They are its keys
@@ -99,7 +101,8 @@ def sweep(
     document = unwrapped(document)
     if isinstance(document.content, dict):
         keys = {key: settings.pop(key) for key in KEYS if key in settings}
-        document.content = {"method": "bayes", **document.content, **keys}
+        function, content, settings = from_tune(function, document.content | keys, settings)
+        document.content = {"method": "bayes", **content}
     if (example := settings.pop("example", None)) is not None:
         settings["sweep.example"] = describe(example)
     overrides = Overrides().add(settings)
@@ -154,7 +157,7 @@ def rerun(
     names = [n for n in ("space", "trainer", "dataset", *FUNCTIONS) if n in settings]
     objects = {n: settings.pop(n) for n in names if not isinstance(settings[n], str | os.PathLike)}
     if function is not None:
-        objects["trainer"] = functions.FunctionTrainer(function)
+        objects["trainer"] = _trainer(function, settings)
     return rerunning.rerun(load(run), trial, Overrides().add(settings), **objects)
 
 
@@ -173,7 +176,7 @@ def retrain(
     or a swept `function`.
     """
     if (function := settings.pop("function", None)) is not None:
-        settings["trainer"] = functions.FunctionTrainer(function)
+        settings["trainer"] = _trainer(function, settings)
     request = retraining.Request(trials, seeds, onward)
     return retraining.retrain(_opened(run), Overrides().add(settings), request, _displays(quiet))
 
@@ -199,6 +202,12 @@ def export(
     for warning in comparison.warnings() if comparison else ():
         logging.getLogger("evolve").warning("%s", warning)
     return comparison
+
+
+def _trainer(function: Callable[..., Any], settings: dict[str, Any]) -> functions.FunctionTrainer:
+    """Wrap a swept function that is given again, with any Tune `parameters` among the settings."""
+    sweep = {"parameters": settings.pop("parameters", None)}
+    return functions.FunctionTrainer(from_tune(function, sweep, {})[0])
 
 
 def _opened(run: Run | str | os.PathLike[str]) -> Run:

@@ -145,9 +145,16 @@ def test_a_users_own_model_in_both_loops(follow):
 def test_sweeping_and_steering(follow):
     assert follow("docs/guides/sweeps.md")["run"].checkpoint() == {"epoch": 5}
     assert len(evolve.load("runs/lr").trials) == 4
+    best = evolve.load("runs/app").best
+    assert best.metrics["val_loss"] == pytest.approx(abs(best.genome["optimizer.lr"] - 0.01))
     follow("docs/guides/steering.md")
     assert len(evolve.status("runs/lr")["enqueued"]) == 1
     assert any(trial.imported for trial in evolve.load("runs/more").trials)
+
+
+def test_coming_from_another_tool(follow):
+    made = follow("docs/guides/coming-from.md")
+    assert [len(trial.curves["loss"]) for trial in made["tuned"].trials] == [9] * 8
 
 
 @pytest.mark.slow

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from statistics import NormalDist
+from dataclasses import replace
 from typing import Any
 
 from ray.tune.search import sample
 
-from evolve.core.genes import Categorical, Gene, Genome, Numeric, Ordered, When
+from evolve.core.genes import Categorical, Gene, Genome, Ordered, When
 from evolve.core.space import Space
 from evolve.errors import UsageError, unknown
 from evolve.settings import Settings
+from evolve.sweeps.tune.domains import Scale, children, is_grid, is_number, near, varies
 
 Config = dict[str, Any]
 Cost = Callable[[Config], float]
-
-_TAIL = 1e-6
-"""The share of a normal prior that is cut off at each end."""
 
 
 class TuneSpace(Space):
@@ -32,7 +27,7 @@ class TuneSpace(Space):
         super().__init__(settings)
         self._tree = param_space
         self._cost = cost
-        self._scales: dict[str, _Scale] = {}
+        self._scales: dict[str, Scale] = {}
         self.genes = tuple(self._declare(param_space, "", None))
         if not self.genes:
             raise UsageError(
@@ -41,7 +36,7 @@ class TuneSpace(Space):
             )
 
     def _declare(self, node: Any, path: str, when: When | None) -> Iterator[Gene]:
-        if isinstance(node, dict) and node.keys() == {"grid_search"}:
+        if is_grid(node):
             raise UsageError(
                 f"The param {path!r} is a tune.grid_search, which only Tune's own search expands. "
                 'Write tune.choice, and for every combination pass strategy="grid".'
@@ -51,9 +46,9 @@ class TuneSpace(Space):
             for position, option in enumerate(node.categories):
                 yield from self._declare(option, f"{path}/{position}", When(path, [position]))
         elif isinstance(node, sample.Domain):
-            scale = self._scales[path] = _Scale.of(path, node)
+            scale = self._scales[path] = Scale.of(path, node)
             yield replace(scale.gene, when=when)
-        for key, child in _children(node):
+        for key, child in children(node):
             yield from self._declare(child, _below(path, key), when)
 
     def config(self, genome: Genome) -> Config:
@@ -64,7 +59,7 @@ class TuneSpace(Space):
                 return build(node.categories[genome[path]], f"{path}/{genome[path]}")
             if isinstance(node, sample.Domain):
                 return self._scales[path].to_param(genome[path])
-            built = {key: build(child, _below(path, key)) for key, child in _children(node)}
+            built = {key: build(child, _below(path, key)) for key, child in children(node)}
             if isinstance(node, dict):
                 return built
             return type(node)(built.values()) if built else node
@@ -105,7 +100,7 @@ class TuneSpace(Space):
         elif isinstance(node, list | tuple) and isinstance(value, list | tuple):
             if len(node) == len(value):
                 return self._match_each(node, path, dict(enumerate(value)))
-        elif (type(node) is type(value) and node == value) or _near(node, value):
+        elif (type(node) is type(value) and node == value) or near(node, value):
             return {}
         raise UsageError(
             f"points_to_evaluate sets {path!r} to {value!r:.80}, which is not in its domain "
@@ -123,91 +118,16 @@ class TuneSpace(Space):
         return bool(mine == theirs) and self._scales == other._scales
 
 
-@dataclass(frozen=True)
-class _Scale:
-    """Maps a numeric Tune domain to a gene that holds the value, a step count or a quantile."""
-
-    gene: Gene
-    whole: bool
-    step: float | None
-    normal: NormalDist | None = None
-
-    @classmethod
-    def of(cls, name: str, domain: Any) -> _Scale:
-        sampler, step = domain.get_sampler(), None
-        if isinstance(sampler, sample.Quantized):
-            step, sampler = sampler.q, sampler.sampler
-        whole, log = isinstance(domain, sample.Integer), isinstance(sampler, sample.LogUniform)
-        if isinstance(sampler, sample.Normal):
-            normal = NormalDist(sampler.mean, sampler.sd)
-            return cls(Numeric(name, _TAIL, 1 - _TAIL), whole, step, normal)
-        if not (log or isinstance(sampler, sample.Uniform)):
-            raise UsageError(
-                f"The param {name!r} has a domain of its own kind, {type(domain).__name__}. Use "
-                "one of Tune's, such as tune.uniform, tune.randint or tune.choice."
-            )
-        low, high = domain.lower, domain.upper
-        if whole and step in (None, 1):  # the only domains whose upper bound Tune leaves out
-            high -= 1
-        if step:
-            low, high = math.ceil(round(low / step, 6)), math.floor(round(high / step, 6))
-        if low == high:
-            return cls(Ordered(name, [low]), whole, step)
-        return cls(Numeric(name, low, high, log, whole or bool(step)), whole, step)
-
-    def to_param(self, value: float) -> float:
-        if self.normal is not None:
-            value = self.normal.inv_cdf(value)
-            value = round(value / self.step) if self.step else round(value, self._digits)
-        if self.step:
-            value = float(f"{value * self.step:.15g}")  # so that 3 * 0.1 gives exactly 0.3
-        return round(value) if self.whole else float(value)
-
-    def to_value(self, param: Any) -> float | None:
-        """Convert a Tune param to its gene's value, or None if it is outside the domain."""
-        if not (_is_number(param) and math.isfinite(param)):
-            return None
-        value = float(param)
-        if self.normal is not None:
-            value = self.normal.cdf(value)
-        elif self.step or self.whole:
-            value = round(value / (self.step or 1))
-        return value if self.gene.allows(value) and _near(self.to_param(value), param) else None
-
-    @property
-    def _digits(self) -> int:
-        """The number of decimals that survive conversion to a quantile and back."""
-        return 9 - math.ceil(math.log10(self.normal.stdev if self.normal else 1))
-
-
 def _choice_gene(name: str, options: list[Any]) -> Categorical:
     """Create a gene whose values are indices into `options`, ordered if those are numbers."""
     positions = list(range(len(options)))
-    if all(map(_is_number, options)):
+    if all(map(is_number, options)):
         return Ordered(name, sorted(positions, key=options.__getitem__))
     return Categorical(name, positions)
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
-
-
-def _near(a: Any, b: Any) -> bool:
-    return _is_number(a) and _is_number(b) and math.isclose(a, b, rel_tol=1e-6)
-
-
-def _children(node: Any) -> list[tuple[Any, Any]]:
-    if isinstance(node, dict):
-        return list(node.items())
-    return list(enumerate(node)) if isinstance(node, list | tuple) else []
-
-
 def _below(path: str, key: Any) -> str:
     return f"{path}/{key}" if path else str(key)
-
-
-def _varies(node: Any) -> bool:
-    return isinstance(node, sample.Domain) or any(_varies(child) for _, child in _children(node))
 
 
 def _searched(tree: Config, config: Config) -> Config:
@@ -215,7 +135,7 @@ def _searched(tree: Config, config: Config) -> Config:
     return {
         key: _searched(node, config[key]) if isinstance(node, dict) else config[key]
         for key, node in tree.items()
-        if _varies(node)
+        if varies(node)
     }
 
 
@@ -225,4 +145,4 @@ def _shape(node: Any) -> Any:
         return [_shape(option) for option in node.categories]
     if isinstance(node, sample.Domain):
         return sample.Domain
-    return {key: _shape(child) for key, child in _children(node)} or node
+    return {key: _shape(child) for key, child in children(node)} or node

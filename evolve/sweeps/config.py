@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from typing import Protocol, cast
 
+from pydantic import Field
+
 from evolve.core.config import ProblemSettings
 from evolve.core.section import Section
 from evolve.strategies.retraining import WithRetraining
@@ -62,6 +64,11 @@ class SweepSettings(Section):
     """The W&B entity (user or team) that is passed to the swept code's W&B client."""
     target: float | None = None
     """The metric value after which no new trial starts. A resume may change it, or give `null`."""
+    stop: dict[str, float] = Field(default_factory=dict)
+    """Ray Tune's `stop`: a trial is complete once `tune.report` has given a metric its value here,
+    or more. `training_iteration` counts the reports. It is also a keyword of `evolve.sweep`."""
+    tune: str | None = None
+    """How `parameters` make the config of a Ray Tune trainable, as JSON text."""
 
     def declared(self, grid: bool = False) -> list[Parameter]:
         """Parse the sweep's parameters. With `grid`, read them as a grid search does."""

@@ -35,6 +35,8 @@ from evolve.sweeps.signature import count_arguments, suits_wandb
 from evolve.sweeps.space import SweepSpace
 from evolve.sweeps.splits import data_digests
 from evolve.sweeps.trial import SweepTrial
+from evolve.sweeps.tune.session import Session
+from evolve.sweeps.tune.trainable import Call, check_objects
 from evolve.sweeps.usage import Usage
 
 CALL_AGAIN = (
@@ -80,6 +82,7 @@ class FunctionTrainer:
             if self.function is None:
                 generators.seed()
             self._call = self.function or self._load(sweep)
+        check_objects(self._call, sweep)
         self._data = data_digests(self._call)
         code = getattr(getattr(self._call, "func", self._call), "__code__", None)
         self._inherits = code is not None and "inherit" in code.co_names
@@ -135,6 +138,8 @@ class FunctionTrainer:
         trial = SweepTrial(job, context, capture, self._data)
         if self._accelerator is not None:
             self._accelerator.begin_trial(job, context)
+        sweep = swept_run(context.workload.settings).sweep
+        call = Call(function, (config, trial)[: self._arguments], sweep)
         returned = None
         surroundings: AbstractContextManager[None] = nullcontext()
         if self._for_wandb:
@@ -143,7 +148,7 @@ class FunctionTrainer:
             surroundings = as_agent(job, context, config, capture)
         try:
             with running(trial), surroundings, _keeping_streams(), trial._seeded():
-                returned = function(*(config, trial)[: self._arguments])
+                returned = call.run(Session(trial, job, context, sweep.stop), context)
         except Exception as error:
             for warning in self._warnings:  # they may be the cause
                 error.add_note(warning)
@@ -165,7 +170,8 @@ class FunctionTrainer:
         if not context.should_stop:
             metrics.warnings += usage.warnings()
         trial._finish()
-        return metrics.outcome(usage.unread, self._accelerator and self._accelerator.facts())
+        facts = self._accelerator.facts() if self._accelerator else {}
+        return metrics.outcome(usage.unread, facts | call.facts)
 
 
 @contextmanager

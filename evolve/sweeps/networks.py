@@ -22,6 +22,7 @@ from evolve.plugins import SURVEYOR, load_reference
 from evolve.sweeps.caller import importing
 from evolve.sweeps.config import SweepSettings
 from evolve.sweeps.parameters import config_of
+from evolve.sweeps.tune.layout import Layout
 
 _PROBES = 6
 _MOST_DRAWS = 300
@@ -55,6 +56,7 @@ class Networks:
         self, build: Callable[..., Any], sweep: SweepSettings, genes: Sequence[Gene]
     ) -> None:
         self._build, self._parameters, self._genes = build, sweep.declared(), genes
+        self._layout = Layout.read(sweep.tune)
         self._survey = load_reference(SURVEYOR)(build, sweep.example)
         self._known: dict[tuple[str, ...], dict[str, Network | None]] = defaultdict(BoundedCache)
         self._warned = False
@@ -103,7 +105,7 @@ class Networks:
         for names, networks in self._known.items():
             if (key := _key(values, names)) in networks:
                 return networks[key]
-        config = _Config(config_of(self._parameters, genome))
+        config = _Config(self._layout.config(config_of(self._parameters, genome)))
         with users_fault(f"Building {json.dumps(values)} and running the example", self._build):
             network: Network | None = self._survey(config)
         names = tuple(sorted(config.read))

@@ -16,6 +16,13 @@ class RunningTrial(Protocol):
 
     def inherit(self, model: Any, example: Any) -> float: ...
 
+    @property
+    def _objective(self) -> str: ...
+
+    def _accept_stop(self) -> bool: ...
+
+    def _warn(self, message: str) -> None: ...
+
 
 _trial: ContextVar[RunningTrial | None] = ContextVar("trial", default=None)
 _running: list[RunningTrial] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -88,6 +88,25 @@ class SweepTrial:
                 with suppress(BlobError):  # the failure is noted in the record
                     self._saved = self._context.load_blob(blob)
         return None if self._saved is None else state.unpack(self._saved)
+
+    @property
+    def _objective(self) -> str:
+        """The name of the run's first objective."""
+        return self._capture.metrics.objectives[0]
+
+    def _accept_stop(self) -> bool:
+        """Return whether to stop, for a caller that will. An Optuna objective stops only then."""
+        accept: Callable[[], bool] | None = getattr(self._context, "accept_stop", None)
+        return accept() if accept else self.should_stop
+
+    def _warn(self, message: str) -> None:
+        """Add a warning to the trial's record, once."""
+        if message not in self._capture.metrics.warnings:
+            self._capture.metrics.warnings.append(message)
+
+    def _keep(self, checkpoint: Any) -> None:
+        """Store a checkpoint with the trial's result, but not for a retry to resume from."""
+        self._saved = state.pack(checkpoint)
 
     def _fetch(self, name: str) -> bytes | None:
         """Return one of the donor's blobs, and release the first one, which was read early."""

@@ -68,6 +68,8 @@ def _in_own_code(name: str, given: Overrides) -> str | None:
         return "cannot be applied, since your code decides when it saves. Remove it."
     if name in ("sweep.program", "sweep.command") and trainer is not None:
         return "is for a script, and this sweep has none. Remove it."
+    if name == "sweep.stop" and not is_function:
+        return "ends a function at a tune.report, and this sweep has no function. Remove it."
     if name == "sweep.function" and trainer is None:
         return "is set by evolve.sweep(function, FILE). Call that, or remove it."
     return None
@@ -86,8 +88,8 @@ def _in_any_sweep(name: str, given: Overrides) -> str | None:
         )
     if name == "confirm_epochs" and not values.get("confirm"):
         return "needs confirm. Set that too, or remove it."
-    if name == "sweep.example" and values["space"] != NAME:
-        return "is for a sweep of your own code. Remove example."
+    if name in ("sweep.example", "sweep.stop") and values["space"] != NAME:
+        return f"is for a sweep of your own code. Remove {name.removeprefix('sweep.')}."
     if section == "retrain":
         return "is written by evolve retrain. Remove it."
     if (

@@ -14,6 +14,7 @@ from evolve.sweeps.credentials import move_secrets
 from evolve.sweeps.methods import as_method
 from evolve.sweeps.script import check_runnable
 from evolve.sweeps.space import NAME, SweepSpace, runs_own_code
+from evolve.sweeps.tune.grid import grid_openers
 from evolve.workflows.planning.plan import Plan, assemble_plan
 
 
@@ -23,7 +24,7 @@ def plan_sweep(given: Overrides, stored: Settings | None = None) -> Plan:
     sweep = plan.settings.sweep
     modules = sweep.folder if sweep.function else None
     plan = replace(plan, strategy=as_method(plan.strategy), target=sweep.target, modules=modules)
-    return replace(plan, inherits=runs_own_code(plan.settings))
+    return replace(plan, inherits=runs_own_code(plan.settings), openers=grid_openers(plan.strategy))
 
 
 def _without_secrets(given: Overrides, stored: Settings | None) -> Overrides:

@@ -19,6 +19,7 @@ from evolve.sweeps.example import restore
 from evolve.sweeps.inheritance import TRANSFER
 from evolve.sweeps.networks import load_build
 from evolve.sweeps.parameters import config_of
+from evolve.sweeps.tune.layout import Layout
 from evolve.version import __version__
 from evolve_trainers.export import onnx
 from evolve_trainers.weights.examples import as_arguments
@@ -45,12 +46,13 @@ class SweptCard(BaseModel):
                 "evolve.inherit(model, example) to your code. Its own files are listed by: evolve "
                 "leaderboard --format json"
             )
+        sweep = run.settings.sweep
         return cls(
             evolve=__version__,
             run=run.id,
             trial=trial.id,
             metrics=dict(trial.metrics),
-            config=config_of(run.settings.sweep.declared(), trial.genome),
+            config=Layout.read(sweep.tune).config(config_of(sweep.declared(), trial.genome)),
         )
 
     @classmethod
