@@ -52,6 +52,11 @@ class _StoppedOnceTold:
         self._context.report(metrics)
         return self.should_stop
 
+    def accept_stop(self) -> bool:
+        """Return whether the trial was stopped, to a caller that will end it if so."""
+        self.should_stop |= self._context.should_stop
+        return self.should_stop
+
 
 class _Attempt:
     """Answers one call of an objective from its job, and gathers what the objective gives back."""
@@ -102,7 +107,7 @@ class _Attempt:
 
     def should_prune(self) -> bool:
         if self._steps_rise:
-            self.context.should_stop |= self._context.should_stop
+            self.context.accept_stop()
         elif self._job.stoppable and not self._warnings:
             self._warnings.append(
                 "The objective reports its steps out of order, so its trials cannot be compared "

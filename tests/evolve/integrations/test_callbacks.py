@@ -4,6 +4,7 @@ Each training runs in a worker or a script, since these libraries change the pro
 imported into. One sweep covers several cases, since the imports take most of the time.
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -17,12 +18,14 @@ from sweeping import sweep_script, write
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("here")]
 LOCAL = {"executor": "local", "stream": "cpu", "workers": 1, "look_ahead": "never", "quiet": True}
 STOPPING = {"early_terminate": {"min_iter": 1, "eta": 4}}
+NO_XLA = {"USE_TORCH_XLA": "0", "TPU_ACCELERATOR_TYPE": "v4-8"}
+"""Without the second, Lightning has torch_xla look for a TPU, even to train on a CPU."""
 
 
 @pytest.fixture(autouse=True)
 def without_xla(monkeypatch):
-    monkeypatch.setenv("USE_TORCH_XLA", "0")
-    monkeypatch.setenv("TPU_ACCELERATOR_TYPE", "v4-8")  # Lightning asks torch_xla, even for a CPU
+    for name, value in NO_XLA.items():
+        monkeypatch.setenv(name, value)
 
 
 def with_lightning(config, trial):
@@ -113,17 +116,69 @@ def test_only_rank_zero_of_a_lightning_script_reports():
     assert not trial.details.get("warnings")
 
 
-def test_the_guides_lightning_example_runs_alone_and_in_a_sweep():
-    guide = (Path(__file__).parents[3] / "docs/guides/sweeps.md").read_text()
-    write("lit.py", re.search(r"```python\n(# lit.py\n.*?)```", guide, re.S)[1])
-    code = """
-        import sys, evolve, evolve.integrations.callbacks
-        assert "torch" not in sys.modules
-        import lit
+INLINE = """
+    import sys
 
-        lit.train({"lr": 0.1})
-        keys = {"parameters": {"lr": {"value": 0.1}}, "objectives": "val_loss", "trials": 1}
-        evolve.sweep(lit.train, **keys, executor="inline", out="run")
-    """
-    subprocess.run([sys.executable, write("both.py", code)], check=True)
-    assert len(evolve.load("run").best.curves["val_loss"]) == 5
+    import evolve, evolve.integrations.callbacks
+
+    assert "torch" not in sys.modules
+    import lit
+    from evolve.integrations.lightning import EvolveCallback
+    from fitting import X, Regression, batches, lightning_trainer
+
+    inline = {"executor": "inline", "look_ahead": "never"}
+    rates = {"parameters": {"lr": {"values": [0.01, 0.02]}}, "method": "grid", **inline}
+    lit.train({"lr": 0.1})
+    evolve.sweep(lit.train, objectives="val_loss", trials=1, out="guide", **rates)
+
+    def objective(trial):
+        model = Regression({"width": 4, "lr": trial.suggest_float("lr", 0.01, 0.02)})
+        if trial.number == 2:
+            model.loss = lambda x: model(x).sum() * 0 + 99
+        trainer = lightning_trainer(EvolveCallback("val_loss" if trial.number else "typo"))
+        trainer.fit(model, batches(), batches())
+        trial.set_user_attr("epochs_trained", trainer.current_epoch)
+        return trainer.callback_metrics["val_loss"].item()
+
+    evolve.optimize(objective, trials=3, early_terminate={"min_iter": 1}, out="optuna", **inline)
+
+    trainer = lightning_trainer(EvolveCallback(inherit=True), max_epochs=1)
+    trainer.fit(saved := Regression({"width": 4, "lr": 0.01}), batches(), batches())
+    trainer.save_checkpoint("saved.ckpt")
+
+    def resuming(config):
+        model, callback = Regression(config | {"width": 4}), EvolveCallback(inherit=True)
+        lightning_trainer(callback).fit(model, batches(), ckpt_path="saved.ckpt")
+        moved = [model.loss_at_start - saved.loss(X).item(), model.loss(X).item()]
+        lightning_trainer(callback).fit(model, batches())  # a second stage
+        return {"moved": abs(moved[0]) + abs(moved[1] - model.loss_at_start)}
+
+    evolve.sweep(resuming, objectives="train_loss", out="resumed", **rates)
+"""
+
+
+@pytest.fixture(scope="module")
+def inline_runs(tmp_path_factory):
+    """The folder of several runs with Lightning, which one process makes to share its imports."""
+    folder = tmp_path_factory.mktemp("lightning")
+    guide = (Path(__file__).parents[3] / "docs/guides/sweeps.md").read_text()
+    write(folder / "lit.py", re.search(r"```python\n(# lit.py\n.*?)```", guide, re.S)[1])
+    command = [sys.executable, write(folder / "inline.py", INLINE)]
+    subprocess.run(command, check=True, cwd=folder, env=os.environ | NO_XLA)
+    return folder
+
+
+def test_the_guides_lightning_example_runs_alone_and_in_a_sweep(inline_runs):
+    assert len(evolve.load(inline_runs / "guide").best.curves["val_loss"]) == 5
+
+
+def test_the_callback_prunes_an_optuna_objective_and_warns_of_a_wrong_monitor(inline_runs):
+    wrong, good, poor = evolve.load(inline_runs / "optuna").trials
+    assert "monitors typo, which was not logged" in wrong.details["warnings"][0]
+    assert good.state == "complete" and good.curves["value"] == good.curves["val_loss"]
+    assert (poor.state, poor.metrics["epochs_trained"]) == ("pruned", 1)
+
+
+def test_inheriting_replaces_neither_a_checkpoints_weights_nor_an_earlier_stages(inline_runs):
+    first, child = evolve.load(inline_runs / "resumed").trials
+    assert (child.donor, first.metrics["moved"], child.metrics["moved"]) == (0, 0, 0)
