@@ -23,6 +23,7 @@ nav:
   - Getting started: [start/install.md, start/configuration.md, start/glossary.md]
   - Guides:
       - guides/photos.md
+      - guides/text.md
       - guides/own-model.md
       - guides/sweeps.md
       - guides/coming-from.md
@@ -53,6 +54,7 @@ nav:
       - benchmarks/no-search.md
       - benchmarks/deadline.md
       - benchmarks/photos.md
+      - benchmarks/deployment.md
       - benchmarks/time-to-front.md
       - benchmarks/search-quality.md
       - benchmarks/optuna.md

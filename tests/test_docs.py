@@ -15,7 +15,7 @@ from cluster import ray_cluster
 from commands import run
 from evolve.cli import app
 from evolve.settings.overrides import known_keys
-from training import timm_folder
+from training import bert_folder, timm_folder
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -34,6 +34,7 @@ SIZES = {
     # The first entry that a command contains gives its settings.
     "table:": {},
     "--space pretrained": ONE | OFFLINE | SCREENING,
+    "--space text": ONE | SCREENING | {"models": "tiny", "max_latency": "1h"},
     "evolve resume runs/photos": {"trials": 2},
     "--time": ONE | TIMED | {"data.limit": 150},
     "--stream tpu": SMALL | LOCAL | {"trials": 1, "init_channels": 4, "network.nodes": 2},
@@ -130,6 +131,14 @@ def test_photos_to_a_deployed_model(follow):
     follow("docs/reference/export.md")
     assert "test_acc" in evolve.load("runs/final").best.metrics
     assert runpy.run_path("net/model.py")["CLASSES"][0] == "digit-0"
+
+
+@pytest.mark.slow
+def test_texts_to_a_small_model(follow):
+    bert_folder(Path("tiny"))
+    follow("docs/guides/text.md")
+    assert evolve.load("runs/reviews").best.genome.keys() >= {"depth", "length"}
+    assert len(Path("verdicts.csv").read_text().splitlines()) == 1 + 120
 
 
 @pytest.mark.slow

@@ -39,13 +39,14 @@ _FLAGS = {
     "dataset": flag(
         "NAME|PATH", "digits, cifar10, cifar100, mnist, fashion-mnist, or your own data."
     ),
+    "unlabeled": flag("PATH", "Images or texts without labels, which a teacher labels."),
     "models": flag("A,B", "timm or Hugging Face models to fine-tune: names or folders."),
     "init_channels": flag("C", "The network's width."),
     "layers": flag("L", "The network's depth in cells."),
     "objectives": flag("A,B", "Metrics to optimise: NAME, NAME:min or NAME:max."),
-    "max_flops": flag("N", "Never train a network with more FLOPs, as in 50M."),
-    "max_params": flag("N", "Never train a network with more parameters."),
-    "max_latency": flag("TIME", "Never train a network that is slower, as in 5ms."),
+    "max_flops": flag("N", "Find only networks with at most these FLOPs, as in 50M."),
+    "max_params": flag("N", "Find only networks with at most these parameters."),
+    "max_latency": flag("TIME", "Find only networks with at most this latency, as in 5ms."),
     "latency_runtime": flag("NAME", "The runtime that measures latency_ms: torch or onnx."),
     "strategy": flag("NAME", f"The search strategy: {', '.join(STRATEGIES)} or module:attr."),
     "trials": flag("N", "The most trials to run, counted across resumes."),

@@ -43,7 +43,15 @@ def search(
 
 
 @flags.takes(
-    "trials", "time", *flags.WORKERS, "trials_per_device", "dataset", "wandb", "confirm", "set"
+    "trials",
+    "time",
+    *flags.WORKERS,
+    "trials_per_device",
+    "dataset",
+    "unlabeled",
+    "wandb",
+    "confirm",
+    "set",
 )
 def resume(
     run: flags.RunArgument,

@@ -55,9 +55,9 @@ class ProblemSettings(Section):
     """One to four metrics to optimise: by default `valid_acc,flops`, or `balanced_acc,flops` on
     imbalanced classes. Add `:min` or `:max` if a name does not imply its direction."""
     max_flops: Count | None = None
-    """Networks with more FLOPs are never trained. The space must be able to count them."""
+    """A network with more FLOPs is trained only as a teacher. The space must count them."""
     max_params: Count | None = None
-    """Networks with more parameters than this are never trained."""
+    """A network with more parameters than this is trained only as a teacher."""
     max_latency: Milliseconds | None = None
     """A latency limit, such as `5ms`. Slower networks are not trained or counted in `trials`."""
     latency: LatencySettings = Field(default_factory=LatencySettings)

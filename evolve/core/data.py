@@ -48,6 +48,18 @@ class DataInfo:
     """Describes the parts of a tuple or mapping target, which are stored packed in one tensor."""
     valid_counts: tuple[int, ...] = ()
     """The number of validation examples of each class, in the first fold."""
+    unlabeled_size: int = 0
+    """The number of unlabelled examples that a teacher may label, without the copies left out."""
+    unlabeled_fingerprint: str = ""
+    """A hash of those examples. A run resumes only with the same one."""
+
+    @property
+    def pseudo_labels_blob(self) -> str:
+        """The name of the blob in which a teacher stores its logits for these unlabelled examples.
+
+        A trial that was imported from a run with other unlabelled examples has none of this name.
+        """
+        return f"logits-unlabeled-{self.unlabeled_fingerprint[:12]}"
 
     @property
     def is_imbalanced(self) -> bool:

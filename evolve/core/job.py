@@ -97,6 +97,11 @@ class JobSpec:
     """Whether to store the model's logits on the training set, for other trials to distil from."""
     teacher: int | None = None
     """The trial whose stored logits this one distils from, with weight `train.distill`."""
+    pseudo_labels: bool = False
+    """Whether a job that `teaches` also stores logits for the unlabelled examples, as far as its
+    time allows. The trials that distil from it then learn from those examples too."""
+    exempt: bool = False
+    """Whether it trains even if it is over a limit, as a teacher may. It stays off the front."""
 
     def spec(self) -> dict[str, Any]:
         """Return the `JobSpec` fields as a dict of keyword arguments."""

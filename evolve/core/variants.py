@@ -12,13 +12,14 @@ class Variant(NamedTuple):
 
     model: str
     resolution: int
+    """The size of an input: an image's side in pixels, or the most tokens of a text."""
     depth: int | None
     """The number of blocks that are kept, or None for all of them."""
 
 
 @runtime_checkable
 class HasVariants(Protocol):
-    """A space whose models can be run at other resolutions, and cut short."""
+    """A space whose models can be run on inputs of other sizes, and cut short."""
 
     def variant_of(self, genome: Genome) -> Variant:
         """Say which model a genome uses, and how."""

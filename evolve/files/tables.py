@@ -8,7 +8,7 @@ import itertools
 import re
 import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,17 +48,25 @@ class Table:
         return _fault(self.path, self.lines[row], message)
 
 
-def read_table(path: Path, max_bytes: int = MAX_BYTES, encoding: str | None = None) -> Table:
+def read_table(
+    path: Path,
+    max_bytes: int = MAX_BYTES,
+    encoding: str | None = None,
+    is_lone_header: Callable[[str], bool] = lambda line: False,
+) -> Table:
     """Read a table, finding its delimiter and its header.
 
     Titles above the header and blank rows are skipped. A column without a name, such as a data
-    frame's index, is kept under the name "".
+    frame's index, is kept under the name "". If `is_lone_header` accepts the first line, the table
+    has only that column, and commas and semicolons are part of its cells.
     """
     text = read_text(path, max_bytes, encoding)
     if "\0" in text:
         raise UsageError(f"{path} is not a text file. Save the table as CSV in UTF-8.")
     if declared := _DECLARED_DELIMITER.match(text):
         delimiter, text = declared[1], text[declared.end() :]
+    elif is_lone_header(re.split(r"[\r\n]", text.lstrip(), maxsplit=1)[0]):
+        delimiter = "\t"
     else:
         delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
 

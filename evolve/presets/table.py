@@ -34,6 +34,8 @@ SHORT_RECIPE: dict[str, Any] = {
 """The recipe that trains a new network best in a short time."""
 PROBING_RATES = (3e-5, 2e-4)
 """The rates for fine-tuning after a probe: for a model without batch norms, and for one with."""
+TEXT_RATES = (5e-5, 2e-4)
+"""The same for text: for a model as wide as BERT, and for a narrow one such as MiniLM."""
 PROBING_RECIPE: dict[str, Any] = {
     "train.fit_head": True,
     "train.freeze_norms": True,
@@ -67,6 +69,15 @@ _SCREENING = {
     "data.min_valid": 300,
     "genes.train.lr": list(PROBING_RATES),
     **{f"genes.train.{name}": None for name in ("weight_decay", "frozen", "label_smoothing")},
+}
+_IMAGES_ONLY = ("train.freeze_norms", "train.crop", "train.flip")
+_SCREENING_TEXT = {
+    **{name: value for name, value in _SCREENING.items() if name not in _IMAGES_ONLY},
+    "space": "text",
+    "pretrained.min_depth": 0.05,
+    "pretrained.lengths": [16, 24, 32, 48, 64, 128, 256],
+    "data.valid_share": "auto",
+    "genes.train.lr": list(TEXT_RATES),
 }
 
 PRESETS = {
@@ -131,6 +142,13 @@ PRESETS = {
         "Like `screening`, with latency as the cost.",
         {**_SCREENING, "objectives": ["valid_acc", "latency_ms"]},
     ),
+    "screening-text": Preset(
+        "Like `screening`, for text models whose length and depth are genes.", _SCREENING_TEXT
+    ),
+    "screening-text-latency": Preset(
+        "Like `screening-text`, with latency as the cost.",
+        {**_SCREENING_TEXT, "objectives": ["valid_acc", "latency_ms"]},
+    ),
 }
 
 SWEEP = {"trials": None, "early_stopping.enabled": False}
@@ -177,6 +195,14 @@ CHOICES = (
         ["epochs", "parallel"],
     ),
     Choice("screening", ["pretrained"], [None, "screening"], ["time"], ["epochs", "parallel"]),
+    Choice(
+        "screening-text-latency",
+        ["text"],
+        [None, "screening"],
+        ["time", "latency"],
+        ["epochs", "parallel"],
+    ),
+    Choice("screening-text", ["text"], [None, "screening"], ["time"], ["epochs", "parallel"]),
     Choice("fine-tuning", ["pretrained"], [None], without=["parallel"]),
     Choice("quick", given=["images"], without=["dataset", "accelerator"]),
     Choice("standard"),

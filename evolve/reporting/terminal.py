@@ -52,6 +52,7 @@ def _data_line(workload: Workload) -> str:
     sizes = f"{data.train_size:,} train, {data.valid_size:,} validation"
     sizes += f" (the first of {folds} folds)" * (folds > 1)
     sizes += f", {data.test_size:,} test" * bool(data.test_size)
+    sizes += f", {data.unlabeled_size:,} unlabelled" * bool(data.unlabeled_size)
     if data.input_form:
         return f"Data: {sizes}; inputs of the shapes {shapes_in(data.input_form)}"
     if data.tensor_dtype:
@@ -117,6 +118,10 @@ class PlainLines(Observer):
         if trial.donor is not None:
             facts.append(f"inherited {trial.inherited:.0%} from {trial.donor}")
         facts += [f"distilled from {trial.teacher}"] * (trial.teacher is not None)
+        if count := trial.details.get("pseudo_labeled"):
+            facts.append(f"labelled {count:,} examples")
+        if count := trial.details.get("pseudo_labels_used"):
+            facts.append(f"with {count:,} unlabelled examples")
         facts += [text.one_line(trial.error)] if trial.error else []
         facts += ["on the front"] * any(member is trial for member in history.front)
         return self.say(f"{line} {trial.state}: {', '.join(facts)}")

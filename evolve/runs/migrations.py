@@ -54,6 +54,13 @@ def migrate_settings(stored: Mapping[str, Any], data: Mapping[str, Any] | None) 
         rule = {"enabled": True, "bands": bands, "reduction": eta}
         settings["early_stopping"] = settings.get("early_stopping", {}) | rule
 
+    # A text run could be given these two settings, which did nothing before it had `lengths`.
+    pretrained = settings.get("pretrained", {})
+    is_text = data is not None and not (data.get("channels", 3) or data.get("tensor_dtype"))
+    if is_text and "lengths" not in pretrained:
+        idle = ("min_depth", "resolutions")
+        settings["pretrained"] = {n: value for n, value in pretrained.items() if n not in idle}
+
     if data is not None:
         first = _FIRST_SPLIT if data.get("tensor_dtype") else _FIRST_SPLIT | _FIRST_READING
         settings["data"] = first | settings.get("data", {})

@@ -37,6 +37,8 @@ class DataSettings(Section):
     limit: int | None = Field(None, ge=4)
     """Use at most this many examples, with the classes in proportion. A validation split that comes
     with the data gets the same limit."""
+    unlabeled_limit: int = Field(20_000, ge=1)
+    """Of more `unlabeled` examples than this, only a random sample of this size is read."""
     duplicates: Literal["similar", "identical", "ignore"] = "similar"
     """Which duplicates are kept on the same side of a split. `similar` covers near copies,
     augmented copies and the frames of one clip, as well as `identical` examples. `ignore` looks for

@@ -47,6 +47,8 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
         "fine-tuning",
         "screening",
         "screening-latency",
+        "screening-text",
+        "screening-text-latency",
     ] = "standard"
     """The set of defaults to start from. If none is named, [a table](#presets) chooses it."""
 
@@ -57,6 +59,9 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
     dataset: str | None = None
     """The data set: a built-in name, a path or an `hf://` address. By default, `digits` on a CPU
     and `cifar10` on an accelerator."""
+    unlabeled: str | None = None
+    """A folder or file of images or texts without labels. In a search with `--time`, the best
+    teacher labels them, and the finalists learn from them too."""
     models: Names | None = Field(None, min_length=1)
     """timm or Hugging Face models to fine-tune: names or folders. For images, by default five of
     timm's, from MobileNetV3-small to DINOv2-small."""
@@ -150,7 +155,7 @@ CHANGEABLE = frozenset(
         *("sweep.folder", "sweep.function", "sweep.target", "sweep.project", "sweep.entity"),
         *("sweep.argv", "sweep.cwd", "sweep.variables"),
         *("sweep.imports_may_differ", "sweep.separate_outputs"),
-        *("checkpoint_every", "grace", "dataset", "data.mirror", "data.cache_gb"),
+        *("checkpoint_every", "grace", "dataset", "unlabeled", "data.mirror", "data.cache_gb"),
         *("confirm", "confirm_epochs", "trials_per_device", "look_ahead", "train.capture"),
         *("train.kernels", "parallel", "devices_per_trial", "pipeline"),
         *("ray_address", "ray", "bucket", "wandb"),

@@ -187,7 +187,7 @@ def _anchored(name: str, value: Any, folder: Path) -> Any:
         return os.path.abspath(folder / os.path.expanduser(value))
     if name == "models":
         return ",".join(_anchored("dataset", model, folder) for model in as_list(value))
-    if name in ("dataset", "deepspeed.config") and value:
+    if name in ("dataset", "unlabeled", "deepspeed.config") and value:
         path = folder / os.path.expanduser(value)
         return os.path.abspath(path) if os.path.exists(path) else value
     return value

@@ -18,8 +18,8 @@ class PretrainedSettings(Section):
     ] = Field((96, 128, 160, 224), min_length=1)
     """The input resolutions to search, in pixels. Each model uses only those that it supports."""
     min_depth: float = Field(1.0, gt=0, le=1)
-    """The least share of its blocks that a timm model keeps. Below 1, `depth` is a gene that cuts
-    off later blocks. The `fine-tuning` and screening presets set it to 0.3."""
+    """The least share of its blocks that a timm or text model keeps. Below 1, `depth` is a gene
+    that cuts off later blocks. The `fine-tuning` and screening presets lower it."""
     weights: Literal["published", "random"] = "published"
     """Whether models start from their `published` weights, or `random` ones with no download."""
     inherit: bool = False
@@ -27,3 +27,6 @@ class PretrainedSettings(Section):
     weights, so that models compare fairly. `screening` turns it on."""
     max_length: int = Field(128, ge=4)
     """Longer texts are cut to this many tokens. `flops` are for one text of this length."""
+    lengths: Annotated[tuple[Annotated[int, Field(ge=4)], ...], BeforeValidator(as_list)] = ()
+    """Shorter lengths to search beside `max_length`, as the gene `length`. Those above it are left
+    out. The screening presets for text set seven, from 16 to 256."""

@@ -35,7 +35,7 @@ _log = logging.getLogger("evolve")
 
 _CHANGEABLE = (
     *("stream", "cpus_per_trial", "trial_timeout", "dataset", "data.mirror", "data.cache_gb"),
-    *("sweep.folder", "sweep.function", "sweep.variables"),
+    *("sweep.folder", "sweep.function", "sweep.variables", "unlabeled"),
 )
 """The settings that a rerun may override, since they do not change what the trial computes."""
 

@@ -89,7 +89,7 @@ def test_a_text_model_in_the_cache_is_loaded_without_a_request(here, requests):
 
 @pytest.mark.parametrize(
     ("space", "setting"),
-    [("text", "min_depth=0.5"), ("text", "resolutions=32"), ("pretrained", "max_length=8")],
+    [("pretrained", "lengths=16"), ("text", "resolutions=32"), ("pretrained", "max_length=8")],
 )
 def test_a_setting_for_the_other_kind_of_model_is_refused(here, space, setting):
     said = refused("search", "--space", space, "--set", f"pretrained.{setting}")

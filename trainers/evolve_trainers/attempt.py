@@ -18,7 +18,7 @@ from evolve.core import Blob, Context, Genome, Job, Outcome
 from evolve.core.job import BlobError
 from evolve_trainers.factory import TrainingFactory
 from evolve_trainers.probing.passes import MOST_ROWS, Passes
-from evolve_trainers.probing.probe import start_head
+from evolve_trainers.probing.probe import HeadFitter
 from evolve_trainers.tasks.task import Task
 from evolve_trainers.training.loop import fit
 from evolve_trainers.training.mirroring import mirroring_is_harmless
@@ -31,6 +31,8 @@ from evolve_trainers.weights.files import blob_name
 
 _HEAD_SHARE = 0.25
 """The largest share of a fold's time that may go to fitting its head before training."""
+_Logits = dict[str, Tensor]
+"""A teacher's `logits`, with the `rows` that they are for."""
 
 
 class Attempt:
@@ -46,6 +48,7 @@ class Attempt:
         self._frozen: set[str] = set()
         """The parameters that a user's model is built with frozen, which a run stores once."""
         self._counts: dict[str, float] = {}
+        self._heads, self._teaching_seconds = HeadFitter(), math.inf
         self._saved = self._fetch(job.checkpoint)
         self.folds: list[Progress] = []
         self._files: dict[str, dict[str, Tensor]] = {}
@@ -105,10 +108,13 @@ class Attempt:
             progress.inherited = self._inherit(model, donor, start.genome)
         mode = start.mode if start and progress.inherited else None
         fits = self.recipe.fit_head and not self._saved and not (donor and self._has_head())
-        if fits:
-            seconds = _HEAD_SHARE * self.context.seconds_left / (self.factory.task.folds - fold)
-            start_head(Passes(self.factory, model, self.recipe, self.context, fold), seconds)
-        teacher = self._fetch(self.job.teacher_blobs.get(blob_name("logits", fold)))
+        teacher, pseudo = self._teachers_logits(fold)
+        if fits:  # without a donor, the first fold's pass serves the others too
+            passes = self.factory.task.folds - fold if donor or fold else 1
+            seconds = _HEAD_SHARE * self.context.seconds_left / passes
+            self._heads.fit(
+                Passes(self.factory, model, self.recipe, self.context, fold), seconds, pseudo
+            )
         training = self.factory.start(
             model, self.recipe, seed, fold, progress, mode, self.job.budget, teacher
         )
@@ -123,6 +129,15 @@ class Attempt:
             training.engine.recipe = self.recipe.model_copy(update={"flip": True})
             self.details["flip"] = True
         return training
+
+    def _teachers_logits(self, fold: int) -> tuple[_Logits | None, _Logits | None]:
+        """Load all the rows and logits of the job's teacher, and those of unlabelled rows alone."""
+        names = "logits", self.factory.space.data.pseudo_labels_blob
+        known, pseudo = (self._fetch(self.job.teacher_blobs.get(blob_name(n, fold))) for n in names)
+        if known is None or pseudo is None:
+            return known, None
+        self.details["pseudo_labels_used"] = len(pseudo["rows"])
+        return {name: torch.cat([known[name], pseudo[name]]) for name in known}, pseudo
 
     def _may_mirror(self, training: Training) -> bool:
         """Test whether flipped images keep the accuracy, so that training may use flips.
@@ -158,8 +173,11 @@ class Attempt:
         folds, done, timer = self.factory.task.folds, len(self.folds) - 1, None
         if (seconds := self.context.seconds_left) < math.inf:
             later_folds = max(seconds, 0) * (1 - 1 / (folds - done))
-            inferred = self.job.teaches * min(self.factory.space.data.train_size, MOST_ROWS)
+            data = self.factory.space.data
+            inferred = self.job.teaches * min(data.train_size, MOST_ROWS)
+            inferred += self.job.pseudo_labels * data.unlabeled_size
             timer = Timer(training, lambda: self.context.seconds_left - later_folds, inferred)
+            self._teaching_seconds = timer.inference_seconds
 
         def after_step() -> None:
             if timer is not None:
@@ -188,12 +206,20 @@ class Attempt:
             if engine.parallel:  # a parallel engine may hold only a part of the model
                 model = self.factory.network(self.job.genome, self.job.seed)
                 model.load_state_dict(weights)
-            passes = Passes(self.factory, model, self.recipe, self.context, fold)
-            self._files[blob_name("logits", fold)] = passes.teaching()
+            self._teach(Passes(self.factory, model, self.recipe, self.context, fold), fold)
         if self._test is not None:
             scores = training.evaluate(self.factory.bound(self._test, engine.model))
             named = {f"test_{name.removeprefix('valid_')}": value for name, value in scores.items()}
             self.folds[fold].epochs[-1] |= named
+
+    def _teach(self, passes: Passes, fold: int) -> None:
+        """Keep the network's logits for its pupils, those of the unlabelled examples first."""
+        deadline = time.monotonic() + self._teaching_seconds
+        if self.job.pseudo_labels:
+            pseudo = passes.teaching(passes.task.unlabeled, self._teaching_seconds)
+            self._files[blob_name(self.factory.space.data.pseudo_labels_blob, fold)] = pseudo
+            self.details["pseudo_labeled"] = len(pseudo["rows"])
+        self._files[blob_name("logits", fold)] = passes.teaching(None, deadline - time.monotonic())
 
     def _checkpoint(self, training: Training) -> None:
         notes = {"folds": [asdict(fold) for fold in self.folds], "files": list(self._files)}

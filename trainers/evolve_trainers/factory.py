@@ -108,16 +108,24 @@ class TrainingFactory:
     def _load_task(self) -> Task:
         loaded: _Loaded
         if self.space.inputs == "text":
-            loaded = reading.load(self.settings)
+            loaded = reading.load_with_unlabeled(self.settings)
         elif self.space.inputs == "tensors":
             loaded = tensors.load(self.settings, self._dataset)
         else:
-            loaded = data.load(self.settings, self._dataset)
-        if loaded.info.fingerprint != self.space.data.fingerprint:
-            raise UsageError(
-                f"The data at {self.settings.dataset} is not what the run started on. "
-                "Put the original back, and resume the run."
-            )
+            loaded = data.load_with_unlabeled(self.settings, self._dataset)
+        found, planned = loaded.info, self.space.data
+        for path, differs in (
+            (self.settings.dataset, found.fingerprint != planned.fingerprint),
+            (
+                self.settings.unlabeled,
+                found.unlabeled_fingerprint not in ("", planned.unlabeled_fingerprint),
+            ),
+        ):
+            if differs:
+                raise UsageError(
+                    f"The data at {path} is not what the run started on. "
+                    "Put the original back, and resume the run."
+                )
         return self._task_of(loaded)
 
     def load_test(self) -> Task | None:
@@ -187,7 +195,7 @@ class TrainingFactory:
         """Set up a model's training on one fold. `mode` is `inherit` or `continue` with a donor."""
         task = self.bound(self.task, model, fold)
         if teacher is not None and isinstance(task, Classification):
-            task = task.taught(teacher["rows"], teacher["logits"])
+            task = task.taught(teacher["rows"], teacher["logits"], seed)
         make = self._engine
         if self.settings.parallel == "pipeline":
             make = partial(make, example=self.example(task, recipe, 2))

@@ -55,7 +55,7 @@ class NetworkTrainer:
             measured = self._latency(job)
             if job.budget and not job.budget.epochs:
                 outcome = probe(self.factory, job, context)
-            elif limit is not None and measured["latency_ms"] > limit:
+            elif limit is not None and measured["latency_ms"] > limit and not job.exempt:
                 outcome = Outcome(epochs=0, inherited=0)
             else:
                 outcome = self._attempt(job, context).run()

@@ -11,7 +11,7 @@ from evolve.runs.run import Run
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
 
-_NETWORKS = ("dataset", "data", "network", "pretrained", "models")
+_NETWORKS = ("dataset", "unlabeled", "data", "network", "pretrained", "models")
 _OUR_TRAINER = (
     *("preset", "train", "max_weight", "max_latency", "confirm", "confirm_epochs", "deepspeed"),
     *("latency", "tie_margin"),

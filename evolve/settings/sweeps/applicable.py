@@ -13,7 +13,7 @@ from evolve.sweeps.space import NAME
 _BUILT_IN_ONLY = (
     *("dataset", "genome", "models", "train", "network", "data", "pretrained", "deepspeed"),
     *("preset", "weight_init", "max_weight", "max_latency", "loss", "metrics", "pipeline"),
-    *("latency", "tie_margin", "deadline"),
+    *("latency", "tie_margin", "deadline", "unlabeled"),
 )
 _EVOLUTION = {
     "surrogate": ("population", "crossover", "mutations"),

@@ -172,9 +172,9 @@ def _difference(source: ImportSource, plan: Plan) -> str | None:
         if old.metrics[name] != new.metrics[name]:
             return f"the metric {name} differs"
     for section, free in (
-        ("data", {"mirror", "cache_gb"}),
+        ("data", {"mirror", "cache_gb", "unlabeled_limit"}),
         ("network", {*SEARCHABLE, "ops"}),
-        ("pretrained", {"min_depth", "inherit", "resolutions"}),
+        ("pretrained", {"min_depth", "inherit", "resolutions", "lengths"}),
         ("latency", set()),
     ):
         was, now = (getattr(s, section).model_dump(exclude=free) for s in (old, new))

@@ -41,7 +41,7 @@ def with_carried_settings(given: Overrides) -> Overrides:
         known = [old.strategy] if old.strategy in STRATEGIES else []
         for strategy in map(strategy_class, [*known, values["strategy"]]):
             left |= strategy.defaults.keys()
-        left.add("train.distill")
+        left |= {"train.distill", "unlabeled", "data.unlabeled_limit"}
     settings = flat(old.model_dump(mode="json"))
     carried = {n: v for n, v in settings.items() if not {n, n.partition(".")[0]} & left}
     return Overrides(values, given.origins, carried)

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from evolve.core.data import DataInfo
 from evolve.core.problem import Problem
 from evolve.core.space import NeuralSpace, Space
 from evolve.core.tensors import FUNCTIONS, TensorSpace
@@ -51,13 +52,38 @@ def check_functions(settings: Settings, kind: type[Space]) -> None:
 
 def check_pretrained(settings: Settings) -> None:
     """Refuse the `pretrained` settings that a built-in space would ignore."""
-    ignored = {
-        "text": {"min_depth", "resolutions"},
-        "pretrained": {"max_length"},
-    }.get(settings.space, set())
+    ignored = {"max_length", "lengths"} if settings.space == "pretrained" else set()
     for name in sorted(ignored & settings.pretrained.model_dump(exclude_defaults=True).keys()):
         raise UsageError(
             f"pretrained.{name} does nothing in the space {settings.space}. Remove it."
+        )
+
+
+def check_unlabeled(settings: Settings, strategy: type[Strategy], classifies: bool) -> None:
+    """Refuse unlabelled data that no trial would learn from, before any of it is read.
+
+    `classifies` says whether the built-in trainer trains classifiers of images or text.
+    """
+    if settings.unlabeled is None:
+        if "unlabeled_limit" in settings.data.model_dump(exclude_defaults=True):
+            raise UsageError("data.unlabeled_limit needs --unlabeled. Give that, or remove it.")
+    elif not classifies:
+        raise UsageError("--unlabeled is for evolve's own trainer, on images or text. Remove it.")
+    elif not strategy.distils:
+        raise UsageError(
+            f"--unlabeled needs a teacher, and the strategy {settings.strategy} chooses none. Give "
+            "--time, without --epochs or --strategy, or remove --unlabeled."
+        )
+    elif not settings.distils:
+        raise UsageError("--unlabeled needs train.distill above 0. Raise that, or remove it.")
+
+
+def check_same_unlabeled(stored: DataInfo, found: DataInfo) -> None:
+    """Refuse to resume with unlabelled examples that the run's teachers have not labelled."""
+    if stored.unlabeled_fingerprint != found.unlabeled_fingerprint:
+        raise ChangedError(
+            "The unlabelled data is not what the run was started with. If that has moved, point "
+            "--unlabeled at it."
         )
 
 
@@ -116,7 +142,7 @@ def check_choices(strategy: Strategy, settings: Settings) -> None:
         raise UsageError("data.min_valid and data.folds both set the folds. Set data.min_valid=0.")
     if any(_values(settings, "fit_head")):
         if not (isinstance(problem.space, NeuralSpace) and problem.space.can_be_probed):
-            raise UsageError("train.fit_head is for --space pretrained. Remove it.")
+            raise UsageError("train.fit_head is for --space pretrained and text. Remove it.")
         if settings.parallel is not None:
             raise UsageError("train.fit_head does not work with --parallel. Remove one.")
 

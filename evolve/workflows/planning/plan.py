@@ -27,7 +27,7 @@ from evolve.plugins import (
 from evolve.presets.resolve import Resolved
 from evolve.presets.resolve import resolve as resolve_settings
 from evolve.settings import Settings
-from evolve.settings.components import adopt_dataset, make_space, space_class
+from evolve.settings.components import adopt_dataset, make_space, space_class, strategy_class
 from evolve.settings.overrides import STREAMS, Overrides, flat
 from evolve.strategies import Strategy
 from evolve.strategies.halving import Halving
@@ -43,6 +43,7 @@ from evolve.workflows.planning.checks import (
     check_pretrained,
     check_training,
     check_unchanged,
+    check_unlabeled,
 )
 
 
@@ -144,6 +145,10 @@ def _build(
         )
     check_training(settings, built_in=issubclass(kind, NeuralSpace) and trainer == kind.trainer)
     check_pipeline(settings)
+    classifies = issubclass(kind, NeuralSpace) and kind.inputs != "tensors"
+    with given.about("strategy"):
+        chooser = strategy_class(objects.get("strategy") or settings.strategy)
+    check_unlabeled(settings, chooser, classifies and trainer == kind.trainer)
     if new and issubclass(kind, NeuralSpace):
         settings = settings.model_copy(update=(supplied := kind.supplied(settings)))
         origins |= dict.fromkeys(supplied, f"the space {settings.space}")

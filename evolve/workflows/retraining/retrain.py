@@ -45,7 +45,7 @@ _LONGEST_CONFIRMATION = 4
 _SEARCH_ONLY = (
     *("trials", "time", "trial_timeout", "start_from", "genome", "sweep", "early_stopping"),
     *("max_flops", "max_params", "max_latency", "confirm", "confirm_epochs", "wandb", "out"),
-    *("from_run", "guide_only", "tie_margin", "train.distill"),
+    *("from_run", "guide_only", "tie_margin", "train.distill", "unlabeled", "data.unlabeled_limit"),
 )
 
 
@@ -125,6 +125,11 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
         for name, value in flat(settings.model_dump(mode="json")).items()
         if not {name, name.partition(".")[0]}.intersection(_SEARCH_ONLY)
     }
+    if settings.unlabeled and any(trial.teacher is not None for trial in trials):
+        logging.getLogger("evolve").warning(
+            "A retraining has no teacher, and so learns only from the labelled examples. It may "
+            "score below the search, whose weights `evolve export` gives."
+        )
     planner: Planner = plan_retraining
     if runs_own_code(settings):
         sweep = settings.sweep.model_copy(update={"target": None})

@@ -44,7 +44,7 @@ from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
 from evolve.version import __version__
 from evolve.workflows.first_trials.gathering import Begin, Beginning, begin
-from evolve.workflows.planning.checks import check_same_space
+from evolve.workflows.planning.checks import check_same_space, check_same_unlabeled
 from evolve.workflows.planning.plan import Plan
 from evolve.workflows.running.code_versions import CodeVersions
 from evolve.workflows.running.incomplete import explain_incomplete
@@ -80,6 +80,8 @@ def plan_for(planner: Planner, given: Overrides, resume: bool) -> tuple[Plan, Ru
             f"The data at {plan.settings.dataset} is not what the run in {folder.path} was started "
             "on. If that has moved, point --dataset at it."
         )
+    if run.data and plan.workload.data:
+        check_same_unlabeled(run.data, plan.workload.data)
     check_same_space(plan.workload.space, run.trials)
     return plan, folder
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar, cast
 
 import torch
 from torch import nn
 
-from evolve.core import Categorical, DataInfo, Genome, NeuralSpace
+from evolve.core import Categorical, DataInfo, Genome, NeuralSpace, Ordered, When
 from evolve.core.config import ProblemSettings
 from evolve.core.transfer import Transfer
+from evolve.core.variants import Variant
 from evolve.errors import UsageError, unknown
 from evolve.settings import Settings
 from evolve_spaces.module import Tensors, transfer_by_name
@@ -33,10 +35,23 @@ FINE_TUNING: dict[str, Any] = {
     "genes.train.weight_decay": {"min": 1e-4, "max": 0.1, "log": True},
     "genes.train.frozen": [0.0, 0.25, 0.5, 0.75, 1.0],
 }
+MISFITS = (
+    AssertionError,
+    AttributeError,
+    IndexError,
+    KeyError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
+"""The exceptions that models raise when they cannot take an input's size or cannot be cut."""
 
 
 class PublishedSpace(NeuralSpace):
-    """A base class for spaces whose `model` gene chooses which published model to fine-tune."""
+    """A base class for spaces whose `model` gene chooses which published model to fine-tune.
+
+    A subclass counts the cost of each variant that it offers: a model, an input size and a depth.
+    """
 
     settings: Settings
     example: ClassVar[str]
@@ -51,6 +66,14 @@ class PublishedSpace(NeuralSpace):
             )
         self.cards = {name: self.read(name) for name in models}
         self.genes = [Categorical("model", list(self.cards))]
+        self._costs: dict[Variant, dict[str, int]] = {}
+        self._depths: dict[str, int] = {}
+        """The number of blocks in each model that can be cut short."""
+
+    def _add_depth_gene(self) -> None:
+        if depths := sorted({variant.depth for variant in self._costs if variant.depth}):
+            gene = Ordered("depth", depths, when=When("model", list(self._depths)))
+            self.genes = [*self.genes, gene]
 
     @abstractmethod
     def read(self, name: str) -> Card:
@@ -62,6 +85,35 @@ class PublishedSpace(NeuralSpace):
         cls, card: Card, settings: Settings, data: DataInfo, genome: Genome, published: bool = False
     ) -> nn.Module:
         """Build the genome's network, with published weights if asked, or else random ones."""
+
+    @abstractmethod
+    def variant_of(self, genome: Genome) -> Variant:
+        """Say which model a genome uses, and how."""
+
+    @abstractmethod
+    def as_variant(self, genome: Genome, variant: Variant) -> Genome:
+        """Give the genome that is this variant, and otherwise like the given one."""
+
+    @abstractmethod
+    def probing_rate(self, model: str) -> float:
+        """Give the learning rate that suits a model after its head has been fitted."""
+
+    def valid(self, genome: Genome) -> bool:
+        return self.variant_of(self.completed(genome)) in self._costs
+
+    def cost(self, genome: Genome) -> Mapping[str, float]:
+        return self._costs[self.variant_of(self.completed(genome))]
+
+    def genomes(self) -> Iterator[Genome]:
+        return (self.as_variant({}, variant) for variant in self._costs)
+
+    def ladders(self) -> Sequence[Sequence[Genome]]:
+        """List each model's genomes by rising FLOPs, with its `probing_rate`."""
+        ladders = defaultdict(list)
+        for genome in sorted(self.genomes(), key=lambda genome: self.cost(genome).get("flops", 0)):
+            model = genome["model"]
+            ladders[model].append(genome | {"train.lr": self.probing_rate(model)})
+        return list(ladders.values())
 
     def build(self, genome: Genome) -> nn.Module:
         return self.network(self.cards[genome["model"]], self.settings, self.data, genome)
@@ -75,9 +127,6 @@ class PublishedSpace(NeuralSpace):
             for opener in self.openers():
                 self.published(opener)
 
-    def openers(self) -> Sequence[Genome]:
-        return [{"model": name} for name in self.cards]
-
     def blueprint(self, genome: Genome) -> Any:
         return asdict(self.cards[genome["model"]])
 
@@ -90,7 +139,9 @@ class PublishedSpace(NeuralSpace):
     def coverage(self, donor: Genome, child: Genome) -> float:
         if not self.settings.pretrained.inherit or donor["model"] != child["model"]:
             return 0.0
-        return self.transfer(donor, child).coverage
+        if not self.valid(donor):  # a donor from another run, in a variant that this one lacks
+            return self.transfer(donor, child).coverage
+        return min(self.cost(donor)["params"] / self.cost(child)["params"], 1.0)
 
     def transfer(self, donor: Genome, child: Genome) -> Transfer:
         if donor["model"] != child["model"]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, cast
 
 import torch
 
-from evolve.core import DataInfo, Genome, Ordered, When
+from evolve.core import DataInfo, Genome, Ordered
 from evolve.core.config import ProblemSettings
 from evolve.core.source import Call, Source
 from evolve.core.variants import Variant
@@ -23,15 +22,13 @@ from evolve_spaces.pretrained.backbones import (
     timm_options,
     transformers_model,
 )
-from evolve_spaces.pretrained.base import FINE_TUNING, PublishedSpace
+from evolve_spaces.pretrained.base import FINE_TUNING, MISFITS, PublishedSpace
 from evolve_spaces.pretrained.cards import Card, obtainable, read_card, with_preprocessing
 from evolve_spaces.pretrained.cuts import block_names, count_costs
 from evolve_spaces.pretrained.network import Network, Preprocessing
 
 _LR_WITH_BATCH_NORM = 5e-4
 """The first learning rate for models with batch norms, some ten times a transformer's."""
-_MISFITS = (AssertionError, AttributeError, KeyError, RuntimeError, TypeError, ValueError)
-"""The exceptions that models raise when they cannot take a resolution or cannot be cut."""
 
 
 class PretrainedSpace(PublishedSpace):
@@ -63,15 +60,10 @@ class PretrainedSpace(PublishedSpace):
             )
         self._resolutions = sorted(set(settings.pretrained.resolutions))
         self.genes = [*self.genes, Ordered("resolution", self._resolutions)]
-        self._costs: dict[tuple[str, int, int | None], dict[str, int]] = {}
-        self._depths: dict[str, int] = {}
-        """The number of blocks in each model that can be cut short."""
         self._normed: set[str] = set()
         for name in self.cards:
             self._survey(name)
-        if self._depths:
-            depths = sorted({depth for *_, depth in self._costs if depth})
-            self.genes.append(Ordered("depth", depths, when=When("model", list(self._depths))))
+        self._add_depth_gene()
 
     @classmethod
     def supplied(cls, settings: ProblemSettings) -> Mapping[str, Any]:
@@ -115,11 +107,11 @@ class PretrainedSpace(PublishedSpace):
                     count_costs(backbone, [], resolution, classes)
                     cuts = self._usable_cuts(name, backbone, resolution)
                 costs = count_costs(backbone, list(cuts.values()), resolution, classes)
-            except _MISFITS as error:
+            except MISFITS as error:
                 faults.append(str(error).partition("\n")[0])
                 continue
             for depth, cost in zip([*cuts, self._depths.get(name)], costs, strict=True):
-                self._costs[name, resolution, depth] = cost
+                self._costs[Variant(name, resolution, depth)] = cost
             if any(key.endswith("running_mean") for key in backbone.state_dict()):
                 self._normed.add(name)
         if len(faults) == len(self._resolutions):
@@ -136,7 +128,7 @@ class PretrainedSpace(PublishedSpace):
         share = self.settings.pretrained.min_depth
         if share == 1 or self.cards[name].library != "timm":
             return {}
-        with suppress(*_MISFITS):
+        with suppress(*MISFITS):
             cuts = _cuts(blocks := block_names(backbone), share)
             expected = count_costs(backbone, [cuts[min(cuts)]], resolution, len(self.data.classes))
             with torch.device("meta"):
@@ -176,33 +168,8 @@ class PretrainedSpace(PublishedSpace):
             del changed["depth"]
         return self.completed(changed)
 
-    def valid(self, genome: Genome) -> bool:
-        return self._place(genome) in self._costs
-
-    def cost(self, genome: Genome) -> Mapping[str, float]:
-        return self._costs[self._place(genome)]
-
-    def _place(self, genome: Genome) -> tuple[str, int, int | None]:
-        return genome["model"], genome["resolution"], self.completed(genome).get("depth")
-
-    def genomes(self) -> Iterator[Genome]:
-        for model, resolution, depth in self._costs:
-            yield {"model": model, "resolution": resolution} | ({"depth": depth} if depth else {})
-
-    def coverage(self, donor: Genome, child: Genome) -> float:
-        if not self.settings.pretrained.inherit or donor["model"] != child["model"]:
-            return 0.0
-        if not self.valid(donor):  # a donor from another run, at a resolution that this one lacks
-            return super().coverage(donor, child)
-        return min(self.cost(donor)["params"] / self.cost(child)["params"], 1.0)
-
-    def ladders(self) -> Sequence[Sequence[Genome]]:
-        """List each model's genomes by rising FLOPs, with a rate that suits frozen batch norms."""
-        ladders = defaultdict(list)
-        for genome in sorted(self.genomes(), key=lambda genome: self.cost(genome)["flops"]):
-            rate = PROBING_RATES[genome["model"] in self._normed]
-            ladders[genome["model"]].append(genome | {"train.lr": rate})
-        return list(ladders.values())
+    def probing_rate(self, model: str) -> float:
+        return PROBING_RATES[model in self._normed]
 
     def openers(self) -> Sequence[Genome]:
         """Return the first genomes to try: each model uncut, near its native resolution."""

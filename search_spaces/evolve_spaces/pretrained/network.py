@@ -117,8 +117,8 @@ class Network(nn.Module):
         """Give the blocks after which the model could be cut, by depth."""
         return {depth: self.backbone.get_submodule(name) for depth, name in self._cuts.items()}
 
-    def pool(self, output: Any) -> Tensor:
-        """Reduce a block's output to the features that a head after it would read."""
+    def pool(self, output: Any, images: Tensor | None = None) -> Tensor:
+        """Reduce a block's output for `images` to the features that a head after it would read."""
         return pooled(output, self.backbone)
 
     def get_classifier(self) -> Any:

@@ -1,66 +1,42 @@
-"""`--space text`: published Hugging Face models that classify text."""
+"""`--space text`: published Hugging Face text models, each at several lengths and depths."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from evolve.core import DataInfo, Genome
+from evolve.core import DataInfo, Genome, Ordered
+from evolve.core.variants import Variant
 from evolve.errors import UsageError
+from evolve.presets.table import TEXT_RATES
 from evolve.settings import Settings
+from evolve_spaces.flops import FlopCounter
 from evolve_spaces.module import count_cost
-from evolve_spaces.pretrained.backbones import head_of, transformers_model
-from evolve_spaces.pretrained.base import FINE_TUNING, PublishedSpace
+from evolve_spaces.pretrained.backbones import transformers_model
+from evolve_spaces.pretrained.base import FINE_TUNING, MISFITS, PublishedSpace
 from evolve_spaces.pretrained.cards import FETCH_ERRORS, Card, cached_file, cannot_fetch, read_card
+from evolve_spaces.pretrained.text_network import TextNetwork, layers_of
 
-
-class TextNetwork(nn.Module):
-    """Wraps a transformers text classifier so that it maps the tokens from `encode` to logits."""
-
-    def __init__(self, model: Any, card: Card, max_length: int) -> None:
-        super().__init__()
-        self.model, self.name, self.max_length = model, card.name, max_length
-        self._tokenizer: str = card.config["tokenizer"]
-        self._typed = getattr(model.config, "type_vocab_size", 0) > 1
-
-    def encode(self, texts: Sequence[str | tuple[str, str]]) -> Tensor:
-        """Tokenise texts or pairs into a count × max_length × (token, segment) tensor.
-
-        Short texts are padded with -1.
-        """
-        from tokenizers import Tokenizer
-
-        tokenizer = Tokenizer.from_str(self._tokenizer)
-        tokenizer.enable_truncation(self.max_length)
-        tokenizer.no_padding()
-        encoded = torch.full((len(texts), self.max_length, 2), -1, dtype=torch.int32)
-        for row, found in zip(encoded, tokenizer.encode_batch(list(texts)), strict=True):
-            row[: len(found)] = torch.tensor([found.ids, found.type_ids]).T
-            row[0].clamp_(min=0)  # an empty text still needs something to attend to
-        return encoded
-
-    def get_classifier(self) -> nn.Module:
-        return head_of(self.model)
-
-    def forward(self, encoded: Tensor) -> Any:
-        tokens, segments = encoded.long().unbind(2)
-        inputs = {"input_ids": torch.where(tokens < 0, self.model.config.pad_token_id, tokens)}
-        if not tokens.is_meta:  # transformers may look into a mask, and these have no values
-            inputs["attention_mask"] = (tokens >= 0).long()
-        if self._typed:
-            inputs["token_type_ids"] = segments.clamp(min=0)
-        return self.model(**inputs).logits
+_NARROW = 512
+"""Models of up to this hidden size, such as MiniLM, are fine-tuned at the higher rate."""
 
 
 class TextSpace(PublishedSpace):
-    """The search space of published text classifiers. FLOPs are for a text of `max_length`."""
+    """The search space of published text models, their tokens and how many layers they keep.
+
+    FLOPs are for one text that fills the genome's length.
+    """
 
     inputs = "text"
     example = "distilbert/distilbert-base-uncased"
+    can_be_probed = True
+    unused: ClassVar[frozenset[str]] = frozenset({"pretrained.resolutions"})
     defaults: ClassVar[Mapping[str, Any]] = FINE_TUNING | {
         "trials": 20,
         "train.epochs": 3,
@@ -69,11 +45,40 @@ class TextSpace(PublishedSpace):
 
     def __init__(self, settings: Settings, data: DataInfo) -> None:
         super().__init__(settings, data)
-        self._costs = {}
+        most, shorter = settings.pretrained.max_length, settings.pretrained.lengths
+        self._lengths = sorted({most, *(length for length in shorter if length < most)})
+        if len(self._lengths) > 1:
+            self.genes = [*self.genes, Ordered("length", self._lengths)]
+        self._narrow: set[str] = set()
         for name in self.cards:
-            with torch.device("meta"):
-                model = self.build({"model": name})
-            self._costs[name] = count_cost(model, (settings.pretrained.max_length, 2))
+            self._survey(name)
+        self._add_depth_gene()
+
+    def _survey(self, name: str) -> None:
+        """Count a model's cost at each length, and at each depth if it can be cut short."""
+        with torch.device("meta"):
+            model: Any = self.build({"model": name})
+        if model.model.config.hidden_size <= _NARROW:
+            self._narrow.add(name)
+        if self.settings.pretrained.min_depth < 1 and (depth := len(layers_of(model.model))):
+            with suppress(*MISFITS), torch.device("meta"):
+                self._costs |= self._costs_of_cuts(name, depth)
+                self._depths[name] = depth
+                return
+        for length in self._lengths:
+            self._costs[Variant(name, length, None)] = count_cost(model, (length, 2))
+
+    def _costs_of_cuts(self, name: str, whole: int) -> dict[Variant, dict[str, int]]:
+        """Count the cost at each length and depth. It raises if the model does not run when cut."""
+        least = _shallowest(self.settings, whole)
+        count_cost(self.build({"model": name, "depth": least}), (self._lengths[0], 2))
+        model: Any = self.build({"model": name, "depth": whole})
+        return {
+            Variant(name, length, depth): cost
+            for length in self._lengths
+            for depth, cost in enumerate(_cost_after_each_layer(model, length), start=1)
+            if depth >= least
+        }
 
     def read(self, name: str) -> Card:
         card = read_card(name)
@@ -105,7 +110,56 @@ class TextSpace(PublishedSpace):
     ) -> TextNetwork:
         classes, traced = len(data.classes), "tpu" in settings.stream
         model = transformers_model(card, "Sequence", classes, published, traced, tokenizer=None)
-        return TextNetwork(model, card, settings.pretrained.max_length)
+        length = genome.get("length", settings.pretrained.max_length)
+        least = _shallowest(settings, len(layers_of(model)))
+        return TextNetwork(model, card, length, genome.get("depth"), least)
 
-    def cost(self, genome: Genome) -> Mapping[str, float]:
-        return self._costs[genome["model"]]
+    def variant_of(self, genome: Genome) -> Variant:
+        return Variant(
+            genome["model"], genome.get("length", self._lengths[-1]), genome.get("depth")
+        )
+
+    def as_variant(self, genome: Genome, variant: Variant) -> Genome:
+        changed = {name: value for name, value in genome.items() if name != "depth"}
+        changed["model"] = variant.model
+        if len(self._lengths) > 1:
+            changed["length"] = variant.resolution
+        if depth := variant.depth or self._depths.get(variant.model):
+            changed["depth"] = depth
+        return changed
+
+    def probing_rate(self, model: str) -> float:
+        return TEXT_RATES[model in self._narrow]
+
+    def openers(self) -> Sequence[Genome]:
+        """Return the first genomes to try: each model uncut, at the greatest length."""
+        return [self.as_variant({}, Variant(name, self._lengths[-1], None)) for name in self.cards]
+
+
+def _shallowest(settings: Settings, layers: int) -> int:
+    return max(math.ceil(settings.pretrained.min_depth * layers), 1)
+
+
+def _cost_after_each_layer(model: TextNetwork, length: int) -> list[dict[str, int]]:
+    """Count what a model on the meta device would cost if it ended after each of its layers."""
+    layers, ends = layers_of(model.model), []
+
+    def note(*_: object) -> None:
+        ends.append(counter.count.flops)
+
+    with ExitStack() as stack:
+        counter = stack.enter_context(FlopCounter())
+        for layer in layers:
+            stack.enter_context(layer.register_forward_hook(note))
+        model.eval()(torch.empty(1, length, 2, device="meta"))
+    return [
+        {
+            "flops": counter.count.cost()["flops"] - (ends[-1] - ends[depth - 1]),
+            "params": _count_parameters(model) - _count_parameters(layers[depth:]),
+        }
+        for depth in range(1, len(layers) + 1)
+    ]
+
+
+def _count_parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())

@@ -25,6 +25,8 @@ CHOOSING = {
     "fine-tuning": PHOTOS,
     "screening": PHOTOS | TIMED,
     "screening-latency": PHOTOS | TIMED | {"max_latency": "5ms"},
+    "screening-text": TIMED | {"space": "text"},
+    "screening-text-latency": TIMED | {"space": "text", "max_latency": "5ms"},
 }
 """The least that gets each preset."""
 OTHER_VALUES = {

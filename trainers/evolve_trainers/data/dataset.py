@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
@@ -17,20 +16,29 @@ from evolve.errors import UsageError
 from evolve.settings import Settings
 from evolve.settings.data import DataSettings
 from evolve_trainers.data.arrays import Rows, converted, rescale, visible, with_channels
-from evolve_trainers.data.decoding import LazyPixels, shared
+from evolve_trainers.data.decoding import JoinedPixels, LazyPixels, shared
 from evolve_trainers.data.duplicates import Examples, Selection
 from evolve_trainers.data.folds import Fold, limited, shuffled
 from evolve_trainers.data.images import Images, Source
+from evolve_trainers.data.inputs import find_inputs
 from evolve_trainers.data.labels import check_single_labels
 from evolve_trainers.data.objects import PREFIX, read_test_summary
-from evolve_trainers.data.pictures import Form, StoredPictures
+from evolve_trainers.data.pictures import Files, Form, StoredPictures
 from evolve_trainers.data.similar import thumbnails
 from evolve_trainers.data.sources import read_source
 from evolve_trainers.data.splitting import Splitting, checked, split_examples
 from evolve_trainers.data.summary import Summary, name_unreadable, summarize, unreadable
+from evolve_trainers.data.tree import is_image_file, is_sheet
+from evolve_trainers.data.unlabeled import (
+    NO_LABEL,
+    Log,
+    existing_path,
+    sampled_rows,
+    source_without_labels,
+    without_copies,
+)
 
 _log = logging.getLogger("evolve")
-_Log = Callable[[str], object]
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ class Dataset:
 def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
     """Read and check the data set that the settings name, downloading it if need be."""
     dataset, splitting = _load(settings, pickled)
+    dataset = _with_unlabeled(dataset, splitting, settings, _log.warning)
     return checked(dataset.info, splitting, lambda: _open_test(settings, _log.warning)[0])
 
 
@@ -58,6 +67,11 @@ def load(settings: Settings, pickled: bytes | None = None) -> Dataset:
     `pickled` is `Workload.dataset`: a data set from Python, for a machine that has not seen it.
     """
     return _load(settings, pickled)[0]
+
+
+def load_with_unlabeled(settings: Settings, pickled: bytes | None = None) -> Dataset:
+    """Load the data set as `load` does, followed by any images of the setting `unlabeled`."""
+    return _with_unlabeled(*_load(settings, pickled), settings, _log.debug)
 
 
 def _load(settings: Settings, pickled: bytes | None) -> tuple[Dataset, Splitting]:
@@ -98,16 +112,62 @@ def load_test(settings: Settings, info: DataInfo) -> Images | None:
     test, found = _open_test(settings, _log.warning)
     if test is None or found is None or info.test_repeats_training:
         return None
-    labels = test.labels_as_in(info)
-    where, is_array = (
-        f"The test split of {test.source.name}",
-        isinstance(test.source.images, np.ndarray),
+    labels, where = test.labels_as_in(info), f"The test split of {test.source.name}"
+    return Images(_pixels_as_in(info, test, found, settings.data, where), labels)
+
+
+def _pixels_as_in(
+    info: DataInfo, images: Selection, found: Summary, options: DataSettings, where: str
+) -> NDArray[Any] | LazyPixels:
+    """Bring other images to the form of the training images, which `info` describes."""
+    if isinstance(images.source.images, np.ndarray):
+        scale = found.levels.scale_for(info.values, where)
+    else:
+        scale = found.levels.file_scale(info, where)
+    return _pixels(images.source, images.rows, found, Form.of(info, scale), options)
+
+
+def _with_unlabeled(
+    dataset: Dataset, splitting: Splitting, settings: Settings, log: Log
+) -> Dataset:
+    """Append the unlabelled images to a data set, less those that are unreadable or copies."""
+    if settings.unlabeled is None:
+        return dataset
+    options, (read, found) = settings.data, _open_unlabeled(settings.unlabeled, settings.data, log)
+    kept = without_copies(read, splitting, options, "images", log)
+    digest = hashlib.sha256(found.digest.encode() + kept.rows.astype("<i8").tobytes()).hexdigest()
+    info = replace(dataset.info, unlabeled_size=len(kept.rows), unlabeled_fingerprint=digest[:32])
+    labelled = dataset.images.pixels
+    assert not isinstance(labelled, JoinedPixels)
+    both = JoinedPixels(labelled, _pixels_as_in(info, kept, found, options, kept.source.name), info)
+    fits = both.nbytes <= options.cache_gb * 1e9
+    pixels = converted(both.__getitem__, len(both), lambda: info) if fits else both
+    labels = np.pad(dataset.images.labels, (0, len(kept.rows)), constant_values=NO_LABEL)
+    return replace(dataset, info=info, images=Images(pixels, labels))
+
+
+def _open_unlabeled(name: str, options: DataSettings, log: Log) -> tuple[Selection, Summary]:
+    """Check a sample of the unlabelled images. Unreadable files are reported and left out."""
+    path = existing_path(name)
+    if not (
+        path.is_dir() or is_sheet(name) or name.lower().endswith(".npz") or is_image_file(name)
+    ):
+        raise UsageError(
+            f"Cannot tell what images {path} holds. Give --unlabeled a folder of images, a CSV of "
+            "file names or a .npz. Unpack any other archive first."
+        )
+    images = find_inputs(path, options)[1]
+    rows = sampled_rows(
+        len(images.paths if isinstance(images, Files) else images), options, "images", log
     )
-    levels = found.levels
-    form = Form.of(
-        info, levels.scale_for(info.values, where) if is_array else levels.file_scale(info, where)
-    )
-    return Images(_pixels(test.source, test.rows, found, form, settings.data), labels)
+    images = Files([images.paths[r] for r in rows]) if isinstance(images, Files) else images[rows]
+    source = source_without_labels(name, images, len(rows))
+    lenient = options.model_copy(update={"skip_unreadable": True})
+    read, found = _select(source, np.arange(len(rows)), lenient, "unlabelled image", log)
+    if isinstance(images, np.ndarray):  # messages give the row in the file, and not in the sample
+        named = replace(read.examples, name=lambda place: f"unlabelled image {rows[place]}")
+        read = replace(read, examples=named)
+    return read, found
 
 
 def _readable_test(settings: Settings, pickled: bytes | None) -> Selection | None:
@@ -123,7 +183,7 @@ def _readable_test(settings: Settings, pickled: bytes | None) -> Selection | Non
         return None
 
 
-def _open_test(settings: Settings, log: _Log) -> tuple[Selection, Summary] | tuple[None, None]:
+def _open_test(settings: Settings, log: Log) -> tuple[Selection, Summary] | tuple[None, None]:
     source = read_source(settings.dataset or "digits", settings.data, test=True)
     if source is None:
         return None, None
@@ -166,7 +226,7 @@ def _check_classes(source: Source) -> None:
 
 
 def _select(
-    source: Source, rows: Rows, options: DataSettings, what: str, log: _Log
+    source: Source, rows: Rows, options: DataSettings, what: str, log: Log
 ) -> tuple[Selection, Summary]:
     """Check the images in `rows`, and return the readable ones with a summary of them."""
     if isinstance(images := source.images, np.ndarray):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from evolve.errors import UsageError
 from evolve_trainers.data.arrays import Rows
-from evolve_trainers.data.decoding import LazyPixels
+from evolve_trainers.data.decoding import JoinedPixels, LazyPixels
 from evolve_trainers.data.pictures import Files, Pictures
 from evolve_trainers.data.summary import Summary
 
@@ -19,10 +19,10 @@ from evolve_trainers.data.summary import Summary
 class Images:
     """Labelled images, all of one size and one range of values."""
 
-    pixels: NDArray[Any] | LazyPixels
+    pixels: NDArray[Any] | LazyPixels | JoinedPixels
     """The pixels, as count × height × width × channels: uint8, or float32 to keep more detail."""
     labels: NDArray[np.int64]
-    """Each image's class, as an index into the class names."""
+    """Each image's class, as an index into the class names, or -1 if it is unlabelled."""
 
     def __len__(self) -> int:
         return len(self.labels)

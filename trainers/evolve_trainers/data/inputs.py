@@ -1,7 +1,8 @@
-"""Read unlabelled images for prediction, prepared as the model's training data was."""
+"""Find unlabelled images, and prepare them for prediction as the model's training data was."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -34,23 +35,34 @@ _ARRAY_BATCH = 64
 def read_inputs(path: Path, info: DataInfo) -> Iterator[Batch]:
     """Yield batches of names and pixels, with `info`'s size and its channels last.
 
-    `path` is an image, a folder tree of them, a CSV of file names or a `.npz`. Images that cannot
-    be read are named together in a UsageError, after all the others have been given.
+    Images that cannot be read are named together in a UsageError, after all the others.
+    """
+    names, images = find_inputs(path, DataSettings())
+    if isinstance(images, Files):
+        return _from_files(names, images.paths, info)
+    return _from_array(images, info, str(path))
+
+
+def find_inputs(path: Path, options: DataSettings) -> tuple[list[str], Files | NDArray[Any]]:
+    """Return the names and files of the images at `path`, or no names and an array of them.
+
+    `path` is an image, a folder tree of them, a CSV of file names or a `.npz`.
     """
     if path.is_dir():
         paths = list(images_under(path))
         if not paths:
             raise UsageError(f"There are no images in {path}. Check the path.")
-        return _from_files([Path(one).relative_to(path).as_posix() for one in paths], paths, info)
+        start = len(os.path.join(path, ""))
+        return [one[start:] for one in paths], Files(paths)
     if not path.exists():
         raise UsageError(f"There is no file or folder at {path}. Check the path.")
     if path.suffix.lower() == ".npz":
-        return _from_array(read_npz_inputs(path), info, str(path))
+        return [], read_npz_inputs(path)
     if is_sheet(path.name):
-        sheet = Sheet.open(path, split_in(path.name), DataSettings())
+        sheet = Sheet.open(path, split_in(path.name), options)
         names = sheet.table.column(sheet.column)
-        return _from_files(names, [sheet.path(row) for row in range(len(names))], info)
-    return _from_files([path.name], [str(path)], info)
+        return names, Files([sheet.path(row) for row in range(len(names))])
+    return [path.name], Files([str(path)])
 
 
 def _from_files(names: Sequence[str], paths: Sequence[str], info: DataInfo) -> Iterator[Batch]:

@@ -29,6 +29,8 @@ class Splitting:
     test_repeats_training: bool = False
     notes: tuple[str, ...] = ()
     """Sentences for the user about the copies that were found, and what was done with them."""
+    test: Selection | None = None
+    """The test examples, if copies of them were looked for."""
 
     def valid_counts(self) -> tuple[int, ...]:
         """Count each class's examples in the first fold's validation split."""
@@ -86,7 +88,7 @@ def split_examples(
             used = replace(used, source=replace(used.source, valid=None))
     used, groups = used.take(np.flatnonzero(kept)), groups[kept]
     folds = _folds(used, groups, options, what, notes)
-    return Splitting(used, folds, repeats, tuple(notes))
+    return Splitting(used, folds, repeats, tuple(notes), test)
 
 
 def _leaves_enough(used: Selection, training: _Mask, kept: _Mask) -> bool:

@@ -23,6 +23,8 @@ from evolve_trainers.tasks.draws import even_batch_size, plain_draws
 
 MOST_ROWS = 20_000
 """The most training examples that a probe or a teacher reads."""
+FEWEST_TAUGHT = 256
+"""A teacher gives logits for this many examples, however little time is left."""
 
 Features = dict[nn.Module, Tensor]
 
@@ -48,14 +50,16 @@ class Passes:
 
     def training_rows(self) -> Rows:
         """Give the training rows, shuffled so that the first ones are a fair sample."""
-        rows = self.task.fold.train
-        return rows[shuffled(len(rows))[:MOST_ROWS]]
+        return sample_of(self.task.fold.train)
 
-    def teaching(self) -> dict[str, Tensor]:
-        """Compute the training rows' logits, for later trials to distil from."""
-        rows = self.training_rows()
-        logits = torch.cat([output.float().cpu() for output in self._outputs(rows)])
-        return {"rows": torch.from_numpy(rows), "logits": logits[: len(rows)]}
+    def teaching(self, rows: Rows | None = None, seconds: float = math.inf) -> dict[str, Tensor]:
+        """Compute the logits of `rows`, or of the training rows, for as long as `seconds` last."""
+        rows = self.training_rows() if rows is None else rows
+        read, logits = [], []
+        for some, output in self._outputs(rows, FEWEST_TAUGHT, seconds):
+            read.append(some)
+            logits.append(output.float().cpu()[: len(some)])
+        return {"rows": torch.cat(read), "logits": torch.cat(logits)}
 
     def features(
         self,
@@ -70,38 +74,54 @@ class Passes:
         that it read, and their features by module.
         """
         found: defaultdict[nn.Module, list[Tensor]] = defaultdict(list)
+        batch: list[Tensor] = []
+
+        def began(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            batch[:] = inputs
 
         def read(head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             found[head].append(inputs[0].flatten(1).float())
 
         def gave(block: nn.Module, _: object, output: Any) -> None:
-            found[block].append(self.model.pool(output).float())
+            found[block].append(self.model.pool(output, *batch).float())
 
-        deadline, count = time.monotonic() + seconds, 0
+        done = []
         with ExitStack() as hooks:
+            hooks.enter_context(self.model.register_forward_pre_hook(began))
             for head in self.model.heads():
                 hooks.enter_context(head.register_forward_pre_hook(read))
             for block in blocks.values():
                 hooks.enter_context(block.register_forward_hook(gave))
-            for output in self._outputs(rows):
+            for some, _ in self._outputs(rows, needed, seconds):
                 self._device.end_step(parts[-1] for parts in found.values())
                 for parts in found.values():
-                    parts[-1] = parts[-1].cpu()
-                count = min(count + len(output), len(rows))
-                if self._context.should_stop or (count >= needed and time.monotonic() > deadline):
+                    parts[-1] = parts[-1].cpu()[: len(some)]
+                done.append(some)
+                if self._context.should_stop:
                     break
-        features = {module: torch.cat(parts)[:count] for module, parts in found.items()}
-        return torch.from_numpy(np.array(rows[:count])), features
+        return torch.cat(done), {module: torch.cat(parts) for module, parts in found.items()}
 
-    def _outputs(self, rows: Rows) -> Iterator[Tensor]:
-        """Give the network's outputs for the rows, batch by batch. The last batch is padded."""
-        device, recipe = self._device, self._recipe
+    def _outputs(self, rows: Rows, needed: int, seconds: float) -> Iterator[tuple[Tensor, Tensor]]:
+        """Give each batch's rows and outputs: all the first `needed`, and more while time lasts.
+
+        The last batch's outputs are padded.
+        """
+        device, recipe, deadline = self._device, self._recipe, time.monotonic() + seconds
         size = recipe.batch_size
         size = size if device.plans_shapes else even_batch_size(len(rows), size)
-        for fetched in self._task.fetch(plain_draws(rows, size), recipe):
+        rows = np.concatenate([self.task.in_batch_order(part) for part in np.split(rows, [needed])])
+        batches = self._task.fetch(plain_draws(rows, size), recipe)
+        for start, fetched in zip(range(0, len(rows), size), batches, strict=True):
+            if start >= needed and time.monotonic() > deadline:
+                return
             device.cores.give_way()
             with torch.no_grad(), device.autocast(self.precision):
                 output = self.model(
                     self._task.batch(list(map(device.send, fetched)), recipe).inputs
                 )
-            yield output
+            yield torch.from_numpy(rows[start : start + size]), output
+
+
+def sample_of(rows: Rows) -> Rows:
+    """Shuffle the rows, always in the same way, and keep at most `MOST_ROWS`."""
+    return rows[shuffled(len(rows))[:MOST_ROWS]]

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from evolve.core import Context, Job, Outcome
 from evolve.errors import RunError
 from evolve_trainers.factory import TrainingFactory
-from evolve_trainers.probing.passes import Features, Passes
+from evolve_trainers.probing.passes import FEWEST_TAUGHT, Features, Passes, sample_of
 from evolve_trainers.probing.ridge import fit_head
 from evolve_trainers.tasks.classification import Classification
 from evolve_trainers.weights import files
@@ -32,12 +33,34 @@ A head that is too confident from the first step would keep the features from le
 """
 
 
-def start_head(passes: Passes, seconds: float) -> None:
-    """Initialise a network's head by ridge regression on its features, before fine-tuning."""
-    rows, features = passes.features(passes.training_rows(), _PER_CLASS * passes.classes, seconds)
-    for layer in passes.model.heads():
-        head = fit_head(features[layer], passes.task.labels[rows], passes.classes)
-        _load(layer, *(_START_SCALE * tensor for tensor in head))
+class HeadFitter:
+    """Initialises the heads of one trial's folds by ridge regression, before fine-tuning.
+
+    Folds whose networks have the same weights share one pass over the data.
+    """
+
+    def __init__(self) -> None:
+        self._checksums: list[float] | None = None
+
+    def fit(self, passes: Passes, seconds: float, pseudo: Mapping[str, Tensor] | None) -> None:
+        """Fit the head to the fold's training rows, and to a teacher's `pseudo` labels, if any."""
+        task, layers = passes.task, passes.model.heads()
+        head = set(nn.ModuleList(layers).parameters())
+        sums = [p.detach().sum() for p in passes.model.parameters() if p not in head]
+        if (checksums := torch.stack(sums).tolist()) != self._checksums:
+            trains = [task.bound(passes.model, fold).fold.train for fold in range(task.folds)]
+            wanted = sample_of(np.unique(np.concatenate(trains)))
+            wanted = np.concatenate([wanted, pseudo["rows"].numpy()]) if pseudo else wanted
+            self._rows, features = passes.features(wanted, _PER_CLASS * passes.classes, seconds)
+            self._checksums, self._features = checksums, [features[layer] for layer in layers]
+        targets, train = torch.zeros(task.size, passes.classes), torch.from_numpy(task.fold.train)
+        targets[train] = functional.one_hot(task.labels[train], passes.classes).float()
+        if pseudo:
+            targets[pseudo["rows"]] = pseudo["logits"].softmax(dim=1)
+        known = targets[self._rows].any(dim=1)  # which leaves out this fold's validation rows
+        for layer, read in zip(layers, self._features, strict=True):
+            fitted = fit_head(read[known], targets[self._rows[known]], passes.classes)
+            _load(layer, *(_START_SCALE * tensor for tensor in fitted))
 
 
 def probe(factory: TrainingFactory, job: Job, context: Context) -> Outcome:
@@ -55,14 +78,19 @@ def probe(factory: TrainingFactory, job: Job, context: Context) -> Outcome:
     wanted = np.concatenate([validating, others[~np.isin(others, validating)]])
     began, cuts = time.monotonic(), passes.model.cuts()
     needed = len(validating) + max(_PER_CLASS * passes.classes, min(len(validating), _ENOUGH))
-    rows, features = passes.features(wanted, needed, context.seconds_left, cuts)
+    seconds = context.seconds_left / (2 if job.pseudo_labels else 1)
+    rows, features = passes.features(wanted, needed, seconds, cuts)
     if context.should_stop:
         return Outcome(epochs=0, inherited=0)
-    details = factory.device.facts() | {
-        "precision": passes.precision,
-        "examples": len(rows),
-        "pass_seconds": round(time.monotonic() - began, 3),
-    }
+    details = (
+        factory.device.facts()
+        | passes.task.facts(model)
+        | {
+            "precision": passes.precision,
+            "examples": len(rows),
+            "pass_seconds": round(time.monotonic() - began, 3),
+        }
+    )
     folds = [_Fold(task, rows, features, passes.classes) for task in tasks]
     details["probes"] = {
         str(depth): round(statistics.fmean(f.score([block])["valid_acc"] for f in folds), 3)
@@ -78,6 +106,14 @@ def probe(factory: TrainingFactory, job: Job, context: Context) -> Outcome:
     for number, fold in enumerate(folds if job.teaches else ()):
         teaching = {"rows": rows[fold.train], "logits": fold.logits(layers, fold.train)}
         context.save_blob(files.blob_name("logits", number), files.pack(teaching), files.SUFFIX)
+    if job.pseudo_labels:
+        # One pass serves all the folds, each of whose heads has seen none of its validation rows.
+        rows, features = passes.features(passes.task.unlabeled, FEWEST_TAUGHT, context.seconds_left)
+        details["pseudo_labeled"] = len(rows)
+        for number, fold in enumerate(folds):
+            name = files.blob_name(factory.space.data.pseudo_labels_blob, number)
+            teaching = {"rows": rows, "logits": fold.logits_from(layers, features)}
+            context.save_blob(name, files.pack(teaching), files.SUFFIX)
     metrics = {name: statistics.fmean(score[name] for score in scores) for name in scores[0]}
     return Outcome(metrics, epochs=0, inherited=0, details=details)
 
@@ -97,7 +133,11 @@ class _Fold:
 
     def logits(self, modules: Sequence[nn.Module], chosen: Tensor) -> Tensor:
         """Compute the `chosen` rows' logits, averaged over the heads fitted to `modules`."""
-        return torch.stack([self.heads[m](self._features[m][chosen]) for m in modules]).mean(dim=0)
+        return self.logits_from(modules, {m: self._features[m][chosen] for m in modules})
+
+    def logits_from(self, modules: Sequence[nn.Module], features: Features) -> Tensor:
+        """Compute the logits of any examples from their features, averaged in the same way."""
+        return torch.stack([self.heads[m](features[m]) for m in modules]).mean(dim=0)
 
     def score(self, modules: Sequence[nn.Module]) -> dict[str, float]:
         scores = self._task.score_logits(self.logits(modules, ~self.train), self._rows[~self.train])

@@ -27,6 +27,8 @@ class Head(NamedTuple):
 def fit_head(features: Tensor, labels: Tensor, classes: int) -> Head:
     """Fit a linear head by ridge regression on one-hot labels, scaled to give logits.
 
+    `labels` has a class for each example, or a row of the classes' probabilities.
+
     The penalty and the scale are those with the least leave-one-out cross-entropy, which one
     eigendecomposition gives for all of them. So no validation example is spent on tuning.
     """
@@ -34,7 +36,7 @@ def fit_head(features: Tensor, labels: Tensor, classes: int) -> Head:
     mean, variance = features.mean(dim=0), features.var(dim=0, correction=0)
     scale = (variance + variance.mean()).sqrt().clamp(min=1e-12)  # a dead feature stays small
     inputs = (features - mean) / scale
-    targets = functional.one_hot(labels, classes).float()
+    targets = functional.one_hot(labels, classes).float() if labels.dim() == 1 else labels
     prior = targets.mean(dim=0)
     targets = targets - prior
     values, axes = _principal_axes(inputs)

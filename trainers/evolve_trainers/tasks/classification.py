@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from evolve.settings.training import TrainSettings
 from evolve_trainers.data import Fold
+from evolve_trainers.data.unlabeled import NO_LABEL
 from evolve_trainers.devices import Device
 from evolve_trainers.devices.group import Group
 from evolve_trainers.tasks.draws import PADDING, Draws
@@ -32,16 +34,25 @@ class Classification(Draws):
         self._labels = torch.from_numpy(labels).to(device.torch)
         self._classes = torch.arange(classes).to(device.torch)
         self.labels = torch.from_numpy(labels)
+        self.unlabeled = np.flatnonzero(labels == NO_LABEL)
+        """The rows without a label, in a random order."""
         self._taught: Tensor | None = None
 
-    def taught(self, rows: Tensor, logits: Tensor) -> Self:
+    def facts(self, model: Any) -> dict[str, Any]:
+        """Describe the data as this model sees it, for a probe's details."""
+        return {}
+
+    def taught(self, rows: Tensor, logits: Tensor, seed: int = 0) -> Self:
         """Copy the task, adding a teacher's logits for `rows` to distil (Hinton et al., 2015).
 
-        Its targets are twice as wide, so that whatever mixes labels mixes the teacher's too.
+        Its targets are twice as wide, so that whatever mixes labels mixes the teacher's too. The
+        unlabelled ones among the rows join the training, in an order that `seed` decides.
         """
         task, shares = copy.copy(self), torch.zeros(self.size, len(self._classes))
         shares[rows] = (logits.float() / _TEMPERATURE).softmax(dim=1)
         task._taught = shares.to(self._device.torch)
+        pseudo_labeled = rows[self.labels[rows] == NO_LABEL].numpy()
+        task._pseudo_labeled = np.random.default_rng(seed).permutation(pseudo_labeled)
         return task
 
     def _targets(self, rows: Tensor) -> Tensor:
@@ -49,7 +60,11 @@ class Classification(Draws):
         actual = ((labels[:, None] == self._classes) & (rows[:, None] != PADDING)).float()
         if self._taught is None:
             return actual
-        return torch.cat([actual, self._taught.index_select(0, rows.clamp(min=0))], dim=1)
+        taught = self._taught.index_select(0, rows.clamp(min=0))
+        if len(self._pseudo_labeled):  # the teacher's unsoftened probabilities stand in for a label
+            guessed = functional.normalize(taught**_TEMPERATURE, p=1, dim=1)
+            actual = torch.where(labels[:, None] == NO_LABEL, guessed, actual)
+        return torch.cat([actual, taught], dim=1)
 
     def loss(
         self, output: Tensor | Sequence[Tensor], batch: Batch, recipe: TrainSettings

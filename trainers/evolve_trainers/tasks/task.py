@@ -32,7 +32,7 @@ class Task(Protocol):
     """
 
     size: int
-    """The number of examples in the data set, training and validation together."""
+    """The number of examples in the data set, for training, for validation or unlabelled."""
     resident: bool
     """Whether the whole data set is on the device, so that no example has to be copied there."""
 
@@ -47,7 +47,7 @@ class Task(Protocol):
 
     def steps_per_epoch(self, recipe: TrainSettings) -> int: ...
 
-    def train_draws(self, recipe: TrainSettings, seed: int) -> Tensor:
+    def train_draws(self, recipe: TrainSettings, seed: int, epoch: int = 0) -> Tensor:
         """Draw an epoch's shuffled rows and augmentations, as one table for each update."""
 
     def valid_draws(self, batch_size: int) -> Sequence[Tensor]:

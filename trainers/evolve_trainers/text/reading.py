@@ -5,21 +5,18 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
-import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evolve.core import DataInfo
 from evolve.errors import UsageError
-from evolve.files.tables import MAX_BYTES, Table, read_table
-from evolve.files.text import read_text
+from evolve.files.tables import Table
 from evolve.settings import Settings
 from evolve.settings.data import DataSettings
 from evolve_trainers.data import Fold, columns
@@ -29,19 +26,25 @@ from evolve_trainers.data.labelled import Entry, SplitTable, check_categories, e
 from evolve_trainers.data.labels import check_single_labels, whole_number
 from evolve_trainers.data.splitting import Splitting, checked, split_examples
 from evolve_trainers.data.summary import identity
-from evolve_trainers.data.tree import Split, is_sheet, split_in
-
-Text = str | tuple[str, str]
+from evolve_trainers.data.tree import Split, split_in
+from evolve_trainers.data.unlabeled import (
+    NO_LABEL,
+    Log,
+    existing_path,
+    source_without_labels,
+    without_copies,
+)
+from evolve_trainers.text.files import (
+    Text,
+    is_table,
+    open_table,
+    sample_unlabeled,
+    text_columns,
+    texts_in,
+)
 
 _log = logging.getLogger("evolve")
-_SINGLE = ("text", "sentence", "review", "content", "comment", "tweet", "document", "message")
-_PAIRS = (
-    *(("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2")),
-    *(("question", "sentence"), ("text", "text_pair")),
-)
-_JSON_LINES = (".jsonl", ".ndjson", ".json")
 _PUNCTUATION = dict.fromkeys(map(ord, ".,;:!?'\"\u2018\u2019“”。、"), " ")
-_OBJECT_START = re.compile(r"[^\s,\[\]]")
 
 
 @dataclass(frozen=True)
@@ -55,12 +58,18 @@ class Texts:
 def describe(settings: Settings, pickled: bytes | None = None) -> DataInfo:
     """Read and check the texts that the settings name."""
     loaded, splitting = _load(settings)
+    loaded = _with_unlabeled(loaded, splitting, settings, _log.warning)
     return checked(loaded.info, splitting, lambda: _open(settings, True)[0])
 
 
 def load(settings: Settings) -> Texts:
     """Read the training and validation texts, and split them as images are split."""
     return _load(settings)[0]
+
+
+def load_with_unlabeled(settings: Settings) -> Texts:
+    """Load the texts as `load` does, followed by any of the setting `unlabeled`."""
+    return _with_unlabeled(*_load(settings), settings, _log.debug)
 
 
 def _load(settings: Settings) -> tuple[Texts, Splitting]:
@@ -89,9 +98,35 @@ def _load(settings: Settings) -> tuple[Texts, Splitting]:
     info = DataInfo(
         *(path.name, 0, 0, 0, classes, len(folds[0].train), len(folds[0].valid)),
         fingerprint=hashlib.sha256(content.encode()).hexdigest()[:32],
+        folds=len(folds),
         valid_counts=splitting.valid_counts(),
     )
     return Texts(info, texts, labels, folds), splitting
+
+
+def _with_unlabeled(loaded: Texts, splitting: Splitting, settings: Settings, log: Log) -> Texts:
+    """Append the unlabelled texts to the labelled ones, less those that are copies."""
+    if (name := settings.unlabeled) is None:
+        return loaded
+    if not (found := sample_unlabeled(existing_path(name), settings.data, log)):
+        raise UsageError(
+            f"There are no texts in {name}. Give --unlabeled a CSV, TSV, JSON Lines or .txt file, "
+            "or a folder of such files."
+        )
+    texts, places = zip(*found, strict=True)
+    for text, place in found:
+        if type(text) is not type(loaded.texts[0]):
+            raise UsageError(
+                f"{place}: only one of the labelled and the unlabelled data has pairs of texts. "
+                "Give both the same columns of texts."
+            )
+    source = source_without_labels(name, np.empty(0), len(texts))
+    read = Selection(source, np.arange(len(texts)), _examples(texts, places.__getitem__, settings))
+    kept = [texts[row] for row in without_copies(read, splitting, settings.data, "texts", log).rows]
+    digest = hashlib.sha256(json.dumps(kept).encode()).hexdigest()[:32]
+    info = replace(loaded.info, unlabeled_size=len(kept), unlabeled_fingerprint=digest)
+    labels = np.pad(loaded.labels, (0, len(kept)), constant_values=NO_LABEL)
+    return Texts(info, loaded.texts + kept, labels, loaded.folds)
 
 
 def load_test(settings: Settings, info: DataInfo) -> Texts | None:
@@ -111,9 +146,13 @@ def _open(settings: Settings, test: bool) -> tuple[Selection | None, list[Text]]
     texts, places = zip(*(entry.example for entry in entries), strict=True)
     source = source_of(path.name, np.empty(0), entries, str(path))
     rows = limited(source, None if test else settings.data.limit)
+    examples = _examples(texts, places.__getitem__, settings)
+    return Selection(source, rows, examples.take(rows)), list(texts)
+
+
+def _examples(texts: Iterable[Text], name: Callable[[int], str], settings: Settings) -> Examples:
     compared = map(_wording, texts) if settings.data.duplicates == "similar" else texts
-    joined = "".join(identity(ascii(text).encode()) for text in compared)
-    return Selection(source, rows, Examples.of(joined, places.__getitem__).take(rows)), list(texts)
+    return Examples.of("".join(identity(ascii(text).encode()) for text in compared), name)
 
 
 def _wording(text: Text) -> str:
@@ -124,8 +163,8 @@ def _wording(text: Text) -> str:
 
 def read_texts(path: Path, options: DataSettings) -> list[Text]:
     """Read a file's texts, whether or not it has labels."""
-    table = _read(path, options.encoding)
-    return _texts(table, _text_columns(table, options))
+    table = open_table(path, options)
+    return texts_in(table, text_columns(table, options))
 
 
 def _path(settings: Settings) -> Path:
@@ -141,25 +180,25 @@ def _entries(path: Path, options: DataSettings, test: bool) -> Iterator[Entry]:
     """Yield the labelled rows of a file, or of a folder's files whose names give their splits."""
     files: dict[Path, Split | None] = {path: "train"}
     if path.is_dir():
-        found = sorted(p for p in path.glob("[!.]*") if is_sheet(p.name) or _is_json(p))
+        found = sorted(p for p in path.glob("[!.]*") if is_table(p.name))
         files = {file: split_in(file.name) for file in found}
     for file, default in files.items():
         if default in ("train", "test" if test else "valid"):
-            yield from _entries_in(_read(file, options.encoding), default, options, test)
+            yield from _entries_in(open_table(file, options), default, options, test)
 
 
 def _entries_in(
     table: Table, default: Split | None, options: DataSettings, test: bool
 ) -> list[Entry]:
     """Return a table's labelled rows. Each one's example is its text, and its file and line."""
-    named, chosen = _text_columns(table, options), options.label_column
+    named, chosen = text_columns(table, options), options.label_column
     parted = SplitTable.of(table, default, chosen)
     label = columns.label_column([n for n in parted.header if n not in named[1:]], named[0], chosen)
     if label is None:
         if default == "test":
             return []
         raise columns.no_column("label", table.header, chosen, str(table.path))
-    rows, texts = parted.rows([label], test), _texts(table, named)
+    rows, texts = parted.rows([label], test), texts_in(table, named)
     if options.reader > 1:
         if empty := [row for row in rows if not any(texts[row])]:  # such as a row of totals
             where = f"{table.path}, from line {table.lines[empty[0]]}"
@@ -176,51 +215,3 @@ def _entries_in(
         table.header,
         lambda name: [table.rows[row][table.header.index(name)] for row in rows],
     )
-
-
-def _text_columns(table: Table, options: DataSettings) -> list[str]:
-    chosen = options.text_column
-    for usual in [tuple(chosen.split(","))] if chosen else [*_PAIRS, *zip(_SINGLE)]:
-        if len(found := columns.matching(table.header, usual)) == len(usual) <= 2:
-            return found
-    raise columns.no_column("text", table.header, chosen, str(table.path))
-
-
-def _texts(table: Table, named: list[str]) -> list[Text]:
-    cells = [table.column(name) for name in named]
-    return [row[0] if len(row) == 1 else (row[0], row[1]) for row in zip(*cells, strict=True)]
-
-
-def _is_json(path: Path) -> bool:
-    return path.suffix.lower() in _JSON_LINES
-
-
-def _read(path: Path, encoding: str | None) -> Table:
-    if not _is_json(path):
-        return read_table(path, encoding=encoding)
-    records = list(_objects(path, encoding))
-    if not records:
-        raise UsageError(f"{path} is empty. Give the file that holds the texts.")
-    header = list(dict.fromkeys(name for _, record in records for name in record))
-    rows = [
-        ["" if (cell := record.get(name)) is None else str(cell).strip() for name in header]
-        for _, record in records
-    ]
-    return Table(path, header, rows, [line for line, _ in records])
-
-
-def _objects(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield each JSON object with its line, whether they stand one on each line or in an array."""
-    text, line, start, end = read_text(path, MAX_BYTES, encoding), 1, 0, 0
-    decoder = json.JSONDecoder(parse_constant=lambda _: None)  # NaN stands for a missing value
-    while found := _OBJECT_START.search(text, end):
-        line += text.count("\n", start, found.start())
-        start = found.start()
-        try:
-            record, end = decoder.raw_decode(text, start)
-            yield line, {**record}
-        except (ValueError, TypeError, RecursionError):
-            raise UsageError(
-                f'{path}, line {line}: write one object on each line, as in {{"text": "fine", '
-                '"label": 1}.'
-            ) from None

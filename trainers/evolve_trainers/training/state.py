@@ -273,7 +273,7 @@ class Training:
                 f"A batch of {self._examples} cannot give 2 examples each to {ranks} rank(s) × "
                 f"{passes} pass(es); raise --batch-size, or lower train.accumulate"
             )
-        feed.load(task.train_draws(recipe, mix(self._seed, -2 - epoch))[done:])
+        feed.load(task.train_draws(recipe, mix(self._seed, -2 - epoch), epoch)[done:])
 
 
 def diverged(sign: str) -> RunError:

@@ -31,6 +31,14 @@ _CUT_SATURATION = 0.5
 _REACH, _FLOOR, _HALF_EPOCHS = 0.5, 0.4, 3.0
 """Fine-tuning closes up to `_REACH` of the gap between a probe's error and `_FLOOR` times the best
 probe's, and half of that in `_HALF_EPOCHS`."""
+_FEWEST_EPOCHS, MOST_EPOCHS = 1.5, 30
+"""A network is fine-tuned only if it would get the first, and never for more than the second."""
+_TEXTS_PER_EPOCH, _MOST_TEXT_EPOCHS = 1500, 4
+"""A large set of texts counts as an epoch for each of this many, and needs only a few real ones."""
+_HEAD_SHARE = 0.25
+"""The trainer stops fitting a head after this share of a trial's time."""
+_TAUGHT_REACH = 0.3
+"""Pseudo-labels closed a third of the gap to the teacher's error, with 400 labelled photos."""
 
 
 def is_probe(trial: Trial) -> bool:
@@ -45,6 +53,11 @@ def is_scored(trial: Trial) -> bool:
 
 def error_of(trial: Trial, metric: str) -> float:
     return 1 - trial.metrics[metric] / 100
+
+
+def with_pseudo_labels(errors: Array, teachers_error: float) -> Array:
+    """Predict the errors of networks that also learn from the examples that a teacher labelled."""
+    return np.asarray(errors - _TAUGHT_REACH * np.maximum(errors - teachers_error, 0))
 
 
 def _running_least(variants: Sequence[Variant], odds: Array) -> Array:
@@ -72,14 +85,36 @@ class Forecast:
     ) -> None:
         self._data, self._space = data, space
         self._resolutions = sorted({space.variant_of(genome).resolution for genome in genomes})
+        self._flops = problem.flops
+        counted = (trial for trial in probes if "token_counts" in trial.details)
+        self._tokens = {
+            space.variant_of(t.genome).model: t.details["token_counts"] for t in counted
+        }
+        """For each text model, the quantiles of the texts' lengths in its tokens."""
+        self._epoch_worth = max(data.train_size / _TEXTS_PER_EPOCH, 1) if self._tokens else 1.0
+        self.fewest_epochs = _FEWEST_EPOCHS / self._epoch_worth
+        """The shortest fine-tuning that is worth a trial."""
+        self.most_epochs = MOST_EPOCHS
+        """The longest fine-tuning in one trial, if it has only the labelled examples."""
+        if self._tokens:
+            self.most_epochs = max(round(MOST_EPOCHS / 3 / self._epoch_worth), _MOST_TEXT_EPOCHS)
         error = partial(error_of, metric=problem.objectives[0].name)
         wholes = [uncut(space, genome) for genome in genomes]
         seen = [t for t in probes if t.genome == uncut(space, t.genome)] or probes
         odds = [(self._as_sharp(problem, t.genome), self._odds(error(t))) for t in seen]
-        trend = Trend(problem.genes, problem.flops, _ERROR, odds)
+        probed = {space.variant_of(trial.genome)[:2] for trial in seen}
+        odds += [  # where only a cut was probed, it shows what the whole would have scored
+            (
+                self._as_sharp(problem, uncut(space, t.genome)),
+                self._odds(error(t)) - self._cut_odds(t.genome, seen),
+            )
+            for t in probes
+            if space.variant_of(t.genome)[:2] not in probed
+        ]
+        trend = Trend(problem.genes, self._useful_flops, _ERROR, odds)
         mean, self.doubt = trend.predict(wholes)
         self.sharp = np.array([self._as_sharp(problem, whole) == whole for whole in wholes])
-        """Whether each network's resolution shows more of the images than a lower one would."""
+        """Whether each network's resolution shows more of the inputs than a lower one would."""
         self.odds = mean + [self._cut_odds(genome, seen) for genome in genomes]
         """The log odds of a probe's error, whose standard deviation is `doubt`."""
         self._start = expit(_running_least([space.variant_of(g) for g in genomes], self.odds))
@@ -88,9 +123,8 @@ class Forecast:
             (t.genome, math.log(max(t.details["pass_seconds"], 1e-3) / t.details["examples"]))
             for t in probes
         ]
-        pace = np.exp(Trend(problem.genes, problem.flops, _SPEED, paces).predict(genomes)[0])
+        pace = np.exp(Trend(problem.genes, self._useful_flops, _SPEED, paces).predict(genomes)[0])
         self.pass_seconds = pace * (data.train_size + data.valid_size)
-        self._setup_seconds = _SETUP_SECONDS + self.pass_seconds * data.folds
         self._epoch_seconds = pace * data.train_size * data.folds * _TRAINING_PASSES
         self._sizes = np.log([problem.flops(genome) for genome in genomes])
         rows = {problem.key(genome): row for row, genome in enumerate(genomes)}
@@ -107,12 +141,22 @@ class Forecast:
 
     def epochs_in(self, seconds: float) -> Array:
         """Predict each network's epochs of fine-tuning in a trial of this length."""
-        return np.asarray(np.maximum(seconds - self._setup_seconds, 0) / self._epoch_seconds)
+        setup = _SETUP_SECONDS + np.minimum(
+            self.pass_seconds * self._data.folds, _HEAD_SHARE * seconds
+        )
+        return np.asarray(np.maximum(seconds - setup, 0) / self._epoch_seconds)
 
     def tuned_error(self, epochs: Array) -> Array:
         """Predict each network's validation error after this much fine-tuning in all."""
         gap = np.maximum(self._start - _FLOOR * self.least_error, 0)
-        return np.asarray(self._start - _REACH * gap * epochs / (epochs + _HALF_EPOCHS))
+        worth = epochs * self._epoch_worth
+        return np.asarray(self._start - _REACH * gap * worth / (worth + _HALF_EPOCHS))
+
+    def _useful_flops(self, genome: Genome) -> float:
+        """Give a network's FLOPs without those for padding, which costs and tells nothing."""
+        model, length, _ = self._space.variant_of(genome)
+        filled = np.minimum(self._tokens.get(model, length), length).mean() / length
+        return self._flops(genome) * float(filled)
 
     def _nearby(self, values: Sequence[float]) -> Array:
         """Average the finalists' values, favouring those of similar FLOPs, and shrink to 0."""
@@ -120,9 +164,10 @@ class Forecast:
         return np.asarray(weights @ np.array(values) / (weights.sum(axis=1) + 0.3))
 
     def _as_sharp(self, problem: Problem, genome: Genome) -> Genome:
-        """Give the same network at the lowest resolution that shows as much of the images."""
-        enough = max(_ENOUGH_PIXELS, min(self._data.height, self._data.width))
+        """Give the same network at the lowest resolution that shows as much of the inputs."""
         variant = self._space.variant_of(genome)
+        enough = max(_ENOUGH_PIXELS, min(self._data.height, self._data.width))
+        enough = self._tokens.get(variant.model, [enough])[-1]
         sides = (side for side in self._resolutions if enough <= side < variant.resolution)
         lower = (self._space.as_variant(genome, variant._replace(resolution=s)) for s in sides)
         return next(filter(problem.space.valid, lower), genome)
@@ -145,4 +190,4 @@ class Forecast:
         growth, trial = min(known, key=lambda pair: abs(pair[0]))
         cut = self._odds(1 - trial.details["probes"][depth] / 100)
         whole = self._odds(error_of(trial, "valid_acc"))
-        return cut - whole + _CUT_SATURATION * max(growth, 0)
+        return cut - whole + (0 if self._tokens else _CUT_SATURATION * max(growth, 0))

@@ -20,28 +20,33 @@ from evolve.core.trial import Trial
 from evolve.core.variants import HasVariants, uncut
 from evolve.errors import UsageError
 from evolve.strategies.base import Proposal
-from evolve.strategies.deadline.pretrained.forecast import Forecast, error_of, is_probe, is_scored
+from evolve.strategies.deadline.pretrained.forecast import (
+    MOST_EPOCHS,
+    Forecast,
+    error_of,
+    is_probe,
+    is_scored,
+    with_pseudo_labels,
+)
 from evolve.strategies.deadline.pretrained.gains import gains
+from evolve.strategies.deadline.pretrained.teachers import Teachers
+from evolve.strategies.deadline.pseudo_labels import pseudo_labeled, seconds_until_labeled
 from evolve.strategies.deadline.scheduler import Mask, Scheduler
 from evolve.strategies.deadline.timing import Time
 
 # These were tuned on the photos that docs/benchmarks/photos.md describes, on two cores.
 _SCREENING_SHARE = 0.3
-"""The share of the time in which probes come before fine-tuning, and the most for a teacher's."""
+"""The share of the time in which probes come before fine-tuning."""
 _PROBE_SHARE, _FIRST_RESOLUTION = 0.1, 64
-"""A model's first probe gets this share of the time, at about this resolution."""
+"""A model's first probe gets this share of the time, at about this many pixels or tokens."""
 _FINALISTS = 6
 """The number of turns into which the time for fine-tuning is divided."""
-_FEWEST_EPOCHS, _MOST_EPOCHS = 1.5, 30
-"""A network is fine-tuned only if it would get the first, and never for more than the second."""
 _LEAST_WORTH = 0.01
 """A probe must promise this gain to the front, divided by the root of its seconds."""
 _NEW_DOUBT, _CONTINUED_DOUBT = 0.2, 0.03
 """The standard deviation of a finalist's log error, if it is new and if it only trains on."""
 _DEVIATIONS = (-1.4, -0.5, 0.0, 0.5, 1.4)
 """Equally likely outcomes in standard deviations, over which a finalist's gain is averaged."""
-_TEACHERS_LEAD = 0.85
-"""A teacher with more than this share of its pupil's expected error would hold it back."""
 _INHERITED = 0.5
 """What an epoch is worth if it was trained at another resolution or depth."""
 _NEAR = 2
@@ -63,8 +68,8 @@ class Screening(Scheduler):
     }
     ending = "nothing more is worth the time left"
     requirement = (
-        "The strategy screening fits pretrained image models to a deadline. Give --time and "
-        "--space pretrained, or choose another --strategy."
+        "The strategy screening fits pretrained models to a deadline. Give --time and "
+        "--space pretrained or text, or choose another --strategy."
     )
 
     def __init__(self, problem: Problem) -> None:
@@ -96,6 +101,7 @@ class Screening(Scheduler):
         self._models = np.array([self._variant(genome).model for genome in self._genomes])
         self._flops = np.array(list(map(problem.flops, self._genomes)))
         self._whole = np.array([uncut(space, genome) == genome for genome in self._genomes])
+        self._teachers = Teachers(self, self._genomes, self._error)
 
     def next_trial(self, history: History, time: Time, rng: np.random.Generator) -> Proposal | None:
         span, left = time
@@ -105,26 +111,20 @@ class Screening(Scheduler):
             forecast = Forecast(
                 self.problem, self._variants, self._data, self._genomes, history, probes
             )
-            proposal = self._teacher_probe(history, forecast, span) if left > span / 2 else None
+            proposal = self._next_teacher(history, forecast, time)
             proposal = proposal or self._for_the_front(history, forecast, span, left)
         return proposal
 
     def adopt(self, proposal: Proposal) -> Proposal:
-        return replace(proposal, budget=Budget(_MOST_EPOCHS, self.deadline / _FINALISTS))
+        return replace(proposal, budget=Budget(MOST_EPOCHS, self.deadline / _FINALISTS))
 
     def donors(self, history: History) -> Collection[int]:
         tuned = [trial.id for trial in history.complete if trial.epochs]
         return tuned[-self.settings.evolution.population :]
 
     def teachers(self, history: History) -> Collection[int]:
-        teacher = self._teacher(history)
-        return () if teacher is None else (teacher.id,)
-
-    def _teacher(self, history: History) -> Trial | None:
-        able = (
-            t for t in history.finished if t.teaches and is_scored(t) and t.id in history.stored
-        )
-        return min(able, key=lambda t: (self._error(t), t.metrics["valid_loss"]), default=None)
+        found = self._teachers.best(history), self._teachers.labeler(history)
+        return {trial.id for trial in found if trial is not None}
 
     def _as_probe(self, row: int, seconds: float, **notes: object) -> Proposal:
         budget = Budget(0, round(seconds, 3))
@@ -163,25 +163,14 @@ class Screening(Scheduler):
             self._as_probe(rows[-1 if len(met) == 1 else 0], _PROBE_SHARE * span) if rows else None
         )
 
-    def _teacher_probe(self, history: History, forecast: Forecast, span: float) -> Proposal | None:
-        """Once the largest model is known, probe the most accurate network that fits the time."""
-        trials = self._counted(history)
-        own = [t for t in trials if self.is_current(t)]
-        met = {
-            self._variant(t.genome).model for t in trials if is_probe(t) and t.state != "running"
-        }
-        if (
-            any(t.notes.get("teacher") for t in own)
-            or self._models[self._flops.argmax()] not in met
-        ):
+    def _next_teacher(self, history: History, forecast: Forecast, time: Time) -> Proposal | None:
+        """Propose a teacher that is due, once the largest model is known or half the time gone."""
+        ended = (t for t in self._counted(history) if is_probe(t) and t.state != "running")
+        met = {self._variant(trial.genome).model for trial in ended}
+        if self._models[self._flops.argmax()] not in met and time.left > time.span / 2:
             return None
-        seconds = _SCREENING_SHARE * span
-        open_ = self._whole & self._untried(history) & self._working(history) & forecast.sharp
-        open_ &= (forecast.pass_seconds <= seconds) & (
-            self._distils | self.within_limits(self._genomes)
-        )
-        row = int(np.where(open_, forecast.odds - forecast.doubt, np.inf).argmin())
-        return self._as_probe(row, 1.5 * seconds, teacher=True) if open_[row] else None
+        whole = self._whole & self._working(history) & forecast.sharp
+        return self._teachers.next_trial(history, forecast, time, whole, self._untried(history))
 
     def _for_the_front(
         self, history: History, forecast: Forecast, span: float, left: float
@@ -189,12 +178,24 @@ class Screening(Scheduler):
         """Choose a probe or a finalist, whichever adds more for its time, but probes first."""
         early = span - left < _SCREENING_SHARE * span
         turn = (1 - _SCREENING_SHARE) * span / math.ceil(_FINALISTS / history.workers)
+        if (waiting := seconds_until_labeled(history)) is not None:  # be free when the labels come
+            turn = min(turn, max(waiting, turn / 3))
+        elif self._teachers.labeler(history):  # there is more to learn from, so turns are longer
+            turn, early = 2 * turn, False
         worth, probe = self._probe(history, forecast, min(turn, left - 2), early)
         if early and probe is not None:
             return probe
         rival, finalist = self._finalist(history, forecast, left if left < 1.5 * turn else turn)
         chosen = finalist if rival > worth else probe
-        return chosen or self._finalist(history, forecast, left)[1]  # which may need a long turn
+        if chosen is None and waiting is None:  # a finalist may need a long turn
+            chosen = self._finalist(history, forecast, left)[1]
+        return chosen or self._cheapest(history, min(turn, left))
+
+    def _cheapest(self, history: History, seconds: float) -> Proposal | None:
+        """Probe the cheapest network if the front is empty, since its forecast may be wrong."""
+        row = int(np.where(self._working(history), self._flops, np.inf).argmin())
+        is_worth_it = not history.front and self._untried(history)[row]
+        return self._as_probe(row, seconds) if is_worth_it else None
 
     def _probe(
         self, history: History, forecast: Forecast, seconds: float, hopeful: bool
@@ -206,7 +207,9 @@ class Screening(Scheduler):
             & self._working(history)
             & forecast.sharp
         )
-        open_ &= (self._whole | self._is_probed(history)) & (forecast.pass_seconds <= seconds)
+        open_ &= forecast.pass_seconds <= seconds
+        if self.space.inputs == "images":  # whose cuts are hard to forecast at another resolution
+            open_ &= self._whole | self._is_probed(history)
         worth = self._gains(history, expit(forecast.odds - hopeful * forecast.doubt))
         worth = np.where(open_, worth / np.sqrt(forecast.pass_seconds + 2), 0)
         if worth[row := int(worth.argmax())] < _LEAST_WORTH:
@@ -218,10 +221,16 @@ class Screening(Scheduler):
         self, history: History, forecast: Forecast, seconds: float
     ) -> tuple[float, Proposal | None]:
         """Give the best network to fine-tune for the seconds, after its gain over their root."""
-        epochs = np.minimum(forecast.epochs_in(seconds), _MOST_EPOCHS)
-        donors = self._donors_of(history)
+        labeler = self._teachers.labeler(history)
+        pool = 1 + pseudo_labeled(labeler) / self._data.train_size if labeler else 1
+        epochs = np.minimum(forecast.epochs_in(seconds), pool * forecast.most_epochs)
+        donors = self._donors_of(history, labeler)
         behind = np.array([self._worth_of(donor, row) for row, donor in enumerate(donors)])
         promised, before = forecast.tuned_error(behind + epochs), forecast.tuned_error(behind)
+        if labeler is not None:
+            promised = with_pseudo_labels(promised, self._error(labeler))
+            taught = [donor is not None and _had_pseudo_labels(donor) for donor in donors]
+            before = np.where(taught, with_pseudo_labels(before, self._error(labeler)), before)
         errors, doubt = promised + forecast.shortfall, np.full(len(donors), _NEW_DOUBT)
         for row, donor in enumerate(donors):
             if donor is not None and donor.key == self._keys[row]:
@@ -229,28 +238,36 @@ class Screening(Scheduler):
                 doubt[row] = _CONTINUED_DOUBT
         busy = {trial.key for trial in history.pending.values() if not is_probe(trial)}
         open_ = (
-            self.within_limits(self._genomes) & self._working(history) & (epochs >= _FEWEST_EPOCHS)
+            self.within_limits(self._genomes)
+            & self._working(history)
+            & (epochs >= forecast.fewest_epochs)
         )
         open_ &= forecast.sharp & np.array([key not in busy for key in self._keys])
         outcomes = (np.maximum(errors, 0) * np.exp(z * doubt) for z in _DEVIATIONS)
         worth = np.where(open_, np.mean([self._gains(history, e) for e in outcomes], axis=0), 0)
         if worth[row := int(worth.argmax())] <= 0:
             return 0.0, None
-        donor, teacher = donors[row], self._teacher(history)
-        learns = teacher is not None and self._error(teacher) < _TEACHERS_LEAD * errors[row]
+        donor, teacher = donors[row], self._teachers.for_pupil(history, errors[row])
+        pool, is_long = pool if teacher else 1, bool(epochs[row] >= 2 * forecast.fewest_epochs)
         notes = {"promise": promised[row], "expected_error": errors[row]}
         return worth[row] / math.sqrt(seconds), Proposal(
             self._genomes[row],
             () if donor is None else (donor.id,),
             notes={name: round(float(value), 4) for name, value in notes.items()},
-            budget=Budget(_MOST_EPOCHS, round(seconds, 3)),
-            teacher=teacher.id if teacher and learns else None,
-            teaches=self._distils and not learns and bool(epochs[row] >= 2 * _FEWEST_EPOCHS),
+            budget=Budget(
+                round(pool * forecast.most_epochs), round(seconds, 3), validate_every=int(pool)
+            ),
+            teacher=teacher.id if teacher else None,
+            teaches=self._distils and teacher is None and is_long,
         )
 
-    def _donors_of(self, history: History) -> list[Trial | None]:
+    def _donors_of(self, history: History, labeler: Trial | None) -> list[Trial | None]:
         """Find each network's best fine-tuned trial, or else that of a similar network."""
-        tuned = (t for t in history.complete if t.epochs and t.id in history.stored)
+        ended = (t for t in history.finished if t.state == "complete" or t.over_limit)
+        tuned = [t for t in ended if t.epochs and t.id in history.stored]
+        if labeler and self._data.folds > 1:
+            # Fine-tuning on so few labels is worth less than a head that is fitted to the new ones.
+            tuned = [trial for trial in tuned if trial is labeler or _had_pseudo_labels(trial)]
         kept = sorted(tuned, key=self._error) if self.settings.weight_init == "lamarckian" else []
         by_key = {trial.key: trial for trial in reversed(kept)}
         return [
@@ -294,3 +311,7 @@ class Screening(Scheduler):
         limits = {**self.problem.limits, "latency_ms": self.problem.settings.max_latency}
         limit = limits.get(self.cost_name or "")
         return gains(self.costs(self._genomes), errors, front, worst, limit)
+
+
+def _had_pseudo_labels(trial: Trial) -> bool:
+    return "pseudo_labels_used" in trial.details

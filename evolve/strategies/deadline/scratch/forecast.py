@@ -41,6 +41,11 @@ def error_of(trial: Trial, score: Objective) -> float:
     return max(1 - value / perfect, 0) + 0.002  # a perfect score must not seem infinitely good
 
 
+def enough_epochs(data: DataInfo) -> int:
+    """Give the epochs after which training gains nothing. Unlabelled examples make them more."""
+    return ENOUGH_EPOCHS * (data.train_size + data.unlabeled_size) // data.train_size
+
+
 def examples_behind(trial: Trial, data: DataInfo) -> float:
     """Count the examples that would have trained a new network as far as this trial's."""
     return (trial.epochs + _KEPT * trial.inherited * trial.prior_epochs) * data.train_size
@@ -77,7 +82,7 @@ class Curves:
     def log_excess(self, examples: Array) -> Array:
         """Give the logarithm of the error over the floor, after these numbers of examples."""
         size = self._data.train_size
-        useful = np.clip(examples, 1, ENOUGH_EPOCHS * size)
+        useful = np.clip(examples, 1, enough_epochs(self._data) * size)
         return np.asarray(np.log1p((max(_EXAMPLES, size / 2) / useful) ** _POWER))
 
 
@@ -100,7 +105,7 @@ class Candidates:
         self._epoch_seconds = speed.seconds_per_example(genomes) * data.train_size
         self.startups = np.array([speed.restart if donor else speed.startup for donor in donors])
         self._behind = np.array([_KEPT * examples_behind(d, data) if d else 0 for d in donors])
-        self.enough_seconds = self.startups + ENOUGH_EPOCHS * self._epoch_seconds
+        self.enough_seconds = self.startups + enough_epochs(data) * self._epoch_seconds
         """The length of a trial after which more training would gain nothing."""
 
     def epochs_in(self, seconds: float) -> Array:

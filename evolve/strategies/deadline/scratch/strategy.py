@@ -19,12 +19,14 @@ from evolve.errors import UsageError
 from evolve.strategies.base import Proposal
 from evolve.strategies.deadline.finalists import is_final
 from evolve.strategies.deadline.planner import Finalist
+from evolve.strategies.deadline.pseudo_labels import labeler
 from evolve.strategies.deadline.scheduler import COSTS, Scheduler
 from evolve.strategies.deadline.scratch import recipe
 from evolve.strategies.deadline.scratch.children import JUDGING_EPOCHS, breed, can_be_judged
-from evolve.strategies.deadline.scratch.forecast import ENOUGH_EPOCHS, error_of
+from evolve.strategies.deadline.scratch.forecast import enough_epochs, error_of
 from evolve.strategies.deadline.scratch.portfolio import portfolio
 from evolve.strategies.deadline.scratch.survey import Survey, best_of_each, contenders
+from evolve.strategies.deadline.scratch.teacher import with_teacher
 from evolve.strategies.deadline.timing import Time, slowdown
 
 _FIRST_FLOPS = {"cpu": 3e6, "gpu": 40e6, "tpu": 40e6}
@@ -74,6 +76,8 @@ class Timed(Scheduler):
             designs = {key: genome for key, (genome, _) in self._portfolio.items()}
             survey = Survey(self, self._score, designs, history, time.left)
             proposal = self._planned(history, survey, rng)
+            if self.space.data.unlabeled_size:
+                proposal = with_teacher(self, history, survey, self._score, proposal)
         else:
             proposal = self._first_probe(history, time.left, rng)
         if proposal is None or "until" in proposal.notes:
@@ -98,6 +102,8 @@ class Timed(Scheduler):
         return {t.id for t in (*designs, *contenders(self, list(best.values()), self._score))}
 
     def teachers(self, history: History) -> Collection[int]:
+        if found := labeler(history, self.space.data, lambda t: error_of(t, self._score)):
+            return [found.id]
         able = (trial for trial in history.complete if trial.teaches and self.is_current(trial))
         return [trial.id for trial in able if trial.id in history.stored]
 
@@ -203,7 +209,7 @@ class Timed(Scheduler):
         epochs = float(networks.epochs_in(seconds)[row])
         most = math.ceil(_LEEWAY * epochs)
         if shares:  # one that has had enough leaves the device to the others
-            most, seconds = min(most, ENOUGH_EPOCHS), survey.left
+            most, seconds = min(most, enough_epochs(self.space.data)), survey.left
         teacher = self._teacher(history, error_of(donor, self._score) if donor else math.inf)
         taught = any(t.teaches for t in history.trials.values() if self.is_current(t))
         pupils = [self._distils(networks.genomes[finalist.row]) for finalist in finalists]
