@@ -188,16 +188,19 @@ def export(
     *,
     format: str | None = None,
     build: Callable[..., Any] | str | None = None,
-    int8: bool = False,
+    int8: bool | None = None,
+    inputs: Any = None,
 ) -> Comparison | None:
     """Export the given trial's network, or the best one, to `out`, as `evolve export` does.
 
     For ONNX, pass the search's `build` again if it cannot be imported by name. With `int8`, the
-    result holds `valid_acc`, `latency_ms` and `bytes` from `before` and `after` quantisation.
+    result holds `valid_acc`, `latency_ms` and `bytes` from `before` and `after` quantisation. By
+    default an ONNX file is in int8 only if the search had `quantize`. To quantise your own model,
+    give a batch of real `inputs`, unless the run can import its data set.
     """
     chosen, opened = export_format(Path(out), format), _opened(run)
     comparison: Comparison | None = load_reference(EXPORT)(
-        opened, opened.trial(trial), chosen, Path(out), build, int8
+        opened, opened.trial(trial), chosen, Path(out), build, int8, inputs
     )
     for warning in comparison.warnings() if comparison else ():
         logging.getLogger("evolve").warning("%s", warning)

@@ -31,8 +31,17 @@ def export(
         str | None, flags.flag("MODULE:ATTR", "Your build function, if the run cannot import it.")
     ] = None,
     int8: Annotated[
-        bool, typer.Option("--int8", help="Quantise an ONNX file, and print what that changed.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--int8/--no-int8",
+            help="Quantise an ONNX file. By default, only if the search had --quantize.",
+            show_default=False,
+        ),
+    ] = None,
+    inputs: Annotated[
+        str | None,
+        flags.flag("MODULE:ATTR", "A batch of real inputs, for your own model's --int8."),
+    ] = None,
 ) -> None:
     """Write a trial's network, with its preprocessing and class names, to use elsewhere."""
     format = export_format(out, format)
@@ -40,9 +49,9 @@ def export(
 
     opened = Run(run)
     chosen = opened.trial(trial)
-    if comparison := load_reference(EXPORT)(opened, chosen, format, out, build, int8):
+    if comparison := load_reference(EXPORT)(opened, chosen, format, out, build, int8, inputs):
         _show_figures(comparison)
-        say(comparison.method)
+        say(f"{comparison.method} {comparison.described()}")
         for warning in comparison.warnings():
             say(f"Warning: {warning}")
     say(f"Wrote trial {chosen.id} to {out}.")
@@ -54,10 +63,11 @@ def _show_figures(comparison: Comparison) -> None:
     both = (comparison.before, comparison.after)
     columns = [
         Column("", ["fp32", "int8"], left=True),
-        Column("valid_acc", [f"{figures.valid_acc:.2f}" for figures in both]),
         Column("latency_ms", [f"{figures.latency_ms:.3g}" for figures in both]),
         Column("size", [f"{figures.bytes / 1e6:.2f} MB" for figures in both]),
     ]
+    if comparison.after.valid_acc is not None:
+        columns.insert(1, Column("valid_acc", [f"{figures.valid_acc:.2f}" for figures in both]))
     show(render(columns))
 
 

@@ -48,6 +48,7 @@ _FLAGS = {
     "max_params": flag("N", "Find only networks with at most these parameters."),
     "max_latency": flag("TIME", "Find only networks with at most this latency, as in 5ms."),
     "latency_runtime": flag("NAME", "The runtime that measures latency_ms: torch or onnx."),
+    "quantize": flag("int8", "Score and time each trial as a quantised ONNX model."),
     "strategy": flag("NAME", f"The search strategy: {', '.join(STRATEGIES)} or module:attr."),
     "trials": flag("N", "The most trials to run, counted across resumes."),
     "time": flag("DURATION", "The limit on total running time, as in 8h."),

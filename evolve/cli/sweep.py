@@ -23,6 +23,9 @@ _WHOLE_GRID = 1000
     *(
         "set",
         "objectives",
+        "max_latency",
+        "latency_runtime",
+        "quantize",
         "strategy",
         "trials",
         "time",

@@ -34,7 +34,8 @@ class LatencySettings(Section):
 
     runtime: Literal["torch", "onnx"] | None = None
     """Where latency is measured (`--latency-runtime`). The default, `torch`, uses the worker's
-    device. `onnx` times the exported model in ONNX Runtime, on the worker's CPU."""
+    device. `onnx` times the exported model in ONNX Runtime, on the worker's CPU, and `quantize`
+    implies it."""
     threads: int | None = Field(None, ge=1, le=1024)
     """CPU threads for measuring latency. By default 1 for `onnx`, and the worker's for `torch`."""
     batch_size: int = Field(1, ge=1, le=4096)
@@ -61,6 +62,8 @@ class ProblemSettings(Section):
     max_latency: Milliseconds | None = None
     """A latency limit, such as `5ms`. Slower networks are not trained or counted in `trials`."""
     latency: LatencySettings = Field(default_factory=LatencySettings)
+    quantize: Literal["int8"] | None = None
+    """Score and time each trial as a quantised ONNX model, which `evolve export` then writes."""
     tie_margin: float = Field(0.0, ge=0, le=10)
     """The best trial is the cheapest whose accuracy is within this many standard errors of the
     highest. The `fine-tuning`, `screening` and `screening-latency` presets set it to 1."""
@@ -68,8 +71,13 @@ class ProblemSettings(Section):
     @property
     def measures_latency(self) -> bool:
         names = [objective.partition(":")[0] for objective in self.objectives or ()]
-        asked = self.max_latency is not None or self.latency != LatencySettings()
+        asked = self.max_latency is not None or self.timing != LatencySettings()
         return asked or "latency_ms" in names
+
+    @property
+    def timing(self) -> LatencySettings:
+        """The `latency` settings as they apply: with `quantize`, the runtime is `onnx`."""
+        return self.latency.model_copy(update={"runtime": "onnx"} if self.quantize else {})
 
     def limits(self) -> dict[str, float]:
         """Return the limits that are set on `flops` and `params`, by metric name."""

@@ -48,6 +48,8 @@ class DataInfo:
     """Describes the parts of a tuple or mapping target, which are stored packed in one tensor."""
     valid_counts: tuple[int, ...] = ()
     """The number of validation examples of each class, in the first fold."""
+    pairs: bool | None = None
+    """Whether each example is a pair of texts. It is None for other data, and in older runs."""
     unlabeled_size: int = 0
     """The number of unlabelled examples that a teacher may label, without the copies left out."""
     unlabeled_fingerprint: str = ""

@@ -57,7 +57,8 @@ class Latencies:
 
     def at_least(self, genome: Genome) -> float:
         """Return the genome's measured latency in ms, or else a confident lower bound on it."""
-        if len(self._measured) < _FEWEST:
+        # Without FLOPs, nothing tells a small network from the large ones that were measured.
+        if len(self._measured) < _FEWEST or self._flops(genome) == 1:
             return self.measured(genome) or 0.0
         return float(self.expected([genome], -_SURE)[0])
 

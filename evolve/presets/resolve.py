@@ -23,6 +23,7 @@ _FACTS = {
     "parallel": "parallel",
     "max_latency": "latency",
     "latency": "latency",
+    "quantize": "latency",
 }
 """The settings and sections that the table of choices looks at, and the fact that each gives."""
 

@@ -38,7 +38,8 @@ def headline(workload: Workload, hardware: str) -> str:
     lines = [_search_line(workload, hardware)]
     lines += [_data_line(workload)] if workload.data else []
     if workload.data and workload.settings.measures_latency:
-        lines.append(f"Latency: {workload.settings.latency.described()}")
+        quantised = ". Scores and latencies are those of int8." * bool(workload.settings.quantize)
+        lines.append(f"Latency: {workload.settings.timing.described()}{quantised}")
     return "\n".join(lines)
 
 

@@ -18,6 +18,7 @@ from evolve.sweeps.inheritance import STATES, WEIGHTS, Blobs, Models, Summary, n
 from evolve.sweeps.inside import evolve_channel
 from evolve.sweeps.inside.evolve_generators import DONOR_STATES, Generators
 from evolve.sweeps.numbers import printed_texts
+from evolve.sweeps.timing import OverLatencyLimit, Timing
 
 _UNSEEDED = (
     "The script could not be seeded, so its split may differ from a donor's and it inherits "
@@ -31,7 +32,8 @@ class Exchange:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._summary = folder, folder / "summary.json"
-        self._objectives = folder / "objectives.json"
+        self._objectives, self._timing = folder / "objectives.json", folder / "timing.json"
+        self._too_slow = folder / "too-slow"
 
     def set_objectives(self, objectives: Sequence[Objective]) -> None:
         """Tell the script which of its metrics are the score."""
@@ -40,6 +42,27 @@ class Exchange:
     def objectives(self) -> list[Objective]:
         """Read the run's objectives from the folder. The script calls this."""
         return [*map(Objective.parse, json.loads(self._objectives.read_text()))]
+
+    def set_timing(self, timing: Timing | None) -> None:
+        """Tell the script how to measure its model's latency, if it must."""
+        if timing is not None:
+            self._timing.write_text(timing.model_dump_json())
+
+    def timing(self) -> Timing | None:
+        """Read how to measure the model's latency. The script calls this."""
+        path = self._timing
+        return Timing.model_validate_json(path.read_text()) if path.exists() else None
+
+    def check_latency(self, models: Models) -> None:
+        """If the script's model is over the latency limit, have its trial stop the script."""
+        try:
+            if (timing := self.timing()) is not None and models.summary is not None:
+                timing.check(models.summary.latency_ms)
+        except OverLatencyLimit:
+            self._too_slow.touch()
+
+    def is_too_slow(self) -> bool:
+        return self._too_slow.exists()
 
     def offer(self, name: str, content: bytes) -> None:
         """Give the script one of its donor's blobs."""
@@ -88,7 +111,7 @@ def inherit_in_script(folder: str, process: int) -> Callable[[Any, Any], float]:
     seeded = getattr(sys.modules.get("evolve_generators"), "of_script", None)
     generators = seeded or Generators(0)
     fetch = exchange.offered if seeded else lambda _: None
-    models = Models(fetch, generators, exchange.objectives())
+    models = Models(fetch, generators, exchange.objectives(), None if rank else exchange.timing())
 
     def hear(metrics: Mapping[str, Any]) -> None:
         if os.getpid() == process:
@@ -106,6 +129,7 @@ def inherit_in_script(folder: str, process: int) -> Callable[[Any, Any], float]:
             models.summary.warnings.append(_UNSEEDED)
         if rank == 0:
             exchange.leave_summary(models)  # now, since a script stopped early writes nothing
+            exchange.check_latency(models)
         return share
 
     return inherit

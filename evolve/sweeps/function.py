@@ -24,12 +24,12 @@ from evolve.sweeps.command import Workspace
 from evolve.sweeps.config import ASKED, SweepSettings, swept_run
 from evolve.sweeps.inside.evolve_channel import scalars
 from evolve.sweeps.inside.evolve_generators import Generators
+from evolve.sweeps.latency import with_latency
 from evolve.sweeps.metrics import Metrics
 from evolve.sweeps.numbers import as_number
 from evolve.sweeps.objective.attempt import run_objective
 from evolve.sweeps.outputs import OwnOutputs
 from evolve.sweeps.parameters import config_of, varied
-from evolve.sweeps.replay import with_replay
 from evolve.sweeps.reporting import running
 from evolve.sweeps.signature import count_arguments, suits_wandb
 from evolve.sweeps.space import SweepSpace
@@ -122,7 +122,7 @@ class FunctionTrainer:
         donated = job.start is not None and inheritance.WEIGHTS in job.start.blobs
         run = partial(run_objective, self._run) if self._is_objective else self._run
         with _generators_in_use if self._inherits or donated else nullcontext():
-            return with_replay(partial(run, self._call), job, context)
+            return with_latency(partial(run, self._call), job, context)
 
     def _run(self, function: Callable[..., Any], job: Job, context: Context) -> Outcome:
         config = config_of(self._parameters, job.genome)

@@ -12,6 +12,7 @@ from evolve.files.safetensors import metadata_of, with_metadata
 from evolve.plugins import TRACKED_MODEL, load_reference
 from evolve.sweeps.inside.evolve_generators import Generators
 from evolve.sweeps.snapshots import Snapshots, Weights
+from evolve.sweeps.timing import LATENCY, Timing
 from evolve.sweeps.unreported import UnreportedScores
 
 WEIGHTS = "weights"
@@ -37,12 +38,14 @@ class Summary:
     cost: dict[str, int]
     details: dict[str, Any]
     warnings: list[str] = field(default_factory=list)
+    latency_ms: float | None = None
 
 
 class Models:
     """Tracks the models that a trial gives `inherit`. The nth inherits from the donor's nth.
 
-    `fetch` returns one of the donor's blobs by name, or None.
+    `fetch` returns one of the donor's blobs by name, or None. With `timing`, the first model's
+    latency is measured.
     """
 
     def __init__(
@@ -50,10 +53,11 @@ class Models:
         fetch: Callable[[str], bytes | None],
         generators: Generators,
         objectives: Sequence[Objective],
+        timing: Timing | None = None,
     ) -> None:
-        self._fetch, self._generators = fetch, generators
+        self._fetch, self._generators, self._timing = fetch, generators, timing
         self._models: dict[str, Any] = {}
-        supplied = (*COSTS, TRAINABLE, "seconds")
+        supplied = (*COSTS, TRAINABLE, LATENCY, "seconds")
         self._objectives = [o for o in objectives if o.name not in supplied]
         self._snapshots = Snapshots(self._objectives, self._copy)
         self._unreported: UnreportedScores | None = None
@@ -66,6 +70,9 @@ class Models:
         tracked = load_reference(TRACKED_MODEL)(model, example)
         summary: Summary = tracked.start_from(self._fetch(name), self._fetch)
         summary.cost[TRAINABLE] = tracked.trainable_params()
+        if self._timing is not None and not self._models:
+            plain, arguments = tracked.with_example()
+            summary.latency_ms = self._timing.measure(plain, arguments, summary.warnings)
         self._models[name], self.summary = tracked, self.summary or summary
         if self._objectives and self._unreported is None:
             self._unreported = UnreportedScores(self._objectives[0], self._models)

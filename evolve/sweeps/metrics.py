@@ -17,6 +17,7 @@ from evolve.sweeps.inheritance import COSTS, Summary
 from evolve.sweeps.inside.evolve_channel import leaves
 from evolve.sweeps.numbers import as_number
 from evolve.sweeps.space import SECONDS, continued
+from evolve.sweeps.timing import LATENCY, Timing
 
 MAX_NAMES = 1000
 _POINTS_PER_DOUBLING = 256
@@ -31,6 +32,10 @@ class Metrics:
         self._inheritance: Summary | None = None
         self.counted = set(COSTS if swept_run(context.workload.settings).build else ())
         """The names of the metrics that evolve counts itself, such as `flops`."""
+        self.latency_ms = job.latency_ms
+        self.counted.update([LATENCY] if self.latency_ms else [])
+        self.timing = None if self.latency_ms else Timing.of(context.workload.settings)
+        """How `inherit` must time the model, if the run needs a latency and has none for it."""
         named = context.workload.settings.objectives or context.workload.space.objectives
         self.directed = [Objective.parse(text) for text in named]
         """The objectives with their directions."""
@@ -96,10 +101,16 @@ class Metrics:
         return numbers
 
     def note_inheritance(self, summary: Summary | None) -> None:
-        """Record the summary from `inherit`. Costs that the code reports override its counts."""
+        """Record the summary from `inherit`. Costs that the code reports override its counts.
+
+        Raises OverLatencyLimit if the model is too slow.
+        """
         if summary is not None:
             self._inheritance = summary
-            self.counted.update(summary.cost)
+            self.latency_ms = self.latency_ms or summary.latency_ms
+            self.counted.update(summary.cost, [LATENCY] if self.latency_ms else [])
+            if self.timing is not None:
+                self.timing.check(self.latency_ms)
 
     def note_logged_settings(self, values: Mapping[str, Any], printed: bool = False) -> None:
         """Note parameters that the code logs. One whose value changes is taken for a schedule."""
@@ -119,7 +130,7 @@ class Metrics:
                 f"{name} was given as {text!r:.60}, which is not one number beyond doubt. Write "
                 "it plainly, as in 1234.5 or 1.2e-3, with no comma or unit."
             )
-        final = self._with_costs()
+        final = ({LATENCY: self.latency_ms} if self.latency_ms else {}) | self._with_costs()
         if SECONDS in self.missing:
             final[SECONDS] = round(time.monotonic() - self._began, 3)
         warnings = self.warnings + [

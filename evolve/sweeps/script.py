@@ -29,10 +29,10 @@ from evolve.sweeps.exchange import Exchange
 from evolve.sweeps.folder import words_of
 from evolve.sweeps.inside.evolve_channel import DEPTH, EXCHANGE, RANKS, VARIABLE
 from evolve.sweeps.inside.evolve_generators import OWN_SEED, SEED
+from evolve.sweeps.latency import with_latency
 from evolve.sweeps.metrics import Metrics
 from evolve.sweeps.outputs import OwnOutputs
 from evolve.sweeps.parameters import config_of, varied
-from evolve.sweeps.replay import with_replay
 from evolve.sweeps.space import CHECKPOINT, SweepSpace, continued, donor_weights
 from evolve.sweeps.usage import Usage
 
@@ -75,7 +75,7 @@ class ScriptTrainer:
         self._parameters = self._sweep.declared()
 
     def train(self, job: Job, context: Context) -> Outcome:
-        return with_replay(self._run_script, job, context)
+        return with_latency(self._run_script, job, context)
 
     def _run_script(self, job: Job, context: Context) -> Outcome:
         workspace = Workspace.at(context.folder, self._space.variables)
@@ -95,6 +95,7 @@ class ScriptTrainer:
         exchange = Exchange(workspace.scratch)
         try:
             exchange.set_objectives(metrics.directed)
+            exchange.set_timing(metrics.timing)
             for name in job.start.blobs if job.start else ():
                 if name != CHECKPOINT and (content := donor_weights(job, context, name)):
                     exchange.offer(name, content)
@@ -166,7 +167,7 @@ class ScriptTrainer:
                     tail = (tail + output)[-failure.TAIL_BYTES :]
                 elif ended or output is not None:
                     break
-                if context.should_stop:
+                if context.should_stop or Exchange(workspace.scratch).is_too_slow():
                     supervisor.stdin.close()
             capture.output(b"")
             supervisor.wait()

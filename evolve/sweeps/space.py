@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+import pickle
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,8 @@ from evolve.core.job import BlobError, Context, Job, Start
 from evolve.core.space import Space
 from evolve.core.tensors import FEW_NETWORKS
 from evolve.errors import UsageError
+from evolve.files import pickling
+from evolve.sweeps.caller import importing
 from evolve.sweeps.command import variables_in
 from evolve.sweeps.config import swept_run
 from evolve.sweeps.credentials import REFERENCE, mark_secret_variables
@@ -40,6 +43,7 @@ class SweepSpace(Space):
         super().__init__(settings)
         self._run = swept_run(settings)
         self._build = build or self._run.build
+        self._pickled: bytes | None = None
         self.sweep = sweep = self._run.sweep
         if sweep.parameters is None:
             raise UsageError("A sweep starts from a sweep file. Run: evolve sweep FILE")
@@ -69,15 +73,29 @@ class SweepSpace(Space):
         return self.folder and Path(os.environ.get("EVOLVE_FOLDER") or self.folder)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickle without `build`, so that a worker does not import its module too early."""
-        return vars(self) | {"_build": None, "_networks": None}
+        """Pickle `build` separately, so that a worker does not import its module too early."""
+        build = self._build if self.settings.measures_latency else None
+        later = pickling.dumps(build) if callable(build) and not self._run.retrain.sources else None
+        return vars(self) | {"_build": None, "_networks": None, "_pickled": later or self._pickled}
+
+    def builder(self) -> Callable[..., Any]:
+        """Load the `build` function, in the process that made this space or in a worker."""
+        if self._build is None and self._pickled is not None:
+            token = importing.set(True)
+            try:
+                self._build = pickle.loads(self._pickled)
+            finally:
+                importing.reset(token)
+        folder = str(self.local_folder() or self.sweep.folder or "")
+        sweep = self.sweep.model_copy(update={"folder": folder})
+        return load_build(self._build or self._run.build, sweep)
 
     @cached_property
     def _networks(self) -> Networks | None:
         if self._build is None or self._run.retrain.sources:
             return None
         genes = self.settings.declared_genes()
-        return Networks(load_build(self._build, self.sweep), self.sweep, genes)
+        return Networks(self.builder(), self.sweep, genes)
 
     def valid(self, genome: Genome) -> bool:
         return self._networks is None or self._networks.of(genome) is not None

@@ -48,7 +48,8 @@ class SweepTrial:
             )
         states = inheritance.note_in(self._donor, STATES)
         self._generators = Generators(self.seed, job.seed if job.start else None, states)
-        self._models = inheritance.Models(self._fetch, self._generators, capture.metrics.directed)
+        directed, timing = capture.metrics.directed, capture.metrics.timing
+        self._models = inheritance.Models(self._fetch, self._generators, directed, timing)
         capture.metrics.listener = self._models.hear
 
     @property

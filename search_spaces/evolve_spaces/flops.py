@@ -66,9 +66,9 @@ class Count:
 
     def cost(self, inputs: Sequence[Sequence[int]] = ()) -> dict[str, int]:
         """Return `flops` for each example in inputs of these shapes, or nothing if unknown."""
-        return {} if self.unknown else {"flops": self.flops // self._batch_size(inputs)}
+        return {} if self.unknown else {"flops": self.flops // self.batch_size(inputs)}
 
-    def _batch_size(self, inputs: Sequence[Sequence[int]]) -> int:
+    def batch_size(self, inputs: Sequence[Sequence[int]]) -> int:
         """Find the batch size from the inputs' shapes, allowing for inputs that have time first."""
         length, *others = next((shape for shape in inputs if shape), [1])
         if all(batch != length for _, batch in self.sequences):

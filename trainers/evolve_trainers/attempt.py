@@ -77,6 +77,10 @@ class Attempt:
         metrics = {name: statistics.fmean(s[name] for s in scores) for name in scores[0]}
         return Outcome(metrics | self._counts, epochs, self.folds[0].inherited, self.details)
 
+    def weights(self) -> list[dict[str, Tensor]]:
+        """List the trained weights of each fold, once `run` has finished them all."""
+        return [self._files[blob_name("weights", fold)] for fold in range(len(self.folds))]
+
     def _store(self) -> None:
         """Save the finished folds' blobs, with one copy of any frozen tensor that they share."""
         saved: set[str] = set()

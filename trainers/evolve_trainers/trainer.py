@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -16,6 +17,7 @@ from evolve_trainers.attempt import Attempt
 from evolve_trainers.factory import TrainingFactory, is_built_in
 from evolve_trainers.latency import latency_of
 from evolve_trainers.probing.probe import probe
+from evolve_trainers.quantised import Experience, QuantisedTrial
 from evolve_trainers.training.state import Training
 
 _TIMED_STEPS = 4
@@ -28,6 +30,7 @@ class NetworkTrainer:
 
     def prepare(self, workload: Workload, placement: Placement) -> None:
         self.factory = TrainingFactory(workload, placement)
+        self._experience: defaultdict[object, Experience] = defaultdict(Experience)
         self._load_test = cache(self.factory.load_test)
         if workload.uses_test_split:
             self._load_test()
@@ -50,29 +53,46 @@ class NetworkTrainer:
         return self.factory.device.has_room(trials)
 
     def train(self, job: Job, context: Context) -> Outcome:
-        device, limit = self.factory.device, self.factory.settings.max_latency
+        device, limit, int8 = self.factory.device, self.factory.settings.max_latency, None
+        if self.factory.settings.quantize:
+            experience = self._experience[job.genome.get("model")]
+            int8 = QuantisedTrial(self.factory, job, context, experience)
         with device.trial(), device.cores.shared():
-            measured = self._latency(job)
+            measured = self._latency(job, int8)
+            too_slow = limit is not None and measured["latency_ms"] > limit
+            int8 = None if too_slow else int8  # such a trial can only teach, and does so in float
             if job.budget and not job.budget.epochs:
-                outcome = probe(self.factory, job, context)
-            elif limit is not None and measured["latency_ms"] > limit and not job.exempt:
+                outcome = probe(self.factory, job, context, int8.of_probe if int8 else None)
+            elif too_slow and not job.exempt:
                 outcome = Outcome(epochs=0, inherited=0)
-            else:
+            elif int8 is None:
                 outcome = self._attempt(job, context).run()
+            else:
+                outcome = self._train_and_quantise(job, int8)
         if device.worn_out:
             context.recycle()
-        return replace(outcome, metrics={**outcome.metrics, **measured})
+        return replace(outcome, metrics={**measured, **outcome.metrics})
+
+    def _train_and_quantise(self, job: Job, int8: QuantisedTrial) -> Outcome:
+        attempt = self._attempt(job, int8.context_for_training())
+        outcome = attempt.run()
+        if not outcome.metrics:  # it was stopped early
+            return outcome
+        test = self._load_test() if job.split == "test" else None
+        return int8.of_training(outcome, attempt.weights(), test)
 
     def _attempt(self, job: Job, context: Context) -> Attempt:
         return Attempt(
             self.factory, job, context, self._load_test() if job.split == "test" else None
         )
 
-    def _latency(self, job: Job) -> dict[str, float]:
+    def _latency(self, job: Job, int8: QuantisedTrial | None) -> dict[str, float]:
         """Measure the latency before training, so that a network over the limit costs little."""
-        if not self.factory.settings.measures_latency:
+        settings = self.factory.settings
+        if not settings.measures_latency or (int8 and settings.max_latency is None):
             return {}
-        return {"latency_ms": job.latency_ms or latency_of(self.factory, job)}
+        measure = int8.expected_latency if int8 else lambda: latency_of(self.factory, job)
+        return {"latency_ms": job.latency_ms or measure()}
 
     def _scratch(self, job: Job) -> closing[Training]:
         model = self.factory.network(job.genome, job.seed)

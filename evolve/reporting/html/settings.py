@@ -14,7 +14,7 @@ from evolve.settings.overrides import Overrides
 _NETWORKS = ("dataset", "unlabeled", "data", "network", "pretrained", "models")
 _OUR_TRAINER = (
     *("preset", "train", "max_weight", "max_latency", "confirm", "confirm_epochs", "deepspeed"),
-    *("latency", "tie_margin"),
+    *("latency", "quantize", "tie_margin"),
 )
 
 

@@ -12,8 +12,8 @@ from evolve.sweeps.space import NAME
 
 _BUILT_IN_ONLY = (
     *("dataset", "genome", "models", "train", "network", "data", "pretrained", "deepspeed"),
-    *("preset", "weight_init", "max_weight", "max_latency", "loss", "metrics", "pipeline"),
-    *("latency", "tie_margin", "deadline", "unlabeled"),
+    *("preset", "weight_init", "max_weight", "loss", "metrics", "pipeline"),
+    *("tie_margin", "deadline", "unlabeled"),
 )
 _EVOLUTION = {
     "surrogate": ("population", "crossover", "mutations"),
@@ -54,6 +54,11 @@ def _in_own_code(name: str, given: Overrides) -> str | None:
         return (
             "is a setting of the built-in trainer. Give --space to sweep that trainer, or give "
             "your own code the value as a parameter."
+        )
+    if name == "quantize":
+        return (
+            "cannot apply, since your code computes its own score. Remove it, and quantise the "
+            "result with evolve export --int8."
         )
     if section == "genes":
         return "would not reach your code. Declare it under `parameters`."

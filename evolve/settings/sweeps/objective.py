@@ -33,7 +33,15 @@ _INSTEAD = {
     "show_progress_bar": "Remove it. Progress is shown unless quiet=True.",
     "parameters": "The objective asks for its own. To declare them instead, use evolve.sweep.",
     **dict.fromkeys(
-        ("build", "example", "max_flops", "max_params", "max_latency"),
+        (
+            "build",
+            "example",
+            "max_flops",
+            "max_params",
+            "max_latency",
+            "latency",
+            "latency_runtime",
+        ),
         "No network is known before its trial. Use trial.set_constraint, or evolve.sweep.",
     ),
 }

@@ -168,6 +168,8 @@ def _difference(source: ImportSource, plan: Plan) -> str | None:
         return "the space, trainer, loss or program differs"
     if _command(old) != _command(new):
         return "the command differs"
+    if old.quantize != new.quantize:
+        return "quantize differs"
     for name in old.metrics.keys() & new.metrics.keys():
         if old.metrics[name] != new.metrics[name]:
             return f"the metric {name} differs"

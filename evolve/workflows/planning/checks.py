@@ -171,11 +171,8 @@ def check_training(settings: Settings, built_in: bool) -> None:
             f"A trial that spans devices with --parallel {parallel} has them to itself. Use "
             "--trials-per-device 1."
         )
+    _check_latency(settings, built_in)
     if not built_in:
-        if settings.max_latency is not None:
-            raise UsageError("Only the built-in trainer measures latency. Remove --max-latency.")
-        for name in settings.latency.model_dump(exclude_defaults=True):
-            raise UsageError(f"Only the built-in trainer measures latency. Remove latency.{name}.")
         if settings.confirm and not runs_own_code(settings):
             raise UsageError("Only the built-in trainer can retrain a front. Remove --confirm.")
         return
@@ -188,8 +185,6 @@ def check_training(settings: Settings, built_in: bool) -> None:
     if recipe.compile and (shared or parallel == "deepspeed"):
         other = "--trials-per-device" if shared else "--parallel deepspeed"
         raise UsageError(f"train.compile does not work with {other}. Remove one of the two.")
-    if settings.latency.runtime == "onnx" and importlib.util.find_spec("onnxruntime") is None:
-        raise missing_extra("onnx", "--latency-runtime onnx")
     if shared and settings.measures_latency:
         raise UsageError(
             "A latency that is measured beside other trials would be theirs too. Use "
@@ -218,6 +213,25 @@ def check_training(settings: Settings, built_in: bool) -> None:
             "DeepSpeed shards the parameters once, so it cannot freeze more of them as it goes. "
             "Set train.frozen in place of train.freeze_alpha, or use --parallel ddp."
         )
+
+
+def _check_latency(settings: Settings, built_in: bool) -> None:
+    """Refuse a latency limit, a latency setting or `quantize` where it cannot act."""
+    if not (built_in or runs_own_code(settings)):
+        if settings.max_latency is not None:
+            raise UsageError("evolve cannot time your trainer's models. Remove --max-latency.")
+        for name in settings.latency.model_dump(exclude_defaults=True):
+            raise UsageError(f"evolve cannot time your trainer's models. Remove latency.{name}.")
+    if settings.quantize and not built_in:
+        raise UsageError("Only the built-in trainer can score a model in int8. Remove --quantize.")
+    if settings.quantize and settings.latency.runtime == "torch":
+        raise UsageError("--quantize int8 runs in ONNX Runtime. Remove --latency-runtime torch.")
+    if settings.quantize and settings.parallel is not None:
+        raise UsageError(
+            "--quantize does not work with --parallel. Remove it, and export with --int8."
+        )
+    if settings.timing.runtime == "onnx" and importlib.util.find_spec("onnxruntime") is None:
+        raise missing_extra("onnx", "--quantize" if settings.quantize else "--latency-runtime onnx")
 
 
 def check_pipeline(settings: Settings) -> None:

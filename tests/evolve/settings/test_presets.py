@@ -37,7 +37,15 @@ OTHER_VALUES = {
     "retrain.sources": None,  # which only `evolve retrain` gives
 }
 CANDIDATES = (True, False, 0.25, 2, 7, 4096, "x", ["x"], [7], {"x": 2}, {"x": "x"})
-TABLE_COLUMNS = ("time", "train.epochs", "dataset", "parallel", "max_latency", "latency")
+TABLE_COLUMNS = (
+    "time",
+    "train.epochs",
+    "dataset",
+    "parallel",
+    "max_latency",
+    "latency",
+    "quantize",
+)
 
 
 def resolved(values):

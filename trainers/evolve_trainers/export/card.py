@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from evolve.core import DataInfo
 from evolve.errors import UsageError
@@ -23,6 +23,8 @@ class ModelCard(BaseModel):
     """Describes an exported model, apart from its weights. Nothing in it is imported or run."""
 
     format: int = FORMAT
+    usage: str = ""
+    """What the model takes, for a reader. The statistics and sizes below are applied inside it."""
     evolve: str
     run: str
     trial: int
@@ -32,8 +34,8 @@ class ModelCard(BaseModel):
     text_column: str | None = None
     space: str
     genome: dict[str, Any]
-    network: NetworkSettings
-    pretrained: PretrainedSettings
+    network: NetworkSettings = Field(default_factory=NetworkSettings)
+    pretrained: PretrainedSettings = Field(default_factory=PretrainedSettings)
     blueprint: Any = None
 
     @classmethod

@@ -12,7 +12,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from evolve.core import NeuralSpace
+from evolve.core import Genome, NeuralSpace
 from evolve.core.tensors import Function, load_function, users_fault
 from evolve.errors import UsageError
 from evolve.files.text import read_text
@@ -85,16 +85,16 @@ def load_model(
         assert build is not None
         return card.rebuild(load_function("build", build), weights)
     if build is not None:
-        return rebuild(load_function("build", build), card, weights)
+        return rebuild(load_function("build", build), card.genome, weights)
     kind = space_class(space) if isinstance(space, str) else space_class(card.space, space)
     return assemble(kind, card, weights)
 
 
 def rebuild(
-    build: Callable[..., nn.Module], card: ModelCard, weights: Mapping[str, Tensor]
+    build: Callable[..., nn.Module], genome: Genome, weights: Mapping[str, Tensor]
 ) -> nn.Module:
-    """Build the user's own module for the card's genome, and give it the weights."""
-    genome = {name: value for name, value in card.genome.items() if not name.startswith("train.")}
+    """Build the user's own module for a genome, and give it the weights."""
+    genome = {name: value for name, value in genome.items() if not name.startswith("train.")}
     doing = f"Building {genome} and loading its weights"
     with users_fault(doing, build), torch.random.fork_rng(devices=[]):
         model = build(genome)

@@ -1,10 +1,9 @@
-"""Export and rebuild the model of a swept script or function that called `inherit`."""
+"""Describe and rebuild the model of a swept script or function that called `inherit`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -15,14 +14,10 @@ from evolve.core import Trial
 from evolve.core.tensors import Function, users_fault
 from evolve.errors import UsageError
 from evolve.runs.run import Run
-from evolve.sweeps.example import restore
 from evolve.sweeps.inheritance import TRANSFER
-from evolve.sweeps.networks import load_build
 from evolve.sweeps.parameters import config_of
 from evolve.sweeps.tune.layout import Layout
 from evolve.version import __version__
-from evolve_trainers.export import onnx
-from evolve_trainers.weights.examples import as_arguments
 
 
 class SweptCard(BaseModel):
@@ -68,26 +63,3 @@ class SweptCard(BaseModel):
             model: nn.Module = build(self.config)
             model.load_state_dict(weights)
         return model.eval()
-
-
-def write_onnx(
-    run: Run, card: SweptCard, weights: Mapping[str, Tensor], build: Any, path: Path
-) -> None:
-    """Rebuild a sweep's model from its weights, and export it to an ONNX file.
-
-    Its inputs are named as the arguments of `forward`, and take a batch of any size.
-    """
-    sweep = run.settings.sweep
-    if sweep.example is None:
-        raise UsageError(
-            "ONNX needs the network, and this sweep was given no build= and example=. Use --format "
-            "safetensors, load those weights into your model, and call torch.onnx.export."
-        )
-    model = card.rebuild(load_build(build or run.settings.build, sweep), weights)
-
-    def batch(dtype: str, shape: list[int]) -> Tensor:
-        # torch takes a size of 1 for a constant.
-        return torch.ones([max(n, 2) for n in shape[:1]] + shape[1:], dtype=getattr(torch, dtype))
-
-    arguments = as_arguments(model, restore(sweep.example, batch))
-    onnx.convert_with_any_batch(model, arguments, card, path)

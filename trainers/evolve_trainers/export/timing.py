@@ -1,26 +1,60 @@
-"""Measure the latency of a forward pass."""
+"""Measure the latency of a forward pass, although other programs may disturb it."""
 
 from __future__ import annotations
 
+import math
 import statistics
 import time
 from collections.abc import Callable
 
+import psutil
+import torch
 from torch import Tensor
 
 from evolve.core.config import LatencySettings
 from evolve_trainers.export import onnx
+from evolve_trainers.export.deployed import Inputs
+from evolve_trainers.weights.examples import tensors_in
+
+Pass = Callable[[], object]
 
 _WARM_UPS = 2
 """The untimed calls before a measurement, which may be slow because they compile."""
 _ROUND = 5
-_SECONDS = 0.25
+_WINDOW_SECONDS, _QUIET_WINDOWS, _MOST_SECONDS = 0.1, 2, 0.8
+_PAUSE_SECONDS = (0.2, 0.5, 1.0, 2.0)
+_MOST_SLOWDOWN = 20
+"""A latency this many times over the limit is not measured again just for a busy machine."""
+_BUSY_SHARE = 0.3
+"""The share of all cores that other programs must use to be likely to slow a measurement."""
 
 
-def median_ms(run: Callable[[], object]) -> float:
+def latency_ms(run: Pass, options: LatencySettings, limit_ms: float | None = None) -> float:
+    """Measure the latency of `run` on the stated threads, and again if it is over the limit.
+
+    It is repeated once, and then for as long as it improves or other programs are busy.
+    """
+    threads, limit_ms = torch.get_num_threads(), limit_ms or math.inf
+    torch.set_num_threads(options.threads or threads)
+    try:
+        best = median_ms(run)
+        for pause in _PAUSE_SECONDS if best > limit_ms else ():
+            others = _OtherPrograms()
+            time.sleep(pause)
+            before, best = best, min(best, median_ms(run))
+            near = best < _MOST_SLOWDOWN * limit_ms
+            if best <= limit_ms or not (best < 0.9 * before or (near and others.were_busy())):
+                break
+    finally:
+        torch.set_num_threads(threads)
+    return best
+
+
+def median_ms(run: Pass) -> float:
     """Time `run` in rounds of five calls, and return the lowest median in milliseconds.
 
-    The lowest counts because other programs can only slow a call down.
+    The lowest counts because other programs can only slow a call down. While they are busy, the
+    rounds go on for longer, to catch a quiet moment.
     """
 
     def timed() -> float:
@@ -30,13 +64,33 @@ def median_ms(run: Callable[[], object]) -> float:
 
     for _ in range(_WARM_UPS):
         run()
-    rounds: list[float] = []
-    end = time.perf_counter() + _SECONDS
-    while not rounds or time.perf_counter() < end:
-        rounds.append(statistics.median(timed() for _ in range(_ROUND)))
-    return round(1000 * min(rounds), 4)
+    best, quiet, last = math.inf, 0, time.perf_counter() + _MOST_SECONDS
+    while best == math.inf or (quiet < _QUIET_WINDOWS and time.perf_counter() < last):
+        others, end = _OtherPrograms(), time.perf_counter() + _WINDOW_SECONDS
+        while time.perf_counter() < end:
+            best = min(best, statistics.median(timed() for _ in range(_ROUND)))
+        quiet += not others.were_busy()
+    return round(1000 * best, 4)
 
 
-def onnx_pass(graph: bytes, example: Tensor, options: LatencySettings) -> Callable[[], object]:
-    session, inputs = onnx.Session(graph, options.threads or 1), example.contiguous()
-    return lambda: session(inputs)
+def onnx_pass(graph: onnx.Graph, example: Tensor | Inputs, options: LatencySettings) -> Pass:
+    """Load a graph or a file's content, and return a function that runs it on the example."""
+    session = onnx.Session(graph, options.threads or 1)
+    inputs = [tensor.contiguous() for tensor in tensors_in(example)]
+    return lambda: session(*inputs)
+
+
+class _OtherPrograms:
+    """Tells whether other processes have kept this machine's cores busy since it was made."""
+
+    def __init__(self) -> None:
+        self._began, self._used = time.perf_counter(), self._cpu_seconds()
+
+    def were_busy(self) -> bool:
+        available = (time.perf_counter() - self._began) * (psutil.cpu_count() or 1)
+        return self._cpu_seconds() - self._used > _BUSY_SHARE * available
+
+    @staticmethod
+    def _cpu_seconds() -> float:
+        machine = psutil.cpu_times()
+        return float(machine.user + machine.nice + machine.system - time.process_time())

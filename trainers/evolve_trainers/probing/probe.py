@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -63,10 +63,16 @@ class HeadFitter:
             _load(layer, *(_START_SCALE * tensor for tensor in fitted))
 
 
-def probe(factory: TrainingFactory, job: Job, context: Context) -> Outcome:
+def probe(
+    factory: TrainingFactory,
+    job: Job,
+    context: Context,
+    rescore: Callable[..., Outcome] | None = None,
+) -> Outcome:
     """Run a trial of no epochs, which scores a pretrained model by linear heads at each depth.
 
     It stores the first fold's weights and, if the job is a teacher, each fold's logits.
+    `rescore` may change the outcome, given it, those weights and each fold's heads.
     """
     model = factory.network(job.genome, job.seed)
     passes = Passes(factory, model, factory.recipe(job.genome), context)
@@ -115,7 +121,9 @@ def probe(factory: TrainingFactory, job: Job, context: Context) -> Outcome:
             teaching = {"rows": rows, "logits": fold.logits_from(layers, features)}
             context.save_blob(name, files.pack(teaching), files.SUFFIX)
     metrics = {name: statistics.fmean(score[name] for score in scores) for name in scores[0]}
-    return Outcome(metrics, epochs=0, inherited=0, details=details)
+    outcome = Outcome(metrics, epochs=0, inherited=0, details=details)
+    heads = [[fold.heads[layer] for layer in layers] for fold in folds]
+    return rescore(outcome, weights, heads) if rescore else outcome
 
 
 class _Fold:

@@ -100,6 +100,7 @@ def _load(settings: Settings) -> tuple[Texts, Splitting]:
         fingerprint=hashlib.sha256(content.encode()).hexdigest()[:32],
         folds=len(folds),
         valid_counts=splitting.valid_counts(),
+        pairs=not all(isinstance(text, str) for text in texts),
     )
     return Texts(info, texts, labels, folds), splitting
 

@@ -72,7 +72,7 @@ def run(model: nn.Module, arguments: Arguments, training: bool = False) -> Any:
     """Return the model's output on a copy of the arguments, and leave its mode as it was."""
     positional, named = on_device_of(model, arguments)
     # Under any function mode, torch's transformer layers avoid their fused kernel, which is opaque.
-    with _mode(model, training), torch.no_grad(), BaseTorchFunctionMode():
+    with in_mode(model, training), torch.no_grad(), BaseTorchFunctionMode():
         return model(*positional, **named)
 
 
@@ -106,7 +106,8 @@ def buffers_restored(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def _mode(model: nn.Module, training: bool) -> Iterator[None]:
+def in_mode(model: nn.Module, training: bool) -> Iterator[None]:
+    """Put the model in training or evaluation mode, and then give each module its own back."""
     modes = {module: module.training for module in model.modules()}
     for module in modes:  # a batch norm in training would refuse a batch of one
         module.training = training and not getattr(module, "track_running_stats", False)

@@ -64,6 +64,10 @@ class TrackedModel:
         }
         self._statistics_at_step: dict[str, Tensor] = {}
 
+    def with_example(self) -> tuple[nn.Module, Any]:
+        """Give the plain model, without DDP or compilation, and the arguments of its example."""
+        return self._model, self._example
+
     def _parameters(self) -> list[Tensor]:
         """List the model's parameters, without those of lazy layers that have never run."""
         return [parameter for parameter in self._model.parameters() if not is_lazy(parameter)]

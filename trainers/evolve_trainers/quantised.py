@@ -1,0 +1,173 @@
+"""Give a trial the scores and the latency of its int8 ONNX graph, for `--quantize int8`."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from evolve.core import Context, Job, Outcome
+from evolve.core.objectives import Array
+from evolve.core.quantised import INT8
+from evolve_trainers.export.conversion import convert
+from evolve_trainers.export.deployed import Deployed
+from evolve_trainers.export.quantiser import Quantiser, with_outputs
+from evolve_trainers.export.scoring import BATCH, Scorer
+from evolve_trainers.export.sensitivity import Choice, first_choice
+from evolve_trainers.factory import TrainingFactory
+from evolve_trainers.latency import deployed_network, latency_of_graph
+from evolve_trainers.tasks.classification import Classification
+from evolve_trainers.tasks.task import Task
+
+Weights = Mapping[str, Tensor]
+Scores = dict[str, float]
+
+_EXAMPLES = 48
+"""The training inputs that calibrate a graph. As many others choose its int8 layers."""
+_SPLITS = 5
+_MOST_RESERVED = 0.5
+"""The largest share of a trial's time that is kept for quantising and scoring it."""
+
+
+@dataclass
+class Experience:
+    """What a worker has learnt from quantising the earlier networks of one pretrained model."""
+
+    sensitivities: Array | None = None
+    seconds: float = 1.5
+    """The time that quantising and scoring one fold last took."""
+
+
+class QuantisedTrial:
+    """Quantises the network of one job, scores it, and stores the first fold's graph."""
+
+    def __init__(
+        self, factory: TrainingFactory, job: Job, context: Context, experience: Experience
+    ) -> None:
+        self._factory, self._job, self._context = factory, job, context
+        self._experience = experience
+        # Only the networks of one pretrained model have the same layers, with similar weights.
+        self._shares = factory.space.can_be_probed
+        self._sensitivities = experience.sensitivities if self._shares else None
+        self._latencies: dict[frozenset[int], float] = {}
+        """The latencies that were measured, by the layers that were in int8."""
+
+    @cached_property
+    def _models(self) -> tuple[nn.Module, Deployed]:
+        return deployed_network(self._factory, self._job)
+
+    def expected_latency(self) -> float:
+        """Time the untrained network, with the layers in int8 that are likely to end so."""
+        model = self._models[1]
+        calibration = self._scorer(0).training_inputs(0, BATCH)
+        quantiser = Quantiser(convert(model), calibration, model.is_classifier)
+        layers = first_choice(quantiser, self._sensitivities)
+        self._latencies[layers] = latency_of_graph(self._factory, quantiser.graph(layers), model)
+        return self._latencies[layers]
+
+    def context_for_training(self) -> Context:
+        """Give the job's context with less time left, so that the int8 scores are in time too."""
+        needed = self._experience.seconds * self._factory.task.folds
+        allowed = max(_MOST_RESERVED * self._context.seconds_left, 0)
+        return cast(Context, _Hurried(self._context, min(needed, allowed)))
+
+    def of_training(
+        self, outcome: Outcome, weights: Sequence[Weights], test: Task | None
+    ) -> Outcome:
+        """Replace a training's scores by those of each fold's `weights` in int8."""
+        began, choices, scores = time.monotonic(), [], []
+        for fold, trained in enumerate(weights):
+            quantiser, choice = self._quantise(trained, fold)
+            scores.append(self._scorer(fold).score(choice.graph))
+            for name, value in self._scorer(0, test).score(choice.graph).items() if test else ():
+                scores[-1][f"test_{name.removeprefix('valid_')}"] = value
+            choices += [] if fold else [(quantiser, choice)]
+        self._experience.seconds = (time.monotonic() - began) / len(weights)
+        return self._outcome(outcome, scores, *choices[0], began)
+
+    def of_probe(
+        self,
+        outcome: Outcome,
+        weights: Weights,
+        heads: Sequence[Sequence[Callable[[Tensor], Tensor]]],
+    ) -> Outcome:
+        """Replace a probe's scores by those of each fold's `heads` on the int8 features.
+
+        The folds share all but their heads, which stay in float, so one graph serves them all.
+        """
+        began, scores = time.monotonic(), []
+        quantiser, choice = self._quantise(weights, 0)
+        scorers = [self._scorer(fold) for fold in range(len(heads))]
+        rows = [torch.from_numpy(scorer.task.fold.valid) for scorer in scorers]
+        graph = with_outputs(choice.graph, quantiser.head_inputs)
+        batches = (outputs for _, outputs in scorers[0].outputs(graph, torch.cat(rows).numpy()))
+        features = [torch.cat(parts).flatten(1) for parts in zip(*batches, strict=True)]
+        by_fold = zip(*(read.split([*map(len, rows)]) for read in features), strict=True)
+        for scorer, valid, own, read in zip(scorers, rows, heads, by_fold, strict=True):
+            logits = torch.stack([head(x) for head, x in zip(own, read, strict=True)]).mean(dim=0)
+            scores.append(cast(Classification, scorer.task).score_logits(logits, valid))
+        return self._outcome(outcome, scores, quantiser, choice, began)
+
+    def _scorer(self, fold: int, task: Task | None = None) -> Scorer:
+        factory, (network, model) = self._factory, self._models
+        return Scorer(factory, factory.bound(task or factory.task, network, fold), model)
+
+    def _quantise(self, weights: Weights, fold: int) -> tuple[Quantiser, Choice]:
+        network, model = self._models
+        network.load_state_dict(weights)
+        quantiser, choice = self._scorer(fold).quantise(
+            convert(model), _EXAMPLES, _SPLITS, self._sensitivities
+        )
+        self._sensitivities = choice.sensitivities
+        if self._shares and choice.sensitivities is not None:
+            self._experience.sensitivities = choice.sensitivities
+        return quantiser, choice
+
+    def _outcome(
+        self,
+        outcome: Outcome,
+        scores: Sequence[Scores],
+        quantiser: Quantiser,
+        choice: Choice,
+        began: float,
+    ) -> Outcome:
+        """Time and store the first fold's graph, and put the folds' `scores` into the outcome."""
+        latency = self._latencies.get(choice.layers) or latency_of_graph(
+            self._factory, choice.graph, self._models[1]
+        )
+        self._context.save_blob(INT8, choice.graph.SerializeToString(), ".onnx")
+        in_float = outcome.details.get("folds", [outcome.metrics])
+        facts = {
+            "share": round(quantiser.share(choice.layers), 4),
+            "output_error": float(f"{choice.error:.3g}"),
+            "float_scores": [{name: fold[name] for name in scores[0]} for fold in in_float],
+            "seconds": round(time.monotonic() - began, 3),
+        }
+        details: dict[str, Any] = {**outcome.details, INT8: facts}
+        if len(scores) > 1:
+            details["folds"] = [{**a, **b} for a, b in zip(in_float, scores, strict=True)]
+        means = {name: statistics.fmean(fold[name] for fold in scores) for name in scores[0]}
+        metrics = {**outcome.metrics, **means, "latency_ms": latency}
+        return replace(outcome, metrics=metrics, details=details)
+
+
+class _Hurried:
+    """Wraps a job's context, and keeps back some of its seconds."""
+
+    def __init__(self, context: Context, reserved: float) -> None:
+        self._context, self._reserved = context, reserved
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    @property
+    def seconds_left(self) -> float:
+        left = self._context.seconds_left
+        return left if left == math.inf else left - self._reserved
