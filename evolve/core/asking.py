@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
@@ -96,7 +97,8 @@ def nearest_param(distribution: BaseDistribution, wanted: Any) -> Any:
         raise ValueError("it is not a number")
     low, high, step = distribution.low, distribution.high, distribution.step
     value = min(max(wanted, low), high)
-    on_grid = min(low + round((value - low) / step) * step, high) if step else value
+    steps = round(Fraction(value - low) / Fraction(step)) if step else 0  # exact for large integers
+    on_grid = min(low + steps * step, high) if step else value
     if isinstance(distribution, IntDistribution):
         return int(on_grid)
     return float(value if math.isclose(value, on_grid, rel_tol=1e-12) else on_grid)

@@ -233,6 +233,9 @@ class Context(Protocol):
     def report(self, metrics: Mapping[str, float]) -> bool:
         """Add a point to the trial's curves, and return `should_stop`."""
 
+    def overrule_stop(self) -> None:
+        """Go on although the last report said to stop. Later reports are judged afresh."""
+
     def note_gene(self, name: str, value: Any, distribution: str) -> None:
         """Record a gene that an Optuna objective has asked for, and its distribution as JSON."""
 

@@ -116,6 +116,9 @@ class JobContext:
                 self._verdicts.get()
         return self.should_stop
 
+    def overrule_stop(self) -> None:
+        self.should_stop = False
+
     def note_gene(self, name: str, value: Any, distribution: str) -> None:
         if self.placement.rank == 0:
             self._send(Asked(self.job.trial, self.job.attempt, name, value, distribution))

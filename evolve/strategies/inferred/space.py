@@ -16,13 +16,15 @@ from optuna.distributions import (
 )
 
 from evolve.core.config import ProblemSettings
-from evolve.core.genes import Categorical, Gene, Genome, Numeric, Ordered, When
+from evolve.core.genes import Categorical, Gene, Genome, Numeric, Ordered, When, same_value
 from evolve.core.space import Space
 
 Params = Mapping[str, Any]
 Cost = Callable[[dict[str, Any]], float]
 
 _MOST_BRANCHES = 32
+_MOST_LEVELS = 2**53
+"""A param with more values than a float can tell apart, such as a seed, counts as continuous."""
 
 
 def spanning(distributions: Sequence[Any]) -> BaseDistribution:
@@ -47,8 +49,9 @@ def gene_for(name: str, distribution: BaseDistribution) -> Gene:
     if distribution.single():
         return Categorical(name, [low])
     if step := _step(distribution):
-        return Numeric(name, 0, round((high - low) / step), integer=True)
-    return Numeric(name, low, high, distribution.log, isinstance(distribution, IntDistribution))
+        low, high = 0, round((high - low) / step)
+    is_discrete = distribution.step is not None and high - low < _MOST_LEVELS
+    return Numeric(name, low, high, distribution.log, is_discrete)
 
 
 def to_param(distribution: BaseDistribution, value: Any) -> Any:
@@ -57,21 +60,22 @@ def to_param(distribution: BaseDistribution, value: Any) -> Any:
         return next(choice for choice in distribution.choices if repr(choice) == value)
     assert isinstance(distribution, FloatDistribution | IntDistribution)
     if step := _step(distribution):
-        return min(distribution.low + value * step, distribution.high)
-    return value
+        return min(distribution.low + round(value) * step, distribution.high)
+    return value if distribution.step is None or distribution.single() else round(value)
 
 
 def _to_value(distribution: BaseDistribution, param: Any) -> Any:
     """Convert an Optuna param to its gene's value. Raise ValueError if it is out of range."""
     position = distribution.to_internal_repr(param)
     if isinstance(distribution, CategoricalDistribution):
-        return repr(distribution.choices[int(position)])
+        same = (choice for choice in distribution.choices if same_value(choice, param))
+        return repr(next(same, distribution.choices[int(position)]))  # NaN equals nothing
     assert isinstance(distribution, FloatDistribution | IntDistribution)
     if not distribution.low <= position <= distribution.high:
         raise ValueError(f"{param} is outside {distribution}")
     if step := _step(distribution):
         return round((position - distribution.low) / step)
-    return distribution.to_external_repr(position)
+    return distribution.low if distribution.single() else distribution.to_external_repr(position)
 
 
 def _step(distribution: FloatDistribution | IntDistribution) -> float | None:

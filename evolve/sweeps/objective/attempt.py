@@ -17,8 +17,11 @@ from evolve.core.job import Context, Job, Outcome
 from evolve.core.objectives import Objective
 from evolve.errors import EvolveError
 from evolve.strategies.inferred.space import gene_for, to_param
+from evolve.sweeps.inheritance import COSTS, TRAINABLE
+from evolve.sweeps.numbers import as_number
 from evolve.sweeps.objective.study import new_trial
 from evolve.sweeps.reporting import RunningTrial
+from evolve.sweeps.space import SECONDS
 
 USER_ATTRS = "user_attrs"
 """The key in a trial's details for what the objective gave `trial.set_user_attr`."""
@@ -68,6 +71,7 @@ class _Attempt:
         self._objectives = [Objective.parse(name) for name in names]
         self._trial = new_trial(self, job.trial, self._objectives)
         self._last_step, self._steps_rise = -1, True
+        self._has_asked = self._lost_last_report = False
         self._declined: str | None = None
         self._warnings: list[str] = []
 
@@ -80,7 +84,13 @@ class _Attempt:
             if not self.context.should_stop:
                 self._declined = f"the objective pruned it: {pruned!s:.200}".removesuffix(": ")
             return None
-        return _as_values(returned)
+        values, names = _as_values(returned), {objective.name for objective in self._objectives}
+        if not len(names - {*COSTS, TRAINABLE, SECONDS}) <= len(values) <= len(names):
+            raise EvolveError(
+                f"the objective returned {len(values)} value(s), and the run has {len(names)} "
+                "direction(s). Give evolve.optimize one of its directions= for each value."
+            )
+        return values
 
     def choose(self, name: str, distribution: BaseDistribution) -> Any:
         if name in self._job.genome:
@@ -91,21 +101,28 @@ class _Attempt:
         unit = int.from_bytes(digest[:6]) / 2**48
         if isinstance(distribution, CategoricalDistribution):
             return distribution.choices[int(unit * len(distribution.choices))]
-        return to_param(distribution, gene_for(name, distribution).from_unit(unit))
+        drawn = to_param(distribution, gene_for(name, distribution).from_unit(unit))
+        return nearest_param(distribution, drawn)
 
     def record(self, name: str, value: Any, distribution: BaseDistribution) -> None:
         if not isinstance(name, str):
             raise EvolveError(f"the objective asks for {name!r:.60}. Name each param with text.")
         if isinstance(distribution, CategoricalDistribution):
-            value = labels_of(distribution.choices)[int(distribution.to_internal_repr(value))]
+            pairs = zip(distribution.choices, labels_of(distribution.choices), strict=True)
+            value = next(label for choice, label in pairs if choice is value)
         self._context.note_gene(name, value, distribution_text(distribution))
 
     def report(self, value: float, step: int) -> None:
         self._steps_rise &= step > self._last_step
         self._last_step = step
+        if self._lost_last_report and not self._has_asked:
+            self._context.overrule_stop()  # the objective allows for a warm-up, or never prunes
+        was_stopped = self._context.should_stop
         self._running.report({self._objectives[0].name: value})
+        self._lost_last_report = self._context.should_stop and not was_stopped
 
     def should_prune(self) -> bool:
+        self._has_asked = True
         if self._steps_rise:
             self.context.accept_stop()
         elif self._job.stoppable and not self._warnings:
@@ -121,7 +138,9 @@ class _Attempt:
         attributes = {str(name): as_json(value) for name, value in frozen.user_attrs.items()}
         names = [objective.name for objective in self._objectives]
         numbers = {
-            n: v for n, v in attributes.items() if type(v) in (int, float) and n not in names
+            name: value
+            for name, value in attributes.items()
+            if type(value) in (int, float) and as_number(value) is not None and name not in names
         }
         declined, stopped = self._declined, self.context.should_stop
         for name, amount in frozen.constraints.items():

@@ -25,7 +25,7 @@ class Host(Protocol):
     """What answers an objective's calls to its trial."""
 
     def choose(self, name: str, distribution: BaseDistribution) -> Any:
-        """Return the value of a param that the objective asks for."""
+        """Return the value of a param that the objective asks for. It is the same each time."""
 
     def record(self, name: str, value: Any, distribution: BaseDistribution) -> None:
         """Note the value that a param got."""
@@ -101,7 +101,8 @@ class _Storage(InMemoryStorage):
     ) -> None:
         super().set_trial_param(trial_id, param_name, param_value_internal, distribution)
         if self._link.host is not None:
-            value = distribution.to_external_repr(param_value_internal)
+            # Optuna's internal value rounds a large integer, and takes False for 0.
+            value = self._link.host.choose(param_name, distribution)
             self._link.host.record(param_name, value, distribution)
 
     def set_trial_intermediate_value(

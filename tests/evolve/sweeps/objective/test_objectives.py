@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import random
 from functools import partial
 
 import numpy as np
@@ -137,6 +138,44 @@ def test_no_trial_is_pruned_unless_it_asks_and_the_settings_allow(objective, set
     assert [(t.state, len(t.curves["value"])) for t in run.trials] == [("complete", 7)] * 10
 
 
+def test_a_slow_start_does_not_count_against_a_trial_that_asks_only_after_a_warm_up():
+    def objective(trial):
+        for step in range(7):
+            trial.report(10 + trial.number if step < 3 else abs(trial.number - 4), step)
+            if step >= 3 and trial.should_prune():
+                raise optuna.TrialPruned
+        return abs(trial.number - 4)
+
+    run = optimize(objective, trials=9)
+    assert run.best.id == 4
+    assert (run.trials[8].state, len(run.trials[8].curves["value"])) == ("pruned", 6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_program_of_dependent_params_is_recorded_as_it_ran(seed):
+    seen = {}
+
+    def objective(trial):
+        program, last = random.Random(seed), trial.suggest_int("first", 1, 4)
+        for name in "abcde":
+            asks = [
+                partial(trial.suggest_int, name, last, last + program.choice([0, 6]), step=3),
+                partial(trial.suggest_int, name, 1, program.choice([last, 2**63]), log=True),
+                partial(trial.suggest_float, name, last / 10, last / 10 + 0.5, step=0.25),
+                partial(trial.suggest_float, name, 0, 1 / last),
+                partial(trial.suggest_categorical, name, [0, False, 1, True, None]),
+            ]
+            ask, skipped = program.choice(asks), program.randrange(1, 8)
+            if last != skipped:
+                last = 1 + int(10 * (ask() or 0)) % 4
+        seen[trial.number] = trial.params
+        return last
+
+    for trial in optimize(objective, trials=14).trials:
+        assert trial.state == "complete", trial.error
+        assert repr(trial.genome) == repr(seen[trial.id])
+
+
 def test_a_trial_that_returns_when_told_to_prune_is_not_ranked_by_its_partial_score():
     def objective(trial):
         try:
@@ -166,7 +205,7 @@ def test_steps_out_of_order_are_not_compared(caplog):
         (lambda: math.inf, "pruned", "the objective returned inf"),
         (lambda: None, "failed", "returned None. Return one number for each direction"),
         (lambda: "0.1", "failed", "returned '0.1'"),
-        (lambda: (1, 2), "failed", "returned [1.0, 2.0]"),
+        (lambda: (1, 2), "failed", "returned 2 value(s), and the run has 1 direction(s)"),
         (lambda: 1 / 0, "failed", "ZeroDivisionError"),
         (optuna.TrialPruned("too big"), "pruned", "the objective pruned it: too big"),
     ],
