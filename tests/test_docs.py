@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -79,6 +80,7 @@ def follow(here, monkeypatch):
 
     monkeypatch.setitem(vars(evolve), "search", small_search)
     monkeypatch.setitem(vars(evolve), "sweep", lambda *what, **given: sweep(*what, **given | ONE))
+    monkeypatch.setitem(vars(evolve), "optimize", partial(evolve.optimize, **ONE))
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def shell(line):
@@ -164,6 +166,7 @@ def test_sweeping_and_steering(follow):
 def test_coming_from_another_tool(follow):
     made = follow("docs/guides/coming-from.md")
     assert [len(trial.curves["loss"]) for trial in made["tuned"].trials] == [9] * 8
+    assert {trial.state for trial in made["optimized"].trials} == {"complete", "pruned"}
 
 
 @pytest.mark.slow

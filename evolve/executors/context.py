@@ -109,10 +109,11 @@ class JobContext:
     def report(self, metrics: Mapping[str, float]) -> bool:
         if self.placement.rank == 0:
             numbers = as_numbers(metrics)
+            waits = self.job.stoppable and not self.should_stop  # before a verdict can arrive
             with self._reporting:
                 self._reported.update(numbers.keys())
                 self._send(Reported(self.job.trial, self.job.attempt, numbers))
-            if self.job.stoppable and not self.should_stop:
+            if waits:
                 self._verdicts.get()
         return self.should_stop
 
