@@ -37,7 +37,8 @@ class SweepSettings(Section):
     """The `sweep` section. A sweep file fills it, so that a resume needs only the record."""
 
     parameters: str | None = None
-    """The sweep file's `parameters`, as JSON text. It is None in an architecture search."""
+    """The sweep file's `parameters`, as JSON text. It is `{}` for an Optuna objective, and None in
+    an architecture search."""
     program: str | None = None
     """The script to run, from the sweep file's `program`."""
     command: tuple[str, ...] | None = None

@@ -32,6 +32,9 @@ _INSTEAD = {
     "gc_after_trial": "Remove it, or write recycle_after=1 to run each trial in a new process.",
     "show_progress_bar": "Remove it. Progress is shown unless quiet=True.",
     "parameters": "The objective asks for its own. To declare them instead, use evolve.sweep.",
+    "config": "A sweep file declares parameters, so give its other settings as keywords.",
+    "function": "Give the objective as the first argument.",
+    "stop": "Have the objective return, or raise optuna.TrialPruned.",
     **dict.fromkeys(
         (
             "build",

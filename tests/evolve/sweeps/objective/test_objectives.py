@@ -302,6 +302,7 @@ class Stopping:
         (quadratic, {"pruner": optuna.pruners.MedianPruner()}, "early_stopping"),
         (quadratic, {"storage": "sqlite:///a.db"}, "from_run"),
         (quadratic, {"parameters": {}}, "use evolve.sweep"),
+        (quadratic, {"config": "sweep.yaml"}, "as keywords"),
         (quadratic, {"method": "grid"}, "every parameter before"),
         (quadratic, {"strategy": "pbt"}, "every parameter before"),
         (quadratic, {"direction": "maximise"}, "Did you mean 'maximize'"),
