@@ -10,13 +10,13 @@ DEMO := $(if $(wildcard .venv/.installed),.venv,.venv-demo)
 ON_NEWEST := tests/evolve_trainers --ignore tests/evolve_trainers/data
 PARALLEL := -n auto --maxprocesses 8
 
-.PHONY: demo test test-newest quick floors smoke benchmark browser lint docs site constraints
+.PHONY: demo test test-newest quick floors smoke benchmark browser slurm lint docs site constraints
 
 demo: $(DEMO)/.installed  ## Search the bundled digits on the CPU.
 	$(DEMO)/bin/evolve search --space micro --stream cpu
 	@echo "To type those commands, first: source $(DEMO)/bin/activate"
 
-test: .venv/.installed browser  ## The whole suite on torch 2.9, which XLA needs, then test-newest.
+test: .venv/.installed browser slurm  ## The whole suite on torch 2.9, which XLA needs, then test-newest.
 	$(BIN)/pytest $(PARALLEL) --dist loadgroup -m "not triton" $(ARGS)
 	$(MAKE) test-newest
 
@@ -42,6 +42,11 @@ browser: .venv/.installed  ## Chromium for the report's tests, unless there is o
 		&& DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium \
 		&& $(BIN)/python tests/support/browser.py; \
 	} || $(BIN)/playwright install chromium
+
+slurm:  ## Slurm for its executor's tests, unless it is there. They need root, for a private network.
+	@which slurmctld slurmd sbatch ip >/dev/null || [ "$$(id -u)" != 0 ] || { \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
+		--no-install-recommends slurmctld slurmd slurm-client iproute2; }
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -28,6 +28,7 @@ nav:
       - guides/sweeps.md
       - guides/coming-from.md
       - guides/cluster.md
+      - guides/slurm.md
       - guides/steering.md
       - guides/writing-up.md
       - guides/extending.md

@@ -43,6 +43,7 @@ INTERNAL = {
 EXECUTORS = {
     "local": "evolve.executors.local:LocalExecutor",
     "ray": "evolve.executors.ray.executor:RayExecutor",
+    "slurm": "evolve.executors.slurm.executor:SlurmExecutor",
     "inline": "evolve.executors.inline:InlineExecutor",
 }
 DATA = {

@@ -191,6 +191,9 @@ def _dry_run(given: Overrides, resume: bool) -> None:
     if settings.time and "train.epochs" in plan.strategy.unused:
         print(f"# The strategy fits its trials into {duration(settings.time)}.")
         return
+    if settings.executor == "slurm":
+        print("# No time estimate: a dry run submits no job.")
+        return
     if (estimate := rehearse(plan)) is None:
         print("# No time estimate: this trainer cannot time a few steps.")
         return

@@ -37,6 +37,7 @@ def status(
     busy = {trial["worker"] for trial in now["running"]}
     lines += [_trial(trial, now) for trial in now["running"]]
     lines += [f"{worker}: waiting" for worker in now["workers"] if worker not in busy]
+    lines += now["queue"]
     print("\n".join(text.one_line(line, 300) for line in lines))
     if not now["live"]:
         say(f"No controller is running. {_resume(run)}")

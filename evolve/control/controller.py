@@ -78,6 +78,9 @@ class Controller:
         self._storage_fault: str | None = None
         self._nothing_after = -1
         """The number of finished trials at which the strategy last had nothing to propose."""
+        self._strategy_is_waiting = False
+        """Whether the strategy, when it was last asked, had nothing for a worker that was idle."""
+        self._worker_count = len(executor.workers)
         self._finished_before = len(self._history.finished)
         self._noted_at = ledger.seconds
 
@@ -94,7 +97,9 @@ class Controller:
                 self._inbox.close()
                 self._show()
                 return ending
+            self._count_workers()
             dispatched = self._dispatch()
+            self._executor.expect(self._jobs_to_come())
             for event in self._executor.wait(0 if dispatched else _TICK_SECONDS):
                 self._handle(event)
             self._watch_the_clock()
@@ -185,6 +190,25 @@ class Controller:
     def _overtime(self) -> float:
         return self._ledger.seconds - (self._settings.time or float("inf"))
 
+    def _count_workers(self) -> None:
+        """Stop the clock while all workers wait in a queue, and ask the strategy when one joins."""
+        count = len(self._executor.workers)
+        self._ledger.pause_time(count == 0)
+        if count > self._worker_count:
+            self._nothing_after = -1
+        self._worker_count = count
+
+    def _jobs_to_come(self) -> float:
+        """Count the jobs that could start now, if there were workers for them. It may be inf."""
+        if self._overtime() >= 0:
+            return int(self._owed() is not None)
+        known = len(self._queued) + len(self._inbox.enqueued)
+        if self._all_proposed():
+            return known
+        if self._strategy_is_waiting:  # after a new result, one worker is enough to ask it again
+            return known + (self._nothing_after != len(self._history.finished))
+        return known + (self._settings.trials or math.inf) - self._history.spent
+
     def _dispatch(self) -> bool:
         """Start at most one job, so that reports are answered between two slow proposals."""
         if not self._executor.capacity:
@@ -203,6 +227,8 @@ class Controller:
             return False
         else:
             trial = self._ledger.propose(self._executor.slots, len(self._executor.workers))
+            busy = {running.worker or running.id for running in self._running()}
+            self._strategy_is_waiting = trial is None and len(busy) < self._worker_count
         if trial is None:
             self._nothing_after = len(self._history.finished)
         else:
@@ -305,7 +331,8 @@ class Controller:
             self._noted_at = self._ledger.seconds
 
     def _status(self) -> Status:
-        return Status(self._history, self._ledger.seconds, self._executor.workers)
+        executor = self._executor
+        return Status(self._history, self._ledger.seconds, executor.workers, executor.queue)
 
     def _show(self) -> None:
         for observer in self._observers:

@@ -52,6 +52,7 @@ class Ledger:
         self._shared = SharedBlobs(self.history.trials[n] for n in sorted(self.history.stored))
         self._clock = WorkClock()
         self._origin = self._clock() - record.seconds(trials)
+        self._paused_at: float | None = None
         self._checkpointed = {t.id: _copy(t.curves) for t in self.history.pending.values()}
         """Each running trial's curves as of its last checkpoint, where a retry picks up."""
         self._since: dict[int, float] = {}
@@ -59,8 +60,14 @@ class Ledger:
 
     @property
     def seconds(self) -> float:
-        """The run's running time, across resumes and without suspensions."""
-        return self._clock() - self._origin
+        """The run's running time, across resumes and without suspensions or pauses."""
+        return self._clock() - self._origin if self._paused_at is None else self._paused_at
+
+    def pause_time(self, paused: bool) -> None:
+        """Stop counting the running time, or count it again."""
+        if self._paused_at is not None:
+            self._origin = self._clock() - self._paused_at
+        self._paused_at = self.seconds if paused else None
 
     def note_time(self) -> None:
         """Record the running time, so that a crash during a long trial does not lose it."""

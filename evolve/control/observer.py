@@ -34,6 +34,8 @@ class Status:
     history: History
     seconds: float
     workers: Sequence[str]
+    queue: Sequence[str] = ()
+    """Sentences about the workers that wait in a cluster's queue, or that it has refused."""
 
 
 class Observer:

@@ -43,6 +43,7 @@ def snapshot_of(
         "best": best
         and {"id": best.id, "metrics": {name: float(v) for name, v in best.metrics.items()}},
         "workers": list(status.workers),
+        "queue": list(status.queue),
         "running": [
             {"id": t.id, "attempt": t.attempt, "worker": t.worker, "genome": t.genome}
             | {"curves": t.curves}

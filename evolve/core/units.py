@@ -23,14 +23,15 @@ def parse_count(value: Any) -> Any:
 
 
 def parse_duration(value: Any) -> Any:
-    """Parse text such as `8h`, `1h30m` or `12:00:00` as seconds. Other types are unchanged."""
+    """Parse text such as `8h`, `1h30m` or `1-12:00:00` as seconds. Other types are unchanged."""
     if not isinstance(value, str):
         return value
     text = value.strip().lower()
     if re.fullmatch(_NUMBER, text):
         return float(text)
-    if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", text):
-        return 3600 * int(clock[1]) + 60 * int(clock[2]) + int(clock[3])
+    if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", text):
+        days, hours, minutes, seconds = map(int, clock.groups("0"))
+        return 86400 * days + 3600 * hours + 60 * minutes + seconds
     part = rf"{_NUMBER}\s*(ms|sec|min|s|m|h|d)\s*"
     if not re.fullmatch(f"(?:{part})+", text):
         raise ValueError("write a duration such as 90s, 30m, 8h or 1h30m")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from evolve.doctor.machine import devices, versions
+from evolve.doctor.machine import devices, slurm, versions
 from evolve.doctor.packages import Finding, Packages
 
 __all__ = ["Finding", "examine"]
@@ -17,3 +17,5 @@ def examine() -> Iterator[tuple[str, list[Finding]]]:
     if extras := packages.extras():
         yield "Extras", extras
     yield "Devices", devices(packages)
+    if cluster := slurm():
+        yield "Cluster", cluster

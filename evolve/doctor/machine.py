@@ -16,6 +16,7 @@ import psutil
 
 from evolve.doctor.packages import Finding, Packages
 from evolve.executors.devices import ProbeError, probe, tpu_chips, usable_cores, visible_gpus
+from evolve.executors.slurm import commands
 from evolve.reporting.text import one_line
 from evolve.version import __version__
 
@@ -61,6 +62,17 @@ def devices(packages: Packages) -> list[Finding]:
         detail = f"torch and torchvision do not load: {one_line(error)}"
         return [*findings, Finding("problem", "torch", detail, _REINSTALL)]
     return [*findings, Finding("ok", "torch", torch["version"]), *_gpus(torch), _tpu(packages)]
+
+
+def slurm() -> list[Finding]:
+    """List the partitions of the Slurm cluster, or nothing if Slurm is not installed here."""
+    if commands.missing_programs():
+        return []
+    try:
+        partitions = commands.run("sinfo", "--noheader", "--format=%P").split()
+    except commands.SlurmError as error:
+        return [Finding("absent", "slurm", f"no cluster answers: {one_line(error)}")]
+    return [Finding("ok", "slurm", f"partitions {', '.join(partitions)}")]
 
 
 def _gpus(torch: dict[str, Any]) -> list[Finding]:

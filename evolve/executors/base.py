@@ -67,7 +67,15 @@ class Executor(AbstractContextManager["Executor"]):
     @property
     @abstractmethod
     def workers(self) -> list[str]:
-        """The names of the workers, whether starting, idle or busy."""
+        """The names of the workers, whether starting, idle or busy, but not those in a queue."""
+
+    @property
+    def queue(self) -> list[str]:
+        """Sentences about the workers that wait in a cluster's queue, or that it has refused."""
+        return []
+
+    def expect(self, jobs: float) -> None:
+        """Note how many more jobs there are now, for an executor that starts workers on demand."""
 
     @property
     def slots(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -39,13 +40,30 @@ class RaySettings(Section):
     """Names or paths of files not to send to the nodes, with wildcards: `data,*.pt`."""
 
 
+def _shell_words(given: Any) -> Any:
+    return shlex.split(given) if isinstance(given, str) else given
+
+
+class SlurmSettings(Section):
+    """The `slurm` section, which describes each worker's job under `--executor slurm`."""
+
+    partition: str | None = Field(None, min_length=1)
+    """The partition to submit to, or several with commas. By default, the cluster's default."""
+    time: Duration | None = None
+    """The time limit of each job, such as `4h` or `1-12:00:00`. By default, the partition's. It
+    does not limit the run, whose trials go on in new jobs."""
+    options: Annotated[tuple[str, ...], BeforeValidator(_shell_words)] = ()
+    """More options for `sbatch`, as you would type them: `--account=lab --mem=32G`."""
+
+
 class ExecutorSettings(RunSettings):
     """The settings for how many workers run trials, and which devices each one uses."""
 
     stream: str = "auto"
     """The kind of device: `cpu`, `gpu` or `tpu`. `auto` picks a TPU, else GPUs, else the CPU."""
     workers: int | None = Field(None, ge=1, le=4096)
-    """Processes that run trials, up to 4,096. By default, one for each device or core."""
+    """Processes that run trials, up to 4,096. By default, one for each device or core, or on Slurm
+    at most 4 jobs."""
     trials_per_device: Annotated[int | Literal["auto"], BeforeValidator(_trial_count)] = "auto"
     """Trials that share a worker and its device, up to 32. `auto` runs up to 8 networks of
     `stages`, `micro` or `macro` on a GPU, as far as its memory allows, and otherwise one."""
@@ -60,6 +78,7 @@ class ExecutorSettings(RunSettings):
     ray_address: str | None = None
     """The cluster to join: `auto`, or the `HOST:PORT` that `ray start --head` printed."""
     ray: RaySettings = Field(default_factory=RaySettings)
+    slurm: SlurmSettings = Field(default_factory=SlurmSettings)
     recycle_after: int | None = Field(None, ge=1)
     """Replace a worker's process after this many trials."""
     checkpoint_every: Duration = 300.0

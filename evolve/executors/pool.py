@@ -92,6 +92,10 @@ class Pool(Executor, Generic[H]):
     def _start(self, name: str) -> H:
         """Start the named worker, without waiting for it."""
 
+    def _can_restart(self, name: str) -> bool:
+        """Tell whether the named worker, which has just ended, should be started again."""
+        return self._replacing
+
     def _add(self, name: str) -> None:
         self._written_logs.add(self._setup.logs / f"{name}.log")
         self._slots.append(_Slot(name, self._start(name)))
@@ -281,6 +285,6 @@ class Pool(Executor, Generic[H]):
     def _replace(self, slot: _Slot[H], failed_starts: int = 0) -> str:
         place = self._slots.index(slot)
         cause = self._slots.pop(place).handle.end()
-        if self._replacing:
+        if self._can_restart(slot.name):
             self._slots.insert(place, _Slot(slot.name, self._start(slot.name), failed_starts))
         return cause

@@ -252,7 +252,8 @@ class Worker:
 
 def _ending(held: _Held, result: Result | None) -> Event:
     job = held.context.job
-    if result is None:
+    # The signal that preempts a worker also reaches the trial's own processes, and may kill them.
+    if result is None or (held.context.leaving and result.state == "failed"):
         return _preempted(job)
     if held.company > 1 and spoils_the_process(result):
         cause = f"it failed beside other trials ({result.error})"

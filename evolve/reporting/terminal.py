@@ -198,6 +198,7 @@ class LiveView(PlainLines):
         history = status.history
         room = max((self._console.height - 10) // 2, 2)
         parts = ["", self._progress(status), "", _workers(status, room)]
+        parts += [Text(text.one_line(line), "dim") for line in status.queue]
         if front := history.front:
             first = history.objectives[0]
             best = sorted(front, key=lambda trial: first.loss(trial.metrics[first.name]))[:room]

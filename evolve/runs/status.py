@@ -74,5 +74,6 @@ def _described(folder: RunFolder, snapshot: dict[str, Any], live: bool) -> dict[
         "live": live,
         **snapshot,
         "workers": snapshot["workers"] if live else [],
+        "queue": snapshot.get("queue", []) if live else [],
         "enqueued": [request.genome for request in requests if isinstance(request, Enqueue)],
     }

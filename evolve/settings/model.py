@@ -101,7 +101,8 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
     retrain: RetrainSettings = Field(default_factory=RetrainSettings)
 
     executor: str | None = None
-    """Where trials run: `local` processes (the default), `ray`, or `inline` threads to debug."""
+    """Where trials run: `local` processes (the default), `ray`, `slurm` jobs, or `inline` threads
+    to debug."""
     out: str | None = None
     """The run folder. By default, a new one under `runs/`."""
     blobs: str | None = None
@@ -158,7 +159,7 @@ CHANGEABLE = frozenset(
         *("checkpoint_every", "grace", "dataset", "unlabeled", "data.mirror", "data.cache_gb"),
         *("confirm", "confirm_epochs", "trials_per_device", "look_ahead", "train.capture"),
         *("train.kernels", "parallel", "devices_per_trial", "pipeline"),
-        *("ray_address", "ray", "bucket", "wandb"),
+        *("ray_address", "ray", "slurm", "bucket", "wandb"),
     }
 )
 """The settings and sections that may change on a resume. The data's fingerprint may not."""

@@ -82,6 +82,11 @@ class Running:
 class SimulatedExecutor:
     """Has the part of an executor's interface that the controller uses in an undisturbed run."""
 
+    queue = ()
+
+    def expect(self, jobs):
+        pass
+
     def __init__(self, machine, settings, data, seed):
         self.machine, self.settings, self.data = machine, settings, data
         self.now = self._ready_at = 0.0

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from evolve.core.job import Placement
 from evolve.errors import UsageError
 from evolve.executors.config import ExecutorSettings
+from evolve.executors.node import CHIPS
 from evolve.executors.placement import (
     ProcessPlan,
     check_parallel,
@@ -17,8 +18,6 @@ from evolve.executors.placement import (
     thread_environment,
 )
 
-CHIPS = "EVOLVE_TPU_CHIPS"
-"""The environment variable that tells a worker how many TPU chips to take on its node."""
 _PRECISION = 10_000
 """Ray counts a resource in this many parts."""
 

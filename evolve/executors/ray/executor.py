@@ -5,26 +5,24 @@ from __future__ import annotations
 import logging
 import os
 import time
-import uuid
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
-from evolve.core.job import BlobError
 from evolve.errors import UsageError, unknown
 from evolve.executors.base import Hardware, Setup
 from evolve.executors.config import ExecutorSettings
 from evolve.executors.devices import find_hardware, usable_cores
 from evolve.executors.events import Event
 from evolve.executors.messages import Notice
+from evolve.executors.node import node_setup
 from evolve.executors.placement import plan_processes
 from evolve.executors.pool import Pool
 from evolve.executors.process import pack
 from evolve.executors.ray import cluster
 from evolve.executors.ray.bundle import make_bundle
 from evolve.executors.ray.demand import describe, request_for, share_out
-from evolve.executors.ray.node import NodeSetup
 from evolve.executors.ray.remote import RemoteWorker, upload
 
 _log = logging.getLogger("evolve")
@@ -73,7 +71,8 @@ class RayExecutor(Pool[RemoteWorker]):
         super().__init__(setup, [])
         try:
             self._resources.enter_context(cluster.connected(address, **machine))
-            self._uploads = upload(self._node_setup(payload), bundle)
+            for_nodes = self._resources.enter_context(node_setup(setup, payload))
+            self._uploads = upload(for_nodes, bundle)
             self._began = time.monotonic()
             self._review()
         except BaseException:
@@ -92,19 +91,6 @@ class RayExecutor(Pool[RemoteWorker]):
     def _start(self, name: str) -> RemoteWorker:
         request = self._requests[name.partition("-")[0]]
         return RemoteWorker(name, request, self._uploads, self._setup.logs)
-
-    def _node_setup(self, payload: bytes) -> NodeSetup:
-        store, dataset, probe = self._setup.store, self._setup.dataset, None
-        if not self._setup.rehearsal:
-            probe = store.put(f"probe-{uuid.uuid4().hex}", b"Can every worker read this?\n")
-
-            @self._resources.callback
-            def remove_probe() -> None:
-                with suppress(BlobError, OSError):  # the store's next sweep deletes it
-                    store.delete(probe.name)
-
-        is_path = dataset is not None and os.path.isabs(dataset) and os.path.exists(dataset)
-        return NodeSetup(payload, probe, dataset if is_path else None)
 
     def _review(self) -> None:
         """Move workers off nodes that are shutting down, and add workers for new nodes."""

@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import shutil
 import signal
 import tempfile
 import threading
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import ray
 
-from evolve.executors.events import Finished
-from evolve.executors.logs import LogReader, trial_log
-from evolve.executors.messages import Gone, Notice
+from evolve.executors.messages import Notice
+from evolve.executors.node import NodeSetup
 from evolve.executors.placement import ProcessPlan, Rendezvous
-from evolve.executors.process import WorkerProcesses
 from evolve.executors.ray.bundle import CodeBundle
-from evolve.executors.ray.node import NodeSetup
+from evolve.executors.relay import Batch, RelayedProcesses
 from evolve.version import __version__
-
-_OUTPUT_SECONDS = 1.0
-_MAX_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -36,16 +29,6 @@ class Site:
     version: str
 
 
-@dataclass(frozen=True)
-class Batch:
-    """A rank's messages, and what it printed before them, by log file."""
-
-    messages: list[object] = field(default_factory=list)
-    output: dict[str, bytes] = field(default_factory=dict)
-    cause: str | None = None
-    """Why the process ended, if it has. A batch with a cause is the last."""
-
-
 class Host:
     """A Ray actor that runs one rank in a child process, and relays its messages and output.
 
@@ -54,7 +37,7 @@ class Host:
 
     def __init__(self) -> None:
         self._node: str = ray.get_runtime_context().get_node_id()
-        self._process: WorkerProcesses | None = None
+        self._process: RelayedProcesses | None = None
         self._sending = threading.RLock()  # one signal's handler may interrupt another's
         self._early: dict[int, object] = {}
         self._sent = 0
@@ -73,14 +56,8 @@ class Host:
     ) -> Batch:
         """Unpack the user's code, and start the worker process."""
         paths, environment = bundle.unpack(Path(tempfile.gettempdir(), f"evolve-{self._node[:16]}"))
-        self._logs = Path(tempfile.mkdtemp(prefix="evolve-logs-"))
-        self._reader = LogReader(self._logs)
-        self._process = WorkerProcesses(
-            [replace(plan, environment=plan.environment | environment)],
-            partial(node_setup.load, self._logs),
-            self._logs / f"{name}.log",
-            paths,
-        )
+        plan = replace(plan, environment=plan.environment | environment)
+        self._process = RelayedProcesses(name, [plan], node_setup, paths)
         self._flush()
         return Batch()
 
@@ -105,23 +82,7 @@ class Host:
     def receive(self) -> Batch:
         """Wait until the process has sent a message or printed something, and return that."""
         assert self._process is not None
-        while True:
-            messages: list[object] = []
-            while len(messages) < _MAX_BATCH and Gone() not in messages[-1:]:
-                heard = WorkerProcesses.listen([self._process], 0 if messages else _OUTPUT_SECONDS)
-                if not heard:
-                    break
-                messages.append(heard[0][2])
-            output = self._reader.fresh()
-            if Gone() in messages[-1:]:
-                cause = self._process.end()
-                shutil.rmtree(self._logs, ignore_errors=True)
-                return Batch(messages, output, cause)
-            for message in messages:
-                if isinstance(message, Finished):
-                    self._reader.discard(trial_log(self._logs, message.trial))
-            if messages or output:
-                return Batch(messages, output)
+        return self._process.receive()
 
     def stop(self) -> None:
         """Kill the process. `receive` then gives its last output."""

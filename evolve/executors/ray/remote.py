@@ -17,10 +17,11 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from evolve.executors.handle import Handle
 from evolve.executors.logs import append_output
 from evolve.executors.messages import Broken, Gone
+from evolve.executors.node import NodeSetup
 from evolve.executors.ray.bundle import CodeBundle
 from evolve.executors.ray.demand import Request
-from evolve.executors.ray.host import Batch, Host, Site
-from evolve.executors.ray.node import NodeSetup
+from evolve.executors.ray.host import Host, Site
+from evolve.executors.relay import Batch
 from evolve.version import __version__
 
 _LAST_OUTPUT_SECONDS = 10.0
@@ -113,7 +114,7 @@ class RemoteWorker(Handle):
         if answer.cause is None:
             self._calls[rank] = self._hosts[rank].receive.remote()
         self._cause = self._cause or answer.cause
-        return answer.messages
+        return [message for _, message in answer.messages]
 
     def _place(self, index: int, site: Site) -> list[object]:
         if site.version != __version__:

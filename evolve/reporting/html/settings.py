@@ -53,6 +53,7 @@ def _ignored(settings: Settings, network: bool) -> Iterator[str]:
         "deepspeed": settings.parallel == "deepspeed",
         "pipeline": settings.parallel == "pipeline",
         "ray": settings.executor == "ray",
+        "slurm": settings.executor == "slurm",
         "bucket": is_url(settings.blobs),
     }
     yield from (section for section in used if not used[section])

@@ -14,6 +14,7 @@ from evolve.core.space import NeuralSpace, Space
 from evolve.core.tensors import FUNCTIONS, TensorSpace, name_of
 from evolve.errors import UsageError, unknown
 from evolve.executors import Executor, Hardware, Setup
+from evolve.executors.config import SlurmSettings
 from evolve.executors.devices import usable_cores
 from evolve.plugins import (
     CHECK_PIPELINE,
@@ -195,6 +196,8 @@ def _balanced_objectives(space: Space) -> tuple[str, ...]:
 
 
 def _executor_name(given: Overrides, settings: Settings) -> str | None:
+    if settings.executor is None and settings.slurm != SlurmSettings():
+        raise UsageError("The slurm settings need --executor slurm, or trials would run here.")
     if not given.values.get("ray_address"):
         return settings.executor
     if given.values.get("executor") not in (None, "ray"):

@@ -20,9 +20,9 @@ from evolve.blobs import open_store
 from evolve.core.job import Workload
 from evolve.errors import RunError, UsageError
 from evolve.executors import Setup, devices
+from evolve.executors.node import NodeSetup
 from evolve.executors.placement import plan_processes
 from evolve.executors.ray.demand import request_for
-from evolve.executors.ray.node import NodeSetup
 from evolve.settings import Settings
 
 # ruff: noqa: F811

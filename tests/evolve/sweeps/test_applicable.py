@@ -14,7 +14,7 @@ ACTING = {
     *("sweep", "evolution", "early_stopping", "stream", "workers", "cpus_per_trial", "executor"),
     *("devices_per_trial", "ray_address", "ray", "out", "blobs", "bucket", "wandb", "keep_blobs"),
     *("trial_timeout", "retries", "give_up_after", "recycle_after", "grace", "look_ahead"),
-    *("from_run", "guide_only", "remeasure"),
+    *("from_run", "guide_only", "remeasure", "slurm"),
     *("build", "confirm"),
 }
 REFUSED_BY_THE_PLAN = {"max_flops", "max_params", "trials_per_device"}

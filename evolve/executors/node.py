@@ -1,4 +1,4 @@
-"""Prepares a worker process on its Ray node: checks access to data, and claims TPU chips."""
+"""Prepares a worker process on a cluster's node: checks access to data, and claims TPU chips."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ import os
 import pickle
 import socket
 import tempfile
-from contextlib import ExitStack, suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,7 +20,9 @@ from evolve.errors import RunError, UsageError
 from evolve.executors.base import Setup
 from evolve.executors.devices import count_tpu_chips, tpu_chips
 from evolve.executors.placement import interface_towards, tpu_environment
-from evolve.executors.ray.demand import CHIPS
+
+CHIPS = "EVOLVE_TPU_CHIPS"
+"""The environment variable that tells a worker on Ray how many TPU chips to take on its node."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,21 @@ class NodeSetup:
             ) from error
         _complete_environment(setup)
         return replace(setup, logs=logs)
+
+
+@contextmanager
+def node_setup(setup: Setup, pickled: bytes) -> Iterator[NodeSetup]:
+    """Yield what a node needs to start a worker. Its probe stays in the store meanwhile."""
+    store, dataset, probe = setup.store, setup.dataset, None
+    if not setup.rehearsal:
+        probe = store.put(f"probe-{uuid.uuid4().hex}", b"Can every worker read this?\n")
+    is_path = dataset is not None and os.path.isabs(dataset) and os.path.exists(dataset)
+    try:
+        yield NodeSetup(pickled, probe, dataset if is_path else None)
+    finally:
+        if probe is not None:
+            with suppress(BlobError, OSError):  # the store's next sweep deletes it
+                store.delete(probe.name)
 
 
 def _complete_environment(setup: Setup) -> None:
