@@ -36,8 +36,23 @@ class LineageBonus:
         self._codes = evidence.codes
         epochs = np.array([trial.epochs for trial in trials])
         rounds = (kept_epochs(trials) + epochs) / np.where(epochs > 0, epochs, 1)
+        rounds = self._useful_rounds(trials, evidence.losses, rounds)
         self._trained = rounds / (rounds + _HALFWAY)
         self._kept = self._kept_by_gene(trials)
+
+    def _useful_rounds(self, trials: Sequence[Trial], losses: Array, rounds: Array) -> Array:
+        """Count each trial as younger than any ancestor that dominates it.
+
+        Otherwise a lineage that has diverged would be favoured ever more, for its age alone.
+        """
+        useful, ancestors = rounds.copy(), dict[int | None, list[int]]()
+        for trial in sorted(trials, key=lambda trial: trial.id):
+            row, line = self._rows[trial.id], ancestors.get(trial.donor, [])
+            ancestors[trial.id] = [*line, row]
+            leads = losses[row] - losses[line]
+            better = (leads >= 0).all(axis=1) & (leads > 0).any(axis=1)
+            useful[row] = max((rounds[line][better] - 1).min(initial=rounds[row]), 0)
+        return useful
 
     def _kept_by_gene(self, trials: Sequence[Trial]) -> Array:
         """Estimate, from the measured transfers, the share of training that each change keeps.

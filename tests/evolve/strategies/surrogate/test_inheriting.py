@@ -85,3 +85,11 @@ def test_a_donor_is_trusted_less_after_a_lossy_transfer_and_so_is_the_gene_that_
     harmless_change, harmful_change = bonus.factors(np.array([[2, 0], [0, 2]]), [(0,), (0,)])
     assert of_intact > 1.5 * of_damaged
     assert harmless_change > 1.5 * harmful_change
+
+
+def test_a_lineage_that_has_diverged_is_not_favoured_for_its_age():
+    trials = [Trial(0, {}, "", epochs=2), *(heir(n, n - 1, 2 * n, 0.0) for n in range(1, 5))]
+    codes, losses = np.zeros((5, 1)), np.array([[0.5], [0.1], [1.7], [0.8], [0.3]])
+    bonus = LineageBonus(Evidence(trials, codes, np.zeros((5, 0)), losses, 5, 5))
+    founder, best, diverged, still_poor, recovering = bonus.factors(codes, [(n,) for n in range(5)])
+    assert best > recovering == founder > diverged == still_poor == 1
