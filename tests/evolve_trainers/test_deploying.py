@@ -3,6 +3,8 @@
 import itertools
 import json
 import threading
+import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +14,12 @@ import torch
 
 import evolve
 from commands import refused, run, until
+from evolve.core.config import LatencySettings
 from evolve.core.quantised import Comparison, Figures
+from evolve_trainers import latency
 from evolve_trainers.devices.cores import Cores
 from evolve_trainers.export import onnx as exporting
+from evolve_trainers.export import timing
 from training import STAGES, TINY, Rig, digits_folder, timm_folder
 
 
@@ -43,6 +48,29 @@ def test_trials_stand_still_during_a_measurement_and_then_go_on(tmp_path):
         done.set()
         for thread in threads:
             thread.join()
+
+
+def test_a_wait_for_a_core_is_no_part_of_a_latency_on_one_thread_of_onnx_runtime(monkeypatch):
+    readings = itertools.count()
+    monkeypatch.setattr(timing.time, "thread_time_ns", lambda: next(readings))
+    monkeypatch.setattr(timing.time, "thread_time", lambda: next(readings) / 1000)
+    wait = partial(time.sleep, 0.003)
+    assert timing.latency_ms(wait, LatencySettings(runtime="onnx")) == 1
+    assert timing.latency_ms(wait, LatencySettings(runtime="onnx", threads=2)) >= 3
+    monkeypatch.setattr(timing.time, "thread_time_ns", lambda: 0)  # a clock that counts in ticks
+    assert timing.latency_ms(wait, LatencySettings(runtime="onnx")) >= 3
+
+
+@pytest.mark.slow
+def test_the_graph_that_is_timed_is_the_one_that_is_exported(here, monkeypatch):
+    timed, real = [], latency.onnx_pass
+    monkeypatch.setattr(latency, "onnx_pass", lambda *given: timed.append(given) or real(*given))
+    settings = {"space": "pretrained", "models": timm_folder(here / "m", "test_vit"), "epochs": 1}
+    settings |= {"pretrained.resolutions": 32, "latency_runtime": "onnx", "executor": "inline"}
+    evolve.export(evolve.search(STAGES | settings, trials=1, out="r"), "m.onnx")
+    graphs = timed[0][0].graph, onnx.load("m.onnx").graph
+    operators = [[n.op_type for n in graph.node if n.op_type != "Identity"] for graph in graphs]
+    assert operators[0] == operators[1]
 
 
 @pytest.mark.slow

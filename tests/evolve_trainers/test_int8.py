@@ -126,6 +126,15 @@ def test_a_network_over_the_limit_in_int8_is_neither_trained_nor_stored(here):
     assert trained.outcome.metrics.keys() == {"latency_ms"}
 
 
+def test_a_probe_over_the_limit_keeps_its_float_score_and_stores_no_graph(here):
+    settings = {"space": "pretrained", "models": timm_folder(here / "b", "test_resnet")}
+    settings |= {"pretrained.resolutions": 32, "quantize": "int8", "max_latency": "0.0001ms"}
+    rig = Rig(here, base=STAGES, **settings)
+    trained = rig.train(rig.plan.problem.space.openers()[0], budget=Budget(0))
+    assert {"valid_acc", "latency_ms"} <= trained.outcome.metrics.keys()
+    assert "int8" not in {*trained.outcome.details, *trained.blobs}
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,9 +17,10 @@ from evolve.core.objectives import Array
 from evolve.core.quantised import INT8
 from evolve_trainers.export.conversion import convert
 from evolve_trainers.export.deployed import Deployed
+from evolve_trainers.export.onnx import Graph
 from evolve_trainers.export.quantiser import Quantiser, with_outputs
 from evolve_trainers.export.scoring import BATCH, Scorer
-from evolve_trainers.export.sensitivity import Choice, first_choice
+from evolve_trainers.export.sensitivity import Choice, choose, first_choice
 from evolve_trainers.factory import TrainingFactory
 from evolve_trainers.latency import deployed_network, latency_of_graph
 from evolve_trainers.tasks.classification import Classification
@@ -65,12 +65,7 @@ class QuantisedTrial:
 
     def expected_latency(self) -> float:
         """Time the untrained network, with the layers in int8 that are likely to end so."""
-        model = self._models[1]
-        calibration = self._scorer(0).training_inputs(0, BATCH)
-        quantiser = Quantiser(convert(model), calibration, model.is_classifier)
-        layers = first_choice(quantiser, self._sensitivities)
-        self._latencies[layers] = latency_of_graph(self._factory, quantiser.graph(layers), model)
-        return self._latencies[layers]
+        return self._first_latency(self._scorer(0).calibrated(convert(self._models[1]), BATCH))
 
     def context_for_training(self) -> Context:
         """Give the job's context with less time left, so that the int8 scores are in time too."""
@@ -84,7 +79,8 @@ class QuantisedTrial:
         """Replace a training's scores by those of each fold's `weights` in int8."""
         began, choices, scores = time.monotonic(), [], []
         for fold, trained in enumerate(weights):
-            quantiser, choice = self._quantise(trained, fold)
+            graph, quantiser = self._calibrated(trained, fold)
+            choice = self._choose(graph, quantiser, fold)
             scores.append(self._scorer(fold).score(choice.graph))
             for name, value in self._scorer(0, test).score(choice.graph).items() if test else ():
                 scores[-1][f"test_{name.removeprefix('valid_')}"] = value
@@ -101,9 +97,14 @@ class QuantisedTrial:
         """Replace a probe's scores by those of each fold's `heads` on the int8 features.
 
         The folds share all but their heads, which stay in float, so one graph serves them all.
+        A probe over the latency limit can only teach, and keeps its float scores.
         """
         began, scores = time.monotonic(), []
-        quantiser, choice = self._quantise(weights, 0)
+        graph, quantiser = self._calibrated(weights, 0)
+        limit = self._factory.settings.max_latency
+        if limit is not None and (latency := self._first_latency(quantiser)) > limit:
+            return replace(outcome, metrics={**outcome.metrics, "latency_ms": latency})
+        choice = self._choose(graph, quantiser, 0)
         scorers = [self._scorer(fold) for fold in range(len(heads))]
         rows = [torch.from_numpy(scorer.task.fold.valid) for scorer in scorers]
         graph = with_outputs(choice.graph, quantiser.head_inputs)
@@ -119,16 +120,25 @@ class QuantisedTrial:
         factory, (network, model) = self._factory, self._models
         return Scorer(factory, factory.bound(task or factory.task, network, fold), model)
 
-    def _quantise(self, weights: Weights, fold: int) -> tuple[Quantiser, Choice]:
+    def _calibrated(self, weights: Weights, fold: int) -> tuple[Graph, Quantiser]:
         network, model = self._models
         network.load_state_dict(weights)
-        quantiser, choice = self._scorer(fold).quantise(
-            convert(model), _EXAMPLES, _SPLITS, self._sensitivities
-        )
+        graph = convert(model)
+        return graph, self._scorer(fold).calibrated(graph, _EXAMPLES)
+
+    def _first_latency(self, quantiser: Quantiser) -> float:
+        layers = first_choice(quantiser, self._sensitivities)
+        graph = quantiser.graph(layers)
+        self._latencies[layers] = latency_of_graph(self._factory, graph, self._models[1])
+        return self._latencies[layers]
+
+    def _choose(self, graph: Graph, quantiser: Quantiser, fold: int) -> Choice:
+        error_of = self._scorer(fold).output_error(graph, _EXAMPLES)
+        choice = choose(quantiser, error_of, _SPLITS, self._sensitivities)
         self._sensitivities = choice.sensitivities
         if self._shares and choice.sensitivities is not None:
             self._experience.sensitivities = choice.sensitivities
-        return quantiser, choice
+        return choice
 
     def _outcome(
         self,
@@ -169,5 +179,4 @@ class _Hurried:
 
     @property
     def seconds_left(self) -> float:
-        left = self._context.seconds_left
-        return left if left == math.inf else left - self._reserved
+        return self._context.seconds_left - self._reserved

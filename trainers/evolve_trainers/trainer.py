@@ -59,7 +59,7 @@ class NetworkTrainer:
             int8 = QuantisedTrial(self.factory, job, context, experience)
         with device.trial(), device.cores.shared():
             measured = self._latency(job, int8)
-            too_slow = limit is not None and measured["latency_ms"] > limit
+            too_slow = limit is not None and measured.get("latency_ms", 0) > limit
             int8 = None if too_slow else int8  # such a trial can only teach, and does so in float
             if job.budget and not job.budget.epochs:
                 outcome = probe(self.factory, job, context, int8.of_probe if int8 else None)
@@ -89,10 +89,13 @@ class NetworkTrainer:
     def _latency(self, job: Job, int8: QuantisedTrial | None) -> dict[str, float]:
         """Measure the latency before training, so that a network over the limit costs little."""
         settings = self.factory.settings
-        if not settings.measures_latency or (int8 and settings.max_latency is None):
+        if not settings.measures_latency:
             return {}
-        measure = int8.expected_latency if int8 else lambda: latency_of(self.factory, job)
-        return {"latency_ms": job.latency_ms or measure()}
+        if job.latency_ms or int8 is None:
+            return {"latency_ms": job.latency_ms or latency_of(self.factory, job)}
+        # The int8 graph is timed at the end. An estimate now is of use only to save a training.
+        trains = not job.budget or job.budget.epochs
+        return {"latency_ms": int8.expected_latency()} if trains and settings.max_latency else {}
 
     def _scratch(self, job: Job) -> closing[Training]:
         model = self.factory.network(job.genome, job.seed)

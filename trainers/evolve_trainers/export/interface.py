@@ -61,7 +61,8 @@ def ports_of(graph: Graph, card: Card) -> tuple[list[Port], list[Port]]:
     own = "As your model's `forward` takes it, with nothing converted."
     meanings: dict[str, str] = {}
     if isinstance(card, ModelCard) and card.inputs != "tensors":
-        tokens = "The ids from the model's tokenizer, which cuts texts to the length it reads."
+        length = card.genome.get("length", card.pretrained.max_length)
+        tokens = f"The ids from the model's tokenizer, which cuts each text to {length} tokens."
         meanings = _MEANINGS | {"inputs": image_values(card.data), "input_ids": tokens}
 
     def described(port: Any, otherwise: str) -> Port:

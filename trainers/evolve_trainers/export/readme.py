@@ -117,8 +117,14 @@ def usage_of(card: ModelCard) -> str:
 
 def _document(card: Card, usage: Sequence[str]) -> str:
     metrics = ", ".join(f"`{name}` {value:.4g}" for name, value in card.metrics.items())
+    folds = card.data.folds if isinstance(card, ModelCard) else 1
+    fold = f", on the first of the run's {folds} folds," * (folds > 1)
     parts = [MARK, f"# Trial {card.trial} of the run {card.run}"]
-    parts += [f"Exported by evolve {card.evolve}. Its metrics are {metrics}.", "## Use", *usage]
+    parts += [
+        f"Exported by evolve {card.evolve}. Its metrics{fold} are {metrics}.",
+        "## Use",
+        *usage,
+    ]
     if isinstance(card, ModelCard) and (origin := credit(card)):
         parts += ["## Origin and licence", *origin]
     return "\n\n".join(parts) + "\n"

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 import torch
 from torch import Tensor
 
-from evolve.core.objectives import Array
 from evolve_trainers.data.arrays import Rows
 from evolve_trainers.data.folds import shuffled
 from evolve_trainers.export.deployed import Deployed, Inputs
 from evolve_trainers.export.onnx import Graph, Session
 from evolve_trainers.export.quantiser import Quantiser, is_dynamic
-from evolve_trainers.export.sensitivity import Choice, OutputError, choose
+from evolve_trainers.export.sensitivity import OutputError
 from evolve_trainers.factory import TrainingFactory
 from evolve_trainers.tasks.task import Batch, Task
 from evolve_trainers.weights.examples import map_tensors
@@ -30,21 +28,17 @@ class Scorer:
         # Only the device's own kernels would give a batch in a lower precision.
         self._recipe = factory.settings.train.model_copy(update={"kernels": False})
 
-    def training_inputs(self, start: int, count: int) -> list[Inputs]:
-        """Give batches of `count` shuffled training examples from the `start`th on, or of fewer."""
-        rows = self.task.fold.train[shuffled(len(self.task.fold.train))]
-        chosen = rows.take(range(start, start + min(count, len(rows))), mode="wrap")
-        return [inputs for _, inputs in self._batches(chosen, BATCH)]
+    def calibrated(self, graph: Graph, examples: int) -> Quantiser:
+        """Calibrate the float graph on this many training examples."""
+        return Quantiser(graph, self._training_inputs(0, examples), self._model.is_classifier)
 
-    def quantise(
-        self, graph: Graph, examples: int, splits: int, sensitivities: Array | None = None
-    ) -> tuple[Quantiser, Choice]:
-        """Calibrate on `examples` training inputs, and choose the int8 layers on as many others."""
-        calibration, others = map(partial(self.training_inputs, count=examples), (0, examples))
-        is_classifier, pause = self._model.is_classifier, self._factory.device.cores.give_way
-        quantiser = Quantiser(graph, calibration, is_classifier)
-        error_of = OutputError(graph, others, is_classifier, pause)
-        return quantiser, choose(quantiser, error_of, splits, sensitivities)
+    def output_error(self, graph: Graph, examples: int) -> OutputError:
+        """Prepare to compare with the float graph, on the next `examples` training examples."""
+        inputs, pause = (
+            self._training_inputs(examples, examples),
+            self._factory.device.cores.give_way,
+        )
+        return OutputError(graph, inputs, self._model.is_classifier, pause)
 
     def outputs(self, graph: Graph, rows: Rows) -> Iterator[tuple[Batch, list[Tensor]]]:
         """Yield each batch of these rows with the outputs that each example gets by itself."""
@@ -60,6 +54,12 @@ class Scorer:
             for batch, outputs in self.outputs(graph, rows)
         ]
         return self.task.score(tallies, [torch.from_numpy(rows)[:, None]], self._factory.group)
+
+    def _training_inputs(self, start: int, count: int) -> list[Inputs]:
+        """Batch up to `count` shuffled training examples, from the `start`th on and around."""
+        rows = self.task.fold.train[shuffled(len(self.task.fold.train))]
+        chosen = rows.take(range(start, start + min(count, len(rows))), mode="wrap")
+        return [inputs for _, inputs in self._batches(chosen, BATCH)]
 
     def _batches(self, rows: Rows, size: int) -> Iterator[tuple[Batch, Inputs]]:
         device = self._factory.device

@@ -35,13 +35,16 @@ def latency_ms(run: Pass, options: LatencySettings, limit_ms: float | None = Non
     It is repeated once, and then for as long as it improves or other programs are busy.
     """
     threads, limit_ms = torch.get_num_threads(), limit_ms or math.inf
+    # A graph on one thread only computes, so its CPU time leaves out just the waits for a core.
+    is_serial = options.runtime == "onnx" and options.threads in (None, 1)
+    clock = time.thread_time if is_serial and _has_fine_cpu_clock() else time.perf_counter
     torch.set_num_threads(options.threads or threads)
     try:
-        best = median_ms(run)
+        best = median_ms(run, clock)
         for pause in _PAUSE_SECONDS if best > limit_ms else ():
             others = _OtherPrograms()
             time.sleep(pause)
-            before, best = best, min(best, median_ms(run))
+            before, best = best, min(best, median_ms(run, clock))
             near = best < _MOST_SLOWDOWN * limit_ms
             if best <= limit_ms or not (best < 0.9 * before or (near and others.were_busy())):
                 break
@@ -50,7 +53,7 @@ def latency_ms(run: Pass, options: LatencySettings, limit_ms: float | None = Non
     return best
 
 
-def median_ms(run: Pass) -> float:
+def median_ms(run: Pass, clock: Callable[[], float] = time.perf_counter) -> float:
     """Time `run` in rounds of five calls, and return the lowest median in milliseconds.
 
     The lowest counts because other programs can only slow a call down. While they are busy, the
@@ -58,9 +61,9 @@ def median_ms(run: Pass) -> float:
     """
 
     def timed() -> float:
-        began = time.perf_counter()
+        began = clock()
         run()
-        return time.perf_counter() - began
+        return clock() - began
 
     for _ in range(_WARM_UPS):
         run()
@@ -78,6 +81,11 @@ def onnx_pass(graph: onnx.Graph, example: Tensor | Inputs, options: LatencySetti
     session = onnx.Session(graph, options.threads or 1)
     inputs = [tensor.contiguous() for tensor in tensors_in(example)]
     return lambda: session(*inputs)
+
+
+def _has_fine_cpu_clock() -> bool:
+    """Tell whether a thread's CPU time moves at every reading. Some sandboxes count it in ticks."""
+    return len({time.thread_time_ns() for _ in range(20)}) > 10
 
 
 class _OtherPrograms:
