@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -52,6 +53,12 @@ OUTLASTING = """
 """
 
 
+def wrap(folder, program, line):
+    """Write a stand-in for a program, which runs a line of shell and then the real one."""
+    real = shutil.which(program) or "false"
+    write(folder / program, f'#!/bin/sh\n{line}\nexec {real} "$@"\n').chmod(0o755)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def cluster(tmp_path_factory):
     with slurm_cluster(tmp_path_factory.mktemp("slurm")):
@@ -65,8 +72,11 @@ def outlasting(cluster, tmp_path_factory):
     for name in ("train", "forget"):
         folder = tmp_path_factory.mktemp(name)
         command = [sys.executable, write(folder / "outlasting.py", OUTLASTING), name]
+        for program in ("squeue", "sacct"):
+            wrap(folder / "bin", program, f"echo {program} >> calls")
+        path = os.environ | {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
         with (folder / "log").open("w") as log:
-            sweeps[name] = folder, subprocess.Popen(command, cwd=folder, stderr=log)
+            sweeps[name] = folder, subprocess.Popen(command, cwd=folder, stderr=log, env=path)
     yield sweeps
     for _, process in sweeps.values():
         process.kill()
@@ -88,14 +98,9 @@ def drive(here):
 
 @pytest.fixture
 def intercept(here, monkeypatch):
-    """Have a line of shell run before each call of one of Slurm's commands."""
+    """`wrap`, with its folder first on the PATH."""
     monkeypatch.setenv("PATH", f"{here / 'bin'}{os.pathsep}{os.environ['PATH']}")
-
-    def intercept(program, line):
-        real = shutil.which(program) or "false"
-        write(here / "bin" / program, f'#!/bin/sh\n{line}\nexec {real} "$@"\n').chmod(0o755)
-
-    return intercept
+    return partial(wrap, here / "bin")
 
 
 def status():
@@ -261,6 +266,17 @@ def test_a_killed_controllers_running_and_pending_jobs_end_and_no_others(here):
     until(lambda: live_jobs(here) == {other: "PENDING"})
 
 
+def test_ctrl_c_saves_the_running_trial_and_ends_its_job(here):
+    slow = {"TOY_EPOCH_SECONDS": "2"}
+    with started("search", *TOY, "--trials=1", log="log", env=slow) as process:
+        until(lambda: any(trial["curves"] for trial in status()["running"]))
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(240) == 130
+    assert evolve.load("run").trials[0].checkpoint is not None
+    until(lambda: not live_jobs(here))
+    assert len(jobs(here)) == 1
+
+
 def test_a_resume_cancels_the_jobs_that_were_left_but_a_resumed_copy_does_not(here):
     flags = ["--trials=1", "--set=slurm.partition=closed"]
     with started("search", *TOY, *flags, log="log") as process:
@@ -386,6 +402,13 @@ def test_a_trial_checkpoints_before_its_jobs_time_limit_and_ends_in_the_next_job
     assert trial.curves["step"] == list(range(1, int(trial.metrics["step_loaded"]) + 1))
     assert jobs(folder)[min(jobs(folder))] == "COMPLETED"
     assert "was near its time limit" in (folder / "log").read_text()
+
+
+def test_a_run_of_two_jobs_polls_squeue_a_few_times_and_never_calls_sacct(outlasting):
+    folder, process = outlasting["train"]
+    process.wait(240)
+    calls = (folder / "calls").read_text().split()
+    assert set(calls) == {"squeue"} and len(calls) <= 12
 
 
 def test_a_trial_that_saves_nothing_and_fits_in_no_job_fails_in_the_end(outlasting):
