@@ -60,6 +60,7 @@ def migrate_settings(stored: Mapping[str, Any], data: Mapping[str, Any] | None) 
     if is_text and "lengths" not in pretrained:
         idle = ("min_depth", "resolutions")
         settings["pretrained"] = {n: value for n, value in pretrained.items() if n not in idle}
+        settings["pretrained"]["timed_text"] = "first"
 
     if data is not None:
         first = _FIRST_SPLIT if data.get("tensor_dtype") else _FIRST_SPLIT | _FIRST_READING

@@ -30,3 +30,6 @@ class PretrainedSettings(Section):
     lengths: Annotated[tuple[Annotated[int, Field(ge=4)], ...], BeforeValidator(as_list)] = ()
     """Shorter lengths to search beside `max_length`, as the gene `length`. Those above it are left
     out. The screening presets for text set seven, from 16 to 256."""
+    timed_text: Literal["longest", "first"] = "longest"
+    """The text on which latency is measured: the `longest` that the model reads, or the data's
+    `first`, as in runs from release 0.1."""

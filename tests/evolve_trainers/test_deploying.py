@@ -14,13 +14,16 @@ import torch
 
 import evolve
 from commands import refused, run, until
+from evolve.core import Job
 from evolve.core.config import LatencySettings
 from evolve.core.quantised import Comparison, Figures
+from evolve.runs.migrations import migrate_settings
 from evolve_trainers import latency
 from evolve_trainers.devices.cores import Cores
 from evolve_trainers.export import onnx as exporting
 from evolve_trainers.export import timing
-from training import STAGES, TINY, Rig, digits_folder, timm_folder
+from evolve_trainers.weights.examples import tensors_in
+from training import STAGES, TINY, Rig, bert_folder, digits_folder, reviews, timm_folder
 
 
 def test_trials_stand_still_during_a_measurement_and_then_go_on(tmp_path):
@@ -59,6 +62,24 @@ def test_a_wait_for_a_core_is_no_part_of_a_latency_on_one_thread_of_onnx_runtime
     assert timing.latency_ms(wait, LatencySettings(runtime="onnx", threads=2)) >= 3
     monkeypatch.setattr(timing.time, "thread_time_ns", lambda: 0)  # a clock that counts in ticks
     assert timing.latency_ms(wait, LatencySettings(runtime="onnx")) >= 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runtime", ["torch", "onnx"])
+@pytest.mark.parametrize(("stored", "tokens"), [(False, 12), (True, 3)])
+def test_a_text_is_timed_at_full_length_unless_an_older_run_began_otherwise(
+    here, monkeypatch, runtime, stored, tokens
+):
+    Path("r.csv").write_text("text,label\n" + "".join(f"{a},{b}\n" for a, b in reviews()))
+    settings = {"space": "text", "models": bert_folder(here / "m"), "dataset": "r.csv"}
+    settings |= {"pretrained": {"max_length": 12}, "latency_runtime": runtime}
+    if stored:
+        settings["pretrained"] = migrate_settings(settings, {"channels": 0})["pretrained"]
+    rig, name = Rig(here, base={}, **settings), "onnx_pass" if runtime == "onnx" else "_torch_pass"
+    timed, real = [], getattr(latency, name)
+    monkeypatch.setattr(latency, name, lambda *given: timed.append(given[1]) or real(*given))
+    assert latency.latency_of(rig.trainer.factory, Job(0, 0, rig.genome, 0)) > 0
+    assert tensors_in(timed)[0].shape[:2] == (1, tokens)
 
 
 @pytest.mark.slow

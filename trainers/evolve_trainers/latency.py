@@ -9,7 +9,7 @@ from evolve.core import Job
 from evolve.core.tensors import TensorSpace
 from evolve_trainers.devices import Device
 from evolve_trainers.export.conversion import convert
-from evolve_trainers.export.deployed import Deployed, deployed, longest_texts
+from evolve_trainers.export.deployed import Deployed, DeployedTexts, deployed, longest_texts
 from evolve_trainers.export.model import rebuild
 from evolve_trainers.export.onnx import Graph
 from evolve_trainers.export.timing import Pass, latency_ms, onnx_pass
@@ -26,10 +26,7 @@ def latency_of(factory: TrainingFactory, job: Job) -> float:
         _, wrapped = deployed_network(factory, job)
         return factory.group.first(latency_of_graph(factory, convert(wrapped), wrapped))
     model, recipe = factory.network(job.genome, job.seed), factory.recipe(job.genome)
-    if factory.space.inputs == "text":
-        example = device.send(longest_texts(model, options.batch_size))
-    else:
-        example = factory.example(factory.bound(factory.task, model), recipe, options.batch_size)
+    example = _example(factory, model)
     precision = device.precision(recipe.precision.replace("fastest", "auto"))
     return factory.group.first(_alone(factory, _torch_pass(model, example, device, precision)))
 
@@ -45,7 +42,19 @@ def deployed_network(factory: TrainingFactory, job: Job) -> tuple[nn.Module, Dep
 def latency_of_graph(factory: TrainingFactory, graph: Graph, model: Deployed) -> float:
     """Measure the latency of a model's ONNX graph in milliseconds, with the run's settings."""
     options = factory.settings.timing
-    return _alone(factory, onnx_pass(graph, model.timed_inputs(options.batch_size), options))
+    if isinstance(model, DeployedTexts):
+        inputs = model.inputs_from(_example(factory, model.network).cpu())
+    else:
+        inputs = model.timed_inputs(options.batch_size)
+    return _alone(factory, onnx_pass(graph, inputs, options))
+
+
+def _example(factory: TrainingFactory, model: nn.Module) -> Tensor:
+    """Make the batch that is timed, as the training loop would give it to the network."""
+    settings, count = factory.settings, factory.settings.latency.batch_size
+    if factory.space.inputs == "text" and settings.pretrained.timed_text == "longest":
+        return factory.device.send(longest_texts(model, count))
+    return factory.example(factory.bound(factory.task, model), settings.train, count)
 
 
 def _alone(factory: TrainingFactory, run: Pass) -> float:

@@ -52,7 +52,7 @@ def check_functions(settings: Settings, kind: type[Space]) -> None:
 
 def check_pretrained(settings: Settings) -> None:
     """Refuse the `pretrained` settings that a built-in space would ignore."""
-    ignored = {"max_length", "lengths"} if settings.space == "pretrained" else set()
+    ignored = {"max_length", "lengths", "timed_text"} if settings.space == "pretrained" else set()
     for name in sorted(ignored & settings.pretrained.model_dump(exclude_defaults=True).keys()):
         raise UsageError(
             f"pretrained.{name} does nothing in the space {settings.space}. Remove it."
