@@ -8,6 +8,7 @@ import torch
 from sklearn.datasets import load_digits
 
 import evolve
+from cluster import ray_cluster
 from commands import refused, run
 from evolve.core import Budget
 from evolve_trainers.weights.files import pack
@@ -121,6 +122,16 @@ def test_a_search_learns_from_a_teacher_over_its_limit_also_after_a_resume(here,
     np.savez("moved.npz", x=np.load("moved.npz")["x"][:50])
     assert "unlabelled data is not what" in refused("resume", "r", "--trials", 9)
     run("export", "r", "--out", "model")
+
+
+@pytest.mark.slow
+@pytest.mark.ray
+def test_a_worker_on_ray_reads_the_unlabeled_examples_and_learns_from_them(here, digits):
+    settings = digits | pretrained(here) | {"max_flops": "1M", "data.min_valid": 0}
+    settings |= {"data.unlabeled_limit": 40, "data.limit": 60, "trials": 4, "executor": "ray"}
+    with ray_cluster(here / "cluster", CPU=1) as cluster:
+        done = evolve.search(settings, ray_address=cluster.address, out="r")
+    assert any(trial.details.get("pseudo_labels_used") == 40 for trial in done.trials)
 
 
 @pytest.mark.parametrize(
