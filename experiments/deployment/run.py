@@ -70,7 +70,7 @@ def accuracy(model, inputs, labels):
     predict(model, inputs, out)
     with out.open(newline="") as file:
         given = [row["label"] for row in csv.DictReader(file)]
-    return round(100 * np.mean([a == b for a, b in zip(given, labels, strict=True)]), 2)
+    return round(100 * sum(a == b for a, b in zip(given, labels, strict=True)) / len(labels), 2)
 
 
 def exported_latency(path, run, trial):
@@ -165,10 +165,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument("texts", type=Path)
-    parser.add_argument("--photo-seconds", type=float, default=70)
-    parser.add_argument("--photo-limit-ms", type=float, default=0.5)
+    parser.add_argument("--photo-seconds", type=float, default=75)
+    parser.add_argument("--photo-limit-ms", type=float, default=0.3)
     parser.add_argument("--models", help="for the photos, in place of the space's own")
-    parser.add_argument("--text-seconds", type=float, default=80)
+    parser.add_argument("--text-seconds", type=float, default=85)
     parser.add_argument("--seeds", type=int, nargs="*", default=[101, 102, 103])
     parser.add_argument("--only", nargs="+", choices=["photos", "text"], default=["photos", "text"])
     parser.add_argument("--results", type=Path, default=RESULTS)

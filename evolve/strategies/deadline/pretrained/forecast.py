@@ -35,6 +35,9 @@ _FEWEST_EPOCHS, MOST_EPOCHS = 1.5, 30
 """A network is fine-tuned only if it would get the first, and never for more than the second."""
 _TEXTS_PER_EPOCH, _MOST_TEXT_EPOCHS = 1500, 4
 """A large set of texts counts as an epoch for each of this many, and needs only a few real ones."""
+_TEXT_REACH, _SHALLOWNESS, _HALF_TEXT_EPOCHS = 0.85, 0.7, 1.5
+"""For text, the reach is the first less the second divided by the depth. MiniLM's first three
+layers probe alike on SST-2, but fine-tuning gained 2, 5 and 6 points on them, and 7 on all six."""
 _HEAD_SHARE = 0.25
 """The trainer stops fitting a head after this share of a trial's time."""
 _TAUGHT_REACH = 0.3
@@ -91,13 +94,16 @@ class Forecast:
             space.variant_of(t.genome).model: t.details["token_counts"] for t in counted
         }
         """For each text model, the quantiles of the texts' lengths in its tokens."""
-        self._epoch_worth = max(data.train_size / _TEXTS_PER_EPOCH, 1) if self._tokens else 1.0
-        self.fewest_epochs = _FEWEST_EPOCHS / self._epoch_worth
-        """The shortest fine-tuning that is worth a trial."""
+        self._epoch_worth, self._reach, self._half = 1.0, np.array(_REACH), _HALF_EPOCHS
         self.most_epochs = MOST_EPOCHS
         """The longest fine-tuning in one trial, if it has only the labelled examples."""
         if self._tokens:
+            depths = np.array([space.variant_of(genome).depth or math.inf for genome in genomes])
+            self._reach, self._half = _TEXT_REACH - _SHALLOWNESS / depths, _HALF_TEXT_EPOCHS
+            self._epoch_worth = max(data.train_size / _TEXTS_PER_EPOCH, 1)
             self.most_epochs = max(round(MOST_EPOCHS / 3 / self._epoch_worth), _MOST_TEXT_EPOCHS)
+        self.fewest_epochs = _FEWEST_EPOCHS / self._epoch_worth
+        """The shortest fine-tuning that is worth a trial."""
         error = partial(error_of, metric=problem.objectives[0].name)
         wholes = [uncut(space, genome) for genome in genomes]
         seen = [t for t in probes if t.genome == uncut(space, t.genome)] or probes
@@ -146,11 +152,16 @@ class Forecast:
         )
         return np.asarray(np.maximum(seconds - setup, 0) / self._epoch_seconds)
 
+    def settling_seconds(self) -> Array:
+        """Predict the length of a trial that gets three quarters of what fine-tuning can gain."""
+        training = 3 * self._half / self._epoch_worth * self._epoch_seconds
+        return np.asarray(_SETUP_SECONDS + training / (1 - _HEAD_SHARE))
+
     def tuned_error(self, epochs: Array) -> Array:
         """Predict each network's validation error after this much fine-tuning in all."""
         gap = np.maximum(self._start - _FLOOR * self.least_error, 0)
         worth = epochs * self._epoch_worth
-        return np.asarray(self._start - _REACH * gap * worth / (worth + _HALF_EPOCHS))
+        return np.asarray(self._start - self._reach * gap * worth / (worth + self._half))
 
     def _useful_flops(self, genome: Genome) -> float:
         """Give a network's FLOPs without those for padding, which costs and tells nothing."""

@@ -39,7 +39,7 @@ _SCREENING_SHARE = 0.3
 """The share of the time in which probes come before fine-tuning."""
 _PROBE_SHARE, _FIRST_RESOLUTION = 0.1, 64
 """A model's first probe gets this share of the time, at about this many pixels or tokens."""
-_FINALISTS = 6
+_FINALISTS, _TEXT_FINALISTS = 6, 4
 """The number of turns into which the time for fine-tuning is divided."""
 _LEAST_WORTH = 0.01
 """A probe must promise this gain to the front, divided by the root of its seconds."""
@@ -176,12 +176,10 @@ class Screening(Scheduler):
         self, history: History, forecast: Forecast, span: float, left: float
     ) -> Proposal | None:
         """Choose a probe or a finalist, whichever adds more for its time, but probes first."""
-        early = span - left < _SCREENING_SHARE * span
-        turn = (1 - _SCREENING_SHARE) * span / math.ceil(_FINALISTS / history.workers)
-        if (waiting := seconds_until_labeled(history)) is not None:  # be free when the labels come
-            turn = min(turn, max(waiting, turn / 3))
-        elif self._teachers.labeler(history):  # there is more to learn from, so turns are longer
-            turn, early = 2 * turn, False
+        turn, waiting = self._turn(history, forecast, span, left), seconds_until_labeled(history)
+        # A text model's later probes say little that its first has not.
+        early = span - left < _SCREENING_SHARE * span and self.space.inputs == "images"
+        early = early and self._teachers.labeler(history) is None
         worth, probe = self._probe(history, forecast, min(turn, left - 2), early)
         if early and probe is not None:
             return probe
@@ -190,6 +188,20 @@ class Screening(Scheduler):
         if chosen is None and waiting is None:  # a finalist may need a long turn
             chosen = self._finalist(history, forecast, left)[1]
         return chosen or self._cheapest(history, min(turn, left))
+
+    def _turn(self, history: History, forecast: Forecast, span: float, left: float) -> float:
+        """Choose the seconds that the next finalist gets."""
+        is_text = self.space.inputs == "text"
+        turns = math.ceil((_TEXT_FINALISTS if is_text else _FINALISTS) / history.workers)
+        turn = (1 - _SCREENING_SHARE) * span / turns
+        if (waiting := seconds_until_labeled(history)) is not None:  # be free when the labels come
+            return min(turn, max(waiting, turn / 3))
+        if is_text and (self.problem.limits or self.problem.settings.max_latency):
+            # The best network within a limit is what was asked for, and a short turn would rule
+            # out the deeper ones.
+            allowed = self.within_limits(self._genomes) & forecast.sharp
+            turn = max(turn, min(forecast.settling_seconds()[allowed].max(initial=0), left))
+        return 2 * turn if self._teachers.labeler(history) else turn  # there is more to learn from
 
     def _cheapest(self, history: History, seconds: float) -> Proposal | None:
         """Probe the cheapest network if the front is empty, since its forecast may be wrong."""

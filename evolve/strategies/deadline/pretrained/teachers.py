@@ -26,6 +26,8 @@ from evolve.strategies.deadline.timing import Time
 
 _LEAD = 0.85
 """A probe with more than this share of its pupil's expected error would hold it back."""
+_TEXT_LEAD = 0.9
+"""A text teacher is fine-tuned only if it promises this share of the error of its best pupil."""
 _SHARE, _LEEWAY = 0.3, 1.5
 """A teacher is chosen to fit this share of the time. Its pass may take this many times as long."""
 _TRAINING_SHARE = 0.75
@@ -120,12 +122,17 @@ class Teachers:
     def _fine_tuned(
         self, history: History, forecast: Forecast, whole: Mask, seconds: float, to_beat: float
     ) -> Proposal | None:
-        """Fine-tune the network that promises most, if it would clearly beat the best teacher."""
+        """Fine-tune the network that promises most, if it beats the best teacher and its pupils."""
         if (best := self.best(history)) is None:
             return None
         epochs = np.minimum(forecast.epochs_in(_TRAINING_SHARE * seconds), forecast.most_epochs)
-        errors = np.where(whole, forecast.tuned_error(epochs), np.inf)
-        if errors.min() >= min(_LEAD * self._error(best), to_beat):
+        errors = forecast.tuned_error(epochs)
+        to_beat = min(to_beat, _LEAD * self._error(best))
+        if not self._data.unlabeled_size:  # or else it has new examples to offer in any case
+            pupils = errors[self._scheduler.within_limits(self._genomes)]
+            to_beat = min(to_beat, _TEXT_LEAD * pupils.min(initial=1))
+        errors = np.where(whole, errors, np.inf)
+        if errors.min() >= to_beat or not self._scheduler.settings.distils:
             return None
         return self._trial(self._genomes[int(errors.argmin())], forecast.most_epochs, seconds)
 
