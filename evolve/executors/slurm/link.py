@@ -41,7 +41,8 @@ class Listener:
         self._socket = socket.create_server(("", 0), family=family, dualstack_ipv6=both)
         # Each side has its own key, so that one job's answer cannot satisfy another's challenge.
         self._keys = {side: secrets.token_hex(32) for side in ("job", "controller")}
-        content = {"hosts": _own_addresses(), "port": self._socket.getsockname()[1], **self._keys}
+        place = {"machine": socket.gethostname(), "hosts": _own_addresses()}
+        content = {**place, "port": self._socket.getsockname()[1], **self._keys}
         with open(os.open(ticket, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
             json.dump(content, file)
         threading.Thread(target=self._accept, daemon=True).start()
@@ -77,7 +78,10 @@ class Listener:
 def connect(ticket: Path, number: int) -> Connection:
     """Connect job `number` to the controller that wrote the ticket, or raise OSError."""
     given, faults = json.loads(ticket.read_text()), []
-    for host in given["hosts"]:
+    own = () if given["machine"] == socket.gethostname() else _own_addresses()
+    # On another machine, an address such as 127.0.0.1 leads to that machine. Any of its users
+    # could listen there, and pass the challenges on to the controller.
+    for host in (host for host in given["hosts"] if host not in own):
         try:
             address = host, given["port"]
             connection = _as_connection(socket.create_connection(address, _CONNECT_SECONDS))

@@ -117,3 +117,13 @@ def test_only_who_can_read_the_ticket_is_heard_or_told_anything(here):
             number, connection = listener.arrivals.get()
             connection.close()
         assert number == 7
+
+
+def test_a_job_on_another_machine_does_not_look_for_the_controller_on_its_own(here):
+    with closing(Listener(here / "ticket", "welcome")) as listener:
+        ticket = json.loads((here / "ticket").read_text())
+        elsewhere = {"machine": "login", "hosts": ["127.0.0.1"]}
+        (here / "ticket").write_text(json.dumps(ticket | elsewhere))
+        with pytest.raises(ConnectionError):
+            connect(here / "ticket", 7)
+        assert listener.arrivals.empty()
