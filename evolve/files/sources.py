@@ -17,14 +17,14 @@ _MOST_ENTRIES = 1000
 """The most entries that are read from one folder. A larger folder probably holds data."""
 _MOST_FOLDERS = 500
 _MOST_FILES = 2000
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 
 def is_users(module: str, file: object) -> bool:
     """Return whether a module with this `__file__` is the user's: not installed, nor evolve's."""
     if not isinstance(file, str) or not os.path.isabs(file) or module.partition(".")[0] in OURS:
         return False
-    standard = file.startswith(sysconfig.get_path("stdlib") + os.sep)
-    return not (standard or INSTALLED.intersection(file.split(os.sep)))
+    return not (file.startswith(_STANDARD_LIBRARY) or INSTALLED.intersection(file.split(os.sep)))
 
 
 def source_files(root: Path) -> list[Path]:
