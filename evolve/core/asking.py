@@ -27,6 +27,8 @@ SUGGESTED = "suggested"
 """The key in a trial's details for the proposed values that it did not use as they were."""
 CONSTRAINTS = "constraints"
 """The key in a trial's details for its constraints' values. One above 0 is broken."""
+USER_ATTRS = "user_attrs"
+"""The key in a trial's details for what the objective gave `trial.set_user_attr`."""
 GIVEN = "given"
 """The key in a trial's notes that says that the user chose its values, and not the strategy."""
 
@@ -64,7 +66,7 @@ def labels_of(choices: Sequence[Any]) -> list[Any]:
 def distribution_text(distribution: BaseDistribution) -> str:
     """Return a distribution as the JSON text that `Trial.distributions` holds."""
     if isinstance(distribution, CategoricalDistribution):
-        distribution = _choice_among(labels_of(distribution.choices))
+        distribution = choice_among(labels_of(distribution.choices))
     return distribution_to_json(distribution)
 
 
@@ -72,10 +74,11 @@ def distribution_text(distribution: BaseDistribution) -> str:
 def read_distribution(text: str) -> BaseDistribution:
     """Parse what `distribution_text` gave. The result is shared, and must not be changed."""
     choices = json.loads(text)["attributes"].get("choices")
-    return json_to_distribution(text) if choices is None else _choice_among(choices)
+    return json_to_distribution(text) if choices is None else choice_among(choices)
 
 
-def _choice_among(choices: Sequence[Any]) -> CategoricalDistribution:
+def choice_among(choices: Sequence[Any]) -> CategoricalDistribution:
+    """Return a distribution over any choices, also those that Optuna cannot store."""
     distribution = CategoricalDistribution([None])  # the constructor warns of lists and dicts
     distribution.choices = tuple(choices)
     return distribution

@@ -26,8 +26,10 @@ from evolve.record.study import Record
 from evolve.runs.choice import cheapest_as_good, standard_error
 from evolve.runs.failures import log_path, rerun_command
 from evolve.runs.migrations import migrate_settings
+from evolve.runs.objective_study import objective_study
 from evolve.settings import Settings
 from evolve.sweeps import state
+from evolve.sweeps.config import ASKED
 
 
 class Run:
@@ -55,7 +57,7 @@ class Run:
     def refresh(self) -> None:
         """Read the trials and results that were added to the folder since it was last read."""
         self.trials = self._read_trials()
-        for derived in ("settings", "front", "interrupted"):
+        for derived in ("settings", "front", "interrupted", "study"):
             self.__dict__.pop(derived, None)
 
     def _read_trials(self) -> list[Trial]:
@@ -102,9 +104,14 @@ class Run:
             return BucketStore(self._prefix, settings)
         return open_store(stored["blobs"], self.folder, self._record.store_name, settings)
 
-    @property
+    @cached_property
     def study(self) -> optuna.Study:
-        """The run's Optuna study, for Optuna's plots and analyses. Do not write to it."""
+        """The run's Optuna study, for Optuna's plots and analyses. Do not write to it.
+
+        After `evolve.optimize` it is a copy, whose trials have the objective's own attributes.
+        """
+        if self._stored_settings().get("sweep", {}).get("parameters") == ASKED:
+            return objective_study(self._record.study, self.trials, self.objectives)
         return self._record.study
 
     @property

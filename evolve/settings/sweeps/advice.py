@@ -117,7 +117,7 @@ def check_whole(given: Overrides, place: Place) -> None:
             )
         place.warn("has no `metric`, so trials are ranked by time. --objectives gives one.")
     if strategy not in GRID and not (settings.trials or settings.time):
-        place.warn("has no `run_cap`, so it will run until stopped. --trials or --time ends it.")
+        place.warn("has no limit, so it will run until stopped. Give it `trials` or `time`.")
     if issubclass(kind, Pbt) and settings.trials and settings.trials <= population:
         place.warn(
             f"has a population of {population}, so all its {settings.trials} trials are first "

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from optuna.study import StudyDirection
+from optuna.study import Study, StudyDirection
 
 from evolve.errors import UsageError, unknown
 from evolve.settings.overrides import flat
@@ -24,7 +24,8 @@ _INSTEAD = {
     "storage": 'Write out="FOLDER" to keep the run there, or from_run="URL" to import a study.',
     "study_name": 'Write out="FOLDER".',
     "load_if_exists": "Write resume=True.",
-    "sampler": f"Remove it, or write seed=N and strategy= with one of {', '.join(_STRATEGIES)}.",
+    "sampler": f"Remove it, or write seed=N and strategy= with one of {', '.join(_STRATEGIES)}. "
+    "In place of its constraints_func, have the objective call trial.set_constraint.",
     "pruner": "Trials are pruned by successive halving. To delay that, write "
     'early_stopping={"grace": REPORTS}, and to prune none, early_stopping=False.',
     "callbacks": f'{_AFTERWARDS} To end at a score, write sweep={{"target": VALUE}}.',
@@ -59,6 +60,12 @@ def sweep_keywords(
     for name in given:
         if name in _INSTEAD:
             raise UsageError(f"evolve.optimize has no {name}=. {_INSTEAD[name]}")
+    if isinstance(given.get("from_run"), Study):
+        raise UsageError(
+            'from_run takes the storage of a study, as in "sqlite:///old.db#NAME". Store one that '
+            'is only in memory with optuna.create_study(storage="sqlite:///old.db", '
+            "directions=study.directions).add_trials(study.trials)."
+        )
     strategy = given.get("strategy") or {"grid": "grid"}.get(str(given.get("method")).lower())
     if strategy is not None and str(strategy).lower() not in _STRATEGIES:
         raise UsageError(

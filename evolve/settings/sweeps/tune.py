@@ -21,7 +21,8 @@ _INSTEAD = {
     "mode": 'Write the metric and the mode together, as in objectives="loss:min".',
     "max_concurrent_trials": "Write workers=.",
     "time_budget_s": "Write time=.",
-    "storage_path": "Write out=.",
+    **dict.fromkeys(("storage_path", "name"), 'Write out="FOLDER".'),
+    "verbose": "Progress is shown unless quiet=True.",
     "resources_per_trial": "Wrap the function in tune.with_resources.",
     "search_alg": 'Leave it out to search with the surrogate, or write strategy="random".',
     "scheduler": (
@@ -60,6 +61,8 @@ def from_tune(
     from evolve.sweeps.tune.translation import translate
 
     wrappers.check_is_function(function)
+    if isinstance(metric := sweep.get("metric"), str):
+        raise UsageError(f'Write the metric with its mode, as in objectives="{metric}:min".')
     if "parameters" not in sweep and varies(sweep):
         raise UsageError("Give Tune's search space as a keyword: evolve.sweep(f, parameters=...).")
     space = sweep.get("parameters")

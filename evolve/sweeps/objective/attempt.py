@@ -12,7 +12,14 @@ from typing import Any, cast
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
-from evolve.core.asking import CONSTRAINTS, as_json, distribution_text, labels_of, nearest_param
+from evolve.core.asking import (
+    CONSTRAINTS,
+    USER_ATTRS,
+    as_json,
+    distribution_text,
+    labels_of,
+    nearest_param,
+)
 from evolve.core.job import Context, Job, Outcome
 from evolve.core.objectives import Objective
 from evolve.errors import EvolveError
@@ -23,8 +30,8 @@ from evolve.sweeps.objective.study import new_trial
 from evolve.sweeps.reporting import RunningTrial
 from evolve.sweeps.space import SECONDS
 
-USER_ATTRS = "user_attrs"
-"""The key in a trial's details for what the objective gave `trial.set_user_attr`."""
+_SAMPLERS_CONSTRAINTS = ("constraint", "constraints")
+"""The user attributes from which, in Optuna's examples, a sampler reads the constraints."""
 
 CallFunction = Callable[[Callable[..., Any], Job, Context], Outcome]
 """Runs a function that takes a config and a trial as one job of a sweep."""
@@ -142,6 +149,11 @@ class _Attempt:
             for name, value in attributes.items()
             if type(value) in (int, float) and as_number(value) is not None and name not in names
         }
+        for name in () if frozen.constraints else attributes.keys() & _SAMPLERS_CONSTRAINTS:
+            self._warnings.append(
+                f"The user attribute {name!r} constrains nothing, since there is no sampler with a "
+                "constraints_func. Give each of its values to trial.set_constraint(NAME, VALUE)."
+            )
         declined, stopped = self._declined, self.context.should_stop
         for name, amount in frozen.constraints.items():
             if amount > 0:
@@ -164,9 +176,10 @@ class _Attempt:
 
 
 def _as_values(returned: Any) -> list[float]:
-    """Convert what an objective returned to numbers. A tensor or NumPy scalar is one."""
-    is_several = isinstance(returned, Sequence) and not isinstance(returned, str | bytes)
-    values = returned if is_several else [returned]
+    """Convert what an objective returned to numbers. They may be in an array or tensor."""
+    plain = returned.flatten().tolist() if hasattr(returned, "flatten") else returned
+    is_several = isinstance(plain, Sequence) and not isinstance(plain, str | bytes)
+    values = plain if is_several else [plain]
     with suppress(TypeError, ValueError, RuntimeError):
         if not any(isinstance(value, str | bytes) for value in values):
             return [float(value.item() if hasattr(value, "item") else value) for value in values]

@@ -73,10 +73,14 @@ def _metric_names(study: optuna.Study, objectives: Sequence[Objective]) -> list[
                 )
         return study.metric_names
     if rises != [objective.maximize for objective in objectives[: len(rises)]]:
+        advice = (
+            f"Give evolve.optimize directions={[d.name.lower() for d in study.directions]}."
+            if is_numbered
+            else "Give objectives in that order, or name the values with study.set_metric_names."
+        )
         raise UsageError(
             f"The study's values ({', '.join('max' if up else 'min' for up in rises)}) do not "
-            f"match the objectives {', '.join(map(str, objectives))}. Give objectives in that "
-            "order, or name the values with study.set_metric_names."
+            f"match the objectives {', '.join(map(str, objectives))}. {advice}"
         )
     return [objective.name for objective in objectives[: len(rises)]]
 

@@ -324,6 +324,8 @@ def needing(resources):
         (needing(lambda config: {"cpu": 1}), {}, "given a function.*the most that a trial needs"),
         (needing(tune.PlacementGroupFactory([{"CPU": 1}] * 2)), {}, "one process"),
         (None, {}, "for a function trainable, and this sweep has none"),
+        (abs, {"metric": "acc"}, 'objectives="acc:min"'),
+        (abs, {"name": "experiment"}, "Write out="),
         (abs, {"num_samples": 3}, "Write trials="),
         (abs, {"scheduler": tune.schedulers.ASHAScheduler()}, "early_terminate="),
         (abs, {"stop": lambda trial_id, result: True}, "have the function return"),

@@ -14,6 +14,7 @@ import pytest
 import evolve
 from commands import run as command
 from commands import until
+from evolve.record.study import Record
 from optuna_objectives import quadratic
 from sweeping import write
 from wandb_files import offline_runs
@@ -91,7 +92,38 @@ def test_params_survive_a_crash_between_a_result_and_its_optuna_state():
     last = max(n for n, line in enumerate(lines) if '"result"' in line)
     journal.write_text("".join(lines[: last + 2]) + lines[last + 2][:20])
     run = optimize(quadratic, trials=3, out="run", resume=True)
-    assert [trial.params for trial in run.study.trials] == [trial.genome for trial in run.trials]
+    recorded = Record(journal).study.trials
+    assert [trial.params for trial in recorded] == [trial.genome for trial in run.trials]
+
+
+def with_attributes(trial):
+    x = trial.suggest_float("x", 0, 4)
+    widths = trial.suggest_categorical("widths", [(8,), (8, 4)])
+    trial.set_user_attr("note", f"{x:.1f}")
+    trial.set_constraint("large", 1 - x)
+    for step in range(2):
+        trial.report(x + 1 - step, step)
+    return x + len(widths)
+
+
+def test_the_lines_that_follow_study_optimize_work_on_the_runs_study():
+    run = optimize(with_attributes, trials=6)
+    best, x = run.study.best_trial, run.best.genome["x"]
+    assert (best.number, best.user_attrs) == (run.best.id, {"note": f"{x:.1f}"})
+    assert best.params == {"x": x, "widths": tuple(run.best.genome["widths"])}
+    assert (best.intermediate_values, best.constraints) == (
+        {0: x + 1, 1: x + 1 - 1},
+        {"large": 1 - x},
+    )
+    assert with_attributes(best) == run.study.best_value
+    assert {"value", "params_x", "user_attrs_note"} <= set(run.study.trials_dataframe())
+    assert [t.state.name.lower() for t in run.study.trials] == [t.state for t in run.trials]
+
+
+def test_an_old_study_in_the_other_direction_is_refused_with_the_direction_to_give():
+    optuna.create_study(storage="sqlite:///old.db", direction="maximize").optimize(quadratic, 1)
+    with pytest.raises(evolve.UsageError, match=r"directions=\['maximize'\]"):
+        optimize(quadratic, trials=1, from_run="sqlite:///old.db")
 
 
 @pytest.mark.slow

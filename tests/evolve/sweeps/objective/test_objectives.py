@@ -15,6 +15,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 
 import evolve
 from evolve.core.asking import distribution_text, labels_of, nearest_param, read_distribution
+from evolve.record.study import Record
 from optuna_objectives import EXAMPLES, quadratic
 
 pytestmark = [
@@ -36,7 +37,8 @@ def test_an_objective_in_the_style_of_optunas_examples_runs_unchanged(name, monk
     assert len(run.trials) == 13 and run.best
     assert all("diverged" in trial.error for trial in run.trials if trial.state == "failed")
     assert len({trial.key for trial in run.trials}) == 13
-    for trial, stored in zip(run.trials, run.study.trials, strict=True):
+    recorded = Record(run.folder / "study.journal").study.trials
+    for trial, stored in zip(run.trials * 2, recorded + run.study.trials, strict=True):
         assert trial.genome and trial.genome.keys() == stored.params.keys()
     if name in ("pruning", *HEAVY):
         longest = len(run.best.curves["value"])
@@ -281,6 +283,25 @@ def test_another_strategy_searches_a_conditional_and_dependent_space(strategy):
     assert len({trial.key for trial in run.trials if trial.state == "complete"}) == 12
 
 
+def test_several_values_may_be_returned_in_an_array():
+    run = optimize(lambda t: np.array([quadratic(t), 2]), directions=["minimize"] * 2, trials=1)
+    assert run.best.metrics["value1"] == 2
+
+
+@pytest.mark.parametrize("sets_constraint", [False, True])
+def test_constraints_left_only_for_a_samplers_constraints_func_get_a_warning(
+    sets_constraint, caplog
+):
+    def objective(trial):
+        trial.set_user_attr("constraint", (-1,))
+        if sets_constraint:
+            trial.set_constraint("size", -1)
+        return quadratic(trial)
+
+    optimize(objective, trials=2)
+    assert caplog.text.count("constrains nothing") == (not sets_constraint)
+
+
 def asks_for_the_best(trial):
     return trial.study.best_value
 
@@ -301,6 +322,7 @@ class Stopping:
         (quadratic, {"n_trials": 3}, "trials=N"),
         (quadratic, {"pruner": optuna.pruners.MedianPruner()}, "early_stopping"),
         (quadratic, {"storage": "sqlite:///a.db"}, "from_run"),
+        (quadratic, {"from_run": optuna.create_study()}, "add_trials"),
         (quadratic, {"parameters": {}}, "use evolve.sweep"),
         (quadratic, {"config": "sweep.yaml"}, "as keywords"),
         (quadratic, {"method": "grid"}, "every parameter before"),
