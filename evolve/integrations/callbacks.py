@@ -38,7 +38,14 @@ class Reporter:
         """Keep the metrics as they are, so that a later score on test data cannot replace one."""
         self._settled = set(self._names)
         trial = running_trial()
-        if trial and self._names and self._monitor and self._monitor not in self._names:
+        if not (trial and self._names):
+            return
+        if self._monitor is None and trial._awaits_objective:
+            trial._warn(
+                f"EvolveCallback stops no trial early, since {trial._objective} was not logged in "
+                f"training. Give it monitor=, with one of: {', '.join(sorted(self._names))}."
+            )
+        elif self._monitor and self._monitor not in self._names:
             trial._warn(
                 f"EvolveCallback monitors {self._monitor}, which was not logged in training, so no "
                 f"trial is stopped early. Monitor one of: {', '.join(sorted(self._names))}."

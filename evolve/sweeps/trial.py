@@ -95,6 +95,11 @@ class SweepTrial:
         """The name of the run's first objective."""
         return self._capture.metrics.objectives[0]
 
+    @property
+    def _awaits_objective(self) -> bool:
+        """Whether the trial could be stopped early, but has not reported the first objective."""
+        return self._job.stoppable and self._objective in self._capture.metrics.missing
+
     def _accept_stop(self) -> bool:
         """Return whether to stop, for a caller that will. An Optuna objective stops only then."""
         accept: Callable[[], bool] | None = getattr(self._context, "accept_stop", None)

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import evolve
+from evolve.integrations.callbacks import Reporter
 from sweeping import sweep_script, write
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("here")]
@@ -182,3 +183,19 @@ def test_the_callback_prunes_an_optuna_objective_and_warns_of_a_wrong_monitor(in
 def test_inheriting_replaces_neither_a_checkpoints_weights_nor_an_earlier_stages(inline_runs):
     first, child = evolve.load(inline_runs / "resumed").trials
     assert (child.donor, first.metrics["moved"], child.metrics["moved"]) == (0, 0, 0)
+
+
+@pytest.mark.parametrize(("early_stopping", "warnings"), [(True, 1), (False, 0)])
+def test_a_callback_that_never_sees_the_objective_says_that_it_stops_no_trial(
+    early_stopping, warnings, here, caplog
+):
+    def objective(trial):
+        reporter = Reporter(monitor=None)
+        reporter.report({"val_loss": trial.suggest_float("x", 0, 1)})
+        reporter.end_training()
+        return 0
+
+    evolve.optimize(
+        objective, trials=2, executor="inline", quiet=True, early_stopping=early_stopping
+    )
+    assert caplog.text.count("Give it monitor=, with one of: val_loss") == warnings
