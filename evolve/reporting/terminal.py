@@ -99,7 +99,8 @@ class PlainLines(Observer):
         if self._settings.retrain.sources and not len(history):
             verb = "Training"
         self.say(f"{verb} {headline(opening.workload, opening.hardware)}", "bold")
-        so_far = f", with {_done(history)} trials finished" if resuming else ""
+        done = _done(history)
+        so_far = f", with {done} trial{'s' * (done != 1)} finished" if resuming else ""
         self.say(f"The run is in {opening.folder}{so_far}.")
         if opening.mirror:
             self.say(f"It is mirrored to {opening.mirror}")

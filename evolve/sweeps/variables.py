@@ -49,6 +49,11 @@ def variables(name: str, module: ModuleType) -> Iterator[tuple[str, Any]]:
 
 def names_used(function: Any, modules: Mapping[str, ModuleType]) -> set[str]:
     """List the names in a function's code, and in all of the user's code that it leads to."""
+    return {name for code in code_used(function, modules) for name in code.co_names}
+
+
+def code_used(function: Any, modules: Mapping[str, ModuleType]) -> Iterator[CodeType]:
+    """Yield a function's code, and all code in `__main__` and `modules` that it leads to."""
     names: set[str] = set()
     seen: dict[int, Any] = {}
     scopes = [vars(module) for module in (*modules.values(), sys.modules["__main__"])]
@@ -58,6 +63,7 @@ def names_used(function: Any, modules: Mapping[str, ModuleType]) -> set[str]:
             continue
         seen[id(item)], kind = item, type(item)
         if kind is CodeType:
+            yield item
             new = set(item.co_names) - names
             names |= new
             waiting += [constant for constant in item.co_consts if type(constant) is CodeType]
@@ -74,7 +80,6 @@ def names_used(function: Any, modules: Mapping[str, ModuleType]) -> set[str]:
             waiting += [kind, inspect.getattr_static(item, "__wrapped__", None)]
         elif item.__module__ in (*modules, "__main__"):
             waiting += [*vars(item).values(), *item.__bases__]
-    return names
 
 
 def fingerprint(value: Any) -> tuple[str, bool]:

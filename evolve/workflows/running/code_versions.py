@@ -11,11 +11,12 @@ import os
 import sys
 import threading
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from evolve.control.ledger import Ledger
@@ -27,6 +28,7 @@ from evolve.record.study import Record
 from evolve.reporting.text import printable
 from evolve.sweeps.folder import files_named
 from evolve.sweeps.space import SweepSpace
+from evolve.sweeps.variables import code_used
 from evolve.workflows.planning.plan import Plan
 
 _MOST_NAMED = 10
@@ -195,12 +197,28 @@ def _modules(plan: Plan) -> Iterator[tuple[str, str]]:
 
 
 def _without_a_file(plan: Plan) -> dict[str, str]:
-    """Digest the source of a function that was defined in a notebook."""
+    """Digest the source of a notebook's function, and of the notebook's code that it leads to."""
     function = _code_of(plan.trainer)
-    if inspect.isfunction(function) and not function.__globals__.get("__file__"):
-        with suppress(OSError):
-            return {f"{function.__name__}()": _hash(inspect.getsource(function).encode())}
-    return {}
+    module = inspect.getmodule(function)
+    scope = getattr(function, "__globals__", vars(module) if module else {})
+    if not scope or scope.get("__file__"):
+        return {}
+    sources = defaultdict[str, set[str]](set)
+    for code in code_used(function, {}):
+        with suppress(OSError, SyntaxError):
+            if source := _source_of(code):
+                sources[f"{code.co_name}()"].add(source)
+    return {name: _hash("".join(sorted(texts)).encode()) for name, texts in sources.items()}
+
+
+def _source_of(code: CodeType) -> str:
+    """Return a function's source. A lambda's leaves out the rest of its line, such as `trials=`."""
+    if code.co_name.isidentifier():
+        return inspect.getsource(code)
+    with _PARSING:
+        nodes = ast.walk(ast.parse("".join(inspect.findsource(code)[0])))
+    lambdas = (node for node in nodes if isinstance(node, ast.Lambda))
+    return "".join(ast.unparse(node) for node in lambdas if node.lineno == code.co_firstlineno)
 
 
 def _variables(plan: Plan) -> dict[str, str]:

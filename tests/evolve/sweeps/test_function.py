@@ -1,11 +1,14 @@
 """`evolve.sweep` on a Python function."""
 
+import linecache
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -211,3 +214,35 @@ def test_a_notebooks_function_reaches_workers_and_resumes_by_another_call():
     assert "resume=True" in refused("resume", "run", "--trials", 2, "--executor", "inline")
     swept = sweep(cell["train"], trials=3, out="run", resume=True)
     assert [trial.metrics["loss"] for trial in swept.trials] == [6, 7, 8]
+
+
+MODEL = "class Model:\n    def loss(self, x):\n        return x + {}\n"
+OBJECTIVE = """
+def objective(trial, high):
+    return Model().loss(trial.suggest_float("x", 0, high))
+class Objective:
+    def __call__(self, trial):
+        return objective(trial, 1)
+"""
+
+
+@pytest.mark.parametrize("objective", ["lambda trial: objective(trial, 1)", "Objective()"])
+def test_a_notebooks_scores_are_outdated_by_an_edited_model_and_not_by_more_trials(
+    objective, monkeypatch
+):
+    notebook, cells = ModuleType("__main__"), iter(range(99))
+    notebook.optimize = partial(evolve.optimize, executor="inline", out="run", resume=True)
+    monkeypatch.setitem(sys.modules, "__main__", notebook)
+
+    def execute(*sources):
+        for source in sources:
+            name = f"<cell {next(cells)}>"
+            monkeypatch.setitem(linecache.cache, name, (0, None, source.splitlines(True), name))
+            exec(compile(source, name, "exec"), vars(notebook))
+        return [bool(trial.outdated) for trial in notebook.run.trials]
+
+    launch = f"run = optimize({objective}, trials={{}})\n"
+    execute(MODEL.format(0), OBJECTIVE, launch.format(1))
+    assert execute(launch.format(2)) == [False, False]
+    assert execute(MODEL.format(10), launch.format(4))[:3] == [True, True, False]
+    assert notebook.run.best.metrics["value"] >= 10
