@@ -26,6 +26,11 @@ def pseudo_labeled(trial: Trial) -> int:
     return int(trial.details.get("pseudo_labeled", 0))
 
 
+def had_pseudo_labels(trial: Trial) -> bool:
+    """Tell whether a finished trial has learnt from unlabelled examples."""
+    return "pseudo_labels_used" in trial.details
+
+
 def labeled_enough(trial: Trial, data: DataInfo) -> bool:
     """Tell whether a finished teacher had the time to label a useful number of examples."""
     return pseudo_labeled(trial) >= min(data.unlabeled_size, WORTH_LABELING)

@@ -124,3 +124,12 @@ def test_a_text_teacher_is_the_whole_model_fine_tuned_and_gives_its_weights(tmp_
     assert teacher.epochs and teacher.over_limit and teacher.pseudo_labels == bool(unlabeled)
     assert any(trial.teacher == teacher.id for trial in history.front)
     assert any(trial.donor == teacher.id for trial in history.finished)
+
+
+def test_a_text_teacher_that_could_hardly_train_is_a_probe_until_a_finalist_beats_it(tmp_path):
+    data = replace(TEXTS, train_size=400, valid_size=100, folds=3, **MORE)
+    space = space_of(data, space="text", models=bert_folder(tmp_path), max_flops="90k")
+    first, second = labelers(history := simulate(space, flops_per_second=3e7))
+    assert first.over_limit and not first.epochs
+    assert second.metrics["valid_acc"] > first.metrics["valid_acc"] + 5
+    assert best(history).teacher == second.id

@@ -11,7 +11,6 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import expit
 
-from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.job import Budget
 from evolve.core.objectives import ACCURACIES, Array
@@ -20,6 +19,7 @@ from evolve.core.trial import Trial
 from evolve.core.variants import HasVariants, uncut
 from evolve.errors import UsageError
 from evolve.strategies.base import Proposal
+from evolve.strategies.deadline.pretrained.donors import donors_of, inherited_epochs
 from evolve.strategies.deadline.pretrained.forecast import (
     MOST_EPOCHS,
     Forecast,
@@ -30,7 +30,11 @@ from evolve.strategies.deadline.pretrained.forecast import (
 )
 from evolve.strategies.deadline.pretrained.gains import gains
 from evolve.strategies.deadline.pretrained.teachers import Teachers
-from evolve.strategies.deadline.pseudo_labels import pseudo_labeled, seconds_until_labeled
+from evolve.strategies.deadline.pseudo_labels import (
+    had_pseudo_labels,
+    pseudo_labeled,
+    seconds_until_labeled,
+)
 from evolve.strategies.deadline.scheduler import Mask, Scheduler
 from evolve.strategies.deadline.timing import Time
 
@@ -47,10 +51,6 @@ _NEW_DOUBT, _CONTINUED_DOUBT = 0.2, 0.03
 """The standard deviation of a finalist's log error, if it is new and if it only trains on."""
 _DEVIATIONS = (-1.4, -0.5, 0.0, 0.5, 1.4)
 """Equally likely outcomes in standard deviations, over which a finalist's gain is averaged."""
-_INHERITED = 0.5
-"""What an epoch is worth if it was trained at another resolution or depth."""
-_NEAR = 2
-"""Weights that were tuned at a resolution further off than this are worse than the published."""
 
 
 class Screening(Scheduler):
@@ -236,12 +236,13 @@ class Screening(Scheduler):
         labeler = self._teachers.labeler(history)
         pool = 1 + pseudo_labeled(labeler) / self._data.train_size if labeler else 1
         epochs = np.minimum(forecast.epochs_in(seconds), pool * forecast.most_epochs)
-        donors = self._donors_of(history, labeler)
-        behind = np.array([self._worth_of(donor, row) for row, donor in enumerate(donors)])
+        networks = list(zip(self._keys, self._genomes, strict=True))
+        donors = donors_of(self, networks, history, self._error, labeler)
+        behind = np.array(list(map(inherited_epochs, donors, self._keys)))
         promised, before = forecast.tuned_error(behind + epochs), forecast.tuned_error(behind)
         if labeler is not None:
             promised = with_pseudo_labels(promised, self._error(labeler))
-            taught = [donor is not None and _had_pseudo_labels(donor) for donor in donors]
+            taught = [donor is not None and had_pseudo_labels(donor) for donor in donors]
             before = np.where(taught, with_pseudo_labels(before, self._error(labeler)), before)
         errors, doubt = promised + forecast.shortfall, np.full(len(donors), _NEW_DOUBT)
         for row, donor in enumerate(donors):
@@ -273,31 +274,6 @@ class Screening(Scheduler):
             teaches=self._distils and teacher is None and is_long,
         )
 
-    def _donors_of(self, history: History, labeler: Trial | None) -> list[Trial | None]:
-        """Find each network's best fine-tuned trial, or else that of a similar network."""
-        ended = (t for t in history.finished if t.state == "complete" or t.over_limit)
-        tuned = [t for t in ended if t.epochs and t.id in history.stored]
-        if labeler and self._data.folds > 1:
-            # Fine-tuning on so few labels is worth less than a head that is fitted to the new ones.
-            tuned = [trial for trial in tuned if trial is labeler or _had_pseudo_labels(trial)]
-        kept = sorted(tuned, key=self._error) if self.settings.weight_init == "lamarckian" else []
-        by_key = {trial.key: trial for trial in reversed(kept)}
-        return [
-            next((t for t in (by_key.get(key), *kept) if t and self._suits(t, genome)), None)
-            for key, genome in zip(self._keys, self._genomes, strict=True)
-        ]
-
-    def _suits(self, donor: Trial, genome: Genome) -> bool:
-        ratio = self._variant(donor.genome).resolution / self._variant(genome).resolution
-        near = 1 / _NEAR <= ratio <= _NEAR
-        return near and self.problem.space.coverage(donor.trained_as, genome) > 0
-
-    def _worth_of(self, donor: Trial | None, row: int) -> float:
-        if donor is None:
-            return 0.0
-        same = donor.key == self._keys[row]
-        return donor.lineage_epochs if same else _INHERITED * min(donor.lineage_epochs, 6)
-
     def _is_probed(self, history: History) -> Mask:
         probed = {self._variant(t.genome)[:2] for t in history.finished if is_scored(t)}
         return np.array([self._variant(g)[:2] in probed for g in self._genomes])
@@ -323,7 +299,3 @@ class Screening(Scheduler):
         limits = {**self.problem.limits, "latency_ms": self.problem.settings.max_latency}
         limit = limits.get(self.cost_name or "")
         return gains(self.costs(self._genomes), errors, front, worst, limit)
-
-
-def _had_pseudo_labels(trial: Trial) -> bool:
-    return "pseudo_labels_used" in trial.details

@@ -12,6 +12,7 @@ from scipy.special import expit
 from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.job import Budget
+from evolve.core.objectives import Array
 from evolve.core.trial import Trial
 from evolve.strategies.base import Proposal
 from evolve.strategies.deadline.pretrained.forecast import Forecast, is_probe, is_scored
@@ -100,20 +101,26 @@ class Teachers:
         """Give the error below which a new teacher is worth labelling the examples again."""
         if (found := self.labeler(history)) is None:
             return math.inf
-        stands = labeled_enough(found, self._data) or self._scheduler.is_current(found)
-        return _LEAD * self._error(found) if stands else math.inf
+        if labeled_enough(found, self._data):
+            return _LEAD * self._error(found)
+        return self._error(found) if self._scheduler.is_current(found) else math.inf
+
+    def _labeling_seconds(self, forecast: Forecast) -> Array:
+        """Predict each network's time to label the fewest examples that are worth it."""
+        labelled = self._data.train_size + self._data.valid_size
+        count = min(self._data.unlabeled_size, max(WORTH_LABELING, labelled))
+        return np.asarray(forecast.pass_seconds * count / labelled)
 
     def _probe(
         self, forecast: Forecast, whole: Mask, untried: Mask, seconds: float, to_beat: float
     ) -> Proposal | None:
         """Probe the most accurate network whose pass fits the seconds."""
-        data, scheduler = self._data, self._scheduler
-        labelled = data.train_size + data.valid_size
-        more = min(data.unlabeled_size, max(WORTH_LABELING, labelled))
-        open_ = whole & (forecast.pass_seconds * (1 + more / labelled) <= seconds)
+        scheduler, labels = self._scheduler, bool(self._data.unlabeled_size)
+        open_ = whole & (forecast.pass_seconds + self._labeling_seconds(forecast) <= seconds)
         open_ &= scheduler.settings.distils | scheduler.within_limits(self._genomes)
         # A probe that only teaches may be a gamble, since the next best stays if it disappoints.
-        odds = forecast.odds if more else np.where(untried, forecast.odds - forecast.doubt, np.inf)
+        hopeful = np.where(untried, forecast.odds - forecast.doubt, np.inf)
+        odds = forecast.odds if labels else hopeful
         odds = np.where(open_ & (expit(forecast.odds) < to_beat), odds, np.inf)
         if odds.min() == np.inf:
             return None
@@ -131,7 +138,10 @@ class Teachers:
         if not self._data.unlabeled_size:  # or else it has new examples to offer in any case
             pupils = errors[self._scheduler.within_limits(self._genomes)]
             to_beat = min(to_beat, _TEXT_LEAD * pupils.min(initial=1))
-        errors = np.where(whole, errors, np.inf)
+        # Unlike a probe, a fine-tuned teacher labels once for each fold.
+        labeling = self._data.folds * self._labeling_seconds(forecast)
+        fits = labeling <= (1 - _TRAINING_SHARE) * seconds
+        errors = np.where(whole & fits & (epochs >= 2 * forecast.fewest_epochs), errors, np.inf)
         if errors.min() >= to_beat or not self._scheduler.settings.distils:
             return None
         return self._trial(self._genomes[int(errors.argmin())], forecast.most_epochs, seconds)
