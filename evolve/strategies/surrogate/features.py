@@ -12,6 +12,9 @@ from evolve.strategies.surrogate.process import Inputs
 
 _HARMONICS = np.arange(1, 5)
 """Frequencies of the cosines that model an ordered gene's effect. Higher ones weigh less."""
+_BRANCH_WEIGHT = 3
+"""How much more a conditional numeric gene is expected to matter than another. Without this, one
+poor trial of a branch, such as an SVM with a wrong gamma, rules out the whole branch."""
 
 
 class Features:
@@ -48,4 +51,5 @@ class Features:
             basis = active * np.cos(np.pi * unit * _HARMONICS) / (2 * _HARMONICS**1.5)
         if self._encoding.genes[index].when is None:
             return place, basis
-        return np.hstack([place, active / 2]), np.hstack([basis, active / 2])
+        weight = _BRANCH_WEIGHT if self._encoding.may_stall[index] else 1
+        return np.hstack([weight * place, active / 2]), np.hstack([weight * basis, active / 2])

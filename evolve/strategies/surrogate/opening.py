@@ -14,6 +14,9 @@ from evolve.core.problem import Problem
 from evolve.strategies.sampling import Sampler
 from evolve.strategies.variation import distance, mutate
 
+USUAL_SIZE, TUNING_SIZE, INHERITING_SIZE = 10, 5, 4
+"""The number of first trials. Numeric settings with one objective need fewer before the model is
+of use, and a search that inherits has fewer so that lineages form sooner."""
 _DESCENT = 200
 _DRAWS = 8
 """How many random genomes compete for each place in a short opening."""
@@ -24,13 +27,13 @@ class Opening:
     """Draws the random genomes of the first trials.
 
     Random networks all cost about the same, so with `spreads` every other one is first mutated to
-    a lower cost. A `short` opening lets lineages form sooner. Without `spreads` its few genomes
-    are drawn far apart, or they might all have, say, too low a learning rate.
+    a lower cost. Without `spreads`, an opening of under `USUAL_SIZE` genomes draws them far apart,
+    or they might all have, say, too low a learning rate.
     """
 
-    def __init__(self, problem: Problem, spreads: bool, short: bool) -> None:
+    def __init__(self, problem: Problem, spreads: bool, size: int) -> None:
         self._problem, self._sampler, self._spreads = problem, Sampler(problem), spreads
-        self.size, self._apart = 4 if short else 10, short and not spreads
+        self.size, self._apart = size, size < USUAL_SIZE and not spreads
 
     def genome(self, history: History, rng: np.random.Generator) -> Genome | None:
         """Draw an unseen genome, or return None if the space is used up."""

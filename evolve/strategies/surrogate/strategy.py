@@ -16,7 +16,7 @@ from evolve.strategies.surrogate.breeding import Breeder
 from evolve.strategies.surrogate.candidates import Candidates, Effort, Parents
 from evolve.strategies.surrogate.encoding import Encoding
 from evolve.strategies.surrogate.model import Learner, Model
-from evolve.strategies.surrogate.opening import Opening
+from evolve.strategies.surrogate.opening import INHERITING_SIZE, TUNING_SIZE, USUAL_SIZE, Opening
 from evolve.strategies.trust import kept_epochs
 
 _CHILDREN = 300
@@ -51,7 +51,8 @@ class Surrogate(Strategy):
         self._inheriting = (
             lineage and (cells or inherits) and self.settings.weight_init == "lamarckian"
         )
-        self._opening = Opening(problem, spreads=cells, short=self._inheriting)
+        size = TUNING_SIZE if self._encoding.may_stall.any() and not cells else USUAL_SIZE
+        self._opening = Opening(problem, cells, INHERITING_SIZE if self._inheriting else size)
         self._threads = ThreadpoolController()
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
