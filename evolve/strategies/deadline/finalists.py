@@ -12,7 +12,7 @@ from evolve.core.objectives import Array
 from evolve.core.trial import Trial
 from evolve.strategies.base import Proposal
 from evolve.strategies.deadline.planner import Finalist, LogErrors, Planner, Point, gains
-from evolve.strategies.deadline.scheduler import Mask, Scheduler
+from evolve.strategies.deadline.scheduler import Scheduler
 
 _SIDE_BY_SIDE = 7
 """The number of followers on a lone accelerator that has room. Seven span two decades of cost."""
@@ -78,10 +78,9 @@ class Finalists:
         )
         return planner.plan(bias, self.started)
 
-    def extra(self, allowed: Mask) -> list[Finalist]:
+    def extra(self, bias: Array) -> list[Finalist]:
         """Give a device that the plan leaves idle to the network that adds most to the front."""
-        worth = gains(self._costs, self._log_errors(self._left), self._reached)
-        worth[~allowed] = -math.inf
+        worth = gains(self._costs, self._log_errors(self._left) + bias, self._reached)
         return [Finalist(int(worth.argmax()), self._left)] if worth.max() > 0 else []
 
     def can_start(self, finalist: Finalist) -> bool:

@@ -77,7 +77,7 @@ def finished(trial, problem):
 def simulate(space, workers=2, history=None, afresh=False, **changes):
     source, ends = proposer(space, **changes), {}
     history = history or History(source.problem.objectives)
-    history.workers = workers
+    history.workers = history.devices = workers
     while True:
         source = proposer(space, **changes) if afresh else source
         if len(history.pending) < workers and (trial := source.next_trial(history)):

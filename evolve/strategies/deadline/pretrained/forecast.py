@@ -152,11 +152,6 @@ class Forecast:
         )
         return np.asarray(np.maximum(seconds - setup, 0) / self._epoch_seconds)
 
-    def settling_seconds(self) -> Array:
-        """Predict the length of a trial that gets three quarters of what fine-tuning can gain."""
-        training = 3 * self._half / self._epoch_worth * self._epoch_seconds
-        return np.asarray(_SETUP_SECONDS + training / (1 - _HEAD_SHARE))
-
     def tuned_error(self, epochs: Array) -> Array:
         """Predict each network's validation error after this much fine-tuning in all."""
         gap = np.maximum(self._start - _FLOOR * self.least_error, 0)

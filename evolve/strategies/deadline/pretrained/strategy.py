@@ -19,22 +19,17 @@ from evolve.core.trial import Trial
 from evolve.core.variants import HasVariants, uncut
 from evolve.errors import UsageError
 from evolve.strategies.base import Proposal
-from evolve.strategies.deadline.pretrained.donors import donors_of, inherited_epochs
+from evolve.strategies.deadline.finalists import Finalists, is_final
 from evolve.strategies.deadline.pretrained.forecast import (
     MOST_EPOCHS,
     Forecast,
     error_of,
     is_probe,
     is_scored,
-    with_pseudo_labels,
 )
 from evolve.strategies.deadline.pretrained.gains import gains
 from evolve.strategies.deadline.pretrained.teachers import Teachers
-from evolve.strategies.deadline.pseudo_labels import (
-    had_pseudo_labels,
-    pseudo_labeled,
-    seconds_until_labeled,
-)
+from evolve.strategies.deadline.pretrained.tuning import FineTuning
 from evolve.strategies.deadline.scheduler import Mask, Scheduler
 from evolve.strategies.deadline.timing import Time
 
@@ -43,14 +38,10 @@ _SCREENING_SHARE = 0.3
 """The share of the time in which probes come before fine-tuning."""
 _PROBE_SHARE, _FIRST_RESOLUTION = 0.1, 64
 """A model's first probe gets this share of the time, at about this many pixels or tokens."""
-_FINALISTS, _TEXT_FINALISTS = 6, 4
-"""The number of turns into which the time for fine-tuning is divided."""
+_SHORT_SHARE = 0.2
+"""The most of the time that a later probe takes, and twice that of a finalist's head start."""
 _LEAST_WORTH = 0.01
 """A probe must promise this gain to the front, divided by the root of its seconds."""
-_NEW_DOUBT, _CONTINUED_DOUBT = 0.2, 0.03
-"""The standard deviation of a finalist's log error, if it is new and if it only trains on."""
-_DEVIATIONS = (-1.4, -0.5, 0.0, 0.5, 1.4)
-"""Equally likely outcomes in standard deviations, over which a finalist's gain is averaged."""
 
 
 class Screening(Scheduler):
@@ -116,7 +107,7 @@ class Screening(Scheduler):
         return proposal
 
     def adopt(self, proposal: Proposal) -> Proposal:
-        return replace(proposal, budget=Budget(MOST_EPOCHS, self.deadline / _FINALISTS))
+        return replace(proposal, budget=Budget(MOST_EPOCHS, _SHORT_SHARE * self.deadline))
 
     def donors(self, history: History) -> Collection[int]:
         tuned = [trial.id for trial in history.complete if trial.epochs]
@@ -175,33 +166,49 @@ class Screening(Scheduler):
     def _for_the_front(
         self, history: History, forecast: Forecast, span: float, left: float
     ) -> Proposal | None:
-        """Choose a probe or a finalist, whichever adds more for its time, but probes first."""
-        turn, waiting = self._turn(history, forecast, span, left), seconds_until_labeled(history)
+        """Probe while it is early, then start the planned finalists, and then probe again."""
+        if len(history.pending) >= history.workers:  # a plan made ahead would be out of date
+            return None
         # A text model's later probes say little that its first has not.
         early = span - left < _SCREENING_SHARE * span and self.space.inputs == "images"
         early = early and self._teachers.labeler(history) is None
-        worth, probe = self._probe(history, forecast, min(turn, left - 2), early)
+        short = min(_SHORT_SHARE * span, left)
+        probe = self._probe(history, forecast, min(short, left - 2), early)
         if early and probe is not None:
             return probe
-        rival, finalist = self._finalist(history, forecast, left if left < 1.5 * turn else turn)
-        chosen = finalist if rival > worth else probe
-        if chosen is None and waiting is None:  # a finalist may need a long turn
-            chosen = self._finalist(history, forecast, left)[1]
-        return chosen or self._cheapest(history, min(turn, left))
+        training = self._training(history, forecast, short / 2, left)
+        return training or probe or self._cheapest(history, short)
 
-    def _turn(self, history: History, forecast: Forecast, span: float, left: float) -> float:
-        """Choose the seconds that the next finalist gets."""
-        is_text = self.space.inputs == "text"
-        turns = math.ceil((_TEXT_FINALISTS if is_text else _FINALISTS) / history.workers)
-        turn = (1 - _SCREENING_SHARE) * span / turns
-        if (waiting := seconds_until_labeled(history)) is not None:  # be free when the labels come
-            return min(turn, max(waiting, turn / 3))
-        if is_text and (self.problem.limits or self.problem.settings.max_latency):
-            # The best network within a limit is what was asked for, and a short turn would rule
-            # out the deeper ones.
-            allowed = self.within_limits(self._genomes) & forecast.sharp
-            turn = max(turn, min(forecast.settling_seconds()[allowed].max(initial=0), left))
-        return 2 * turn if self._teachers.labeler(history) else turn  # there is more to learn from
+    def _training(
+        self, history: History, forecast: Forecast, head_start: float, left: float
+    ) -> Proposal | None:
+        """Start the next finalist. Until its teacher is known, give the finalists head starts.
+
+        The leader gets so much of the time that it is first probed, if its resolution is untried.
+        """
+        networks = list(zip(self._keys, self._genomes, strict=True))
+        tuning = FineTuning(self, networks, history, forecast, self._teachers, self._error)
+        costs, running = self.costs(self._genomes), history.pending.values()
+        finalists = Finalists(
+            self, history, left, costs, tuning.log_errors, self._error, history.front
+        )
+        open_ = self.within_limits(self._genomes) & self._working(history) & forecast.sharp
+        open_ &= ~np.isin(self._keys, [trial.key for trial in running if is_final(trial)])
+        busy = np.isin(self._keys, [trial.key for trial in running if not is_probe(trial)])
+        plan = finalists.plan(np.where(open_, 0, math.inf))
+        if not (plan := plan or finalists.extra(np.where(open_ & ~busy, tuning.hopes, math.inf))):
+            return None
+        if busy[(first := plan[0]).row] or any(map(_may_teach, running)):
+            able = np.isfinite(tuning.log_errors(head_start)) & ~busy
+            return next((tuning.training(f.row, head_start) for f in plan if able[f.row]), None)
+        unknown = self._untried(history) & ~self._is_probed(history)
+        if not finalists.started and (unknown & (forecast.pass_seconds <= head_start))[first.row]:
+            error = round(float(expit(forecast.odds[first.row])), 4)
+            return self._as_probe(first.row, min(2 * head_start, left), expected_error=error)
+        if not finalists.can_start(first):
+            return None
+        seconds = left if first.shares else first.seconds
+        return finalists.trial(first, tuning.training(first.row, seconds))
 
     def _cheapest(self, history: History, seconds: float) -> Proposal | None:
         """Probe the cheapest network if the front is empty, since its forecast may be wrong."""
@@ -211,8 +218,8 @@ class Screening(Scheduler):
 
     def _probe(
         self, history: History, forecast: Forecast, seconds: float, hopeful: bool
-    ) -> tuple[float, Proposal | None]:
-        """Give the best probe that fits the seconds, after its gain over the root of its time."""
+    ) -> Proposal | None:
+        """Give the probe that fits the seconds and gains most for the root of its time."""
         open_ = (
             self._untried(history)
             & self.within_limits(self._genomes)
@@ -225,54 +232,9 @@ class Screening(Scheduler):
         worth = self._gains(history, expit(forecast.odds - hopeful * forecast.doubt))
         worth = np.where(open_, worth / np.sqrt(forecast.pass_seconds + 2), 0)
         if worth[row := int(worth.argmax())] < _LEAST_WORTH:
-            return 0.0, None
+            return None
         error = round(float(expit(forecast.odds[row])), 4)
-        return worth[row], self._as_probe(row, seconds, expected_error=error)
-
-    def _finalist(
-        self, history: History, forecast: Forecast, seconds: float
-    ) -> tuple[float, Proposal | None]:
-        """Give the best network to fine-tune for the seconds, after its gain over their root."""
-        labeler = self._teachers.labeler(history)
-        pool = 1 + pseudo_labeled(labeler) / self._data.train_size if labeler else 1
-        epochs = np.minimum(forecast.epochs_in(seconds), pool * forecast.most_epochs)
-        networks = list(zip(self._keys, self._genomes, strict=True))
-        donors = donors_of(self, networks, history, self._error, labeler)
-        behind = np.array(list(map(inherited_epochs, donors, self._keys)))
-        promised, before = forecast.tuned_error(behind + epochs), forecast.tuned_error(behind)
-        if labeler is not None:
-            promised = with_pseudo_labels(promised, self._error(labeler))
-            taught = [donor is not None and had_pseudo_labels(donor) for donor in donors]
-            before = np.where(taught, with_pseudo_labels(before, self._error(labeler)), before)
-        errors, doubt = promised + forecast.shortfall, np.full(len(donors), _NEW_DOUBT)
-        for row, donor in enumerate(donors):
-            if donor is not None and donor.key == self._keys[row]:
-                errors[row] = self._error(donor) + promised[row] - before[row]
-                doubt[row] = _CONTINUED_DOUBT
-        busy = {trial.key for trial in history.pending.values() if not is_probe(trial)}
-        open_ = (
-            self.within_limits(self._genomes)
-            & self._working(history)
-            & (epochs >= forecast.fewest_epochs)
-        )
-        open_ &= forecast.sharp & np.array([key not in busy for key in self._keys])
-        outcomes = (np.maximum(errors, 0) * np.exp(z * doubt) for z in _DEVIATIONS)
-        worth = np.where(open_, np.mean([self._gains(history, e) for e in outcomes], axis=0), 0)
-        if worth[row := int(worth.argmax())] <= 0:
-            return 0.0, None
-        donor, teacher = donors[row], self._teachers.for_pupil(history, errors[row])
-        pool, is_long = pool if teacher else 1, bool(epochs[row] >= 2 * forecast.fewest_epochs)
-        notes = {"promise": promised[row], "expected_error": errors[row]}
-        return worth[row] / math.sqrt(seconds), Proposal(
-            self._genomes[row],
-            () if donor is None else (donor.id,),
-            notes={name: round(float(value), 4) for name, value in notes.items()},
-            budget=Budget(
-                round(pool * forecast.most_epochs), round(seconds, 3), validate_every=int(pool)
-            ),
-            teacher=teacher.id if teacher else None,
-            teaches=self._distils and teacher is None and is_long,
-        )
+        return self._as_probe(row, seconds, expected_error=error)
 
     def _is_probed(self, history: History) -> Mask:
         probed = {self._variant(t.genome)[:2] for t in history.finished if is_scored(t)}
@@ -299,3 +261,8 @@ class Screening(Scheduler):
         limits = {**self.problem.limits, "latency_ms": self.problem.settings.max_latency}
         limit = limits.get(self.cost_name or "")
         return gains(self.costs(self._genomes), errors, front, worst, limit)
+
+
+def _may_teach(trial: Trial) -> bool:
+    """Tell whether a trial is a teacher, or a model's first probe, which may lead to one."""
+    return "teacher" in trial.notes or (is_probe(trial) and "expected_error" not in trial.notes)

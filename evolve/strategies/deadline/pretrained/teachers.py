@@ -66,6 +66,8 @@ class Teachers:
         if teacher is None:
             teacher = self.best(history)
             lead = 1 if teacher and teacher.exempt else _LEAD
+        else:  # a forecast alone is no reason to do without them
+            error = max(error, min(map(self._error, history.front), default=1.0))
         return teacher if teacher and self._error(teacher) < lead * error else None
 
     def next_trial(

@@ -140,7 +140,8 @@ class Timed(Scheduler):
         """Follow the plan: start its first finalist, or else probe one that is still untried."""
         finalists, crowding = survey.plan(), slowdown(self._probes_at_once(history))
         if not finalists:
-            extra = survey.finalists.extra(survey.open & survey.tried & ~survey.running)
+            allowed = survey.open & survey.tried & ~survey.running
+            extra = survey.finalists.extra(np.where(allowed, 0, math.inf))
             final = self._final(history, survey, extra) if extra else None
             return final or self._child(history, survey, survey.left, crowding, rng)
         first = finalists[0]
