@@ -124,7 +124,10 @@ class Forecast:
         self.odds = mean + [self._cut_odds(genome, seen) for genome in genomes]
         """The log odds of a probe's error, whose standard deviation is `doubt`."""
         self._start = expit(_running_least([space.variant_of(g) for g in genomes], self.odds))
-        self.least_error = min(map(error, probes))
+        self._floors = np.full(len(genomes), _FLOOR * min(map(error, probes)))
+        if self._tokens:  # no fine-tuning recovers what a shorter length cuts off a text
+            models, errors = np.array([space.variant_of(g).model for g in genomes]), expit(mean)
+            self._floors += errors - [errors[models == model].min() for model in models]
         paces = [
             (t.genome, math.log(max(t.details["pass_seconds"], 1e-3) / t.details["examples"]))
             for t in probes
@@ -154,7 +157,7 @@ class Forecast:
 
     def tuned_error(self, epochs: Array) -> Array:
         """Predict each network's validation error after this much fine-tuning in all."""
-        gap = np.maximum(self._start - _FLOOR * self.least_error, 0)
+        gap = np.maximum(self._start - self._floors, 0)
         worth = epochs * self._epoch_worth
         return np.asarray(self._start - self._reach * gap * worth / (worth + self._half))
 
