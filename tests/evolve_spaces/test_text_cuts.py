@@ -11,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import evolve
 from commands import run
 from evolve.core import Budget, DataInfo
+from evolve.errors import UsageError
 from evolve.runs.migrations import migrate_settings
 from evolve.settings import Settings
 from evolve_spaces.pretrained.text import TextSpace
@@ -22,10 +23,11 @@ CUT = {"min_depth": 0.1, "max_length": 8, "lengths": [4, 64]}
 SIZES = {"vocab_size": 16, "hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2}
 
 
-def model_folder(folder, kind):
+def model_folder(folder, kind, **more):
     """A model of this type with random weights, and the tokenizer of `bert_folder`."""
     bert_folder(folder)
-    config = transformers.AutoConfig.for_model(kind, **SIZES, intermediate_size=32, pad_token_id=0)
+    more |= {"intermediate_size": 32, "pad_token_id": 0}
+    config = transformers.AutoConfig.for_model(kind, **SIZES, **more)
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     return str(folder)
 
@@ -34,7 +36,7 @@ def space_of(model, **pretrained):
     return make(TextSpace, DataInfo(), models=model, pretrained=CUT | pretrained)
 
 
-@pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta", "mpnet"])
+@pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta", "mpnet", "gpt2"])
 def test_a_cut_text_model_has_its_stated_cost_and_ignores_padding(tmp_path, kind):
     space = space_of(model_folder(tmp_path, kind))
     assert {(g["length"], g["depth"]) for g in space.genomes()} == {
@@ -56,6 +58,30 @@ def test_a_text_model_whose_layers_share_weights_stays_whole(tmp_path):
     space = space_of(model_folder(tmp_path, "albert"))
     assert [gene.name for gene in space.genes] == ["model", "length"]
     assert len(space.build(space.openers()[0]).heads()) == 1
+
+
+@pytest.mark.parametrize(("kind", "deadline"), [("gpt2", True), ("gpt2", False), ("t5", True)])
+def test_a_model_that_looks_at_its_tokens_is_searched_and_exported(here, settings, kind, deadline):
+    # T5 classifies by the token that ends a text, which in this vocabulary is number 3.
+    ends = {"eos_token_id": 3, "decoder_start_token_id": 0, "d_ff": 32, "d_kv": 8}
+    settings |= {"models": model_folder(here / kind, kind, **ends), "executor": "inline"}
+    settings |= {} if deadline else {"time": None, "epochs": 1}
+    done = evolve.search(settings, trials=2, workers=1, out="r")
+    assert [trial.state for trial in done.trials] == ["complete"] * 2
+    assert done.best.metrics["flops"] > 0
+    Path("new.csv").write_text("text\nthe film was good\nvery poor\n")
+    answers = []
+    for name in ("model", "model.onnx"):
+        run("export", "r", "--out", name)
+        lines = run("predict", name, "new.csv").out.splitlines()[1:]
+        answers.append([float(line.split(",")[-1]) for line in lines])
+    assert answers[0] == pytest.approx(answers[1], abs=1e-3)
+
+
+def test_a_text_model_that_cannot_run_is_refused(tmp_path):
+    folder = model_folder(tmp_path, "t5", eos_token_id=15, decoder_start_token_id=0)
+    with pytest.raises(UsageError, match="fails on a text"):
+        space_of(folder)
 
 
 def test_a_stored_text_run_gains_no_genes_from_settings_that_did_nothing(tmp_path):

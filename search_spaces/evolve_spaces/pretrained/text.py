@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from evolve.core import DataInfo, Genome, Ordered
 from evolve.core.variants import Variant
@@ -17,7 +17,6 @@ from evolve.errors import UsageError
 from evolve.presets.table import TEXT_RATES
 from evolve.settings import Settings
 from evolve_spaces.flops import FlopCounter
-from evolve_spaces.module import count_cost
 from evolve_spaces.pretrained.backbones import transformers_model
 from evolve_spaces.pretrained.base import FINE_TUNING, MISFITS, PublishedSpace
 from evolve_spaces.pretrained.cards import FETCH_ERRORS, Card, cached_file, cannot_fetch, read_card
@@ -60,18 +59,31 @@ class TextSpace(PublishedSpace):
             model: Any = self.build({"model": name})
         if model.model.config.hidden_size <= _NARROW:
             self._narrow.add(name)
-        if self.settings.pretrained.min_depth < 1 and (depth := len(layers_of(model.model))):
-            with suppress(*MISFITS), torch.device("meta"):
+        depth = len(layers_of(model.model)) if self.settings.pretrained.min_depth < 1 else 0
+        with suppress(*MISFITS), torch.device("meta"):
+            return self._count_costs(name, depth)
+        try:  # GPT-2 and T5 look at their tokens, which have no values on the meta device
+            with torch.random.fork_rng(devices=[]), torch.no_grad():
+                return self._count_costs(name, depth)
+        except MISFITS as error:
+            raise UsageError(
+                f"{name} fails on a text ({error}). Choose another model, or upgrade transformers."
+            ) from None
+
+    def _count_costs(self, name: str, depth: int) -> None:
+        """Run a model on the default device: cut short if it allows that, and otherwise whole."""
+        if depth:
+            with suppress(*MISFITS):
                 self._costs |= self._costs_of_cuts(name, depth)
                 self._depths[name] = depth
                 return
-        for length in self._lengths:
-            self._costs[Variant(name, length, None)] = count_cost(model, (length, 2))
+        model = self.build({"model": name})
+        self._costs |= {Variant(name, n, None): _cost(model, n) for n in self._lengths}
 
     def _costs_of_cuts(self, name: str, whole: int) -> dict[Variant, dict[str, int]]:
         """Count the cost at each length and depth. It raises if the model does not run when cut."""
         least = _shallowest(self.settings, whole)
-        count_cost(self.build({"model": name, "depth": least}), (self._lengths[0], 2))
+        _cost(self.build({"model": name, "depth": least}), self._lengths[0])
         model: Any = self.build({"model": name, "depth": whole})
         return {
             Variant(name, length, depth): cost
@@ -140,8 +152,23 @@ def _shallowest(settings: Settings, layers: int) -> int:
     return max(math.ceil(settings.pretrained.min_depth * layers), 1)
 
 
+def _one_text(model: Any, length: int) -> Tensor:
+    """Encode a text of `length` tokens, which becomes the most that the model reads."""
+    model.max_length = length
+    if next(model.parameters()).is_meta:
+        return torch.empty(1, length, 2, device="meta")
+    encoded: Tensor = model.encode(["a " * length])
+    return encoded
+
+
+def _cost(model: nn.Module, length: int) -> dict[str, int]:
+    with FlopCounter() as counter:
+        model.eval()(_one_text(model, length))
+    return counter.count.cost() | {"params": _count_parameters(model)}
+
+
 def _cost_after_each_layer(model: TextNetwork, length: int) -> list[dict[str, int]]:
-    """Count what a model on the meta device would cost if it ended after each of its layers."""
+    """Count what a model would cost if it ended after each of its layers."""
     layers, ends = layers_of(model.model), []
 
     def note(*_: object) -> None:
@@ -151,7 +178,7 @@ def _cost_after_each_layer(model: TextNetwork, length: int) -> list[dict[str, in
         counter = stack.enter_context(FlopCounter())
         for layer in layers:
             stack.enter_context(layer.register_forward_hook(note))
-        model.eval()(torch.empty(1, length, 2, device="meta"))
+        model.eval()(_one_text(model, length))
     return [
         {
             "flops": counter.count.cost()["flops"] - (ends[-1] - ends[depth - 1]),
