@@ -21,7 +21,11 @@ _FEWEST = 3
 
 
 class Latencies:
-    """Looks up and predicts latencies. Only an architecture's first measurement is used."""
+    """Looks up and predicts latencies.
+
+    An architecture's first measurement is used, until one is over a limit. That can happen in int8,
+    where the layers that stay in float depend on the weights.
+    """
 
     def __init__(
         self, genes: Sequence[Gene], key: Callable[[Genome], str], flops: Callable[[Genome], float]
@@ -32,12 +36,14 @@ class Latencies:
         self._read = 0
 
     def observe(self, finished: Sequence[Trial]) -> None:
-        count = len(self._measured)
+        changed = False
         for trial in finished[self._read :]:
             if (latency := trial.metrics.get("latency_ms")) is not None and not trial.guide:
-                self._measured.setdefault(self._architecture(trial.genome), (trial.genome, latency))
+                architecture = self._architecture(trial.genome)
+                if architecture not in self._measured or trial.over_limit:
+                    self._measured[architecture], changed = (trial.genome, latency), True
         self._read = len(finished)
-        if len(self._measured) > count:
+        if changed:
             recent = list(self._measured.values())[-_RECENT:]
             logs = [(genome, math.log(max(latency, 1e-6))) for genome, latency in recent]
             self._trend = Trend(self._genes, self._flops, _PRIOR, logs)

@@ -15,9 +15,10 @@ from torch.utils.data import TensorDataset
 import evolve
 from commands import refused, run
 from evolve.core import Budget
-from evolve.errors import UsageError
-from evolve_trainers import data
-from evolve_trainers.export import scoring
+from evolve.errors import RunError, UsageError
+from evolve_trainers import data, quantised
+from evolve_trainers.attempt import Attempt
+from evolve_trainers.export import scoring, sensitivity
 from evolve_trainers.export.onnx import Session
 from training import STAGES, Rig, digits_folder, timm_folder
 
@@ -126,6 +127,35 @@ def test_a_network_over_the_limit_in_int8_is_neither_trained_nor_stored(here):
     assert trained.outcome.metrics.keys() == {"latency_ms"}
 
 
+def float_convolutions(_, graph, __):
+    """Stand in for a latency: 1 ms, and 1 ms more for each convolution that stays in float."""
+    weights = [node.input[1] for node in graph.graph.node if node.op_type == "Conv"]
+    return 1.0 + sum(not name.endswith("weight_float") for name in weights)
+
+
+def test_a_trained_network_accepts_some_more_error_to_stay_within_the_limit(here, monkeypatch):
+    monkeypatch.setattr(quantised, "latency_of_graph", float_convolutions)
+
+    def trained(most_error, limit):
+        monkeypatch.setattr(sensitivity, "MOST_ERROR", most_error)
+        rig = Rig(here, base=STAGES, genome="resnet8", quantize="int8", max_latency=limit)
+        result = rig.train()
+        stored = onnx.load_from_string(result.store.get(result.blobs["int8"]))
+        latency = result.outcome.metrics["latency_ms"]
+        assert latency == float_convolutions(None, stored, None)
+        return latency, result.outcome.details["int8"]["output_error"]
+
+    latency, error = trained(1e9, "1ms")
+    assert latency == 1 < trained(error / 2, "1s")[0]
+    assert trained(error / 2, "1ms") == (1, error)
+    assert trained(error / 10, "1ms")[0] > 1
+
+
+def test_an_earlier_trials_latency_does_not_let_a_slower_int8_graph_train(here):
+    rig = Rig(here, base=STAGES, quantize="int8", max_latency="0.0001ms")
+    assert rig.train(latency_ms=0.00005).outcome.epochs == 0
+
+
 def test_a_probe_over_the_limit_keeps_its_float_score_and_stores_no_graph(here):
     settings = {"space": "pretrained", "models": timm_folder(here / "b", "test_resnet")}
     settings |= {"pretrained.resolutions": 32, "quantize": "int8", "max_latency": "0.0001ms"}
@@ -183,6 +213,17 @@ def test_an_own_task_is_scored_in_int8_with_its_own_loss():
         done.best.metrics["valid_loss"]
         != done.best.details["int8"]["float_scores"][0]["valid_loss"]
     )
+
+
+class Unconvertible(Regressor):
+    def forward(self, left, right):
+        return super().forward(torch.special.i0e(left), right)
+
+
+def test_an_own_model_that_onnx_cannot_hold_fails_before_it_is_trained(monkeypatch):
+    monkeypatch.delattr(Attempt, "run")
+    with pytest.raises(RunError, match="cannot turn this network into ONNX"):
+        own_search(quantize="int8", build=Unconvertible)
 
 
 def test_an_own_task_is_quantised_on_its_data_set():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -32,6 +33,9 @@ Scores = dict[str, float]
 _EXAMPLES = 48
 """The training inputs that calibrate a graph. As many others choose its int8 layers."""
 _SPLITS = 5
+_LEEWAY = 3
+"""A trained network may have this many times the usual output error, which costs about a point of
+accuracy, if it would otherwise miss the latency limit."""
 _MOST_RESERVED = 0.5
 """The largest share of a trial's time that is kept for quantising and scoring it."""
 
@@ -56,8 +60,10 @@ class QuantisedTrial:
         # Only the networks of one pretrained model have the same layers, with similar weights.
         self._shares = factory.space.can_be_probed
         self._sensitivities = experience.sensitivities if self._shares else None
-        self._latencies: dict[frozenset[int], float] = {}
-        """The latencies that were measured, by the layers that were in int8."""
+        self._limit_ms = factory.settings.max_latency or math.inf
+        self._needs_leeway = False
+        self._latencies: dict[tuple[bool, ...], float] = {}
+        """The latencies that were measured, by whether each layer was in int8."""
 
     @cached_property
     def _models(self) -> tuple[nn.Module, Deployed]:
@@ -80,7 +86,7 @@ class QuantisedTrial:
         began, choices, scores = time.monotonic(), [], []
         for fold, trained in enumerate(weights):
             graph, quantiser = self._calibrated(trained, fold)
-            choice = self._choose(graph, quantiser, fold)
+            choice = self._choose_within_limit(graph, quantiser, fold)
             scores.append(self._scorer(fold).score(choice.graph))
             for name, value in self._scorer(0, test).score(choice.graph).items() if test else ():
                 scores[-1][f"test_{name.removeprefix('valid_')}"] = value
@@ -101,10 +107,11 @@ class QuantisedTrial:
         """
         began, scores = time.monotonic(), []
         graph, quantiser = self._calibrated(weights, 0)
-        limit = self._factory.settings.max_latency
-        if limit is not None and (latency := self._first_latency(quantiser)) > limit:
+        limit = self._limit_ms
+        if limit < math.inf and (latency := self._first_latency(quantiser)) > limit:
             return replace(outcome, metrics={**outcome.metrics, "latency_ms": latency})
-        choice = self._choose(graph, quantiser, 0)
+        error_of = self._scorer(0).output_error(graph, _EXAMPLES)
+        choice = self._remember(choose(quantiser, error_of, _SPLITS, self._sensitivities))
         scorers = [self._scorer(fold) for fold in range(len(heads))]
         rows = [torch.from_numpy(scorer.task.fold.valid) for scorer in scorers]
         graph = with_outputs(choice.graph, quantiser.head_inputs)
@@ -127,14 +134,27 @@ class QuantisedTrial:
         return graph, self._scorer(fold).calibrated(graph, _EXAMPLES)
 
     def _first_latency(self, quantiser: Quantiser) -> float:
-        layers = first_choice(quantiser, self._sensitivities)
-        graph = quantiser.graph(layers)
-        self._latencies[layers] = latency_of_graph(self._factory, graph, self._models[1])
-        return self._latencies[layers]
+        return self._latency(quantiser, first_choice(quantiser, self._sensitivities))
 
-    def _choose(self, graph: Graph, quantiser: Quantiser, fold: int) -> Choice:
+    def _latency(self, quantiser: Quantiser, layers: frozenset[int]) -> float:
+        """Time the graph with these layers in int8, unless this trial has already done so."""
+        if (key := tuple(layer in layers for layer in quantiser.layers)) not in self._latencies:
+            graph = quantiser.graph(layers)
+            self._latencies[key] = latency_of_graph(self._factory, graph, self._models[1])
+        return self._latencies[key]
+
+    def _choose_within_limit(self, graph: Graph, quantiser: Quantiser, fold: int) -> Choice:
+        """Choose a trained fold's int8 layers, with leeway if the first fold is else too slow."""
         error_of = self._scorer(fold).output_error(graph, _EXAMPLES)
-        choice = choose(quantiser, error_of, _SPLITS, self._sensitivities)
+        if not self._needs_leeway:
+            choice = choose(quantiser, error_of, _SPLITS, self._sensitivities)
+            if fold or self._latency(quantiser, choice.layers) <= self._limit_ms:
+                return self._remember(choice)
+            self._needs_leeway = True
+        return choose(quantiser, error_of, _SPLITS, self._sensitivities, _LEEWAY)
+
+    def _remember(self, choice: Choice) -> Choice:
+        """Keep a choice's sensitivities for the later folds and the worker's later trials."""
         self._sensitivities = choice.sensitivities
         if self._shares and choice.sensitivities is not None:
             self._experience.sensitivities = choice.sensitivities
@@ -149,9 +169,7 @@ class QuantisedTrial:
         began: float,
     ) -> Outcome:
         """Time and store the first fold's graph, and put the folds' `scores` into the outcome."""
-        latency = self._latencies.get(choice.layers) or latency_of_graph(
-            self._factory, choice.graph, self._models[1]
-        )
+        latency = self._latency(quantiser, choice.layers)
         self._context.save_blob(INT8, choice.graph.SerializeToString(), ".onnx")
         in_float = outcome.details.get("folds", [outcome.metrics])
         facts = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -91,11 +92,12 @@ class NetworkTrainer:
         settings = self.factory.settings
         if not settings.measures_latency:
             return {}
-        if job.latency_ms or int8 is None:
+        if int8 is None or (job.latency_ms or 0) > (settings.max_latency or math.inf):
             return {"latency_ms": job.latency_ms or latency_of(self.factory, job)}
-        # The int8 graph is timed at the end. An estimate now is of use only to save a training.
-        trains = not job.budget or job.budget.epochs
-        return {"latency_ms": int8.expected_latency()} if trains and settings.max_latency else {}
+        # An earlier trial's graph may have had other layers in int8. Timing this one now spares a
+        # training whose result would be too slow, or could not be converted to ONNX.
+        begins_training = (not job.budget or job.budget.epochs) and job.checkpoint is None
+        return {"latency_ms": int8.expected_latency()} if begins_training else {}
 
     def _scratch(self, job: Job) -> closing[Training]:
         model = self.factory.network(job.genome, job.seed)

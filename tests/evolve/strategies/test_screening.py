@@ -120,6 +120,22 @@ def test_under_a_limit_the_teacher_may_break_it_and_the_front_never_does(space):
     assert any(trial.donor is not None for trial in history.complete)
 
 
+def test_a_finalist_that_ends_over_the_limit_is_not_repeated_and_stays_a_donor(space, monkeypatch):
+    def slower_once_trained(trial, problem, usual=finished):
+        done = usual(trial, problem)
+        if done.epochs and "until" in trial.notes and keys.setdefault(0, trial.key) == trial.key:
+            outcome = Outcome(done.metrics | {"latency_ms": 1.1}, done.epochs)
+            result = Result("complete", outcome, done.blobs, bool(trial.parents))
+            return replace(judge(trial, result, problem), seconds=done.seconds)
+        return done
+
+    keys = {}
+    monkeypatch.setitem(globals(), "finished", slower_once_trained)
+    history = simulate(space, workers=1, max_latency=1.0)
+    (slow,) = (trial for trial in history.finished if trial.epochs and trial.over_limit)
+    assert slow.id in history.stored
+
+
 def test_a_fresh_strategy_proposes_the_same(space):
     assert simulate(space, afresh=True).trials == simulate(space).trials
 

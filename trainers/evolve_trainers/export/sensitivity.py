@@ -83,23 +83,27 @@ def first_choice(quantiser: Quantiser, sensitivities: Array | None) -> frozenset
 
 
 def choose(
-    quantiser: Quantiser, error_of: OutputError, splits: int, sensitivities: Array | None = None
+    quantiser: Quantiser,
+    error_of: OutputError,
+    splits: int,
+    sensitivities: Array | None = None,
+    leeway: float = 1,
 ) -> Choice:
-    """Keep the most sensitive layers in float, until the output error is at most `MOST_ERROR`.
+    """Keep the most sensitive layers in float, until the output error is small enough.
 
-    The `sensitivities` of a network that begins with the same layers save measuring them, which
-    takes two runs for each of the `splits`.
+    That is `leeway` times `MOST_ERROR`. The `sensitivities` of a network that begins with the same
+    layers save measuring them, which takes two runs for each of the `splits`.
     """
     layers, chosen = quantiser.layers, first_choice(quantiser, sensitivities)
     if sensitivities is not None and len(sensitivities) < len(layers):
         sensitivities = None
-    while (error := error_of(graph := quantiser.graph(chosen))) > MOST_ERROR and chosen:
+    while (error := error_of(graph := quantiser.graph(chosen))) > leeway * MOST_ERROR and chosen:
         if sensitivities is None:
             sensitivities = _measure(quantiser, error_of, splits)
         else:  # they were too hopeful for this choice
             own = sensitivities[: len(layers)][np.isin(layers, list(chosen))].sum()
             sensitivities = sensitivities * error / own
-        fewer = _least_sensitive(layers, sensitivities[: len(layers)])
+        fewer = _least_sensitive(layers, sensitivities[: len(layers)] / leeway)
         chosen = fewer if fewer < chosen else chosen - {min(chosen)}
     return Choice(graph, chosen, error, sensitivities)
 

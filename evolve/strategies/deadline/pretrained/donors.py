@@ -18,6 +18,11 @@ _NEAR = 2
 """Weights that were tuned at a resolution further off than this are worse than the published."""
 
 
+def is_fine_tuned(trial: Trial) -> bool:
+    """Tell whether a trial has trained to its end, even if it is over a limit."""
+    return bool(trial.epochs) and (trial.state == "complete" or trial.over_limit)
+
+
 def donors_of(
     scheduler: Scheduler,
     networks: Sequence[tuple[str, Genome]],
@@ -28,8 +33,7 @@ def donors_of(
     """Find the best fine-tuned trial of each key and genome, or else that of a similar network."""
     space = scheduler.space
     variant_of = cast(HasVariants, space).variant_of
-    ended = (trial for trial in history.finished if trial.state == "complete" or trial.over_limit)
-    tuned = [trial for trial in ended if trial.epochs and trial.id in history.stored]
+    tuned = [t for t in history.finished if is_fine_tuned(t) and t.id in history.stored]
     if labeler and space.data.folds > 1:
         # Fine-tuning on so few labels is worth less than a head that is fitted to the new ones.
         tuned = [trial for trial in tuned if trial is labeler or had_pseudo_labels(trial)]

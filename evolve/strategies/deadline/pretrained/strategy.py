@@ -20,6 +20,7 @@ from evolve.core.variants import HasVariants, uncut
 from evolve.errors import UsageError
 from evolve.strategies.base import Proposal
 from evolve.strategies.deadline.finalists import Finalists, is_final
+from evolve.strategies.deadline.pretrained.donors import is_fine_tuned
 from evolve.strategies.deadline.pretrained.forecast import (
     MOST_EPOCHS,
     Forecast,
@@ -110,7 +111,7 @@ class Screening(Scheduler):
         return replace(proposal, budget=Budget(MOST_EPOCHS, _SHORT_SHARE * self.deadline))
 
     def donors(self, history: History) -> Collection[int]:
-        tuned = [trial.id for trial in history.complete if trial.epochs]
+        tuned = [trial.id for trial in history.finished if is_fine_tuned(trial)]
         return tuned[-self.settings.evolution.population :]
 
     def teachers(self, history: History) -> Collection[int]:
