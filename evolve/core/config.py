@@ -60,13 +60,14 @@ class ProblemSettings(Section):
     max_params: Count | None = None
     """A network with more parameters than this is trained only as a teacher."""
     max_latency: Milliseconds | None = None
-    """A latency limit, such as `5ms`. Slower networks are not trained or counted in `trials`."""
+    """A latency limit, such as `5ms`. A slower network is trained only as a teacher, and does not
+    count towards `trials`."""
     latency: LatencySettings = Field(default_factory=LatencySettings)
     quantize: Literal["int8"] | None = None
     """Score and time each trial as a quantised ONNX model, which `evolve export` then writes."""
     tie_margin: float = Field(0.0, ge=0, le=10)
     """The best trial is the cheapest whose accuracy is within this many standard errors of the
-    highest. The `fine-tuning`, `screening` and `screening-latency` presets set it to 1."""
+    highest. The `fine-tuning` and screening presets set it to 1."""
 
     @property
     def measures_latency(self) -> bool:

@@ -123,6 +123,7 @@ def test_a_model_file_imports_no_code_and_a_damaged_one_is_explained(here, photo
         assert message in refused("predict", "m", photos / "val")
     assert not Path("sprung").exists()
     assert "no model.json" in refused("predict", "r", photos / "val")
+    assert "no file or folder at typo.onnx" in refused("predict", "typo.onnx", photos / "val")
 
 
 def test_a_trial_without_weights_suggests_retraining(here, photos):

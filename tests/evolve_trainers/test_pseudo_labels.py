@@ -109,10 +109,12 @@ def test_a_search_learns_from_a_teacher_over_its_limit_also_after_a_resume(here,
     else:
         settings |= {"max_params": "3k", "trials": 2}
     evolve.search(settings, out="r")
+    is_unused = kind == "pretrained"  # whose one trial was a probe
+    assert ("No trial has learnt from the unlabelled" in run("resume", "r").err) == is_unused
     shutil.move("more.npz", "moved.npz")
     assert "--unlabeled" in refused("resume", "r")
     said = run("resume", "r", "--unlabeled", "moved.npz", "--trials", 4).err
-    assert "40 unlabelled" in said
+    assert "40 unlabelled" in said and "No trial has learnt" not in said
     done = evolve.load("r")
     (teacher,) = (trial for trial in done.trials if trial.pseudo_labels)
     assert teacher.over_limit and teacher not in done.front

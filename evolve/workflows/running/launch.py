@@ -42,6 +42,7 @@ from evolve.runs.restore import restore
 from evolve.runs.run import Run
 from evolve.settings import Settings
 from evolve.settings.overrides import Overrides
+from evolve.strategies.deadline.pseudo_labels import had_pseudo_labels
 from evolve.version import __version__
 from evolve.workflows.first_trials.gathering import Begin, Beginning, begin
 from evolve.workflows.planning.checks import check_same_space, check_same_unlabeled
@@ -243,6 +244,11 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
         if not ledger.history.front and ending != STOPPED:
             own = [t for t in ledger.history.finished if not (t.imported or t.outdated)]
             _log.warning("%s", explain_incomplete(own, settings, ending))
+        elif settings.unlabeled and not any(map(had_pseudo_labels, ledger.history.complete)):
+            _log.warning(
+                "No trial has learnt from the unlabelled examples yet, since that needs a teacher "
+                "and then a finalist. Resume the run with more --time or --trials."
+            )
 
 
 def _with_exact_genome(trial: Trial, plan: Plan) -> Trial:

@@ -34,6 +34,8 @@ def predict(model: Path, inputs: Path, out: Path | None, space: str | None = Non
     """
     if out is not None and out.resolve() in (inputs.resolve(), model.resolve()):
         raise UsageError(f"--out {out} would overwrite what is being read. Choose another.")
+    if not model.exists():
+        raise UsageError(f"There is no file or folder at {model}. Give what `evolve export` wrote.")
     if model.is_file() and model.suffix.lower() not in (".json", ".safetensors"):
         card, session = read_onnx(model)
         if card.inputs == "tensors":
