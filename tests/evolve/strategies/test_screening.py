@@ -234,3 +234,14 @@ def test_a_real_search_is_exported_retrained_and_taken_over(here):
     assert (again.state, again.epochs, again.genome) == ("complete", 1, done.trials[0].genome)
     run("search", "--from", "r", "--time", "1h", "--trials", 1, "--out", "more")
     assert [trial.state for trial in evolve.load("more").trials[-2:]] == ["complete"] * 2
+
+
+@pytest.mark.parametrize("workers", [2, 4])
+def test_the_leader_waits_for_its_teacher_and_no_head_start_is_too_short_to_help(space, workers):
+    history = simulate(space, workers, time=120.0, max_latency=1.0)
+    trained = [trial for trial in history.trials.values() if trial.epochs]
+    leader = next(trial for trial in trained if "until" in trial.notes)
+    assert history.trials[leader.teacher].notes["teacher"]
+    assert leader.seconds == max(trial.seconds for trial in trained)
+    assert accuracy(leader) > max(map(accuracy, history.front)) - 1
+    assert all(trial.epochs > 4 for trial in trained if "until" not in trial.notes)

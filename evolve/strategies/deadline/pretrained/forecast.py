@@ -17,6 +17,7 @@ from evolve.core.problem import Problem
 from evolve.core.trend import Prior, Trend
 from evolve.core.trial import Trial
 from evolve.core.variants import HasVariants, Variant, uncut
+from evolve.strategies.deadline.finalists import is_final
 
 # These were tuned on the photos that docs/benchmarks/photos.md describes, on two cores.
 _ERROR = Prior(slope=-0.45, families=0.5, noise=0.08)
@@ -127,7 +128,8 @@ class Forecast:
         self._floors = np.full(len(genomes), _FLOOR * min(map(error, probes)))
         if self._tokens:  # no fine-tuning recovers what a shorter length cuts off a text
             models, errors = np.array([space.variant_of(g).model for g in genomes]), expit(mean)
-            self._floors += errors - [errors[models == model].min() for model in models]
+            least = [errors[self.sharp & (models == model)].min(initial=1) for model in models]
+            self._floors += np.maximum(errors - least, 0)
         paces = [
             (t.genome, math.log(max(t.details["pass_seconds"], 1e-3) / t.details["examples"]))
             for t in probes
@@ -145,7 +147,10 @@ class Forecast:
             math.log(max(h, 0.1) / max(t.epochs, 0.1)) for t, h in zip(tuned, hopes, strict=True)
         ]
         self._epoch_seconds *= np.exp(self._nearby(lags))
-        self.shortfall = self._nearby([error(t) - t.notes["promise"] for t in tuned])
+        # A head start is too short to say what a long training will reach.
+        self.shortfall = self._nearby(
+            [is_final(t) * (error(t) - t.notes["promise"]) for t in tuned]
+        )
         """For each network, how far finalists of a similar size exceeded their forecast error."""
 
     def epochs_in(self, seconds: float) -> Array:

@@ -41,6 +41,8 @@ _PROBE_SHARE, _FIRST_RESOLUTION = 0.1, 64
 """A model's first probe gets this share of the time, at about this many pixels or tokens."""
 _SHORT_SHARE = 0.2
 """The most of the time that a later probe takes, and twice that of a finalist's head start."""
+_LATEST_START = 0.25
+"""With only this share of the time left, the finalists start without waiting for a teacher."""
 _LEAST_WORTH = 0.01
 """A probe must promise this gain to the front, divided by the root of its seconds."""
 
@@ -177,11 +179,11 @@ class Screening(Scheduler):
         probe = self._probe(history, forecast, min(short, left - 2), early)
         if early and probe is not None:
             return probe
-        training = self._training(history, forecast, short / 2, left)
+        training = self._training(history, forecast, span, left)
         return training or probe or self._cheapest(history, short)
 
     def _training(
-        self, history: History, forecast: Forecast, head_start: float, left: float
+        self, history: History, forecast: Forecast, span: float, left: float
     ) -> Proposal | None:
         """Start the next finalist. Until its teacher is known, give the finalists head starts.
 
@@ -196,11 +198,17 @@ class Screening(Scheduler):
         open_ = self.within_limits(self._genomes) & self._working(history) & forecast.sharp
         open_ &= ~np.isin(self._keys, [trial.key for trial in running if is_final(trial)])
         busy = np.isin(self._keys, [trial.key for trial in running if not is_probe(trial)])
+        if left > span / 2 and self._teachers.is_stopgap(history):
+            errors = np.where(open_ & ~busy, tuning.log_errors(_SHORT_SHARE * span), math.inf)
+            if errors.min() < math.inf:
+                training = tuning.training(int(errors.argmin()), _SHORT_SHARE * span)
+                return replace(training, teaches=self._distils)
         plan = finalists.plan(np.where(open_, 0, math.inf))
         if not (plan := plan or finalists.extra(np.where(open_ & ~busy, tuning.hopes, math.inf))):
             return None
-        if busy[(first := plan[0]).row] or any(map(_may_teach, running)):
-            able = np.isfinite(tuning.log_errors(head_start)) & ~busy
+        first, head_start = plan[0], min(_SHORT_SHARE * span, left) / 2
+        if busy[first.row] or (left > _LATEST_START * span and any(map(_may_teach, running))):
+            able = tuning.gains_from_head_start(head_start) & ~busy
             return next((tuning.training(f.row, head_start) for f in plan if able[f.row]), None)
         unknown = self._untried(history) & ~self._is_probed(history)
         if not finalists.started and (unknown & (forecast.pass_seconds <= head_start))[first.row]:

@@ -59,6 +59,11 @@ class Teachers:
         """Find the trial whose pseudo-labels the finalists learn from."""
         return labeler(history, self._data, self._error)
 
+    def is_stopgap(self, history: History) -> bool:
+        """Tell whether a text probe has labelled, which a first fine-tuning is likely to beat."""
+        found = self.labeler(history) if self._scheduler.space.inputs == "text" else None
+        return found is not None and not any(trial.epochs for trial in history.finished)
+
     def for_pupil(self, history: History, error: float) -> Trial | None:
         """Choose the teacher of a finalist with this expected error, unless it would hinder it."""
         # New examples are worth learning from even if their teacher is only as good as its pupil.

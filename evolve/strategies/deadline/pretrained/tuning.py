@@ -17,9 +17,12 @@ from evolve.strategies.deadline.pretrained.donors import donors_of, inherited_ep
 from evolve.strategies.deadline.pretrained.forecast import Forecast, with_pseudo_labels
 from evolve.strategies.deadline.pretrained.teachers import Teachers
 from evolve.strategies.deadline.pseudo_labels import had_pseudo_labels, pseudo_labeled
-from evolve.strategies.deadline.scheduler import Scheduler
+from evolve.strategies.deadline.scheduler import Mask, Scheduler
 
 _LEAST_ERROR = 1e-3
+_HEAD_START = 4
+"""A head start must have this many times the fewest epochs. On 400 photos, those of one or two
+epochs scored up to 10 points under their probes."""
 _HOPE = 0.1
 """Spare time goes to a network that has not trained, if its forecast is within this share."""
 
@@ -61,6 +64,10 @@ class FineTuning:
         errors = np.maximum(self._promised(seconds) + self._corrections, _LEAST_ERROR)
         is_enough = self._epochs_in(seconds) >= self._forecast.fewest_epochs
         return np.where(is_enough, np.log(errors), math.inf)
+
+    def gains_from_head_start(self, seconds: float) -> Mask:
+        """Tell which networks would train enough in these seconds to be worth going on from."""
+        return self._forecast.epochs_in(seconds) >= _HEAD_START * self._forecast.fewest_epochs
 
     def training(self, row: int, seconds: float) -> Proposal:
         """Make the trial that fine-tunes a network, with a teacher if that would not hinder it."""
