@@ -58,7 +58,7 @@ def _in_own_code(name: str, given: Overrides) -> str | None:
     if name == "quantize":
         return (
             "cannot apply, since your code computes its own score. Remove it, and quantise the "
-            "result with evolve export --int8 --inputs MODULE:ATTR."
+            "result with evolve export --int8 --build MODULE:ATTR --inputs MODULE:ATTR."
         )
     if section == "genes":
         return "would not reach your code. Declare it under `parameters`."
