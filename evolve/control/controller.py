@@ -132,7 +132,7 @@ class Controller:
         elif idle and self._all_proposed():
             reason = "1 trial is done" if own == 1 else f"{own} trials are done"
         elif idle and self._nothing_after == len(history.finished):
-            reason = f"{self._ledger.ending} after {own} trials"
+            reason = f"{self._ledger.ending} after {own} trial{'s' * (own != 1)}"
         else:
             reason = None
         self._check_failures(self._settings.give_up_after if reason is None else 1)

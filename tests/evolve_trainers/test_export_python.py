@@ -75,7 +75,8 @@ def test_the_logits_are_the_same_with_only_torch_and_safetensors(here):
         search(f"runs/{space}", space=space, **settings)
         run("export", f"runs/{space}", "--format", "python", "--out", space)
         run("export", f"runs/{space}", "--out", f"{space}-plain")
-        assert {path.name for path in Path(space).iterdir()} == {"model.py", "model.safetensors"}
+        names = {path.name for path in Path(space).iterdir()}
+        assert names == {"model.py", "model.safetensors", "README.md"}
         assert len(Path(space, "model.py").read_text().splitlines()) < 240
     torch.save(IMAGES, "images.pt")
     printed = subprocess.check_output([sys.executable, "-I", "-c", BARE, "images.pt", *spaces])

@@ -17,7 +17,7 @@ ACTING = {
     *("from_run", "guide_only", "remeasure", "slurm"),
     *("build", "confirm"),
 }
-REFUSED_BY_THE_PLAN = {"max_flops", "max_params", "trials_per_device"}
+REFUSED_BY_THE_PLAN = {"max_flops", "max_params", "max_latency", "trials_per_device"}
 
 
 def sweep(**more):

@@ -69,7 +69,7 @@ def test_code_that_never_calls_it_has_no_donors_though_it_saves(strategy):
     run = sweep(saving, parameters=parameters, strategy=strategy, trials=12)
     assert {(t.state, t.donor, t.inherited) for t in run.trials} == {("complete", None, 0)}
     assert [trial for trial in run.trials if trial.blobs] == run.front
-    assert not any(trial.parents for trial in run.trials[:10])
+    assert not any(trial.parents for trial in run.trials[:5])  # inheriting would open with four
 
 
 def test_a_donors_checkpoint_is_not_handed_to_a_child_of_another_shape():

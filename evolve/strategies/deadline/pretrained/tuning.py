@@ -23,8 +23,9 @@ _LEAST_ERROR = 1e-3
 _HEAD_START = 4
 """A head start must have this many times the fewest epochs. On 400 photos, those of one or two
 epochs scored up to 10 points under their probes."""
-_HOPE = 0.1
-"""Spare time goes to a network that has not trained, if its forecast is within this share."""
+_HOPE, _TRAINED_HOPE = 0.1, 0.03
+"""Spare time goes to a network whose forecast error is within this share of the front's, if it
+has not trained and if it has."""
 
 
 class FineTuning:
@@ -57,7 +58,7 @@ class FineTuning:
             if donor is not None and donor.key == key:
                 forecast_then = taught if had_pseudo_labels(donor) else before
                 self._corrections[row] = error(donor) - forecast_then[row]
-                self.hopes[row] = 0
+                self.hopes[row] = -_TRAINED_HOPE
 
     def log_errors(self, seconds: float) -> Array:
         """Forecast each one's log error after a trial of this length, if that is long enough."""

@@ -139,7 +139,8 @@ def test_a_trial_whose_worker_dies_keeps_the_params_that_killed_it():
 def test_an_edited_objective_is_searched_in_its_new_ranges_and_choices():
     def before(trial):
         trial.suggest_float("gone", 0, 1)
-        return trial.suggest_float("x", -9, 9) ** 2 + len(trial.suggest_categorical("c", "ab"))
+        x = trial.suggest_float("x", -9, 9)  # the scores stay comparable, as remeasure=False says
+        return (x - 300) ** 2 + len(trial.suggest_categorical("c", "ab"))
 
     def after(trial):
         return (trial.suggest_int("x", 1, 900) - 300) ** 2 + len(
