@@ -15,9 +15,9 @@ ACTING = {
     *("devices_per_trial", "ray_address", "ray", "out", "blobs", "bucket", "wandb", "keep_blobs"),
     *("trial_timeout", "retries", "give_up_after", "recycle_after", "grace", "look_ahead"),
     *("from_run", "guide_only", "remeasure", "slurm"),
-    *("build", "confirm"),
+    *("build", "confirm", "latency", "max_latency"),
 }
-REFUSED_BY_THE_PLAN = {"max_flops", "max_params", "max_latency", "trials_per_device"}
+REFUSED_BY_THE_PLAN = {"max_flops", "max_params", "trials_per_device"}
 
 
 def sweep(**more):
