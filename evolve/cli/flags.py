@@ -61,7 +61,7 @@ _FLAGS = {
     "from_run": flag("RUN|OPTUNA_STORAGE", "Import that run's trials and weights.", "--from"),
     "confirm": typer.Option("--confirm", help="At the end, retrain the front from scratch."),
     "stream": flag("KIND", "The kind of device: auto, cpu, gpu or tpu; on Ray also gpu,tpu."),
-    "workers": flag("W", "Worker processes. By default, one for each core or device."),
+    "workers": flag("W", "Worker processes. By default, at most one for each core or device."),
     "trials_per_device": flag("N|auto", "Trials that share one worker and its device."),
     "parallel": flag("HOW", "How to split a trial over devices: ddp, deepspeed, pipeline or spmd."),
     "devices_per_trial": flag("N", "GPUs, TPU chips or CPU processes for each trial."),

@@ -63,7 +63,7 @@ class ExecutorSettings(RunSettings):
     """The kind of device: `cpu`, `gpu` or `tpu`. `auto` picks a TPU, else GPUs, else the CPU."""
     workers: int | None = Field(None, ge=1, le=4096)
     """Processes that run trials, up to 4,096. By default, one for each device or core, or on Slurm
-    at most 4 jobs."""
+    at most 4 jobs. A search to a deadline on the CPU has fewer, with several cores each."""
     trials_per_device: Annotated[int | Literal["auto"], BeforeValidator(_trial_count)] = "auto"
     """Trials that share a worker and its device, up to 32. `auto` runs up to 8 networks of
     `stages`, `micro` or `macro` on a GPU, as far as its memory allows, and otherwise one."""
