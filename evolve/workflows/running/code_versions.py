@@ -14,7 +14,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -79,7 +79,8 @@ class CodeVersions:
     def _digests(self) -> dict[str, str]:
         files = {name: self._digest(path) for name, path in self._paths.items()}
         plan = self._plan
-        return files | _without_a_file(plan) | _variables(plan) | _argument_orders(plan)
+        files |= _without_a_file(plan) | _swept_function(plan)
+        return files | _variables(plan) | _argument_orders(plan)
 
     def _update(self) -> None:
         """Read the code again, and record it if it differs from the record's."""
@@ -209,6 +210,24 @@ def _without_a_file(plan: Plan) -> dict[str, str]:
             if source := _source_of(code):
                 sources[f"{code.co_name}()"].add(source)
     return {name: _hash("".join(sorted(texts)).encode()) for name, texts in sources.items()}
+
+
+def _swept_function(plan: Plan) -> dict[str, str]:
+    """Digest which function is swept, since one unchanged file may hold several."""
+    given = getattr(plan.trainer, "function", None)
+    if reference := plan.settings.sweep.function:
+        parts = [reference.rpartition(".")[2]]  # which is the same however the file is run
+    elif given is not None:
+        function = _code_of(plan.trainer)
+        parts = [getattr(function, "__qualname__", type(function).__qualname__)]
+        with suppress(OSError, SyntaxError):
+            parts += [_source_of(function.__code__)] if parts[0].endswith("<lambda>") else []
+    else:
+        return {}
+    if isinstance(given, partial):
+        values = (*enumerate(given.args), *given.keywords.items())
+        parts += sorted(f"{n}={v!r}" for n, v in values if isinstance(v, str | int | float))
+    return {"the function that is swept": _hash(ascii(without_secrets(str(parts))).encode())}
 
 
 def _source_of(code: CodeType) -> str:

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -173,3 +174,32 @@ def test_a_retraining_starts_anew_after_a_change_and_is_not_resumed():
     assert [evolve.load(folder).best.metrics["loss"] for folder in folders] == [1, 20, 300]
     assert "remeasure=false" in refused("resume", folders[0])
     run("resume", folders[0], "--set", "remeasure=false")
+
+
+def once(config, scale=1):
+    return scale * config["x"]
+
+
+def tenfold(config):
+    return 10 * config["x"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (once, tenfold),
+        (partial(once, scale=1), partial(once, scale=10)),
+        (
+            lambda config: config["x"],
+            lambda config: 10 * config["x"],
+        ),
+    ],
+)
+def test_another_function_from_the_same_file_does_not_keep_the_old_scores(first, second):
+    def losses(function):
+        settings = {"parameters": {"x": {"values": [1, 2]}}, "method": "grid", "executor": "inline"}
+        done = evolve.sweep(function, **settings, objectives="loss", out="run", resume=True)
+        return [row["metrics"]["loss"] for row in done.leaderboard()]
+
+    assert losses(first) == losses(first) == [1, 2]
+    assert losses(second) == [10]
