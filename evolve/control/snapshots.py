@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, cast
 
@@ -22,8 +22,11 @@ _LARGEST_SHARE = 0.005
 """The largest share of the controller's time that writing snapshots may take."""
 
 
-ChooseBest = Callable[[Sequence[Trial], Sequence[Objective], DataInfo | None, float], Trial]
-"""Picks the best trial from a sorted front, given the objectives, the data and `tie_margin`."""
+ChooseBest = Callable[
+    [Sequence[Trial], Iterable[Trial], Sequence[Objective], DataInfo | None, float], Trial
+]
+"""Picks the best trial, given the sorted front, the trials that have blobs, the objectives, the
+data and `tie_margin`."""
 
 
 def snapshot_of(
@@ -79,7 +82,8 @@ class Snapshots(Observer):
         history, workload = self._status.history, self._workload
         aims, margin = history.objectives, workload.settings.tie_margin
         front = sorted(history.front, key=lambda t: [o.loss(t.metrics[o.name]) for o in aims])
-        return self._choose_best(front, aims, workload.data, margin) if front else None
+        stored = (history.trials[number] for number in sorted(history.stored))
+        return self._choose_best(front, stored, aims, workload.data, margin) if front else None
 
     def _write(self) -> None:
         began = time.thread_time()

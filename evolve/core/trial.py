@@ -106,3 +106,13 @@ class Trial(JobSpec):
     def trained_as(self) -> Genome:
         """The genome that its weights were trained with: for an imported trial, the original."""
         return self.imported.genome if self.imported else self.genome
+
+
+def is_probe(trial: Trial) -> bool:
+    """Tell whether a trial fits only a head."""
+    return trial.budget is not None and not trial.budget.epochs
+
+
+def is_final(trial: Trial) -> bool:
+    """Tell whether a trial is a finalist's, which notes `until` when it is expected to run."""
+    return "until" in trial.notes and not trial.imported

@@ -6,6 +6,9 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from evolve.core.genes import Genome
 
+HEAD_EXAMPLES, HEAD_SHARE = 1500, 0.25
+"""Before fine-tuning, a head is fitted to this many examples, in at most this share of the time."""
+
 
 class Variant(NamedTuple):
     """One way to use a pretrained model."""

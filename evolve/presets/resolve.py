@@ -21,7 +21,7 @@ _FACTS = {
     "genes.train.epochs": "epochs",
     "dataset": "dataset",
     "parallel": "parallel",
-    "max_latency": "latency",
+    "max_latency": "latency limit",
     "latency": "latency",
     "quantize": "latency",
 }

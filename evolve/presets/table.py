@@ -39,6 +39,7 @@ TEXT_RATES = (5e-5, 2e-4)
 PROBING_RECIPE: dict[str, Any] = {
     "train.fit_head": True,
     "train.freeze_norms": True,
+    "train.frozen": 0.4,  # steps take a quarter less time, and MobileNets end more accurate
     "train.schedule": "linear",
     "train.crop": "half",
     "train.flip": "auto",
@@ -70,7 +71,7 @@ _SCREENING = {
     "genes.train.lr": list(PROBING_RATES),
     **{f"genes.train.{name}": None for name in ("weight_decay", "frozen", "label_smoothing")},
 }
-_IMAGES_ONLY = ("train.freeze_norms", "train.crop", "train.flip")
+_IMAGES_ONLY = ("train.freeze_norms", "train.frozen", "train.crop", "train.flip")
 _SCREENING_TEXT = {
     **{name: value for name, value in _SCREENING.items() if name not in _IMAGES_ONLY},
     "space": "text",
@@ -79,6 +80,8 @@ _SCREENING_TEXT = {
     "data.valid_share": "auto",
     "genes.train.lr": list(TEXT_RATES),
 }
+_BY_LATENCY = {"objectives": ["valid_acc", "latency_ms"]}
+_UNDER_A_LIMIT = {**_BY_LATENCY, "tie_margin": 0.0}
 
 PRESETS = {
     "quick": Preset(
@@ -139,15 +142,20 @@ PRESETS = {
     ),
     "screening": Preset("The best pretrained models that a given time allows.", _SCREENING),
     "screening-latency": Preset(
-        "Like `screening`, with latency as the cost.",
-        {**_SCREENING, "objectives": ["valid_acc", "latency_ms"]},
+        "Like `screening`, with latency as the cost.", _SCREENING | _BY_LATENCY
+    ),
+    "screening-limit": Preset(
+        "Like `screening-latency`, where the best is the most accurate within the limit.",
+        _SCREENING | _UNDER_A_LIMIT,
     ),
     "screening-text": Preset(
         "Like `screening`, for text models whose length and depth are genes.", _SCREENING_TEXT
     ),
     "screening-text-latency": Preset(
-        "Like `screening-text`, with latency as the cost.",
-        {**_SCREENING_TEXT, "objectives": ["valid_acc", "latency_ms"]},
+        "Like `screening-text`, with latency as the cost.", _SCREENING_TEXT | _BY_LATENCY
+    ),
+    "screening-text-limit": Preset(
+        "Like `screening-limit`, for text.", _SCREENING_TEXT | _UNDER_A_LIMIT
     ),
 }
 
@@ -159,9 +167,9 @@ SWEEP = {"trials": None, "early_stopping.enabled": False}
 class Choice:
     """A row of the table. It matches a search that meets all of its conditions.
 
-    The facts of a search are `time`, `epochs`, `dataset`, `parallel` and `latency` where the user
-    has given such a setting, and `images` and `accelerator` where the space and the machine have
-    them.
+    The facts of a search are `time`, `epochs`, `dataset`, `parallel`, `latency` and `latency limit`
+    where the user has given such a setting, and `images` and `accelerator` where the space and the
+    machine have them.
     """
 
     preset: str
@@ -187,22 +195,17 @@ CHOICES = (
     Choice("timed-micro", ["micro"], [None, "timed"], ["time"], ["epochs"]),
     Choice("timed-macro", ["macro"], [None, "timed"], ["time"], ["epochs"]),
     Choice("timed", [None, "stages"], [None, "timed"], ["time"], ["epochs"]),
-    Choice(
-        "screening-latency",
-        ["pretrained"],
-        [None, "screening"],
-        ["time", "latency"],
-        ["epochs", "parallel"],
+    *(
+        Choice(preset, [space], [None, "screening"], ["time", *facts], ["epochs", "parallel"])
+        for preset, space, *facts in (
+            ("screening-limit", "pretrained", "latency limit"),
+            ("screening-latency", "pretrained", "latency"),
+            ("screening", "pretrained"),
+            ("screening-text-limit", "text", "latency limit"),
+            ("screening-text-latency", "text", "latency"),
+            ("screening-text", "text"),
+        )
     ),
-    Choice("screening", ["pretrained"], [None, "screening"], ["time"], ["epochs", "parallel"]),
-    Choice(
-        "screening-text-latency",
-        ["text"],
-        [None, "screening"],
-        ["time", "latency"],
-        ["epochs", "parallel"],
-    ),
-    Choice("screening-text", ["text"], [None, "screening"], ["time"], ["epochs", "parallel"]),
     Choice("fine-tuning", ["pretrained"], [None], without=["parallel"]),
     Choice("quick", given=["images"], without=["dataset", "accelerator"]),
     Choice("standard"),

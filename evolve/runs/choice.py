@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from evolve.core.data import DataInfo
 from evolve.core.objectives import Objective
-from evolve.core.trial import Trial
+from evolve.core.trial import Trial, is_final, is_probe
 
 SHARES_RIGHT = ("valid_acc", "balanced_acc")
 """The metrics whose standard error follows from the number of validation examples."""
@@ -49,6 +49,28 @@ def interval(trial: Trial, data: DataInfo, metric: str = "valid_acc") -> tuple[f
     reach = _Z * math.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
     scale = 100 / (1 + _Z**2 / count)
     return scale * (centre - reach), scale * (centre + reach)
+
+
+def best_of(
+    front: Sequence[Trial],
+    stored: Iterable[Trial],
+    objectives: Sequence[Objective],
+    data: DataInfo | None,
+    margin: float,
+) -> Trial:
+    """Choose a run's best trial, from its sorted front and the trials whose weights are stored.
+
+    A probe gives way to a finalist that scored within one standard error of it. The highest of many
+    probes is partly luck, while fine-tuning nearly always gains. If cost breaks ties, the finalist
+    must be the same network.
+    """
+    best, metric = cheapest_as_good(front, objectives, data, margin), objectives[0].name
+    if not is_probe(best) or metric not in SHARES_RIGHT:
+        return best
+    least = best.metrics[metric] - (standard_error(best, data, metric) or 0)
+    finalists = (t for t in stored if t.ranked and is_final(t) and t.metrics[metric] >= least)
+    tied = (trial for trial in finalists if not margin or trial.key == best.key)
+    return max(tied, key=lambda trial: trial.metrics[metric], default=best)
 
 
 def cheapest_as_good(

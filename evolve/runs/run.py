@@ -23,7 +23,7 @@ from evolve.record.liveness import has_heartbeat
 from evolve.record.remote import cached_copy
 from evolve.record.snapshot import STOPPED, read_snapshot
 from evolve.record.study import Record
-from evolve.runs.choice import cheapest_as_good, standard_error
+from evolve.runs.choice import best_of, standard_error
 from evolve.runs.failures import log_path, rerun_command
 from evolve.runs.migrations import migrate_settings
 from evolve.runs.objective_study import objective_study
@@ -164,11 +164,15 @@ class Run:
 
     @property
     def best(self) -> Trial | None:
-        """The best trial by the first objective, or a cheaper one within `tie_margin`, or None."""
+        """The best trial by the first objective, or a cheaper one within `tie_margin`, or None.
+
+        A fine-tuned network is preferred to a probe whose score is not clearly higher.
+        """
         if not self.front:
             return None
         margin = self._record.fact("settings").get("tie_margin", 0)
-        return cheapest_as_good(self.front, self.objectives, self.data, margin)
+        stored = (trial for trial in self.trials if trial.blobs)
+        return best_of(self.front, stored, self.objectives, self.data, margin)
 
     def trial(self, number: int | None = None) -> Trial:
         """Return the trial with this id, or by default the best. Raises UsageError if none."""

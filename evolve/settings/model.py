@@ -47,8 +47,10 @@ class Settings(ControlSettings, ExecutorSettings, StrategySettings, ProblemSetti
         "fine-tuning",
         "screening",
         "screening-latency",
+        "screening-limit",
         "screening-text",
         "screening-text-latency",
+        "screening-text-limit",
     ] = "standard"
     """The set of defaults to start from. If none is named, [a table](#presets) chooses it."""
 

@@ -14,7 +14,7 @@ import torch
 
 import evolve
 from commands import refused, run, until
-from evolve.core import Job
+from evolve.core import Budget, Job
 from evolve.core.config import LatencySettings
 from evolve.core.quantised import Comparison, Figures
 from evolve.runs.migrations import migrate_settings
@@ -97,13 +97,13 @@ def test_the_graph_that_is_timed_is_the_one_that_is_exported(here, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("space", ["micro", "macro", "stages", "pretrained"])
 def test_onnx_runtime_times_the_stated_threads_and_batch(tmp_path, monkeypatch, space):
-    seen, call = [], exporting.Session.__call__
+    seen, call = [], exporting.Session.bound
 
     def spy(session, inputs):
-        seen.append((session._session.get_session_options().intra_op_num_threads, len(inputs)))
+        seen.append((session._session.get_session_options().intra_op_num_threads, len(*inputs)))
         return call(session, inputs)
 
-    monkeypatch.setattr(exporting.Session, "__call__", spy)
+    monkeypatch.setattr(exporting.Session, "bound", spy)
     settings = {
         "space": space,
         "epochs": 1,
@@ -116,10 +116,22 @@ def test_onnx_runtime_times_the_stated_threads_and_batch(tmp_path, monkeypatch, 
         }
     rig = Rig(tmp_path, base=TINY if space == "micro" else STAGES, **settings)
     assert rig.train().outcome.metrics["latency_ms"] > 0
-    assert set(seen) == {(2, 3)}
+    assert seen[-1] == (2, 3)  # any before it checked the conversion
     count = len(seen)
     assert rig.train(latency_ms=1.5).outcome.metrics["latency_ms"] == 1.5
     assert len(seen) == count
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("now", "recorded"), [(1.0, 1.0), (2.0, 1.5)])
+def test_a_long_training_is_timed_again_and_the_lower_latency_counts(
+    tmp_path, monkeypatch, now, recorded
+):
+    monkeypatch.setattr("evolve_trainers.trainer.latency_of", lambda factory, job: now)
+    rig = Rig(tmp_path, base=STAGES, max_latency="5ms")
+    for seconds, expected in (5, 1.5), (60, recorded):
+        trained = rig.train(latency_ms=1.5, budget=Budget(1, seconds))
+        assert trained.outcome.metrics["latency_ms"] == expected
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ from evolve_trainers import data, quantised
 from evolve_trainers.attempt import Attempt
 from evolve_trainers.export import scoring, sensitivity
 from evolve_trainers.export.onnx import Session
+from evolve_trainers.export.standardised import Standardised
 from training import STAGES, Rig, digits_folder, timm_folder
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("here")]
@@ -117,8 +118,15 @@ def test_each_fold_of_a_probe_or_a_finalist_is_scored_in_int8(here, monkeypatch,
     images = torch.tensor(dataset.images.pixels[valid]).permute(0, 3, 1, 2) / 255
     logits = Session(trained.store.get(trained.blobs["int8"]))(images)
     labels = torch.tensor(dataset.images.labels[valid])
-    assert float(nn.functional.cross_entropy(logits, labels)) == pytest.approx(losses[0], rel=1e-2)
     assert metrics["latency_ms"] > 0
+    model = rig.trainer.factory.network(trained.job.genome, 0)
+    average = trained.tensors("average") if "average" in trained.blobs else {}
+    model.load_state_dict(trained.tensors() | average)
+    in_float = Standardised(model, dataset.info).eval()(images)
+    loss, expected = (nn.functional.cross_entropy(x, labels).item() for x in (logits, in_float))
+    assert loss == pytest.approx(expected, rel=0.1, abs=0.01)
+    if not average:
+        assert loss == pytest.approx(losses[0], rel=1e-2)
 
 
 def test_a_network_over_the_limit_in_int8_is_neither_trained_nor_stored(here):
@@ -277,3 +285,20 @@ def test_a_model_that_int8_would_ruin_is_not_written(here):
     with pytest.raises(UsageError, match="no layer that can compute in int8"):
         evolve.export(done, "m.onnx", build=Unscaled, int8=True, inputs=(X[:, :4], X[:, 4:]))
     assert [path.name for path in here.iterdir()] == ["r"]
+
+
+@pytest.mark.parametrize("epochs", [0, 1])
+def test_a_network_that_can_hardly_be_quantised_stays_wholly_in_float(here, monkeypatch, epochs):
+    def first_layer_alone(quantiser, *_):
+        layers = frozenset(quantiser.layers[:1])
+        assert 0 < quantiser.share(layers) < 0.05
+        return sensitivity.Choice(quantiser.graph(layers), layers, 0.001, None)
+
+    monkeypatch.setattr(quantised, "choose", first_layer_alone)
+    settings = {"space": "pretrained", "models": timm_folder(here / "b", "test_resnet")}
+    rig = Rig(here, base=STAGES, quantize="int8", **settings, **{"pretrained.resolutions": 32})
+    trained = rig.train(rig.plan.problem.space.openers()[0], budget=Budget(epochs))
+    facts = trained.outcome.details["int8"]
+    assert not int8_weights(onnx.load_from_string(trained.store.get(trained.blobs["int8"])))
+    assert facts["share"] == facts["output_error"] == 0
+    assert facts["float_scores"][0].items() <= trained.outcome.metrics.items()

@@ -1,5 +1,7 @@
 """Linear probes, fitted heads, frozen norms and distillation."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -89,6 +91,14 @@ def test_a_probe_without_time_reads_all_validation_and_few_training_examples(tmp
     rig = rig_of(tmp_path)
     examples = rig.train(budget=Budget(0, seconds=0)).outcome.details["examples"]
     assert rig.plan.workload.data.valid_size + 100 <= examples < 250
+
+
+@pytest.mark.slow
+def test_a_probes_speed_leaves_out_its_pauses_for_other_workers(tmp_path, monkeypatch):
+    rig, pauses, monotonic = rig_of(tmp_path), [], time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + sum(pauses))
+    monkeypatch.setattr(rig.trainer.factory.device.cores, "give_way", lambda: pauses.append(1e4))
+    assert 0 < rig.train(**PROBE).outcome.details["pass_seconds"] < 1e4 < sum(pauses)
 
 
 @pytest.mark.slow

@@ -16,6 +16,8 @@ from torch import Tensor, nn
 
 from evolve.core import Blob, Context, Genome, Job, Outcome
 from evolve.core.job import BlobError
+from evolve.core.variants import HEAD_SHARE
+from evolve_trainers.averaging import AVERAGE, CHECKED_BATCHES, Weights, checked_mean
 from evolve_trainers.factory import TrainingFactory
 from evolve_trainers.probing.passes import MOST_ROWS, Passes
 from evolve_trainers.probing.probe import HeadFitter
@@ -29,8 +31,6 @@ from evolve_trainers.weights import files, inherit
 from evolve_trainers.weights.difference import transfer_and_measure
 from evolve_trainers.weights.files import blob_name
 
-_HEAD_SHARE = 0.25
-"""The largest share of a fold's time that may go to fitting its head before training."""
 _Logits = dict[str, Tensor]
 """A teacher's `logits`, with the `rows` that they are for."""
 
@@ -49,6 +49,8 @@ class Attempt:
         """The parameters that a user's model is built with frozen, which a run stores once."""
         self._counts: dict[str, float] = {}
         self._heads, self._teaching_seconds = HeadFitter(), math.inf
+        # A test score must be that of the exported weights, which only a fold's own can have.
+        self._averages = self.recipe.fit_head and factory.task.folds > 1 and test is None
         self._saved = self._fetch(job.checkpoint)
         self.folds: list[Progress] = []
         self._files: dict[str, dict[str, Tensor]] = {}
@@ -70,6 +72,8 @@ class Attempt:
                     epochs = self.recipe.epochs if fold else round(epochs, 2)
                     return Outcome({}, epochs, self.folds[0].inherited, self.details)
                 self._finish(training, fold)
+                if self._averages and fold == self.factory.task.folds - 1:
+                    self._average(training)
         self._store()
         scores = [fold.epochs[-1] for fold in self.folds]
         if len(scores) > 1:
@@ -80,6 +84,17 @@ class Attempt:
     def weights(self) -> list[dict[str, Tensor]]:
         """List the trained weights of each fold, once `run` has finished them all."""
         return [self._files[blob_name("weights", fold)] for fold in range(len(self.folds))]
+
+    def average(self) -> Weights | None:
+        """Give the whole of the folds' averaged weights, if they are the trial's model."""
+        mean = self._files.get(AVERAGE)
+        return None if mean is None else self._files["weights"] | mean
+
+    def _average(self, training: Training) -> None:
+        factory, model = self.factory, training.engine.model
+        tasks = [factory.bound(factory.task, model, fold) for fold in range(factory.task.folds)]
+        if mean := checked_mean(training, tasks, self.weights()):
+            self._files[AVERAGE] = mean
 
     def _store(self) -> None:
         """Save the finished folds' blobs, with one copy of any frozen tensor that they share."""
@@ -115,7 +130,7 @@ class Attempt:
         teacher, pseudo = self._teachers_logits(fold)
         if fits:  # without a donor, the first fold's pass serves the others too
             passes = self.factory.task.folds - fold if donor or fold else 1
-            seconds = _HEAD_SHARE * self.context.seconds_left / passes
+            seconds = HEAD_SHARE * self.context.seconds_left / passes
             self._heads.fit(
                 Passes(self.factory, model, self.recipe, self.context, fold), seconds, pseudo
             )
@@ -180,6 +195,9 @@ class Attempt:
             data = self.factory.space.data
             inferred = self.job.teaches * min(data.train_size, MOST_ROWS)
             inferred += self.job.pseudo_labels * data.unlabeled_size
+            if self._averages and done == folds - 1:
+                checked = min(data.valid_size, 2 * CHECKED_BATCHES * self.recipe.batch_size)
+                inferred += 2 * folds * checked
             timer = Timer(training, lambda: self.context.seconds_left - later_folds, inferred)
             self._teaching_seconds = timer.inference_seconds
 

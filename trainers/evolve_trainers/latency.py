@@ -15,6 +15,17 @@ from evolve_trainers.export.onnx import Graph
 from evolve_trainers.export.timing import Pass, latency_ms, onnx_pass
 from evolve_trainers.factory import TrainingFactory
 
+_LONG_SECONDS = 10
+
+
+def is_worth_timing_again(job: Job) -> bool:
+    """Tell whether a job trains for so long that a second measurement costs next to nothing.
+
+    A shared machine can be slow for seconds on end, so the lower of two distant ones is safer.
+    """
+    budget = job.budget
+    return budget is not None and budget.epochs > 0 and (budget.seconds or 0) >= _LONG_SECONDS
+
 
 @torch.no_grad()
 def latency_of(factory: TrainingFactory, job: Job) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from evolve.core import Context, Job, Outcome
 from evolve.core.objectives import Array
 from evolve.core.quantised import INT8
+from evolve_trainers.averaging import Weights
 from evolve_trainers.export.conversion import convert
 from evolve_trainers.export.deployed import Deployed
 from evolve_trainers.export.onnx import Graph
@@ -23,11 +24,10 @@ from evolve_trainers.export.quantiser import Quantiser, with_outputs
 from evolve_trainers.export.scoring import BATCH, Scorer
 from evolve_trainers.export.sensitivity import Choice, choose, first_choice
 from evolve_trainers.factory import TrainingFactory
-from evolve_trainers.latency import deployed_network, latency_of_graph
+from evolve_trainers.latency import deployed_network, is_worth_timing_again, latency_of_graph
 from evolve_trainers.tasks.classification import Classification
 from evolve_trainers.tasks.task import Task
 
-Weights = Mapping[str, Tensor]
 Scores = dict[str, float]
 
 _EXAMPLES = 48
@@ -36,6 +36,8 @@ _SPLITS = 5
 _LEEWAY = 3
 """A trained network may have this many times the usual output error, which costs about a point of
 accuracy, if it would otherwise miss the latency limit."""
+_LEAST_SHARE = 0.05
+"""A network that could have under this share of its weights in int8 gains no speed from it."""
 _MOST_RESERVED = 0.5
 """The largest share of a trial's time that is kept for quantising and scoring it."""
 
@@ -50,7 +52,7 @@ class Experience:
 
 
 class QuantisedTrial:
-    """Quantises the network of one job, scores it, and stores the first fold's graph."""
+    """Quantises the network of one job, scores it, and stores the graph to export."""
 
     def __init__(
         self, factory: TrainingFactory, job: Job, context: Context, experience: Experience
@@ -61,7 +63,6 @@ class QuantisedTrial:
         self._shares = factory.space.can_be_probed
         self._sensitivities = experience.sensitivities if self._shares else None
         self._limit_ms = factory.settings.max_latency or math.inf
-        self._needs_leeway = False
         self._latencies: dict[tuple[bool, ...], float] = {}
         """The latencies that were measured, by whether each layer was in int8."""
 
@@ -80,19 +81,25 @@ class QuantisedTrial:
         return cast(Context, _Hurried(self._context, min(needed, allowed)))
 
     def of_training(
-        self, outcome: Outcome, weights: Sequence[Weights], test: Task | None
+        self, outcome: Outcome, folds: Sequence[Weights], average: Weights | None, test: Task | None
     ) -> Outcome:
-        """Replace a training's scores by those of each fold's `weights` in int8."""
-        began, choices, scores = time.monotonic(), [], []
-        for fold, trained in enumerate(weights):
-            graph, quantiser = self._calibrated(trained, fold)
-            choice = self._choose_within_limit(graph, quantiser, fold)
+        """Replace a training's scores by those of each fold's weights in int8.
+
+        The stored graph has the folds' `average` if there is one, or else the first fold's weights.
+        """
+        began, scores = time.monotonic(), []
+        graph, quantiser = self._calibrated(average or folds[0], 0)
+        stored, leeway = self._choose_within_limit(graph, quantiser)
+        for fold, trained in enumerate(folds if stored.layers else ()):
+            choice = stored
+            if fold or average:
+                choice = self._choose(*self._calibrated(trained, fold), fold, leeway)
             scores.append(self._scorer(fold).score(choice.graph))
             for name, value in self._scorer(0, test).score(choice.graph).items() if test else ():
                 scores[-1][f"test_{name.removeprefix('valid_')}"] = value
-            choices += [] if fold else [(quantiser, choice)]
-        self._experience.seconds = (time.monotonic() - began) / len(weights)
-        return self._outcome(outcome, scores, *choices[0], began)
+        outcome = self._outcome(outcome, scores, quantiser, stored, began)
+        self._experience.seconds = (time.monotonic() - began) / len(folds)
+        return outcome
 
     def of_probe(
         self,
@@ -110,8 +117,8 @@ class QuantisedTrial:
         limit = self._limit_ms
         if limit < math.inf and (latency := self._first_latency(quantiser)) > limit:
             return replace(outcome, metrics={**outcome.metrics, "latency_ms": latency})
-        error_of = self._scorer(0).output_error(graph, _EXAMPLES)
-        choice = self._remember(choose(quantiser, error_of, _SPLITS, self._sensitivities))
+        if not (choice := self._remember(self._choose(graph, quantiser))).layers:
+            return self._outcome(outcome, [], quantiser, choice, began)
         scorers = [self._scorer(fold) for fold in range(len(heads))]
         rows = [torch.from_numpy(scorer.task.fold.valid) for scorer in scorers]
         graph = with_outputs(choice.graph, quantiser.head_inputs)
@@ -136,22 +143,32 @@ class QuantisedTrial:
     def _first_latency(self, quantiser: Quantiser) -> float:
         return self._latency(quantiser, first_choice(quantiser, self._sensitivities))
 
-    def _latency(self, quantiser: Quantiser, layers: frozenset[int]) -> float:
-        """Time the graph with these layers in int8, unless this trial has already done so."""
-        if (key := tuple(layer in layers for layer in quantiser.layers)) not in self._latencies:
-            graph = quantiser.graph(layers)
-            self._latencies[key] = latency_of_graph(self._factory, graph, self._models[1])
+    def _latency(self, quantiser: Quantiser, layers: frozenset[int], again: bool = False) -> float:
+        """Give the lowest latency that this trial has measured with these layers in int8."""
+        if (
+            key := tuple(layer in layers for layer in quantiser.layers)
+        ) not in self._latencies or again:
+            found = latency_of_graph(self._factory, quantiser.graph(layers), self._models[1])
+            self._latencies[key] = min(self._latencies.get(key, math.inf), found)
         return self._latencies[key]
 
-    def _choose_within_limit(self, graph: Graph, quantiser: Quantiser, fold: int) -> Choice:
-        """Choose a trained fold's int8 layers, with leeway if the first fold is else too slow."""
+    def _choose_within_limit(self, graph: Graph, quantiser: Quantiser) -> tuple[Choice, float]:
+        """Choose a trained network's int8 layers, and give the leeway that the limit called for."""
+        choice = self._choose(graph, quantiser)
+        again = is_worth_timing_again(self._job)
+        if self._latency(quantiser, choice.layers, again) <= self._limit_ms:
+            return self._remember(choice), 1
+        return self._choose(graph, quantiser, 0, _LEEWAY), _LEEWAY
+
+    def _choose(
+        self, graph: Graph, quantiser: Quantiser, fold: int = 0, leeway: float = 1
+    ) -> Choice:
+        """Choose the int8 layers of a fold's graph, or none if too few could be."""
         error_of = self._scorer(fold).output_error(graph, _EXAMPLES)
-        if not self._needs_leeway:
-            choice = choose(quantiser, error_of, _SPLITS, self._sensitivities)
-            if fold or self._latency(quantiser, choice.layers) <= self._limit_ms:
-                return self._remember(choice)
-            self._needs_leeway = True
-        return choose(quantiser, error_of, _SPLITS, self._sensitivities, _LEEWAY)
+        choice = choose(quantiser, error_of, _SPLITS, self._sensitivities, leeway)
+        if quantiser.share(choice.layers) < _LEAST_SHARE:
+            return Choice(graph, frozenset(), 0.0, choice.sensitivities)
+        return choice
 
     def _remember(self, choice: Choice) -> Choice:
         """Keep a choice's sensitivities for the later folds and the worker's later trials."""
@@ -168,10 +185,14 @@ class QuantisedTrial:
         choice: Choice,
         began: float,
     ) -> Outcome:
-        """Time and store the first fold's graph, and put the folds' `scores` into the outcome."""
+        """Time and store the chosen graph, and put the folds' `scores` into the outcome.
+
+        With no `scores`, the graph is wholly in float, and the outcome's own hold.
+        """
         latency = self._latency(quantiser, choice.layers)
         self._context.save_blob(INT8, choice.graph.SerializeToString(), ".onnx")
         in_float = outcome.details.get("folds", [outcome.metrics])
+        scores = scores or in_float
         facts = {
             "share": round(quantiser.share(choice.layers), 4),
             "output_error": float(f"{choice.error:.3g}"),

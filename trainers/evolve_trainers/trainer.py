@@ -16,7 +16,7 @@ from evolve.core.job import Placement, Workload
 from evolve.settings import Settings
 from evolve_trainers.attempt import Attempt
 from evolve_trainers.factory import TrainingFactory, is_built_in
-from evolve_trainers.latency import latency_of
+from evolve_trainers.latency import is_worth_timing_again, latency_of
 from evolve_trainers.probing.probe import probe
 from evolve_trainers.quantised import Experience, QuantisedTrial
 from evolve_trainers.training.state import Training
@@ -80,7 +80,7 @@ class NetworkTrainer:
         if not outcome.metrics:  # it was stopped early
             return outcome
         test = self._load_test() if job.split == "test" else None
-        return int8.of_training(outcome, attempt.weights(), test)
+        return int8.of_training(outcome, attempt.weights(), attempt.average(), test)
 
     def _attempt(self, job: Job, context: Context) -> Attempt:
         return Attempt(
@@ -92,8 +92,12 @@ class NetworkTrainer:
         settings = self.factory.settings
         if not settings.measures_latency:
             return {}
-        if int8 is None or (job.latency_ms or 0) > (settings.max_latency or math.inf):
-            return {"latency_ms": job.latency_ms or latency_of(self.factory, job)}
+        if job.latency_ms and job.latency_ms > (settings.max_latency or math.inf):
+            return {"latency_ms": job.latency_ms}
+        if int8 is None:
+            is_due = job.latency_ms is None or is_worth_timing_again(job)
+            found = latency_of(self.factory, job) if is_due else math.inf
+            return {"latency_ms": min(job.latency_ms or math.inf, found)}
         # An earlier trial's graph may have had other layers in int8. Timing this one now spares a
         # training whose result would be too slow, or could not be converted to ONNX.
         begins_training = (not job.budget or job.budget.epochs) and job.checkpoint is None

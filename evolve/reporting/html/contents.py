@@ -30,6 +30,7 @@ from evolve.reporting.html.settings import settings_that_apply
 from evolve.reporting.html.trials import Columns, causes, trial_entries
 from evolve.reporting.html.values import flatten, number, text
 from evolve.reporting.hypervolume import Scale, hypervolume_curve
+from evolve.reporting.winner import tie_note
 from evolve.runs.groups import Group, grouped, short_names
 from evolve.runs.run import Run
 
@@ -62,6 +63,7 @@ def contents(runs: Sequence[Run], importance: Callable[..., Any] = importance) -
                 **_facts(run),
                 "trials": trial_entries(run, objectives, columns),
                 "bestId": run.best.id if run.best and run.objectives == (*objectives,) else None,
+                "tieNote": tie_note(run),
                 "packs": packs(run),
                 "progress": _progress(run, scale),
                 "importance": [

@@ -6,10 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from evolve.core.history import History
 from evolve.core.job import Resources
 from evolve.core.objectives import Array
-from evolve.core.trial import Trial
+from evolve.core.trial import Trial, is_final
 from evolve.strategies.base import Proposal
 from evolve.strategies.deadline.planner import Finalist, LogErrors, Planner, Point, gains
 from evolve.strategies.deadline.scheduler import Scheduler
@@ -18,11 +20,6 @@ _SIDE_BY_SIDE = 7
 """The number of followers on a lone accelerator that has room. Seven span two decades of cost."""
 _DEVICES_PER_LEADER = 4
 """Short probes tell large networks apart poorly, so a cluster trains several for accuracy alone."""
-
-
-def is_final(trial: Trial) -> bool:
-    """Tell whether a trial is a finalist's, which notes `until` when it is expected to run."""
-    return "until" in trial.notes and not trial.imported
 
 
 class Finalists:
@@ -77,6 +74,13 @@ class Finalists:
             self._reached,
         )
         return planner.plan(bias, self.started)
+
+    def contender(self, bias: Array) -> list[Finalist]:
+        """Give all the time that is left to the network that may become the most accurate."""
+        errors = self._log_errors(self._left) + bias
+        row = int(errors.argmin())
+        may_win = gains(np.array([math.inf]), errors[[row]], self._reached)[0] > 0
+        return [Finalist(row, self._left)] if may_win else []
 
     def extra(self, bias: Array) -> list[Finalist]:
         """Give a device that the plan leaves idle to the network that adds most to the front."""

@@ -55,6 +55,9 @@ class Scheduler(Strategy):
         self.space, self.deadline = problem.space, self.settings.time
         self.cost_name = next((o.name for o in problem.objectives if o.name in COSTS), None)
         """The objective along which the finalists are spread, if there is one."""
+        limits = {**problem.limits, "latency_ms": problem.settings.max_latency}
+        self.cost_limit = limits.get(self.cost_name or "")
+        """The user's limit on that cost, if there is one."""
 
     def propose(self, history: History, rng: np.random.Generator) -> Proposal | None:
         time = time_left(history, self.deadline)

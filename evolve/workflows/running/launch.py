@@ -35,7 +35,7 @@ from evolve.record.mirror import Mirror
 from evolve.record.requests import Requests
 from evolve.record.snapshot import STOPPED
 from evolve.record.study import Record
-from evolve.runs.choice import cheapest_as_good
+from evolve.runs.choice import best_of
 from evolve.runs.failures import explain_failure
 from evolve.runs.migrations import migrate_trial
 from evolve.runs.restore import restore
@@ -207,7 +207,7 @@ def _run(folder: RunFolder, plan: Plan, observers: Sequence[Observer]) -> None:
     # On the way out the mirror comes before the displays, for the machine may be about to go, and
     # both come after the signals are given back, so that Ctrl-C ends a wait for the network.
     with ExitStack() as displays, closing(BlobCollector(store)) as collector, ExitStack() as stack:
-        url, observers = None, [*observers, _Fence(folder.check_held), Snapshots(cheapest_as_good)]
+        url, observers = None, [*observers, _Fence(folder.check_held), Snapshots(best_of)]
         if isinstance(store, BucketStore):
             mirror = stack.enter_context(Mirror(folder, store.run, settings.bucket.mirror_every))
             collector.wait_for(mirror)

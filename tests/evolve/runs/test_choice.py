@@ -1,12 +1,14 @@
 """The best trial, and how sure its score is."""
 
+from dataclasses import replace
+
 import pytest
 from scipy.stats import binomtest
 
 import evolve
-from evolve.core import DataInfo, Trial
+from evolve.core import Budget, DataInfo, Trial
 from evolve.core.objectives import Objective
-from evolve.runs.choice import cheapest_as_good, interval, standard_error
+from evolve.runs.choice import best_of, cheapest_as_good, interval, standard_error
 
 OBJECTIVES = [Objective.parse("valid_acc"), Objective.parse("latency_ms")]
 
@@ -24,6 +26,24 @@ def test_the_cheapest_that_cannot_be_told_from_the_most_accurate_wins(examples, 
     front = [scored(90, 9), scored(89, 6), scored(87.5, 4), scored(85, 1)]
     best = cheapest_as_good(front, OBJECTIVES, DataInfo(valid_size=examples), margin)
     assert best.metrics["latency_ms"] == latency
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "key", "margin", "wins"),
+    [
+        (88, "", 0, True),
+        (88, "other", 0, True),
+        (88, "", 1, True),
+        (88, "other", 1, False),
+        (86, "", 0, False),
+    ],
+)
+def test_a_probe_gives_way_to_a_finalist_that_it_does_not_clearly_beat(accuracy, key, margin, wins):
+    probe, data = replace(scored(90), budget=Budget(0)), DataInfo(valid_size=100)
+    finalist = replace(scored(accuracy), key=key, budget=Budget(30), notes={"until": 9})
+    best = best_of([probe], [probe, finalist], OBJECTIVES, data, margin)
+    assert best is (finalist if wins else probe)
+    assert best_of([probe], [probe], OBJECTIVES, data, margin) is probe
 
 
 @pytest.mark.parametrize("right", [0, 1, 290, 320])

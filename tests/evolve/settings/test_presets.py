@@ -24,9 +24,11 @@ CHOOSING = {
     "timed-macro": TIMED | {"space": "macro"},
     "fine-tuning": PHOTOS,
     "screening": PHOTOS | TIMED,
-    "screening-latency": PHOTOS | TIMED | {"max_latency": "5ms"},
+    "screening-latency": PHOTOS | TIMED | {"latency_runtime": "onnx"},
+    "screening-limit": PHOTOS | TIMED | {"max_latency": "5ms"},
     "screening-text": TIMED | {"space": "text"},
-    "screening-text-latency": TIMED | {"space": "text", "max_latency": "5ms"},
+    "screening-text-latency": TIMED | {"space": "text", "latency_runtime": "onnx"},
+    "screening-text-limit": TIMED | {"space": "text", "max_latency": "5ms"},
 }
 """The least that gets each preset."""
 OTHER_VALUES = {
@@ -136,6 +138,7 @@ def test_a_whole_plan_differs_only_in_the_setting_that_was_given(given):
         (PHOTOS | TIMED | {"parallel": "ddp"}, "standard"),
         (PHOTOS | TIMED | {"epochs": 3}, "fine-tuning"),
         (PHOTOS | TIMED | {"latency_runtime": "onnx"}, "screening-latency"),
+        (PHOTOS | TIMED | {"quantize": "int8", "max_latency": "5ms"}, "screening-limit"),
     ],
 )
 def test_the_table_chooses_the_preset(given, preset):

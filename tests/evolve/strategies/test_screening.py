@@ -19,7 +19,7 @@ from evolve.core.problem import Problem
 from evolve.core.trial import Origin
 from evolve.settings.overrides import Overrides
 from evolve.strategies import Proposal
-from evolve.strategies.deadline.pretrained import Screening
+from evolve.strategies.deadline.pretrained import Screening, tuning
 from evolve.workflows.dispatch import make_plan
 from training import digits_folder, timm_folder
 
@@ -192,8 +192,8 @@ def test_it_is_the_default_for_a_deadline_and_what_is_given_keeps_its_meaning(gi
 class Pupil(Screening):
     def propose(self, history, rng):
         if not history.trials:
-            return Proposal(self._genomes[-1], budget=Budget(0), teaches=True)
-        return Proposal(self._genomes[0], budget=Budget(1), teacher=0)
+            return Proposal(self._candidates.genomes[-1], budget=Budget(0), teaches=True)
+        return Proposal(self._candidates.genomes[0], budget=Budget(1), teacher=0)
 
 
 def test_a_rerun_has_its_teacher_and_a_new_limit_trusts_no_unmeasured_trial(here):
@@ -245,3 +245,27 @@ def test_the_leader_waits_for_its_teacher_and_no_head_start_is_too_short_to_help
     assert leader.seconds == max(trial.seconds for trial in trained)
     assert accuracy(leader) > max(map(accuracy, history.front)) - 1
     assert all(trial.epochs > 4 for trial in trained if "until" not in trial.notes)
+
+
+def finalists(history):
+    return [trial for trial in history.trials.values() if "until" in trial.notes]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_under_a_limit_the_leader_has_all_the_time_and_a_distant_second_has_not(space, workers):
+    leader, *others = finalists(simulate(space, workers, time=120.0, max_latency=3.0))
+    assert leader.notes["until"] > 118
+    assert all(trial.budget.seconds < 0.7 * leader.budget.seconds for trial in others)
+
+
+def test_under_a_limit_a_close_second_of_another_size_has_all_the_time_too(space, monkeypatch):
+    monkeypatch.setattr(tuning, "_HOPE", 0.5)
+    first, second = finalists(simulate(space, time=120.0, max_latency=3.0))[:2]
+    assert second.notes["until"] == pytest.approx(first.notes["until"], abs=0.1)
+    assert first.genome["resolution"] != second.genome["resolution"]
+
+
+def test_without_a_limit_a_lone_device_keeps_time_for_cheaper_networks(space):
+    leader, *followers = finalists(simulate(space, workers=1))
+    assert leader.notes["until"] < 280
+    assert followers[0].metrics["latency_ms"] < leader.metrics["latency_ms"]

@@ -29,6 +29,8 @@ class ModelCard(BaseModel):
     run: str
     trial: int
     metrics: dict[str, float]
+    averaged: bool = False
+    """Whether the weights are the mean of the folds' networks, and not the first fold's."""
     inputs: Literal["images", "text", "tensors"]
     data: DataInfo
     text_column: str | None = None

@@ -17,10 +17,12 @@ from evolve.core.space import NeuralSpace
 from evolve.errors import UsageError
 from evolve.plugins import DATA, load_reference
 from evolve.runs.run import Run
+from evolve_trainers.averaging import AVERAGE, Weights, exported_scores
 from evolve_trainers.data import tensors
 from evolve_trainers.data.arrays import Rows
 from evolve_trainers.data.folds import shuffled
 from evolve_trainers.data.objects import PREFIX
+from evolve_trainers.export.conversion import convert
 from evolve_trainers.export.deployed import Deployed, DeployedModule, Inputs, batch_size
 from evolve_trainers.export.onnx import Graph
 from evolve_trainers.export.quantiser import Quantiser
@@ -42,9 +44,17 @@ Samples = tuple[list[Inputs], list[Inputs], list[Inputs]]
 
 
 def quantise_classifier(
-    run: Run, space: NeuralSpace, network: nn.Module, model: Deployed, graph: Graph
+    run: Run,
+    space: NeuralSpace,
+    network: nn.Module,
+    model: Deployed,
+    graph: Graph,
+    judged: Weights | None,
 ) -> tuple[Graph, Comparison]:
-    """Quantise on the run's training examples, and score both graphs on its validation ones."""
+    """Quantise on the run's training examples, and score both graphs on its validation ones.
+
+    `judged` weights are scored in place of the network's own, with the same layers in int8.
+    """
     recipe = run.settings.train.model_copy(update={"precision": "fp32"})
     settings = run.settings.model_copy(
         update={"parallel": None, "unlabeled": None, "train": recipe}
@@ -58,7 +68,12 @@ def quantise_classifier(
     choice = choose(quantiser, scorer.output_error(graph, examples), _SPLITS)
     _check_choice(choice)
     rows = _some(scorer.task.fold.valid, _SCORED)
-    before, after = (_right_answers(scorer, one, rows) for one in (graph, choice.graph))
+    scored = graph, choice.graph
+    if judged is not None:
+        network.load_state_dict(judged)
+        other = convert(model)
+        scored = other, scorer.calibrated(other, examples).graph_like(quantiser, choice.layers)
+    before, after = (_right_answers(scorer, one, rows) for one in scored)
     # McNemar's test: the answers that changed give the standard error of the difference.
     lost = 100 * (int(before.sum()) - int(after.sum())) / len(rows)
     if lost > _MOST_POINTS + 200 * math.sqrt(int((before != after).sum())) / len(rows):
@@ -92,10 +107,12 @@ def compare_stored(
     run: Run, trial: Trial, model: Deployed, graph: Graph, stored: Graph
 ) -> Comparison:
     """Compare the int8 graph that a search stored with its float one, by the recorded scores."""
-    facts, in_int8 = trial.details[INT8], trial.details.get("folds", [trial.metrics])[0]
-    scores = facts["float_scores"][0].get("valid_acc"), in_int8.get("valid_acc")
+    facts, in_int8 = trial.details[INT8], trial.details.get("folds", [trial.metrics])
+    both = (exported_scores(trial, folds) for folds in (facts["float_scores"], in_int8))
+    scores = tuple(found.get("valid_acc") for found in both)
     assert run.data is not None
-    counts = facts["share"], facts["output_error"], run.data.valid_size
+    examples = run.data.valid_size * (len(in_int8) if AVERAGE in trial.blobs else 1)
+    counts = facts["share"], facts["output_error"], examples
     return _compared(run, model, (graph, stored), scores, *counts)
 
 

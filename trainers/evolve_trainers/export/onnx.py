@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -43,9 +44,12 @@ class Session:
 
     def outputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Run the graph on its inputs, given in order, and return all its outputs."""
+        return list(map(torch.from_numpy, self.bound(inputs)()))
+
+    def bound(self, inputs: Sequence[Tensor]) -> Callable[[], list[Any]]:
+        """Make a function that runs the graph on these inputs, and converts nothing as it runs."""
         arrays = (tensor.contiguous().numpy() for tensor in inputs)
-        found = self._session.run(None, dict(zip(self.input_names, arrays, strict=True)))
-        return list(map(torch.from_numpy, found))
+        return partial(self._session.run, None, dict(zip(self.input_names, arrays, strict=True)))
 
     @property
     def metadata(self) -> dict[str, str]:

@@ -99,6 +99,14 @@ class Quantiser:
         versions = {"ir_version": self._model.ir_version, "opset_imports": self._model.opset_import}
         return self._onnx.helper.make_model(body, functions=self._model.functions, **versions)
 
+    def graph_like(self, other: Quantiser, chosen: Collection[int]) -> Graph:
+        """Quantise the layers that were `chosen` in another graph of the same architecture.
+
+        Their nodes' numbers may differ, since an exporter merges constants that are equal.
+        """
+        pairs = zip(self.layers, other.layers, strict=True)
+        return self.graph({own for own, theirs in pairs if theirs in chosen})
+
     def _has_weights(self, node: Node) -> bool:
         """Tell whether a node is a layer with constant float weights, in a form that is handled."""
         if node.op_type not in ("Conv", "MatMul", "Gemm", "Gather"):

@@ -117,11 +117,17 @@ def usage_of(card: ModelCard) -> str:
 
 def _document(card: Card, usage: Sequence[str]) -> str:
     metrics = ", ".join(f"`{name}` {value:.4g}" for name, value in card.metrics.items())
-    folds = card.data.folds if isinstance(card, ModelCard) else 1
-    fold = f", on the first of the run's {folds} folds," * (folds > 1)
+    whose = "Its metrics"
+    if isinstance(card, ModelCard) and card.averaged:
+        whose = (
+            f"Its weights are the mean of {card.data.folds} networks, one for each fold. It has "
+            "learnt from their validation examples, so the scores are theirs. The metrics"
+        )
+    elif isinstance(card, ModelCard) and card.data.folds > 1:
+        whose = f"Its metrics, on the first of the run's {card.data.folds} folds,"
     parts = [MARK, f"# Trial {card.trial} of the run {card.run}"]
     parts += [
-        f"Exported by evolve {card.evolve}. Its metrics{fold} are {metrics}.",
+        f"Exported by evolve {card.evolve}. {whose} are {metrics}.",
         "## Use",
         *usage,
     ]

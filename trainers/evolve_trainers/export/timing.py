@@ -78,9 +78,7 @@ def median_ms(run: Pass, clock: Callable[[], float] = time.perf_counter) -> floa
 
 def onnx_pass(graph: onnx.Graph, example: Tensor | Inputs, options: LatencySettings) -> Pass:
     """Load a graph or a file's content, and return a function that runs it on the example."""
-    session = onnx.Session(graph, options.threads or 1)
-    inputs = [tensor.contiguous() for tensor in tensors_in(example)]
-    return lambda: session(*inputs)
+    return onnx.Session(graph, options.threads or 1).bound(tensors_in(example))
 
 
 def _has_fine_cpu_clock() -> bool:

@@ -24,6 +24,7 @@ from evolve.sweeps.inheritance import COSTS, TRAINABLE
 from evolve.sweeps.networks import load_build
 from evolve.sweeps.space import runs_own_code
 from evolve.version import __version__
+from evolve_trainers.averaging import AVERAGE, exported_scores
 from evolve_trainers.export import int8 as quantising
 from evolve_trainers.export import onnx, readme
 from evolve_trainers.export.card import CARD, WEIGHTS, ModelCard
@@ -91,6 +92,9 @@ class _Export:
         space = make_space(settings, self.run.data)
         assert isinstance(space, NeuralSpace)
         card, weights = self._card(space), safetensors.torch.load(content)
+        if card.averaged:
+            weights |= safetensors.torch.load(self._read(lambda get: get(AVERAGE)))
+            content = pack(weights)
         source = space.source(card.genome) if self.format == "python" else None
         if self.format == "python" and source is None:
             raise UsageError(
@@ -138,16 +142,16 @@ class _Export:
 
     def _card(self, space: NeuralSpace) -> ModelCard:
         settings, trial = self.run.settings, self.trial
-        # The weights are the first fold's.
-        metrics = {**trial.metrics, **trial.details.get("folds", [{}])[0]}
+        metrics = {**trial.metrics, **exported_scores(trial, trial.details.get("folds", [{}]))}
         if INT8 in trial.details and not (self.int8 and self.format == "onnx"):
-            metrics |= trial.details[INT8]["float_scores"][0]
+            metrics |= exported_scores(trial, trial.details[INT8]["float_scores"])
             del metrics["latency_ms"]
         return ModelCard(
             evolve=__version__,
             run=self.run.id,
             trial=trial.id,
             metrics=metrics,
+            averaged=AVERAGE in trial.blobs,
             inputs=space.inputs,
             data=space.data,
             text_column=settings.data.text_column,
@@ -169,7 +173,11 @@ class _Export:
             stored = onnx.need("onnx").load_from_string(self._read(lambda get: get(INT8)))
             return stored, quantising.compare_stored(self.run, self.trial, model, graph, stored)
         if model.is_classifier:
-            return quantising.quantise_classifier(self.run, space, network, model, graph)
+            # An average has learnt from every validation example, so the first fold's stands in.
+            judged = (
+                safetensors.torch.load(self._weights()) if AVERAGE in self.trial.blobs else None
+            )
+            return quantising.quantise_classifier(self.run, space, network, model, graph, judged)
         samples = quantising.samples_of_task(self.run, model)
         return quantising.quantise_module(self.run, model, graph, samples)
 

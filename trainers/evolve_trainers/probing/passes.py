@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -47,6 +48,13 @@ class Passes:
         assert isinstance(self._task, Classification)
         self.task: Classification = self._task
         self.classes = len(factory.space.data.classes)
+        self._batch_seconds: list[float] = []
+
+    @property
+    def steady_seconds(self) -> float:
+        """The time of the last pass, without its start-up and its pauses for other workers."""
+        first, *rest = self._batch_seconds
+        return min(first, statistics.fmean(rest or [first])) + sum(rest)
 
     def training_rows(self) -> Rows:
         """Give the training rows, shuffled so that the first ones are a fair sample."""
@@ -111,15 +119,18 @@ class Passes:
         size = size if device.plans_shapes else even_batch_size(len(rows), size)
         rows = np.concatenate([self.task.in_batch_order(part) for part in np.split(rows, [needed])])
         batches = self._task.fetch(plain_draws(rows, size), recipe)
-        for start, fetched in zip(range(0, len(rows), size), batches, strict=True):
+        self._batch_seconds = []
+        for start in range(0, len(rows), size):
             if start >= needed and time.monotonic() > deadline:
                 return
             device.cores.give_way()
+            began, fetched = time.monotonic(), next(batches)
             with torch.no_grad(), device.autocast(self.precision):
                 output = self.model(
                     self._task.batch(list(map(device.send, fetched)), recipe).inputs
                 )
             yield torch.from_numpy(rows[start : start + size]), output
+            self._batch_seconds.append(time.monotonic() - began)  # the reader waits for the device
 
 
 def sample_of(rows: Rows) -> Rows:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import statistics
-import time
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -12,7 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from evolve.core import Context, Job, Outcome
+from evolve.core.variants import HEAD_EXAMPLES
 from evolve.errors import RunError
+from evolve_trainers.averaging import AVERAGE, Weights, mean_of
 from evolve_trainers.factory import TrainingFactory
 from evolve_trainers.probing.passes import FEWEST_TAUGHT, Features, Passes, sample_of
 from evolve_trainers.probing.ridge import fit_head
@@ -21,6 +22,8 @@ from evolve_trainers.weights import files
 
 _PER_CLASS = 10
 """The fewest training examples per class that are read, however little time is left."""
+_AMPLE_PER_CLASS = 50
+"""With many classes, a head that will be fine-tuned is fitted to this many examples of each."""
 _ENOUGH = 1000
 """A probe reads at least as many training as validation examples, up to this number.
 
@@ -51,6 +54,7 @@ class HeadFitter:
             trains = [task.bound(passes.model, fold).fold.train for fold in range(task.folds)]
             wanted = sample_of(np.unique(np.concatenate(trains)))
             wanted = np.concatenate([wanted, pseudo["rows"].numpy()]) if pseudo else wanted
+            wanted = wanted[: max(HEAD_EXAMPLES, _AMPLE_PER_CLASS * passes.classes)]
             self._rows, features = passes.features(wanted, _PER_CLASS * passes.classes, seconds)
             self._checksums, self._features = checksums, [features[layer] for layer in layers]
         targets, train = torch.zeros(task.size, passes.classes), torch.from_numpy(task.fold.train)
@@ -71,8 +75,9 @@ def probe(
 ) -> Outcome:
     """Run a trial of no epochs, which scores a pretrained model by linear heads at each depth.
 
-    It stores the first fold's weights and, if the job is a teacher, each fold's logits.
-    `rescore` may change the outcome, given it, those weights and each fold's heads.
+    It stores the first fold's weights, the mean of the folds' heads and, if the job is a teacher,
+    each fold's logits. `rescore` may change the outcome, given it, the weights with that mean, and
+    each fold's heads.
     """
     model = factory.network(job.genome, job.seed)
     passes = Passes(factory, model, factory.recipe(job.genome), context)
@@ -82,7 +87,7 @@ def probe(
     validating = np.concatenate([task.fold.valid for task in tasks])
     others = passes.training_rows()
     wanted = np.concatenate([validating, others[~np.isin(others, validating)]])
-    began, cuts = time.monotonic(), passes.model.cuts()
+    cuts = passes.model.cuts()
     needed = len(validating) + max(_PER_CLASS * passes.classes, min(len(validating), _ENOUGH))
     seconds = context.seconds_left / (2 if job.pseudo_labels else 1)
     rows, features = passes.features(wanted, needed, seconds, cuts)
@@ -94,7 +99,7 @@ def probe(
         | {
             "precision": passes.precision,
             "examples": len(rows),
-            "pass_seconds": round(time.monotonic() - began, 3),
+            "pass_seconds": round(passes.steady_seconds, 3),
         }
     )
     folds = [_Fold(task, rows, features, passes.classes) for task in tasks]
@@ -105,10 +110,7 @@ def probe(
     scores = [fold.score(layers) for fold in folds]
     if len(scores) > 1:
         details["folds"] = scores
-    for layer in layers:
-        _load(layer, *folds[0].heads[layer])
-    weights = {name: files.on_host(tensor) for name, tensor in model.state_dict().items()}
-    context.save_blob("weights", files.pack(weights), files.SUFFIX)
+    weights = _store_weights(model, layers, folds, context)
     for number, fold in enumerate(folds if job.teaches else ()):
         teaching = {"rows": rows[fold.train], "logits": fold.logits(layers, fold.train)}
         context.save_blob(files.blob_name("logits", number), files.pack(teaching), files.SUFFIX)
@@ -124,6 +126,25 @@ def probe(
     outcome = Outcome(metrics, epochs=0, inherited=0, details=details)
     heads = [[fold.heads[layer] for layer in layers] for fold in folds]
     return rescore(outcome, weights, heads) if rescore else outcome
+
+
+def _store_weights(
+    model: nn.Module, layers: Sequence[nn.Linear], folds: Sequence[_Fold], context: Context
+) -> Weights:
+    """Store the first fold's weights and the mean of the folds' heads, and return the two merged.
+
+    The heads are linear, so their mean gives the mean of their logits, and needs no check.
+    """
+    names, heads = {tensor: name for name, tensor in model.named_parameters()}, []
+    for fold in folds:
+        for layer in layers:
+            _load(layer, *fold.heads[layer])
+        heads.append({names[p]: files.on_host(p) for layer in layers for p in layer.parameters()})
+    weights = {name: files.on_host(t) for name, t in model.state_dict().items()} | heads[0]
+    context.save_blob("weights", files.pack(weights), files.SUFFIX)
+    if mean := mean_of(heads):
+        context.save_blob(AVERAGE, files.pack(mean), files.SUFFIX)
+    return weights | mean
 
 
 class _Fold:

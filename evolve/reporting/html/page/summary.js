@@ -94,15 +94,10 @@ function drawSummary() {
       h("div", h("div.head", h("h1", report.title), state), h("p.note", about.join(" · "))),
       !comparing && runFigures(run),
     ),
-    tied && h("p.note", tieNote(run)),
+    tied && h("p.note", run.tieNote),
     report.cautions.map((caution) => h("p.caution", caution)),
     comparing ? runTable() : run.status.live && activity(run),
   );
-}
-
-function tieNote({ best, front: [top] }) {
-  const scored = `Trial ${top.id} scored ${metricText(0, top.metrics[0])}`;
-  return `${scored}, but trial ${best.id} is the best: it costs less, and is within tie_margin.`;
 }
 
 /** This goes beside the links, so that it is in view with any chart that the filter thins. */

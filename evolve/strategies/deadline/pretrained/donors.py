@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import cast
+from collections.abc import Callable
 
+from evolve.core.data import DataInfo
 from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.trial import Trial
-from evolve.core.variants import HasVariants
+from evolve.strategies.deadline.pretrained.candidates import Candidates
 from evolve.strategies.deadline.pseudo_labels import had_pseudo_labels
 from evolve.strategies.deadline.scheduler import Scheduler
 
@@ -23,19 +23,25 @@ def is_fine_tuned(trial: Trial) -> bool:
     return bool(trial.epochs) and (trial.state == "complete" or trial.over_limit)
 
 
+def needs_pseudo_labels(data: DataInfo) -> bool:
+    """Tell whether the labels are so few that a donor must have learnt from a teacher's too.
+
+    Fine-tuning on so few is worth less than a head that is fitted to the teacher's.
+    """
+    return bool(data.unlabeled_size) and data.folds > 1
+
+
 def donors_of(
     scheduler: Scheduler,
-    networks: Sequence[tuple[str, Genome]],
+    candidates: Candidates,
     history: History,
     error: Callable[[Trial], float],
     labeler: Trial | None,
 ) -> list[Trial | None]:
-    """Find the best fine-tuned trial of each key and genome, or else that of a similar network."""
-    space = scheduler.space
-    variant_of = cast(HasVariants, space).variant_of
+    """Find the best fine-tuned trial of each candidate, or else that of a similar network."""
+    space, variant_of = scheduler.space, candidates.variant_of
     tuned = [t for t in history.finished if is_fine_tuned(t) and t.id in history.stored]
-    if labeler and space.data.folds > 1:
-        # Fine-tuning on so few labels is worth less than a head that is fitted to the new ones.
+    if labeler and needs_pseudo_labels(space.data):
         tuned = [trial for trial in tuned if trial is labeler or had_pseudo_labels(trial)]
     kept = sorted(tuned, key=error) if scheduler.settings.weight_init == "lamarckian" else []
     by_key = {trial.key: trial for trial in reversed(kept)}
@@ -46,7 +52,7 @@ def donors_of(
 
     return [
         next((trial for trial in (by_key.get(key), *kept) if trial and suits(trial, genome)), None)
-        for key, genome in networks
+        for key, genome in zip(candidates.keys, candidates.genomes, strict=True)
     ]
 
 

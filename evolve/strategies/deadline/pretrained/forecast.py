@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 from scipy.special import expit, logit
@@ -15,15 +16,16 @@ from evolve.core.history import History
 from evolve.core.objectives import Array
 from evolve.core.problem import Problem
 from evolve.core.trend import Prior, Trend
-from evolve.core.trial import Trial
-from evolve.core.variants import HasVariants, Variant, uncut
-from evolve.strategies.deadline.finalists import is_final
+from evolve.core.trial import Trial, is_final
+from evolve.core.variants import HEAD_EXAMPLES, HEAD_SHARE, HasVariants, Variant, uncut
+from evolve.strategies.deadline.scheduler import SchedulerSettings
 
 # These were tuned on the photos that docs/benchmarks/photos.md describes, on two cores.
 _ERROR = Prior(slope=-0.45, families=0.5, noise=0.08)
 _SPEED = Prior(slope=0.75, families=0.5, noise=0.15)
-_TRAINING_PASSES = 4.5
-"""The time of a training step and its share of validation, in forward passes."""
+_TRAINING_PASSES, _SAVED_BY_FREEZING = 4.5, 0.65
+"""The time of a training step and its share of validation, in forward passes, and the share of it
+that a frozen layer saves."""
 _SETUP_SECONDS = 2.0
 _ENOUGH_PIXELS = 128
 """Enlarging an image past this side is expected to gain nothing."""
@@ -39,15 +41,8 @@ _TEXTS_PER_EPOCH, _MOST_TEXT_EPOCHS = 1500, 4
 _TEXT_REACH, _SHALLOWNESS, _HALF_TEXT_EPOCHS = 0.85, 0.7, 1.5
 """For text, the reach is the first less the second divided by the depth. MiniLM's first three
 layers probe alike on SST-2, but fine-tuning gained 2, 5 and 6 points on them, and 7 on all six."""
-_HEAD_SHARE = 0.25
-"""The trainer stops fitting a head after this share of a trial's time."""
 _TAUGHT_REACH = 0.3
 """Pseudo-labels closed a third of the gap to the teacher's error, with 400 labelled photos."""
-
-
-def is_probe(trial: Trial) -> bool:
-    """Tell whether a trial fits only a head."""
-    return trial.budget is not None and not trial.budget.epochs
 
 
 def is_scored(trial: Trial) -> bool:
@@ -136,7 +131,12 @@ class Forecast:
         ]
         pace = np.exp(Trend(problem.genes, self._useful_flops, _SPEED, paces).predict(genomes)[0])
         self.pass_seconds = pace * (data.train_size + data.valid_size)
-        self._epoch_seconds = pace * data.train_size * data.folds * _TRAINING_PASSES
+        frozen = cast(SchedulerSettings, problem.settings).train.frozen
+        passes = _TRAINING_PASSES * (1 - _SAVED_BY_FREEZING * frozen)
+        self._epoch_seconds = pace * data.train_size * data.folds * passes
+        self._head_seconds = pace * min(
+            data.train_size + data.valid_size + data.unlabeled_size, HEAD_EXAMPLES
+        )
         self._sizes = np.log([problem.flops(genome) for genome in genomes])
         rows = {problem.key(genome): row for row, genome in enumerate(genomes)}
         tuned = [t for t in history.complete if "promise" in t.notes and t.key in rows]
@@ -155,9 +155,7 @@ class Forecast:
 
     def epochs_in(self, seconds: float) -> Array:
         """Predict each network's epochs of fine-tuning in a trial of this length."""
-        setup = _SETUP_SECONDS + np.minimum(
-            self.pass_seconds * self._data.folds, _HEAD_SHARE * seconds
-        )
+        setup = _SETUP_SECONDS + np.minimum(self._head_seconds, HEAD_SHARE * seconds)
         return np.asarray(np.maximum(seconds - setup, 0) / self._epoch_seconds)
 
     def tuned_error(self, epochs: Array) -> Array:

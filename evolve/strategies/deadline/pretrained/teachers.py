@@ -13,9 +13,9 @@ from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.job import Budget
 from evolve.core.objectives import Array
-from evolve.core.trial import Trial
+from evolve.core.trial import Trial, is_probe
 from evolve.strategies.base import Proposal
-from evolve.strategies.deadline.pretrained.forecast import Forecast, is_probe, is_scored
+from evolve.strategies.deadline.pretrained.forecast import Forecast, is_scored
 from evolve.strategies.deadline.pseudo_labels import (
     MOST_LABELINGS,
     WORTH_LABELING,

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.job import Budget
 from evolve.core.objectives import Array
 from evolve.core.trial import Trial
 from evolve.strategies.base import Proposal
-from evolve.strategies.deadline.pretrained.donors import donors_of, inherited_epochs
+from evolve.strategies.deadline.pretrained.candidates import Candidates
+from evolve.strategies.deadline.pretrained.donors import (
+    donors_of,
+    inherited_epochs,
+    needs_pseudo_labels,
+)
 from evolve.strategies.deadline.pretrained.forecast import Forecast, with_pseudo_labels
 from evolve.strategies.deadline.pretrained.teachers import Teachers
 from evolve.strategies.deadline.pseudo_labels import had_pseudo_labels, pseudo_labeled
@@ -29,32 +34,33 @@ has not trained and if it has."""
 
 
 class FineTuning:
-    """Holds each network's donor and forecast, in the order of `networks`' keys and genomes."""
+    """Holds each network's donor and forecast, in the order of the candidates."""
 
     def __init__(
         self,
         scheduler: Scheduler,
-        networks: Sequence[tuple[str, Genome]],
+        candidates: Candidates,
         history: History,
         forecast: Forecast,
         teachers: Teachers,
         error: Callable[[Trial], float],
     ) -> None:
-        self._networks, self._history, self._forecast = networks, history, forecast
+        self._genomes, self._history, self._forecast = candidates.genomes, history, forecast
         self._teachers, self._distils = teachers, scheduler.settings.distils
         labeler, data = teachers.labeler(history), scheduler.space.data
         self._pool = 1 + pseudo_labeled(labeler) / data.train_size if labeler else 1
         """How many times the pseudo-labels multiply the training set."""
+        self._takes_head_starts = labeler is not None or not needs_pseudo_labels(data)
         self._labelers_error = math.inf if labeler is None else error(labeler)
-        self._donors = donors_of(scheduler, networks, history, error, labeler)
-        self._behind = np.array(list(map(inherited_epochs, self._donors, dict(networks))))
+        self._donors = donors_of(scheduler, candidates, history, error, labeler)
+        self._behind = np.array(list(map(inherited_epochs, self._donors, candidates.keys)))
         self._corrections = forecast.shortfall.copy()
         """What to add to each forecast. A network that has trained goes on from its own error."""
-        self.hopes = np.full(len(networks), -_HOPE)
+        self.hopes = np.full(len(self._genomes), -_HOPE)
         """The benefit of the doubt that each network gets on its log error, in spare time."""
         before = forecast.tuned_error(self._behind)
         taught = with_pseudo_labels(before, self._labelers_error)
-        for row, ((key, _), donor) in enumerate(zip(networks, self._donors, strict=True)):
+        for row, (key, donor) in enumerate(zip(candidates.keys, self._donors, strict=True)):
             if donor is not None and donor.key == key:
                 forecast_then = taught if had_pseudo_labels(donor) else before
                 self._corrections[row] = error(donor) - forecast_then[row]
@@ -68,7 +74,15 @@ class FineTuning:
 
     def gains_from_head_start(self, seconds: float) -> Mask:
         """Tell which networks would train enough in these seconds to be worth going on from."""
-        return self._forecast.epochs_in(seconds) >= _HEAD_START * self._forecast.fewest_epochs
+        enough = self._forecast.epochs_in(seconds) >= _HEAD_START * self._forecast.fewest_epochs
+        return np.asarray(enough & self._takes_head_starts)
+
+    def teacher_among(self, open_: Mask, seconds: float) -> Proposal | None:
+        """Fine-tune the open network that promises most in these seconds, and have it teach."""
+        errors = np.where(open_, self.log_errors(seconds), math.inf)
+        if errors.min() == math.inf:
+            return None
+        return replace(self.training(int(errors.argmin()), seconds), teaches=self._distils)
 
     def training(self, row: int, seconds: float) -> Proposal:
         """Make the trial that fine-tunes a network, with a teacher if that would not hinder it."""
@@ -78,7 +92,7 @@ class FineTuning:
         is_long = bool(self._epochs_in(seconds)[row] >= 2 * forecast.fewest_epochs)
         epochs = round(pool * forecast.most_epochs)
         return Proposal(
-            self._networks[row][1],
+            self._genomes[row],
             () if donor is None else (donor.id,),
             notes={"promise": round(float(self._promised(seconds)[row]), 4)},
             budget=Budget(epochs, round(seconds, 3), validate_every=int(pool)),

@@ -14,10 +14,9 @@ from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.job import Resources
 from evolve.core.problem import Problem
-from evolve.core.trial import Trial
+from evolve.core.trial import Trial, is_final
 from evolve.errors import UsageError
 from evolve.strategies.base import Proposal
-from evolve.strategies.deadline.finalists import is_final
 from evolve.strategies.deadline.planner import Finalist
 from evolve.strategies.deadline.pseudo_labels import labeler
 from evolve.strategies.deadline.scheduler import COSTS, Scheduler

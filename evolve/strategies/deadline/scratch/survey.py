@@ -11,8 +11,8 @@ import numpy as np
 from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.objectives import Objective, best_first
-from evolve.core.trial import Trial
-from evolve.strategies.deadline.finalists import Finalists, is_final
+from evolve.core.trial import Trial, is_final
+from evolve.strategies.deadline.finalists import Finalists
 from evolve.strategies.deadline.planner import Finalist
 from evolve.strategies.deadline.scheduler import Mask, Scheduler
 from evolve.strategies.deadline.scratch.forecast import Candidates, Curves, error_of

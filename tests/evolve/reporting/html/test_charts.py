@@ -10,7 +10,7 @@ from PIL import Image
 import evolve
 from bucket import bucket  # noqa: F401
 from commands import run
-from evolve.core import DataInfo
+from evolve.core import Blob, Budget, DataInfo
 from known_functions import bowl, noise, sweep
 from pages import TOY, axes, draw_everything, drawn, facts, ids, shows, table, traces, zoom
 from records import done, write_run
@@ -84,6 +84,19 @@ def test_the_best_trial_is_the_terminals_under_a_tie_margin(report):
         assert facts(page, "#summary")["Best valid_acc"].startswith("89.50trial 1")
         assert [row["state"] for row in table(page)] == ["on the front", "best", "on the front"]
         assert page.text_content(".command").endswith("--trial 1")
+        assert "Trial 0 scored 90.0 and costs more" in page.text_content("#summary")
+
+
+def test_a_finalist_that_a_probe_keeps_off_the_front_is_the_best_everywhere(report):
+    blobs = {"weights": Blob("w", "", 0)}
+    probe = done({}, {"valid_acc": 90.0, "flops": 2e6}, budget=Budget(0))
+    finalist = done({}, {"valid_acc": 89.5, "flops": 2e6}, notes={"until": 9}, blobs=blobs)
+    write_run("run", ["valid_acc:max", "flops:min"], [probe, finalist], DataInfo(valid_size=400))
+    assert evolve.load("run").best.id == evolve.status("run")["best"]["id"] == 1
+    with report("run") as page:
+        shows(page, 1)
+        assert "Trial 0 scored 90.0 and has not been fine-tuned" in page.text_content("#summary")
+        assert page.text_content(".command").endswith("--trial 1 --out model")
 
 
 def test_failures_short_trials_and_teachers_can_each_be_seen(report):
