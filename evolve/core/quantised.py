@@ -41,6 +41,8 @@ class Comparison:
 
     def described(self) -> str:
         """Say how much of the model is in int8, and how far that moved its outputs."""
+        if not self.share:
+            return "All the layers are in float, since int8 would have changed the answers."
         return (
             f"{self.share:.0%} of the weights are in int8, which changes the outputs by "
             f"{self.output_error:.2%} of their variance."

@@ -15,6 +15,7 @@ import evolve
 from commands import refused, run
 from evolve.core import DataInfo
 from evolve_spaces.pretrained.images import PretrainedSpace
+from evolve_spaces.pretrained.network import Preprocessing
 from evolve_trainers.freezing.freezer import find_layers
 from networks import make
 from training import Rig, bert_folder, reviews, timm_folder, vit_folder, weights_of
@@ -223,3 +224,14 @@ def test_text_trains_alike_on_every_stream_and_parallel_mode(here, monkeypatch, 
     assert found == pytest.approx(expected, abs=0.02)
     assert weights_of(spread).keys() == weights_of(single).keys()
     assert spread.trials[0].details.get("compiles", 0) < 12  # of 72 steps
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("crop", [False, True])
+def test_preprocessing_gives_the_same_for_either_memory_layout(channels, crop):
+    preprocessing = Preprocessing((20, 30), 8, "bicubic", [1.0, 2, 3], [0.0, 1, 2], False, crop)
+    pixels = torch.rand(2, 20, 30, channels, generator=torch.Generator().manual_seed(0))
+    channels_last = pixels.permute(0, 3, 1, 2)
+    plain = torch.empty(channels_last.shape).copy_(channels_last)
+    assert channels_last.stride(1) == 1 != plain.stride(1)
+    torch.testing.assert_close(preprocessing(channels_last), preprocessing(plain))

@@ -35,7 +35,10 @@ class Augmentation:
 
     def apply(self, pixels: Tensor, draws: Tensor, mean: Tensor, std: Tensor) -> Tensor:
         """Shift, mirror, standardise and cut out a batch of images (channels last) as drawn."""
-        return self.cut_out((self.shift(pixels, draws).float() - mean) / std, draws)
+        # A CPU broadcasts over whole rows of pixels many times faster than over three channels.
+        rows = self.shift(pixels, draws).flatten(2).to(torch.float32, copy=True)
+        mean, std = (values.expand(pixels.shape[2:]).flatten() for values in (mean, std))
+        return self.cut_out(rows.sub_(mean).div_(std).view(pixels.shape), draws)
 
     def shift(self, pixels: Tensor, draws: Tensor) -> Tensor:
         """Shift and mirror a batch of images (channels last) as drawn."""

@@ -48,7 +48,10 @@ class Preprocessing(nn.Module):
             self.register_buffer(name, constant, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.resizes:
+        if self.resizes and images.stride(1) == 1:  # channels last, which is then not copied
+            rows = self.down @ images.permute(0, 2, 3, 1).flatten(2)
+            images = rows.unflatten(2, (len(self.across), -1)).permute(0, 3, 1, 2) @ self.across
+        elif self.resizes:
             images = self.down @ images @ self.across
         images = images * self.scale + self.shift  # which also makes three channels of one
         images = images.flip(1) if self.bgr else images

@@ -252,10 +252,11 @@ def finalists(history):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_under_a_limit_the_leader_has_all_the_time_and_a_distant_second_has_not(space, workers):
+def test_under_a_limit_only_a_network_that_may_win_has_all_the_time(space, monkeypatch, workers):
+    monkeypatch.setattr(tuning, "_HOPE", 0)
     leader, *others = finalists(simulate(space, workers, time=120.0, max_latency=3.0))
     assert leader.notes["until"] > 118
-    assert all(trial.budget.seconds < 0.7 * leader.budget.seconds for trial in others)
+    assert all(trial.budget.seconds < 0.8 * leader.budget.seconds for trial in others)
 
 
 def test_under_a_limit_a_close_second_of_another_size_has_all_the_time_too(space, monkeypatch):

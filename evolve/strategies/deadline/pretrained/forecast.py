@@ -22,7 +22,9 @@ from evolve.strategies.deadline.scheduler import SchedulerSettings
 
 # These were tuned on the photos that docs/benchmarks/photos.md describes, on two cores.
 _ERROR = Prior(slope=-0.45, families=0.5, noise=0.08)
-_SPEED = Prior(slope=0.75, families=0.5, noise=0.15)
+_SPEED, _TEXT_SPEED = (Prior(slope, families=0.5, noise=0.15) for slope in (1.05, 0.75))
+_OVERHEAD_FLOPS = 8e6
+"""The time of an image that does not grow with the network, as measured on a CPU core."""
 _TRAINING_PASSES, _SAVED_BY_FREEZING = 4.5, 0.65
 """The time of a training step and its share of validation, in forward passes, and the share of it
 that a frozen layer saves."""
@@ -34,6 +36,8 @@ _CUT_SATURATION = 0.5
 _REACH, _FLOOR, _HALF_EPOCHS = 0.5, 0.4, 3.0
 """Fine-tuning closes up to `_REACH` of the gap between a probe's error and `_FLOOR` times the best
 probe's, and half of that in `_HALF_EPOCHS`."""
+_AMPLE_IMAGES, _SCARCITY = 1200, 0.4
+"""With fewer training images than the first, the reach shrinks by this power of their number."""
 _FEWEST_EPOCHS, MOST_EPOCHS = 1.5, 30
 """A network is fine-tuned only if it would get the first, and never for more than the second."""
 _TEXTS_PER_EPOCH, _MOST_TEXT_EPOCHS = 1500, 4
@@ -41,8 +45,8 @@ _TEXTS_PER_EPOCH, _MOST_TEXT_EPOCHS = 1500, 4
 _TEXT_REACH, _SHALLOWNESS, _HALF_TEXT_EPOCHS = 0.85, 0.7, 1.5
 """For text, the reach is the first less the second divided by the depth. MiniLM's first three
 layers probe alike on SST-2, but fine-tuning gained 2, 5 and 6 points on them, and 7 on all six."""
-_TAUGHT_REACH = 0.3
-"""Pseudo-labels closed a third of the gap to the teacher's error, with 400 labelled photos."""
+_TAUGHT_REACH = 0.4
+"""Pseudo-labels closed this share of the gap to the teacher's error, with 400 labelled photos."""
 
 
 def is_scored(trial: Trial) -> bool:
@@ -90,7 +94,8 @@ class Forecast:
             space.variant_of(t.genome).model: t.details["token_counts"] for t in counted
         }
         """For each text model, the quantiles of the texts' lengths in its tokens."""
-        self._epoch_worth, self._reach, self._half = 1.0, np.array(_REACH), _HALF_EPOCHS
+        self._reach = np.array(_REACH * min(data.train_size / _AMPLE_IMAGES, 1) ** _SCARCITY)
+        self._epoch_worth, self._half = 1.0, _HALF_EPOCHS
         self.most_epochs = MOST_EPOCHS
         """The longest fine-tuning in one trial, if it has only the labelled examples."""
         if self._tokens:
@@ -129,7 +134,9 @@ class Forecast:
             (t.genome, math.log(max(t.details["pass_seconds"], 1e-3) / t.details["examples"]))
             for t in probes
         ]
-        pace = np.exp(Trend(problem.genes, self._useful_flops, _SPEED, paces).predict(genomes)[0])
+        overhead, prior = (0, _TEXT_SPEED) if self._tokens else (_OVERHEAD_FLOPS, _SPEED)
+        speed = Trend(problem.genes, lambda g: self._useful_flops(g) + overhead, prior, paces)
+        pace = np.exp(speed.predict(genomes)[0])
         self.pass_seconds = pace * (data.train_size + data.valid_size)
         frozen = cast(SchedulerSettings, problem.settings).train.frozen
         passes = _TRAINING_PASSES * (1 - _SAVED_BY_FREEZING * frozen)

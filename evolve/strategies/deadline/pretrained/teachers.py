@@ -113,9 +113,9 @@ class Teachers:
         return self._error(found) if self._scheduler.is_current(found) else math.inf
 
     def _labeling_seconds(self, forecast: Forecast) -> Array:
-        """Predict each network's time to label the fewest examples that are worth it."""
+        """Predict each network's time to label twice the fewest examples that are worth it."""
         labelled = self._data.train_size + self._data.valid_size
-        count = min(self._data.unlabeled_size, max(WORTH_LABELING, labelled))
+        count = min(self._data.unlabeled_size, max(2 * WORTH_LABELING, labelled))
         return np.asarray(forecast.pass_seconds * count / labelled)
 
     def _probe(
