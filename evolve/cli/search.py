@@ -82,9 +82,10 @@ def run_to_the_end(given: Overrides, resume: bool, begin: Begin | None = None) -
     if run.settings.retrain.sources:
         return show_retrained(run)
     rows, score = run.leaderboard(all=True), run.objectives[0].name
-    if run.front:
-        say("\nThe front:")
-        show(trial_table(run.front, run.objectives, rows=rows))
+    if best := run.best:
+        others = [] if best in run.front else [best]
+        say("\nThe best trial, and the front:" if others else "\nThe front:")
+        show(trial_table(others + run.front, run.objectives, rows=rows))
     for line in winner_lines(run):
         say(line)
     if both := [(r["metrics"][score], r["confirmed"][score]) for r in rows if r["confirmed"]]:

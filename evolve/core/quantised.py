@@ -33,6 +33,8 @@ class Comparison:
     """The share of the layers' weights that are in int8."""
     output_error: float = 0.0
     """The mean squared change of the outputs, as a share of their variance."""
+    folds: int = 1
+    """The number of folds whose networks were scored."""
 
     def of_file(self, size: int) -> Comparison:
         """Add to both sizes the metadata that the int8 file of `size` bytes was written with."""

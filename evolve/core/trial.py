@@ -113,6 +113,11 @@ def is_probe(trial: Trial) -> bool:
     return trial.budget is not None and not trial.budget.epochs
 
 
+def was_final(trial: Trial) -> bool:
+    """Tell whether a trial is a finalist's, in this run or in the one that it was imported from."""
+    return "until" in trial.notes  # the time at which it was expected to end
+
+
 def is_final(trial: Trial) -> bool:
-    """Tell whether a trial is a finalist's, which notes `until` when it is expected to run."""
-    return "until" in trial.notes and not trial.imported
+    """Tell whether a trial is that of one of this run's own finalists."""
+    return was_final(trial) and not trial.imported

@@ -40,6 +40,7 @@ PROBING_RECIPE: dict[str, Any] = {
     "train.fit_head": True,
     "train.freeze_norms": True,
     "train.frozen": 0.4,  # steps take a quarter less time, and MobileNets end more accurate
+    "train.cache_frozen": False,  # filling the cache could take all of a trial's time
     "train.schedule": "linear",
     "train.crop": "half",
     "train.flip": "auto",
@@ -71,7 +72,13 @@ _SCREENING = {
     "genes.train.lr": list(PROBING_RATES),
     **{f"genes.train.{name}": None for name in ("weight_decay", "frozen", "label_smoothing")},
 }
-_IMAGES_ONLY = ("train.freeze_norms", "train.frozen", "train.crop", "train.flip")
+_IMAGES_ONLY = (
+    "train.freeze_norms",
+    "train.frozen",
+    "train.cache_frozen",
+    "train.crop",
+    "train.flip",
+)
 _SCREENING_TEXT = {
     **{name: value for name, value in _SCREENING.items() if name not in _IMAGES_ONLY},
     "space": "text",

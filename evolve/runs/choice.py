@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from evolve.core.data import DataInfo
 from evolve.core.objectives import Objective
-from evolve.core.trial import Trial, is_final, is_probe
+from evolve.core.trial import Trial, is_probe, was_final
 
 SHARES_RIGHT = ("valid_acc", "balanced_acc")
 """The metrics whose standard error follows from the number of validation examples."""
@@ -68,7 +68,7 @@ def best_of(
     if not is_probe(best) or metric not in SHARES_RIGHT:
         return best
     least = best.metrics[metric] - (standard_error(best, data, metric) or 0)
-    finalists = (t for t in stored if t.ranked and is_final(t) and t.metrics[metric] >= least)
+    finalists = (t for t in stored if t.ranked and was_final(t) and t.metrics[metric] >= least)
     tied = (trial for trial in finalists if not margin or trial.key == best.key)
     return max(tied, key=lambda trial: trial.metrics[metric], default=best)
 

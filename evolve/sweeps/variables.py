@@ -10,6 +10,7 @@ import itertools
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -80,6 +81,28 @@ def code_used(function: Any, modules: Mapping[str, ModuleType]) -> Iterator[Code
             waiting += [kind, inspect.getattr_static(item, "__wrapped__", None)]
         elif item.__module__ in (*modules, "__main__"):
             waiting += [*vars(item).values(), *item.__bases__]
+
+
+def bound_values(function: Any) -> Iterator[tuple[str, str]]:
+    """Yield the name and hash of each plain value that a partial, closure or object holds.
+
+    Lists and objects are left out, since trials collect their results in such things.
+    """
+    values: dict[str, Any] = {}
+    if isinstance(function, partial):
+        values = {str(place): value for place, value in enumerate(function.args)}
+        values, function = values | function.keywords, function.func
+    if type(function) is FunctionType and is_users("", function.__code__.co_filename):
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with suppress(ValueError):  # the variable has no value yet
+                values[name] = cell.cell_contents
+    elif _is_record(owner := getattr(function, "__self__", function)):
+        values |= vars(owner)
+    for name, value in values.items():
+        if isinstance(value, (*_ATOMS, tuple, dict)) and fingerprint(value)[1]:
+            yield name, fingerprint(value)[0]
 
 
 def fingerprint(value: Any) -> tuple[str, bool]:

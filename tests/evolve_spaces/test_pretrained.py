@@ -1,5 +1,6 @@
 """Published models, as folders of tiny ones with random weights."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -201,6 +202,9 @@ def test_a_text_model_learns_and_is_exported_with_its_tokenizer(here, texts):
     run("export", done.folder, "--out", "m")
     Path("new.csv").write_text("text\nthe film was good\n=very poor\n")
     lines = run("predict", "m", "new.csv").out.splitlines()
+    (here / "new.txt").write_text("good, very\r\n\r\nbad\r\n", encoding="utf-8-sig")
+    rows = csv.DictReader(run("predict", "m", "new.txt").out.splitlines())
+    assert [row["text"] for row in rows] == ["good, very", "bad"]
     assert [line.split(",")[:2] for line in lines[1:]] == [
         ["the film was good", "yes"],
         ["'=very poor", "no"],

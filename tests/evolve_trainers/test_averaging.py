@@ -1,6 +1,7 @@
 """The mean of the folds' networks, which is what a fine-tuned trial or a probe exports."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
@@ -87,6 +88,24 @@ def test_folds_in_different_basins_are_not_averaged(tmp_path, settings):
 
 
 @pytest.mark.slow
+def test_a_mean_that_only_guesses_does_not_replace_an_overconfident_network(tmp_path, settings):
+    rig = rig_of(tmp_path, settings)
+    factory, first = rig.trainer.factory, rig.train().tensors()
+    model = factory.network(rig.genome, 0)
+    training = factory.start(model, factory.recipe(rig.genome), 0)
+    tasks = [factory.bound(factory.task, model, fold) for fold in range(3)]
+    weight, bias = (n for n, p in model.named_parameters() if p in {*model.heads()[0].parameters()})
+    first[bias] = first[bias] + torch.tensor([4.0, 0, 0])
+    sure = first | {name: 100 * first[name] for name in (weight, bias)}
+    opposite = sure | {name: -sure[name] for name in (weight, bias)}
+    training.engine.load(sure, {})
+    scores = [training.evaluate(task) for task in tasks]
+    assert sum(s["valid_loss"] for s in scores) / 3 > math.log(3)
+    assert sum(s["valid_acc"] for s in scores) / 3 > 45
+    assert checked_mean(training, tasks, [sure, opposite]) is None
+
+
+@pytest.mark.slow
 def test_a_probes_mean_head_gives_the_mean_of_its_folds_logits(tmp_path, settings):
     rig = rig_of(tmp_path, settings, **{"data.folds": 2})
     probed, factory = rig.train(budget=Budget(0), teaches=True), rig.trainer.factory
@@ -131,6 +150,7 @@ def test_an_int8_export_of_the_mean_reports_the_score_of_the_first_folds_network
     assert comparison.before.valid_acc == pytest.approx(
         searched.best.details["folds"][0]["valid_acc"]
     )
+    assert "the scores are the first one's" in Path("m.README.md").read_text()
     evolve.export(searched, "m")
     images = torch.tensor(data.load(searched.settings).images.pixels).permute(0, 3, 1, 2) / 255
     logits, mean = Session(Path("m.onnx").read_bytes())(images), evolve.load_model("m")

@@ -23,6 +23,9 @@ AVERAGE = "average"
 """The name of the blob that holds the folds' mean, for the tensors in which they differ."""
 CHECKED_BATCHES = 8
 """The most batches of each fold on which the mean is compared with the first fold's network."""
+_LEEWAY_POINTS = 2.0
+"""The accuracy that the mean may lose by chance. Its loss is steadier, but is no guard alone: a
+network that only guesses has a lower one than an overconfident network."""
 
 
 def mean_of(folds: Sequence[Weights]) -> dict[str, Tensor]:
@@ -37,19 +40,21 @@ def mean_of(folds: Sequence[Weights]) -> dict[str, Tensor]:
 def checked_mean(
     training: Training, tasks: Sequence[Task], folds: Sequence[Weights]
 ) -> dict[str, Tensor] | None:
-    """Average the folds' weights, or give None if that has a higher loss than the first fold's.
+    """Average the folds' weights, or give None if that scores worse than the first fold's.
 
     That happens when a high learning rate has carried them to different basins, and their mean can
-    then be far worse than each. The loss is taken on the validation examples of all the folds'
-    `tasks`. This overwrites the weights in `training`.
+    then be far worse than each. Both are scored on the validation examples of all the
+    folds' `tasks`. This overwrites the weights in `training`.
     """
 
-    def loss_of(weights: Weights) -> float:
+    def scored(weights: Weights) -> list[float]:
         training.engine.load(weights, {})
-        return sum(training.evaluate(task, CHECKED_BATCHES)["valid_loss"] for task in tasks)
+        scores = [training.evaluate(task, CHECKED_BATCHES) for task in tasks]
+        return [statistics.fmean(s[name] for s in scores) for name in ("valid_loss", "valid_acc")]
 
     mean = mean_of(folds)
-    return mean if loss_of({**folds[0], **mean}) < loss_of(folds[0]) else None
+    (loss, accuracy), (first_loss, first_accuracy) = map(scored, ({**folds[0], **mean}, folds[0]))
+    return mean if loss < first_loss and accuracy >= first_accuracy - _LEEWAY_POINTS else None
 
 
 def exported_scores(trial: Trial, folds: Sequence[Mapping[str, float]]) -> dict[str, float]:

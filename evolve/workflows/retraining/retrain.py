@@ -108,6 +108,12 @@ def confirm(run: Run, given: Overrides, displays: Displays) -> Run:
     return run
 
 
+def _front_and_best(run: Run) -> list[Trial]:
+    """List the front, and the best trial if its network is not on it. Raises if there is none."""
+    best = run.trial()
+    return [best] * all(trial.key != best.key for trial in run.front) + run.front
+
+
 def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) -> Run:
     """Retrain a run's trials with these `changes` to its settings, or resume that retraining."""
     settings = run.settings
@@ -118,8 +124,7 @@ def retrain(run: Run, changes: Overrides, request: Request, displays: Displays) 
             f"{run.location} was not trained by the built-in trainer, so evolve cannot retrain it. "
             "Run your own trainer with the best trial's genome."
         )
-    if not (trials := [run.trial(number) for number in dict.fromkeys(request.trials)] or run.front):
-        run.trial()  # raises an error that says no trial is complete
+    trials = [run.trial(number) for number in dict.fromkeys(request.trials)] or _front_and_best(run)
     values = {
         name: value
         for name, value in flat(settings.model_dump(mode="json")).items()

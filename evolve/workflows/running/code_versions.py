@@ -14,7 +14,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -28,7 +28,7 @@ from evolve.record.study import Record
 from evolve.reporting.text import printable
 from evolve.sweeps.folder import files_named
 from evolve.sweeps.space import SweepSpace
-from evolve.sweeps.variables import code_used
+from evolve.sweeps.variables import bound_values, code_used
 from evolve.workflows.planning.plan import Plan
 
 _MOST_NAMED = 10
@@ -213,21 +213,18 @@ def _without_a_file(plan: Plan) -> dict[str, str]:
 
 
 def _swept_function(plan: Plan) -> dict[str, str]:
-    """Digest which function is swept, since one unchanged file may hold several."""
-    given = getattr(plan.trainer, "function", None)
+    """Digest which function is swept, since one unchanged file may hold or make several."""
     if reference := plan.settings.sweep.function:
         parts = [reference.rpartition(".")[2]]  # which is the same however the file is run
-    elif given is not None:
+    elif (given := getattr(plan.trainer, "function", None)) is not None:
         function = _code_of(plan.trainer)
         parts = [getattr(function, "__qualname__", type(function).__qualname__)]
         with suppress(OSError, SyntaxError):
             parts += [_source_of(function.__code__)] if parts[0].endswith("<lambda>") else []
+        parts += sorted(map(str, bound_values(given)))
     else:
         return {}
-    if isinstance(given, partial):
-        values = (*enumerate(given.args), *given.keywords.items())
-        parts += sorted(f"{n}={v!r}" for n, v in values if isinstance(v, str | int | float))
-    return {"the function that is swept": _hash(ascii(without_secrets(str(parts))).encode())}
+    return {"the function that is swept": _hash(ascii(parts).encode())}
 
 
 def _source_of(code: CodeType) -> str:

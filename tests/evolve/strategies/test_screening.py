@@ -21,6 +21,7 @@ from evolve.settings.overrides import Overrides
 from evolve.strategies import Proposal
 from evolve.strategies.deadline.pretrained import Screening, tuning
 from evolve.workflows.dispatch import make_plan
+from evolve_trainers.trainer import NetworkTrainer
 from training import digits_folder, timm_folder
 
 pytestmark = pytest.mark.slow
@@ -270,3 +271,56 @@ def test_without_a_limit_a_lone_device_keeps_time_for_cheaper_networks(space):
     leader, *followers = finalists(simulate(space, workers=1))
     assert leader.notes["until"] < 280
     assert followers[0].metrics["latency_ms"] < leader.metrics["latency_ms"]
+
+
+def test_the_best_finalists_weights_are_kept_although_a_probe_beats_it(space, monkeypatch):
+    def no_gain(trial, problem, usual=finished):
+        done = usual(trial, problem)
+        lower = {"valid_acc": done.metrics.get("valid_acc", 0) - 30} if done.epochs else {}
+        return replace(done, metrics=done.metrics | lower)
+
+    monkeypatch.setitem(globals(), "finished", no_gain)
+    history = simulate(space, max_latency=1.0, weight_init="xavier")
+    best = max((t for t in finalists(history) if t.ranked), key=accuracy)
+    assert best not in history.front
+    assert best.id in history.stored
+
+
+def test_the_time_that_quantising_takes_is_not_planned_for_training(space, monkeypatch):
+    def slow_to_quantise(trial, problem, usual=finished):
+        done = usual(trial, problem)
+        return replace(done, details=done.details | {"int8": {"share": 1, "seconds": 40}})
+
+    def promise():
+        return finalists(simulate(space, time=120.0, max_latency=1.0))[0].notes["promise"]
+
+    quick = promise()
+    monkeypatch.setitem(globals(), "finished", slow_to_quantise)
+    assert promise() > quick
+
+
+class ProbeThenFinalist(Screening):
+    def propose(self, history, rng):
+        if not history.trials:
+            return Proposal(self._candidates.genomes[-1], budget=Budget(0))
+        return Proposal(self._candidates.genomes[0], budget=Budget(1), notes={"until": 9})
+
+
+def test_a_best_trial_off_the_front_is_shown_exported_retrained_and_taken_over(here, monkeypatch):
+    def train(trainer, job, context, usual=NetworkTrainer.train):
+        outcome = usual(trainer, job, context)
+        return replace(outcome, metrics=outcome.metrics | {"valid_acc": 80 - outcome.epochs})
+
+    settings = GIVEN | {"models": timm_folder(here / "tiny", "test_resnet"), "data.limit": 100}
+    settings |= {"pretrained.resolutions": 32, "objectives": "valid_acc", "tie_margin": 0}
+    settings |= {"trials": 2, "executor": "inline", "workers": 1, "weight_init": "xavier"}
+    monkeypatch.setattr(NetworkTrainer, "train", train)
+    done = evolve.search(settings, strategy=f"{__name__}:ProbeThenFinalist", out="r")
+    assert (done.best.id, [trial.id for trial in done.front]) == (1, [0])
+    evolve.export("r", "model")
+    assert evolve.load_model("model").card.trial == 1
+    again = evolve.retrain("r", epochs=1, out="again", quiet=True)
+    assert done.best.genome in [trial.genome for trial in again.trials]
+    flags = ("--strategy", done.settings.strategy, "--time", "1h", "--trials", 1, "--out", "more")
+    assert "The best trial, and the front:" in run("search", "--from", "r", *flags).err
+    assert evolve.load("more").best.id == 1

@@ -184,9 +184,26 @@ def tenfold(config):
     return 10 * config["x"]
 
 
+def scaled_by(scale):
+    def scaled(config):
+        return scale["by"] * config["x"]
+
+    return scaled
+
+
+class Scaled:
+    def __init__(self, scale):
+        self.scale = scale
+
+    def __call__(self, config):
+        return self.scale * config["x"]
+
+
 @pytest.mark.parametrize(
     ("first", "second"),
     [
+        (scaled_by({"by": 1}), scaled_by({"by": 10})),
+        (Scaled(1), Scaled(10)),
         (once, tenfold),
         (partial(once, scale=1), partial(once, scale=10)),
         (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -111,9 +112,9 @@ def compare_stored(
     both = (exported_scores(trial, folds) for folds in (facts["float_scores"], in_int8))
     scores = tuple(found.get("valid_acc") for found in both)
     assert run.data is not None
-    examples = run.data.valid_size * (len(in_int8) if AVERAGE in trial.blobs else 1)
-    counts = facts["share"], facts["output_error"], examples
-    return _compared(run, model, (graph, stored), scores, *counts)
+    scored = len(in_int8) if AVERAGE in trial.blobs else 1
+    counts = facts["share"], facts["output_error"], scored * run.data.valid_size
+    return replace(_compared(run, model, (graph, stored), scores, *counts), folds=scored)
 
 
 def samples_of_task(run: Run, model: Deployed) -> Samples:

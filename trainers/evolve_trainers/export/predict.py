@@ -20,7 +20,7 @@ from evolve_trainers.export.card import ModelCard
 from evolve_trainers.export.interface import TOKENIZER_KEY
 from evolve_trainers.export.model import load_model
 from evolve_trainers.export.onnx import Session, read_onnx
-from evolve_trainers.text.reading import read_texts
+from evolve_trainers.text.files import read_texts
 
 Batches = Iterator[tuple[Sequence[str], Any]]
 """The examples' names, and either a tensor of their images or a list of their texts."""

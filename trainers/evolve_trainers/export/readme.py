@@ -83,7 +83,8 @@ def onnx_readme(graph: Graph, card: Card, path: Path, comparison: Comparison | N
     usage.append(_code(_example(card, inputs, path)))
     if comparison is not None:
         usage += ["## int8", comparison.described(), *[_DYNAMIC] * is_dynamic(graph)]
-    return _document(card, usage)
+    is_of_one_fold = comparison is not None and comparison.folds == 1
+    return _document(card, usage, "the first one's" if is_of_one_fold else "theirs")
 
 
 def folder_readme(card: Card, format: str, folder: Path) -> str:
@@ -115,13 +116,14 @@ def usage_of(card: ModelCard) -> str:
     return f"The model takes a float32 tensor. {image_values(card.data)}"
 
 
-def _document(card: Card, usage: Sequence[str]) -> str:
+def _document(card: Card, usage: Sequence[str], scored: str = "theirs") -> str:
+    """Write the page. For a mean of the folds' networks, `scored` says whose the scores are."""
     metrics = ", ".join(f"`{name}` {value:.4g}" for name, value in card.metrics.items())
     whose = "Its metrics"
     if isinstance(card, ModelCard) and card.averaged:
         whose = (
             f"Its weights are the mean of {card.data.folds} networks, one for each fold. It has "
-            "learnt from their validation examples, so the scores are theirs. The metrics"
+            f"learnt from their validation examples, so the scores are {scored}. The metrics"
         )
     elif isinstance(card, ModelCard) and card.data.folds > 1:
         whose = f"Its metrics, on the first of the run's {card.data.folds} folds,"

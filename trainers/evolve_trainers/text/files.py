@@ -84,6 +84,14 @@ def sample_unlabeled(path: Path, options: DataSettings, log: Log) -> list[tuple[
     return [found[row] for row in sampled_rows(len(found), options, "texts", log)]
 
 
+def read_texts(path: Path, options: DataSettings) -> list[Text]:
+    """Read the texts of a table, with or without labels, or the lines of a `.txt` file."""
+    if _is_plain(path.name):
+        return [text for text, _ in _unlabeled_in(path, options) if text]
+    table = open_table(path, options)
+    return texts_in(table, text_columns(table, options))
+
+
 def _is_plain(name: str) -> bool:
     return name.lower().endswith(".txt")
 

@@ -162,12 +162,6 @@ def _wording(text: Text) -> str:
     return " ".join(whole.casefold().translate(_PUNCTUATION).split()) or whole
 
 
-def read_texts(path: Path, options: DataSettings) -> list[Text]:
-    """Read a file's texts, whether or not it has labels."""
-    table = open_table(path, options)
-    return texts_in(table, text_columns(table, options))
-
-
 def _path(settings: Settings) -> Path:
     if settings.dataset is None or not Path(settings.dataset).exists():
         raise UsageError(

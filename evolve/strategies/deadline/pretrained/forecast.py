@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import cast
@@ -15,8 +16,9 @@ from evolve.core.genes import Genome
 from evolve.core.history import History
 from evolve.core.objectives import Array
 from evolve.core.problem import Problem
+from evolve.core.quantised import INT8
 from evolve.core.trend import Prior, Trend
-from evolve.core.trial import Trial, is_final
+from evolve.core.trial import Trial, is_final, is_probe
 from evolve.core.variants import HEAD_EXAMPLES, HEAD_SHARE, HasVariants, Variant, uncut
 from evolve.strategies.deadline.scheduler import SchedulerSettings
 
@@ -72,6 +74,21 @@ def _running_least(variants: Sequence[Variant], odds: Array) -> Array:
         least[place] = min(least.get(place, math.inf), odds[row])
         found[row] = (odds[row] + least[place]) / 2
     return found
+
+
+def _quantising_seconds(
+    space: HasVariants, genomes: Sequence[Genome], history: History, folds: int
+) -> Array:
+    """Predict the time to quantise each network's folds, from its model's quickest trial.
+
+    A probe quantises one graph, and so does a trial whose network stays in float.
+    """
+    found = defaultdict(list)
+    for trial in history.finished:
+        if (facts := trial.details.get(INT8)) and not trial.guide:
+            graphs = folds if is_probe(trial) and facts["share"] else 1
+            found[space.variant_of(trial.genome).model].append(graphs * facts["seconds"])
+    return np.array([min(found[space.variant_of(g).model], default=0.0) for g in genomes])
 
 
 class Forecast:
@@ -144,6 +161,7 @@ class Forecast:
         self._head_seconds = pace * min(
             data.train_size + data.valid_size + data.unlabeled_size, HEAD_EXAMPLES
         )
+        self._quantising_seconds = _quantising_seconds(space, genomes, history, data.folds)
         self._sizes = np.log([problem.flops(genome) for genome in genomes])
         rows = {problem.key(genome): row for row, genome in enumerate(genomes)}
         tuned = [t for t in history.complete if "promise" in t.notes and t.key in rows]
@@ -163,6 +181,7 @@ class Forecast:
     def epochs_in(self, seconds: float) -> Array:
         """Predict each network's epochs of fine-tuning in a trial of this length."""
         setup = _SETUP_SECONDS + np.minimum(self._head_seconds, HEAD_SHARE * seconds)
+        setup += self._quantising_seconds
         return np.asarray(np.maximum(seconds - setup, 0) / self._epoch_seconds)
 
     def tuned_error(self, epochs: Array) -> Array:

@@ -14,7 +14,7 @@ from evolve.core.history import History
 from evolve.core.job import Budget
 from evolve.core.objectives import ACCURACIES
 from evolve.core.problem import Problem
-from evolve.core.trial import Trial, is_final, is_probe
+from evolve.core.trial import Trial, is_final, is_probe, was_final
 from evolve.core.variants import HasVariants
 from evolve.errors import UsageError
 from evolve.strategies.base import Proposal
@@ -98,13 +98,14 @@ class Screening(Scheduler):
         return replace(proposal, budget=Budget(MOST_EPOCHS, _SHORT_SHARE * self.deadline))
 
     def donors(self, history: History) -> Collection[int]:
-        tuned = [trial for trial in history.finished if is_fine_tuned(trial)]
-        # The most accurate may be the run's best, even if a probe keeps it off the front.
-        best = sorted((trial for trial in tuned if trial.ranked), key=self._error)[:1]
-        return {trial.id for trial in (*tuned[-self.settings.evolution.population :], *best)}
+        tuned = [trial.id for trial in history.finished if is_fine_tuned(trial)]
+        return tuned[-self.settings.evolution.population :]
 
     def teachers(self, history: History) -> Collection[int]:
-        found = self._teachers.best(history), self._teachers.labeler(history)
+        # The best finalist is kept too, since it may be the run's best although off the front.
+        finalists = (trial for trial in history.complete if trial.ranked and was_final(trial))
+        best = min(finalists, key=self._error, default=None)
+        found = self._teachers.best(history), self._teachers.labeler(history), best
         return {trial.id for trial in found if trial is not None}
 
     def _next_teacher(self, history: History, forecast: Forecast, time: Time) -> Proposal | None:
