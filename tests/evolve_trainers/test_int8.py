@@ -302,3 +302,16 @@ def test_a_network_that_can_hardly_be_quantised_stays_wholly_in_float(here, monk
     assert not int8_weights(onnx.load_from_string(trained.store.get(trained.blobs["int8"])))
     assert facts["share"] == facts["output_error"] == 0
     assert facts["float_scores"][0].items() <= trained.outcome.metrics.items()
+
+
+@pytest.mark.parametrize("epochs", [0, 1])
+def test_a_network_that_int8_slows_past_the_limit_is_kept_in_float(here, monkeypatch, epochs):
+    monkeypatch.setattr(
+        quantised, "latency_of_graph", lambda _, graph, __: 1.2 if int8_weights(graph) else 0.9
+    )
+    settings = {"space": "pretrained", "models": timm_folder(here / "b", "test_resnet")}
+    settings |= {"pretrained.resolutions": 32, "quantize": "int8", "max_latency": "1ms"}
+    rig = Rig(here, base=STAGES, **settings)
+    trained = rig.train(rig.plan.problem.space.openers()[0], budget=Budget(epochs))
+    assert (trained.outcome.epochs, trained.outcome.metrics["latency_ms"]) == (epochs, 0.9)
+    assert not int8_weights(onnx.load_from_string(trained.store.get(trained.blobs["int8"])))

@@ -38,6 +38,9 @@ _LEEWAY = 3
 accuracy, if it would otherwise miss the latency limit."""
 _LEAST_SHARE = 0.05
 """A network that could have under this share of its weights in int8 gains no speed from it."""
+_MOST_SLOWDOWN = 2
+"""int8 can slow a network down, by converting around each hard swish, but by less than this."""
+_NONE: frozenset[int] = frozenset()
 _MOST_RESERVED = 0.5
 """The largest share of a trial's time that is kept for quantising and scoring it."""
 
@@ -117,8 +120,9 @@ class QuantisedTrial:
         limit = self._limit_ms
         if limit < math.inf and (latency := self._first_latency(quantiser)) > limit:
             return replace(outcome, metrics={**outcome.metrics, "latency_ms": latency})
-        if not (choice := self._remember(self._choose(graph, quantiser))).layers:
-            return self._outcome(outcome, [], quantiser, choice, began)
+        choice = self._remember(self._choose(graph, quantiser))
+        if not choice.layers or self._needs_float(quantiser, choice.layers):
+            return self._outcome(outcome, [], quantiser, _in_float(graph, choice), began)
         scorers = [self._scorer(fold) for fold in range(len(heads))]
         rows = [torch.from_numpy(scorer.task.fold.valid) for scorer in scorers]
         graph = with_outputs(choice.graph, quantiser.head_inputs)
@@ -141,7 +145,15 @@ class QuantisedTrial:
         return graph, self._scorer(fold).calibrated(graph, _EXAMPLES)
 
     def _first_latency(self, quantiser: Quantiser) -> float:
-        return self._latency(quantiser, first_choice(quantiser, self._sensitivities))
+        layers = first_choice(quantiser, self._sensitivities)
+        return self._latency(quantiser, _NONE if self._needs_float(quantiser, layers) else layers)
+
+    def _needs_float(self, quantiser: Quantiser, layers: frozenset[int]) -> bool:
+        """Tell whether the network misses the limit with these layers in int8, but not in float."""
+        is_near = (
+            self._limit_ms < self._latency(quantiser, layers) < _MOST_SLOWDOWN * self._limit_ms
+        )
+        return is_near and self._latency(quantiser, _NONE) <= self._limit_ms
 
     def _latency(self, quantiser: Quantiser, layers: frozenset[int], again: bool = False) -> float:
         """Give the lowest latency that this trial has measured with these layers in int8."""
@@ -158,6 +170,8 @@ class QuantisedTrial:
         again = is_worth_timing_again(self._job)
         if self._latency(quantiser, choice.layers, again) <= self._limit_ms:
             return self._remember(choice), 1
+        if self._needs_float(quantiser, choice.layers):
+            return _in_float(graph, self._remember(choice)), 1
         return self._choose(graph, quantiser, 0, _LEEWAY), _LEEWAY
 
     def _choose(
@@ -167,7 +181,7 @@ class QuantisedTrial:
         error_of = self._scorer(fold).output_error(graph, _EXAMPLES)
         choice = choose(quantiser, error_of, _SPLITS, self._sensitivities, leeway)
         if quantiser.share(choice.layers) < _LEAST_SHARE:
-            return Choice(graph, frozenset(), 0.0, choice.sensitivities)
+            return _in_float(graph, choice)
         return choice
 
     def _remember(self, choice: Choice) -> Choice:
@@ -205,6 +219,11 @@ class QuantisedTrial:
         means = {name: statistics.fmean(fold[name] for fold in scores) for name in scores[0]}
         metrics = {**outcome.metrics, **means, "latency_ms": latency}
         return replace(outcome, metrics=metrics, details=details)
+
+
+def _in_float(graph: Graph, choice: Choice) -> Choice:
+    """Give up a choice for the float graph, but keep what it has shown of the layers."""
+    return Choice(graph, _NONE, 0.0, choice.sensitivities)
 
 
 class _Hurried:
