@@ -47,29 +47,36 @@ def text_shares(rows, side):
         yield f"{min(kept) / rows['text', 'full latency']['latency_ms']:.2f}" if kept else "none"
 
 
-def summary(rows):
-    photos = {side: winners(rows, "photos", side) for side in ("fp32", "int8", "unlabelled")}
+def lost_to_int8(rows, kind):
+    return spread(p["float_test_acc"] - p["test_acc"] for p in winners(rows, kind, "int8").values())
+
+
+def photo_measures(rows, kind):
+    found = {side: winners(rows, kind, side) for side in ("fp32", "int8", "unlabelled")}
+    return {
+        "Points lost by the int8 winner": lost_to_int8(rows, kind),
+        "int8 search against fp32": gains(found["int8"], found["fp32"]),
+        "Gain from the unlabelled photos": gains(found["unlabelled"], found["fp32"]),
+        **{
+            f"Reported score above the test score, {side}": spread(
+                point["valid_acc"] - point["test_acc"] for point in points.values()
+            )
+            for side, points in found.items()
+        },
+    }
+
+
+def photo_summary(rows):
+    small, large = (photo_measures(rows, kind) for kind in ("small photos", "large photos"))
+    lines = [[name, small[name], large[name]] for name in small]
+    return markdown(["Mean (each seed)", "Small photos, 0.3 ms", "Large photos, 5 ms"], lines)
+
+
+def other_summary(rows):
     points = [point for row in rows.values() for point in row.get("front", ())]
     near = sum(abs(point["exported_ms"] / point["latency_ms"] - 1) <= 0.25 for point in points)
     lines = [
-        [
-            f"Points lost by the int8 winner, {kind}",
-            spread(
-                p["float_test_acc"] - p["test_acc"] for p in winners(rows, kind, "int8").values()
-            ),
-        ]
-        for kind in ("photos", "text")
-    ]
-    lines += [
-        ["int8 search against fp32, photos", gains(photos["int8"], photos["fp32"])],
-        ["Gain from the unlabelled photos", gains(photos["unlabelled"], photos["fp32"])],
-        *(
-            [
-                f"Winner's reported score above its test score, photos, {side}",
-                spread(point["valid_acc"] - point["test_acc"] for point in found.values()),
-            ]
-            for side, found in photos.items()
-        ),
+        ["Points lost by the int8 winner, text", lost_to_int8(rows, "text")],
         *(
             [
                 f"Share of the full latency that keeps {KEPT:.0%} of the accuracy, text, {side}",
@@ -77,9 +84,9 @@ def summary(rows):
             ]
             for side in ("fp32", "int8")
         ),
-        ["Exported latency within 25% of the recorded", f"{near} of {len(points)}"],
+        ["Exported latency within 25% of the recorded, all searches", f"{near} of {len(points)}"],
     ]
-    return markdown(["Measure", "Mean (each seed)"], lines)
+    return markdown(["Measure", "Result"], lines)
 
 
 def each_winner(rows):
@@ -104,7 +111,7 @@ def each_winner(rows):
 
 
 def tables(rows):
-    return f"{summary(rows)}\n\n{each_winner(rows)}"
+    return "\n\n".join(table(rows) for table in (photo_summary, other_summary, each_winner))
 
 
 if __name__ == "__main__":

@@ -38,23 +38,32 @@ FULL_RECIPE = {
     "workers": 1,
 }
 SHARE_OF_FULL_LATENCY = {"fp32": 1 / 3, "int8": 1 / 5}
+PHOTOS = {
+    "small photos": {"side": 32, "suffix": "png", "limit_ms": 0.3, "seconds": 120},
+    "large photos": {"side": 256, "suffix": "jpg", "limit_ms": 5.0, "seconds": 150},
+}
 CASES = [
-    *(("photos", side) for side in ("fp32", "int8", "unlabelled")),
+    *itertools.product(PHOTOS, ("fp32", "int8", "unlabelled")),
     *(("text", side) for side in SHARE_OF_FULL_LATENCY),
 ]
 
 
-def draw_photos(source, seed, folder):
-    """Save a seed's labelled and unlabelled photos. Return the test images' file and labels."""
-    arrays = np.load(source)
+def draw_photos(source, kind, seed, folder):
+    """Save a seed's labelled and unlabelled photos. Return the test images' folder and labels."""
+    arrays, side, suffix = np.load(source), PHOTOS[kind]["side"], PHOTOS[kind]["suffix"]
+
+    def save(pixels, inner, number):
+        (folder / inner).mkdir(parents=True, exist_ok=True)
+        image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BICUBIC)
+        image.save(folder / inner / f"{number:05}.{suffix}", quality=95)
+
     images, labels = arrays["x_train"], arrays["y_train"]
     rows = np.random.default_rng(seed).permutation(len(images))[: LABELLED + UNLABELLED]
     for place, row in enumerate(rows):
-        inner = f"data/{labels[row]}" if place < LABELLED else "more"
-        (folder / inner).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(images[row]).save(folder / inner / f"{row}.png")
-    np.savez(folder / "test.npz", x=arrays["x_test"])
-    return folder / "test.npz", list(map(str, arrays["y_test"]))
+        save(images[row], f"data/{labels[row]}" if place < LABELLED else "more", row)
+    for number, pixels in enumerate(arrays["x_test"]):
+        save(pixels, "test", number)
+    return folder / "test", list(map(str, arrays["y_test"]))
 
 
 def copy_texts(source, folder):
@@ -92,6 +101,8 @@ def deployed(run, trial, folder, test):
         "genome": trial.genome,
         "best": trial.id == run.best.id,
         "lineage_epochs": round(trial.lineage_epochs, 2),
+        "averaged": "average" in trial.blobs,
+        "int8_share": trial.details.get("int8", {}).get("share"),
         "pseudo_labels": trial.details.get("pseudo_labels_used", 0),
         "valid_acc": round(trial.metrics["valid_acc"], 2),
         "latency_ms": trial.metrics["latency_ms"],
@@ -105,9 +116,10 @@ def deployed(run, trial, folder, test):
 
 
 def searched(kind, side, seed, limit_ms, given, folder):
-    if kind == "photos":
-        test = draw_photos(given.photos, seed, folder)
-        settings = {"space": "pretrained", "time": given.photo_seconds, "models": given.models}
+    if kind in PHOTOS:
+        test = draw_photos(given.photos, kind, seed, folder)
+        seconds = given.photo_seconds or PHOTOS[kind]["seconds"]
+        settings = {"space": "pretrained", "time": seconds, "models": given.models}
     else:
         test, settings = copy_texts(given.texts, folder), TEXT | {"time": given.text_seconds}
     settings |= {"int8": {"quantize": "int8"}, "unlabelled": {"unlabeled": folder / "more"}}.get(
@@ -116,7 +128,7 @@ def searched(kind, side, seed, limit_ms, given, folder):
     settings |= {"max_latency": f"{limit_ms}ms", "latency_runtime": "onnx", "seed": seed}
     settings |= {"dataset": folder / "data", "objectives": "valid_acc,latency_ms"}
     run = evolve.search(settings, out=folder / "run", quiet=given.quiet)
-    trials = run.front if kind == "text" else run.front and [run.best]
+    trials = {trial.id: trial for trial in (run.best, *(run.front if kind == "text" else ()))}
     teachers = [trial for trial in run.trials if trial.notes.get("teacher")]
     return {
         "limit_ms": limit_ms,
@@ -127,7 +139,7 @@ def searched(kind, side, seed, limit_ms, given, folder):
             {"genome": t.genome, "pseudo_labeled": t.details.get("pseudo_labeled", 0), **t.metrics}
             for t in teachers
         ],
-        "front": [deployed(run, trial, folder, test) for trial in trials],
+        "front": [deployed(run, trial, folder, test) for trial in trials.values()],
     }
 
 
@@ -165,12 +177,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument("texts", type=Path)
-    parser.add_argument("--photo-seconds", type=float, default=75)
-    parser.add_argument("--photo-limit-ms", type=float, default=0.3)
+    parser.add_argument("--photo-seconds", type=float, help="in place of each kind's own")
     parser.add_argument("--models", help="for the photos, in place of the space's own")
-    parser.add_argument("--text-seconds", type=float, default=85)
+    parser.add_argument("--text-seconds", type=float, default=120)
     parser.add_argument("--seeds", type=int, nargs="*", default=[101, 102, 103])
-    parser.add_argument("--only", nargs="+", choices=["photos", "text"], default=["photos", "text"])
+    parser.add_argument("--only", nargs="+", choices=[*PHOTOS, "text"], default=[*PHOTOS, "text"])
     parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--verbose", dest="quiet", action="store_false")
     given = parser.parse_args()
@@ -179,8 +190,9 @@ def main():
     for seed, (kind, side) in itertools.product(given.seeds, CASES):
         if kind not in given.only:
             continue
-        limit_ms = given.photo_limit_ms
-        if kind == "text":
+        if kind in PHOTOS:
+            limit_ms = PHOTOS[kind]["limit_ms"]
+        else:
             full = once(given.results, ("text", "full latency"), full_latency, given)
             limit_ms = round(SHARE_OF_FULL_LATENCY[side] * full["latency_ms"], 3)
         once(given.results, (kind, side, seed), searched, kind, side, seed, limit_ms, given)
