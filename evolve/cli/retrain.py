@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 def retrain(
     run: flags.RunArgument,
     trial: Annotated[
-        list[int] | None, flags.flag("ID", "A trial to retrain. Repeatable. By default, the front.")
+        list[int] | None,
+        flags.flag("ID", "A trial to retrain. Repeatable. By default, the front and the best."),
     ] = None,
     seeds: Annotated[
         int, typer.Option(min=1, max=1000, metavar="N", help="How often to train each network.")

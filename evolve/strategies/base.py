@@ -76,7 +76,7 @@ class Strategy(ABC):
         return ()
 
     def teachers(self, history: History) -> Collection[int]:
-        """Return the ids of the trials whose logits to keep for distillation."""
+        """Return the ids of the trials whose blobs to keep in any case, such as for distilling."""
         return ()
 
     def adopt(self, proposal: Proposal) -> Proposal:

@@ -101,8 +101,10 @@ def bound_values(function: Any) -> Iterator[tuple[str, str]]:
     elif _is_record(owner := getattr(function, "__self__", function)):
         values |= vars(owner)
     for name, value in values.items():
-        if isinstance(value, (*_ATOMS, tuple, dict)) and fingerprint(value)[1]:
-            yield name, fingerprint(value)[0]
+        if isinstance(value, (*_ATOMS, tuple, dict)):
+            digest, is_plain = fingerprint(value)
+            if is_plain:
+                yield name, digest
 
 
 def fingerprint(value: Any) -> tuple[str, bool]:

@@ -86,7 +86,7 @@ class Attempt:
         return [self._files[blob_name("weights", fold)] for fold in range(len(self.folds))]
 
     def average(self) -> Weights | None:
-        """Give the whole of the folds' averaged weights, if they are the trial's model."""
+        """Give the mean of the folds' weights, or None if the first fold's are to be exported."""
         mean = self._files.get(AVERAGE)
         return None if mean is None else self._files["weights"] | mean
 

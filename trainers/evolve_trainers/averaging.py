@@ -1,8 +1,8 @@
 """Make one model of the networks that a trial has fine-tuned on its folds.
 
 Each fold's network has seen only a part of the examples, for a part of the time. Networks that were
-fine-tuned from the same weights usually lie in one basin of the loss, and their mean is then more
-accurate than any of them (Wortsman et al., 2022).
+fine-tuned from the same weights usually lie in one basin of the loss, and their mean then tends
+to be more accurate than each (Wortsman et al., 2022).
 """
 
 from __future__ import annotations

@@ -39,7 +39,7 @@ accuracy, if it would otherwise miss the latency limit."""
 _LEAST_SHARE = 0.05
 """A network that could have under this share of its weights in int8 gains no speed from it."""
 _MOST_SLOWDOWN = 2
-"""int8 can slow a network down, by converting around each hard swish, but by less than this."""
+"""int8 can slow a network down. One this many times over the limit is not tried in float."""
 _NONE: frozenset[int] = frozenset()
 _MOST_RESERVED = 0.5
 """The largest share of a trial's time that is kept for quantising and scoring it."""
@@ -157,9 +157,8 @@ class QuantisedTrial:
 
     def _latency(self, quantiser: Quantiser, layers: frozenset[int], again: bool = False) -> float:
         """Give the lowest latency that this trial has measured with these layers in int8."""
-        if (
-            key := tuple(layer in layers for layer in quantiser.layers)
-        ) not in self._latencies or again:
+        key = tuple(layer in layers for layer in quantiser.layers)
+        if again or key not in self._latencies:
             found = latency_of_graph(self._factory, quantiser.graph(layers), self._models[1])
             self._latencies[key] = min(self._latencies.get(key, math.inf), found)
         return self._latencies[key]
@@ -201,7 +200,7 @@ class QuantisedTrial:
     ) -> Outcome:
         """Time and store the chosen graph, and put the folds' `scores` into the outcome.
 
-        With no `scores`, the graph is wholly in float, and the outcome's own hold.
+        With no `scores`, the graph is wholly in float, and the outcome keeps its float scores.
         """
         latency = self._latency(quantiser, choice.layers)
         self._context.save_blob(INT8, choice.graph.SerializeToString(), ".onnx")
@@ -222,7 +221,7 @@ class QuantisedTrial:
 
 
 def _in_float(graph: Graph, choice: Choice) -> Choice:
-    """Give up a choice for the float graph, but keep what it has shown of the layers."""
+    """Replace a choice of int8 layers by the float graph, and keep its sensitivities."""
     return Choice(graph, _NONE, 0.0, choice.sensitivities)
 
 

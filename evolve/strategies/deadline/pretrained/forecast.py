@@ -39,7 +39,7 @@ _REACH, _FLOOR, _HALF_EPOCHS = 0.5, 0.4, 3.0
 """Fine-tuning closes up to `_REACH` of the gap between a probe's error and `_FLOOR` times the best
 probe's, and half of that in `_HALF_EPOCHS`."""
 _AMPLE_IMAGES, _SCARCITY = 1200, 0.4
-"""With fewer training images than the first, the reach shrinks by this power of their number."""
+"""Below `_AMPLE_IMAGES` training images, `_REACH` shrinks as their number to the `_SCARCITY`."""
 _FEWEST_EPOCHS, MOST_EPOCHS = 1.5, 30
 """A network is fine-tuned only if it would get the first, and never for more than the second."""
 _TEXTS_PER_EPOCH, _MOST_TEXT_EPOCHS = 1500, 4

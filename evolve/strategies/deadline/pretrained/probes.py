@@ -39,27 +39,29 @@ class Probes:
 
     def first(self, history: History, span: float) -> Proposal | None:
         """Probe each model at a low resolution: the cheapest, the largest, and then the rest."""
-        all_ = self._candidates
-        met = {all_.variant_of(t.genome).model for t in all_.counted(history) if is_probe(t)}
+        networks = self._candidates
+        met = {
+            networks.variant_of(t.genome).model for t in networks.counted(history) if is_probe(t)
+        }
         size = _FIRST_SIZES[self._scheduler.space.inputs]
-        distances = np.abs(np.log([variant.resolution / size for variant in all_.variants]))
+        distances = np.abs(np.log([variant.resolution / size for variant in networks.variants]))
         rows = [
-            int(np.where(all_.whole & (all_.models == model), distances, np.inf).argmin())
-            for model in dict.fromkeys(all_.models.tolist())
+            int(np.where(networks.whole & (networks.models == model), distances, np.inf).argmin())
+            for model in dict.fromkeys(networks.models.tolist())
             if model not in met
         ]
-        rows.sort(key=lambda row: all_.flops[row])
+        rows.sort(key=lambda row: networks.flops[row])
         return self._trial(rows[-1 if len(met) == 1 else 0], _FIRST_SHARE * span) if rows else None
 
     def best(
         self, history: History, forecast: Forecast, seconds: float, hopeful: bool
     ) -> Proposal | None:
         """Give the probe that fits the seconds and gains most for the root of its time."""
-        all_, scheduler = self._candidates, self._scheduler
-        open_ = all_.untried(history) & all_.working(history) & forecast.sharp
-        open_ &= scheduler.within_limits(all_.genomes) & (forecast.pass_seconds <= seconds)
+        networks, scheduler = self._candidates, self._scheduler
+        open_ = networks.untried(history) & networks.working(history) & forecast.sharp
+        open_ &= scheduler.within_limits(networks.genomes) & (forecast.pass_seconds <= seconds)
         if scheduler.space.inputs == "images":  # whose cuts are hard to forecast at another size
-            open_ &= all_.whole | all_.probed(history)
+            open_ &= networks.whole | networks.probed(history)
         worth = self._worth(history, expit(forecast.odds - hopeful * forecast.doubt))
         worth = np.where(open_, worth / np.sqrt(forecast.pass_seconds + 2), 0)
         row = int(worth.argmax())
@@ -67,9 +69,9 @@ class Probes:
 
     def cheapest(self, history: History, seconds: float) -> Proposal | None:
         """Probe the cheapest network if the front is empty, since its forecast may be wrong."""
-        all_ = self._candidates
-        row = int(np.where(all_.working(history), all_.flops, np.inf).argmin())
-        is_worth_it = not history.front and all_.untried(history)[row]
+        networks = self._candidates
+        row = int(np.where(networks.working(history), networks.flops, np.inf).argmin())
+        is_worth_it = not history.front and networks.untried(history)[row]
         return self._trial(row, seconds) if is_worth_it else None
 
     def of(self, row: int, forecast: Forecast, seconds: float) -> Proposal:

@@ -110,13 +110,13 @@ class Screening(Scheduler):
 
     def _next_teacher(self, history: History, forecast: Forecast, time: Time) -> Proposal | None:
         """Propose a teacher that is due, once the largest model is known or half the time gone."""
-        all_ = self._candidates
-        ended = (t for t in all_.counted(history) if is_probe(t) and t.state != "running")
-        met = {all_.variant_of(trial.genome).model for trial in ended}
-        if all_.models[all_.flops.argmax()] not in met and time.left > time.span / 2:
+        networks = self._candidates
+        ended = (t for t in networks.counted(history) if is_probe(t) and t.state != "running")
+        met = {networks.variant_of(trial.genome).model for trial in ended}
+        if networks.models[networks.flops.argmax()] not in met and time.left > time.span / 2:
             return None
-        whole = all_.whole & all_.working(history) & forecast.sharp
-        return self._teachers.next_trial(history, forecast, time, whole, all_.untried(history))
+        whole = networks.whole & networks.working(history) & forecast.sharp
+        return self._teachers.next_trial(history, forecast, time, whole, networks.untried(history))
 
     def _for_the_front(self, history: History, forecast: Forecast, time: Time) -> Proposal | None:
         """Probe while it is early, then start the planned finalists, and then probe again."""
@@ -138,15 +138,15 @@ class Screening(Scheduler):
 
         The leader gets so much of the time that it is first probed, if its resolution is untried.
         """
-        all_, running, (span, left) = self._candidates, history.pending.values(), time
-        tuning = FineTuning(self, all_, history, forecast, self._teachers, self._error)
-        open_ = self.within_limits(all_.genomes) & all_.working(history) & forecast.sharp
-        open_ &= ~all_.of(filter(is_final, running))
-        busy = all_.of(trial for trial in running if not is_probe(trial))
+        networks, running, (span, left) = self._candidates, history.pending.values(), time
+        tuning = FineTuning(self, networks, history, forecast, self._teachers, self._error)
+        open_ = self.within_limits(networks.genomes) & networks.working(history) & forecast.sharp
+        open_ &= ~networks.of(filter(is_final, running))
+        busy = networks.of(trial for trial in running if not is_probe(trial))
         may_replace = left > span / 2 and self._teachers.is_stopgap(history)
         if may_replace and (teacher := tuning.teacher_among(open_ & ~busy, _SHORT_SHARE * span)):
             return teacher
-        costs, rivals = self.costs(all_.genomes), history.front
+        costs, rivals = self.costs(networks.genomes), history.front
         finalists = Finalists(self, history, left, costs, tuning.log_errors, self._error, rivals)
         if not (plan := self._plan(history, finalists, tuning, open_, busy)):
             return None
@@ -154,7 +154,7 @@ class Screening(Scheduler):
         if busy[first.row] or (left > _LATEST_START * span and any(map(_may_teach, running))):
             able = tuning.gains_from_head_start(head_start) & ~busy
             return next((tuning.training(f.row, head_start) for f in plan if able[f.row]), None)
-        unknown = all_.untried(history) & ~all_.probed(history)
+        unknown = networks.untried(history) & ~networks.probed(history)
         if not finalists.started and (unknown & (forecast.pass_seconds <= head_start))[first.row]:
             return self._probes.of(first.row, forecast, min(2 * head_start, left))
         if not finalists.can_start(first):

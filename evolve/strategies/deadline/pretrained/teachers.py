@@ -113,7 +113,7 @@ class Teachers:
         return self._error(found) if self._scheduler.is_current(found) else math.inf
 
     def _labeling_seconds(self, forecast: Forecast) -> Array:
-        """Predict each network's time to label twice the fewest examples that are worth it."""
+        """Predict each network's time to label the examples that a teacher is planned to label."""
         labelled = self._data.train_size + self._data.valid_size
         count = min(self._data.unlabeled_size, max(2 * WORTH_LABELING, labelled))
         return np.asarray(forecast.pass_seconds * count / labelled)
